@@ -1,0 +1,52 @@
+"""Bronze, silver and gold tables on Dagster: build what is stale, publish what passed.
+
+These names are the whole public API. They load on first use, so `lakehouse --help` stays quick.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from lakehouse.errors import LakehouseError
+    from lakehouse.orchestration.definitions import dagster_definitions
+    from lakehouse.tables.contract import Contract
+    from lakehouse.tables.inputs import as_known, covering, to_date, trailing, whole
+    from lakehouse.tables.project import Project
+    from lakehouse.tables.source import Source
+    from lakehouse.tables.table import Table
+    from lakehouse.tables.time import History, Lateness
+
+__all__ = [
+    "Contract",
+    "History",
+    "LakehouseError",
+    "Lateness",
+    "Project",
+    "Source",
+    "Table",
+    "as_known",
+    "covering",
+    "dagster_definitions",
+    "to_date",
+    "trailing",
+    "whole",
+]
+
+_MODULES = {
+    "errors": ["LakehouseError"],
+    "orchestration.definitions": ["dagster_definitions"],
+    "tables.contract": ["Contract"],
+    "tables.inputs": ["as_known", "covering", "to_date", "trailing", "whole"],
+    "tables.project": ["Project"],
+    "tables.source": ["Source"],
+    "tables.table": ["Table"],
+    "tables.time": ["History", "Lateness"],
+}
+
+if not TYPE_CHECKING:  # or a type checker would accept any misspelt name
+
+    def __getattr__(name: str) -> object:
+        for module, names in _MODULES.items():
+            if name in names:
+                return getattr(import_module(f"{__name__}.{module}"), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,63 @@
+"""Fitting a query's output to its schema's types, without ever changing a value."""
+
+from typing import Any
+from zoneinfo import ZoneInfo
+
+import polars as pl
+
+from lakehouse.tables.types import INSTANT, OPEN_DECIMAL, Columns
+
+
+def settle_type(declared: pl.DataType, given: pl.DataType) -> pl.DataType:
+    """A bare `Decimal` takes its decimal places from the query."""
+    if declared == OPEN_DECIMAL and isinstance(given, pl.Decimal):
+        return pl.Decimal(38, given.scale)
+    return declared
+
+
+def fits(given: Any, wanted: Any) -> bool:
+    """Whether a cast loses nothing. One that can overflow fits, and rejects the rows that do."""
+    if given in (wanted, pl.Null):
+        return True
+    whole = given.is_integer() or (isinstance(given, pl.Decimal) and given.scale == 0)
+    if isinstance(wanted, pl.Decimal):
+        return whole or (isinstance(given, pl.Decimal) and given.scale <= wanted.scale)
+    if isinstance(wanted, pl.List):
+        return isinstance(given, pl.List) and fits(given.inner, wanted.inner)
+    if isinstance(wanted, pl.Struct):
+        inner, theirs = wanted.to_schema(), given.to_schema() if given == pl.Struct else {}
+        return list(inner) == list(theirs) and all(fits(theirs[n], inner[n]) for n in inner)
+    return bool(
+        (wanted.is_integer() and whole)
+        or (wanted.is_float() and given.is_numeric())
+        or (wanted == pl.Datetime and given == pl.Datetime)
+        or (wanted == pl.String and isinstance(given, pl.Categorical | pl.Enum))
+    )
+
+
+def conform(
+    rows: pl.DataFrame, columns: Columns, zone: ZoneInfo
+) -> tuple[pl.DataFrame, dict[str, pl.Series]]:
+    """Rows in their stored types, and for each reason the rows that have a value that is not."""
+    stored, broken = [], {}
+    for name, kind in columns.items():
+        given = rows[name]
+        if kind == INSTANT:
+            value, rule = as_instant(given, zone), f"is a time that never happened in {zone.key}"
+        else:
+            value, rule = given.cast(kind, strict=False), f"is too large for {kind}"
+        stored.append(value)
+        if value.null_count() > given.null_count():
+            broken[f"{name}: {rule}"] = value.is_null() & given.is_not_null()
+        elif kind.is_float() and not value.is_finite().all():
+            broken[f"{name}: is not a finite number"] = ~value.is_finite()
+    return rows.with_columns(stored), broken
+
+
+def as_instant(times: pl.Series, zone: ZoneInfo) -> pl.Series:
+    """A date is its midnight. A time with no zone is local, and the first of two if it repeats."""
+    if not (isinstance(times.dtype, pl.Datetime) and times.dtype.time_zone):
+        times = times.cast(pl.Datetime("us")).dt.replace_time_zone(
+            zone.key, ambiguous="earliest", non_existent="null"
+        )
+    return times.dt.convert_time_zone("UTC").cast(INSTANT)

@@ -1,0 +1,52 @@
+"""`check`: every contract against what is published, with the verdicts added to the history."""
+
+from collections.abc import Mapping
+from contextlib import closing
+from dataclasses import dataclass
+
+from lakehouse.engine.context import Context, Progress, no_progress
+from lakehouse.engine.draft import Draft
+from lakehouse.engine.recheck import recheck
+from lakehouse.engine.scope import Scope
+from lakehouse.engine.workspace import Workspace
+from lakehouse.storage.records import CheckResult
+
+
+@dataclass(frozen=True)
+class CheckReport:
+    release: int
+    results: tuple[CheckResult, ...]
+    held: Mapping[str, Mapping[str, str]]  # the reason, by table and partition
+    unbuilt: Mapping[str, tuple[str, ...]]  # so not measured
+
+    def passed(self, *, strict: bool = False) -> bool:
+        failures = [result.verdict for result in self.results if not result.verdict.passed]
+        return not self.held and not any(strict or verdict.blocking for verdict in failures)
+
+
+def check(workspace: Workspace, scope: Scope, progress: Progress = no_progress) -> CheckReport:
+    release = workspace.current_release()
+    calendar = workspace.calendar(release)
+    results, held, unbuilt = [], {}, {}
+    with closing(Context(workspace, Draft(release, release.store), calendar, progress)) as context:
+        for name in scope.tables:
+            table, state = workspace.tables[name], release.table(name)
+            keys = calendar.grid(table.declared.grain).within(scope.period)
+            parts = [state.partition(key) for key in keys]
+            # What keeps a partition held is a broken contract too, and its verdicts still stand.
+            verdicts = {p.key: p.verdicts for p in parts if p.hold and p.hold.cause == "check"}
+            served = [p.key for p in parts if p.published and p.key not in verdicts]
+            verdicts |= dict(zip(served, recheck(context, table, served), strict=True))
+            results += [CheckResult(name, key, v) for key in keys for v in verdicts.get(key, ())]
+            held[name] = {part.key: part.hold.reason for part in parts if part.hold}
+            unbuilt[name] = tuple(
+                part.key for part in parts if not part.published and not part.hold
+            )
+    if results:
+        workspace.log.record_checks(release.number, results, calendar.now)
+    return CheckReport(
+        release.number,
+        tuple(results),
+        {name: reasons for name, reasons in held.items() if reasons},
+        {name: keys for name, keys in unbuilt.items() if keys},
+    )

@@ -1,0 +1,79 @@
+"""What every step of a build has at hand."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TypeVar
+
+import duckdb
+
+from lakehouse.engine.draft import Draft
+from lakehouse.engine.workspace import Workspace
+from lakehouse.storage.duck import connect
+from lakehouse.storage.store import Store
+from lakehouse.tables.calendar import Calendar
+
+T, R = TypeVar("T"), TypeVar("R")
+Progress = Callable[[str, int, int], None]  # a task's name, how much is done, and of how much
+
+_BYTES_PER_ROW = 3_000  # a row of a dozen columns, in all the forms that it takes during a batch
+_MAX_THREADS = 8
+
+
+def no_progress(task: str, done: int, total: int) -> None:
+    pass
+
+
+@dataclass
+class Context:
+    workspace: Workspace
+    draft: Draft
+    calendar: Calendar
+    progress: Progress = no_progress
+    forced: Mapping[str, Set[str]] = field(default_factory=dict)  # partitions to do afresh
+    one_at_a_time: bool = False  # for what is forced
+    resources: ExitStack = field(default_factory=ExitStack)
+
+    @property
+    def store(self) -> Store:
+        return self.draft.store
+
+    @property
+    def batch_rows(self) -> int:
+        return max(1, self.workspace.settings.memory // _BYTES_PER_ROW)
+
+    @cached_property
+    def db(self) -> duckdb.DuckDBPyConnection:
+        spill = self.resources.enter_context(self.store.temporary())
+        memory = max(self.workspace.settings.memory // 2, 128 << 20)
+        db = connect(self.calendar.zone.key, memory=memory, spill=spill)
+        return self.resources.enter_context(closing(db))
+
+    def close(self) -> None:
+        self.resources.close()
+
+
+def batches(items: Iterable[T], rows: Callable[[T], int], limit: int) -> Iterator[list[T]]:
+    """Neighbours together, up to a limit of rows. An item above the limit goes alone."""
+    batch: list[T] = []
+    total = 0
+    for item in items:
+        if batch and total + rows(item) > limit:
+            yield batch
+            batch, total = [], 0
+        batch.append(item)
+        total += rows(item)
+    if batch:
+        yield batch
+
+
+def in_parallel(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+    """Results in order. Polars, Arrow, zlib and hashlib all work without the GIL."""
+    pool = ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS))
+    try:
+        yield from pool.map(function, items)
+    finally:
+        pool.shutdown(cancel_futures=True)

@@ -1,0 +1,37 @@
+"""The next release while it is being put together."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any, Protocol
+
+from lakehouse.storage.records import Partition
+from lakehouse.storage.release import Release, TableState
+from lakehouse.storage.store import Store
+
+
+class Lake(Protocol):
+    """A release or a draft."""
+
+    def table(self, name: str) -> TableState: ...
+
+
+class Draft:
+    def __init__(self, base: Release, store: Store) -> None:
+        self.base = base
+        self.store = store
+        self.number = base.number + 1
+        self._tables: dict[str, TableState] = {}
+
+    def table(self, name: str) -> TableState:
+        return self._tables.get(name) or self.base.table(name)
+
+    def update(self, name: str, **changes: Any) -> None:
+        self._tables[name] = replace(self.table(name), **changes)
+
+    def put(self, name: str, partitions: Iterable[Partition]) -> None:
+        if changed := {partition.key: partition for partition in partitions}:
+            self.update(name, partitions={**self.table(name).partitions, **changed})
+
+    @property
+    def changed(self) -> list[str]:
+        return [name for name, state in self._tables.items() if state != self.base.table(name)]

@@ -1,0 +1,95 @@
+"""Partitions that rest on inputs that are missing or held."""
+
+from collections.abc import Callable, Mapping
+from datetime import datetime
+from itertools import accumulate
+
+from msgspec.structs import replace
+
+from lakehouse.engine.compiled import Compiled, CompiledTable
+from lakehouse.engine.draft import Draft, Lake
+from lakehouse.engine.recipes import recipes
+from lakehouse.storage.records import Partition
+from lakehouse.tables.calendar import Calendar, Period
+from lakehouse.tables.inputs import Input
+
+Tables = Mapping[str, Compiled]
+
+
+def blockers(
+    table: CompiledTable, tables: Tables, lake: Lake, calendar: Calendar
+) -> dict[str, str]:
+    """The partitions that must wait for an input, each with the reason."""
+    declared, found = table.declared, {}
+    if declared.contract.wait:
+        gaps = _gaps(table, tables, lake, calendar)
+        found = {key: f"it waits for {name} to be complete" for key, name in gaps.items()}
+    for read in declared.reads:
+        if read.reach == "same" and tables[read.name].declared.grain == declared.grain:
+            held = (key for key, part in lake.table(read.name).partitions.items() if part.hold)
+            found |= dict.fromkeys(held, f"its input {read.name} is held")
+    return found
+
+
+def open_until(table: Compiled, key: str, calendar: Calendar) -> datetime | None:
+    """When the period that a partition speaks for ends, if that is still to come."""
+    if table.declared.grain is None:
+        return None
+    own = calendar.grid(table.declared.grain).period(key)
+    reads = table.declared.reads if isinstance(table, CompiledTable) else ()
+    end = max([own.end, *(r.period(own, calendar).end for r in reads if r.reach == "covering")])
+    return end if end > calendar.now else None
+
+
+def mark_gaps(tables: Tables, draft: Draft, calendar: Calendar) -> None:
+    """Bring every table's marks up to date. An input that turns out empty needs no rebuild."""
+    for name, table in tables.items():
+        state = draft.table(name)
+        if isinstance(table, CompiledTable):
+            gaps = set(_gaps(table, tables, draft, calendar))
+            if filled := [p for p in state.partitions.values() if p.gaps and p.key not in gaps]:
+                wanted = recipes(table, draft, calendar)
+                gaps.update(  # these were built on the gap, and not since
+                    p.key
+                    for p in filled
+                    if p.published and p.key in wanted
+                    if p.published.recipe.inputs != wanted[p.key].inputs
+                )
+        else:
+            gaps = {key for key, part in state.partitions.items() if _has_failed(part)}
+        flipped = [
+            p for p in state.partitions.values() if p.published and p.gaps != (p.key in gaps)
+        ]
+        draft.put(name, [replace(p, gaps=not p.gaps, release=draft.number) for p in flipped])
+
+
+def _has_failed(part: Partition) -> bool:
+    return any(verdict.blocks for verdict in part.verdicts)
+
+
+def _gaps(table: CompiledTable, tables: Tables, lake: Lake, calendar: Calendar) -> dict[str, str]:
+    """For each partition with a gap among its inputs, the name of such an input."""
+    grid, found = calendar.grid(table.declared.grain), {}
+    for read in table.declared.reads:
+        has_gap = _gap_over(read, tables[read.name], lake, calendar)
+        periods = ((key, read.period(grid.period(key), calendar)) for key in grid.keys)
+        found |= {key: read.name for key, period in periods if has_gap(period)}
+    return found
+
+
+def _gap_over(
+    read: Input, table: Compiled, lake: Lake, calendar: Calendar
+) -> Callable[[Period], bool]:
+    state, grid = lake.table(read.name), calendar.grid(table.declared.grain)
+    parts = [state.partition(key) for key in grid.keys]
+    if isinstance(table, CompiledTable):
+        unsound = [not part.published or part.hold is not None or part.gaps for part in parts]
+    else:  # a source takes in all its deliveries at once, so its unbuilt days are merely empty
+        unsound = [not state.partitions or _has_failed(part) for part in parts]
+    totals = [0, *accumulate(unsound)]
+
+    def has_gap(period: Period) -> bool:
+        span = grid.span(period)
+        return totals[span.stop] > totals[span.start]
+
+    return has_gap

@@ -1,0 +1,113 @@
+"""Deciding what becomes of each row of a ledger. Frames in, frames out.
+
+It must be shown every row of each key that it is asked about.
+"""
+
+from collections.abc import Sequence
+
+import polars as pl
+
+from lakehouse.storage.records import Delivery
+from lakehouse.tables.calendar import Grid
+from lakehouse.tables.table import Table
+from lakehouse.tables.types import INSTANT
+
+KEY_COLUMNS = [
+    "_delivery",
+    "_line",
+    "_partition",
+    "_key",
+    "_version",
+    "_deleted",
+    "_reason",
+    "_late",
+]
+OUTSIDE = "row: its time is outside the calendar"
+
+
+def resolve(
+    rows: pl.DataFrame, table: Table, in_order: Sequence[Delivery], grid: Grid
+) -> pl.DataFrame:
+    """Add `outcome`: accepted, superseded, tombstone or quarantined. Where the table books
+    corrections, add a row for each reversal, with the partition that it reverses in `_origin`.
+    """
+    placed = pl.col("_partition").is_in(grid.keys)
+    outside = ~placed & ~pl.col("_deleted") & pl.col("_reason").is_null()
+    rows = rows.with_columns(
+        _rank=pl.col("_delivery").replace_strict(
+            {delivery.key: rank for rank, delivery in enumerate(in_order)}, return_dtype=pl.Int64
+        ),
+        _origin=pl.col("_partition"),
+        _reason=pl.when(outside).then(pl.lit(OUTSIDE)).otherwise("_reason"),
+        # Being late or outside the calendar is no fault of a row's values.
+        _invalid=pl.col("_reason").is_not_null() & ~pl.col("_late"),
+    )
+    valid = pl.col("_reason").is_null()
+    rows = _mark_superseded(rows, table, valid).with_columns(
+        outcome=pl.when("_superseded")
+        .then(pl.lit("superseded"))
+        .when(~valid)
+        .then(pl.lit("quarantined"))
+        .when("_deleted")
+        .then(pl.lit("tombstone"))
+        .otherwise(pl.lit("accepted"))
+    )
+    if table.books_corrections and (table.key or table.group):
+        rows = _book_reversals(rows, table, in_order, grid)
+    return rows
+
+
+def _mark_superseded(rows: pl.DataFrame, table: Table, valid: pl.Expr) -> pl.DataFrame:
+    """A higher version wins, then a later delivery, then a later line. A group's lines tie."""
+    if not (table.key or table.group):
+        return rows.with_columns(_superseded=pl.lit(False))
+    arrival = pl.col("_rank") if table.group else pl.col("_rank") * 2**40 + pl.col("_line")
+    rows = rows.with_columns(_arrival=arrival)
+    order = pl.struct("_version", "_arrival").rank("dense") if table.version else pl.col("_arrival")
+    rows = rows.with_columns(_order=order)
+    rows = rows.with_columns(_best=pl.when(valid).then("_order").max().over("_key"))
+    beaten = pl.col("_order") < pl.col("_best")
+    if table.version:  # a row whose version cannot be read goes by when it came
+        winner = pl.when(pl.col("_order") == pl.col("_best")).then("_arrival").max().over("_key")
+        beaten = (
+            pl.when(pl.col("_version").is_null())
+            .then(pl.col("_arrival") < winner)
+            .otherwise(beaten)
+        )
+    return rows.with_columns(_superseded=beaten.fill_null(False))
+
+
+def _book_reversals(
+    rows: pl.DataFrame, table: Table, in_order: Sequence[Delivery], grid: Grid
+) -> pl.DataFrame:
+    """A row whose partition had closed when it was superseded stays, and is reversed instead."""
+    assert table.lateness is not None
+    reigns = (  # each version that was the best when it came, and the rank of the one that beat it
+        rows.filter(pl.col("_reason").is_null())
+        .group_by("_key", "_rank")
+        .agg(pl.col("_order").max())
+        .sort("_key", "_rank")
+        .filter(pl.col("_order") == pl.col("_order").cum_max().over("_key"))
+        .select("_key", "_order", _successor=pl.col("_rank").shift(-1).over("_key"))
+    )
+    successors = pl.DataFrame(
+        [(rank, d.arrived_at, grid.nearest(d.arrived_at)) for rank, d in enumerate(in_order)],
+        schema={"_successor": pl.Int64, "_beaten_at": INSTANT, "_booked_in": pl.String},
+        orient="row",
+    )
+    ends = pl.col("_partition").replace_strict(
+        grid.keys, grid.ends, default=None, return_dtype=INSTANT
+    )
+    stays = (
+        (pl.col("_beaten_at") >= ends + table.lateness.horizon)
+        & pl.col("_reason").is_null()
+        & ~pl.col("_deleted")
+    ).fill_null(False)
+    beaten = rows.join(reigns, on=["_key", "_order"], how="left").join(
+        successors, on="_successor", how="left"
+    )
+    kept = beaten.with_columns(outcome=pl.when(stays).then(pl.lit("accepted")).otherwise("outcome"))
+    reversals = beaten.filter(stays).with_columns(
+        outcome=pl.lit("reversal"), _partition="_booked_in"
+    )
+    return pl.concat([kept, reversals]).select(rows.columns)

@@ -1,0 +1,85 @@
+"""Finding and importing the module that declares a project."""
+
+import importlib
+import importlib.util
+import sys
+import tomllib
+import traceback
+from pathlib import Path
+from types import ModuleType
+
+from lakehouse.errors import DeclarationError, LakehouseError, UsageError, one_line
+from lakehouse.tables.project import Project
+
+
+def configured_location(folder: Path) -> str | None:
+    """`project` under [tool.lakehouse] in the folder's pyproject.toml."""
+    file = folder / "pyproject.toml"
+    try:
+        configuration = tomllib.loads(file.read_text(encoding="utf-8")) if file.exists() else {}
+    except tomllib.TOMLDecodeError as error:
+        raise UsageError(f"{file} is not valid TOML: {error}.") from None
+    location: str | None = configuration.get("tool", {}).get("lakehouse", {}).get("project")
+    return location
+
+
+def is_path(location: str) -> bool:
+    return location.endswith(".py") or "/" in location or "\\" in location
+
+
+def load_project(location: str) -> Project:
+    """The project in a module or a .py file: the one named `project`, or the only one."""
+    try:
+        module = _import_file(Path(location)) if is_path(location) else _import_module(location)
+    except LakehouseError:
+        raise
+    except Exception as error:
+        frames = [f for f in traceback.extract_tb(error.__traceback__) if f.name == "<module>"]
+        where = f" at {frames[-1].filename}:{frames[-1].lineno}" if frames else ""
+        raise DeclarationError(
+            location, f"it fails to load{where}: {type(error).__name__}: {one_line(error)}"
+        ) from error
+    projects = {name: value for name, value in vars(module).items() if isinstance(value, Project)}
+    if "project" not in projects and len(projects) != 1:
+        raise DeclarationError(location, "it must define `project = lh.Project([...], start=...)`.")
+    return projects.get("project") or projects.popitem()[1]
+
+
+def _import_module(name: str) -> ModuleType:
+    _add_to_path(Path.cwd())
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if error.name and f"{name}.".startswith(f"{error.name}."):
+            raise UsageError(_not_found(name)) from None
+        raise
+
+
+def _import_file(path: Path) -> ModuleType:
+    file = (path / "__init__.py" if path.is_dir() else path).absolute()
+    if not file.is_file():
+        raise UsageError(_not_found(str(path)))
+    # A file inside a package is imported as part of it, so that its relative imports work.
+    root, parts = file.parent, [] if file.stem == "__init__" else [file.stem]
+    while (root / "__init__.py").exists():
+        root, parts = root.parent, [root.name, *parts]
+    _add_to_path(root)
+    if root != file.parent:
+        module = importlib.import_module(".".join(parts))
+        if Path(str(module.__file__)).samefile(file):
+            return module
+    spec = importlib.util.spec_from_file_location("_lakehouse_project", file)
+    assert spec is not None
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    # Compiled afresh: cached bytecode misses an edit made within the second.
+    exec(compile(file.read_bytes(), file, "exec"), vars(module))
+    return module
+
+
+def _add_to_path(folder: Path) -> None:
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))
+
+
+def _not_found(location: str) -> str:
+    return f"There is no project at {location}. Set LAKEHOUSE_PROJECT to a module or a .py file."

@@ -1,0 +1,132 @@
+"""Plan: which partitions are out of date, and which of those a build takes on. No I/O of its own."""
+
+from collections.abc import Mapping, Set
+from dataclasses import dataclass
+from typing import Literal
+
+from lakehouse.engine.compiled import Compiled, CompiledSource, CompiledTable
+from lakehouse.engine.draft import Lake
+from lakehouse.engine.gaps import blockers
+from lakehouse.engine.links import linked_groups
+from lakehouse.engine.recipes import changed_inputs, recipes
+from lakehouse.engine.scope import Scope
+from lakehouse.storage.records import Partition, Recipe
+from lakehouse.tables.calendar import Calendar, Grid
+
+Action = Literal[
+    "build",
+    "recheck",  # judge the published rows again
+    "hold",  # because of an input
+    "leave",  # it is held, and nothing about it has changed
+]
+
+
+@dataclass(frozen=True)
+class Step:
+    table: str
+    partition: str
+    action: Action
+    reason: str
+    recipe: Recipe
+
+
+@dataclass(frozen=True)
+class Planner:
+    tables: Mapping[str, Compiled]
+    calendar: Calendar
+
+    def requested(self, scope: Scope, lake: Lake) -> dict[str, set[str]]:
+        """The partitions in a scope, with the missing ones that their windows need."""
+        wanted = {name: set(self._grid(name).within(scope.period)) for name in scope.tables}
+        for name in reversed(scope.tables):
+            table, grid = self.tables[name], self._grid(name)
+            if not isinstance(table, CompiledTable) or len(wanted[name]) == len(grid.keys):
+                continue
+            for read in table.declared.reads:
+                other_grain = self.tables[read.name].declared.grain != table.declared.grain
+                if read.name in wanted and (
+                    read.reach == "trailing" or (read.reach == "same" and not other_grain)
+                ):
+                    periods = (read.period(grid.period(key), self.calendar) for key in wanted[name])
+                    needed = {key for p in periods for key in self._grid(read.name).within(p)}
+                    wanted[read.name] |= needed - lake.table(read.name).published.keys()
+        return wanted
+
+    def stale(self, name: str, lake: Lake, forced: Set[str] = frozenset()) -> dict[str, Step]:
+        table, state = self.tables[name], lake.table(name)
+        blocked = self._blockers(table, lake)
+        steps = {}
+        for key, recipe in recipes(table, lake, self.calendar).items():
+            due = _due(table, state.partition(key), recipe, blocked.get(key))
+            if key in forced and key not in blocked and (due is None or due[0] != "build"):
+                due = "build", "forced"
+            if due:
+                steps[key] = Step(name, key, *due, recipe)
+        return steps
+
+    def steps(
+        self, name: str, before: Lake, now: Lake, requested: Set[str], forced: Set[str]
+    ) -> list[Step]:
+        """What to do for one table, now that the build has changed the lake upstream of it."""
+        table, state = self.tables[name], now.table(name)
+        stale = self.stale(name, now, forced)
+        chosen = stale.keys() & requested
+        if others := stale.keys() - chosen:
+            # Take along whatever this build's own changes would leave wrong.
+            recipe_was, blocked_was = (
+                recipes(table, before, self.calendar),
+                self._blockers(table, before),
+            )
+            blocked = self._blockers(table, now)
+            chosen |= {
+                key
+                for key in others
+                if stale[key].recipe != recipe_was[key] or blocked.get(key) != blocked_was.get(key)
+                if isinstance(table, CompiledSource)
+                or state.partition(key).published
+                or state.partition(key).hold
+            }
+            if before.table(name).header.columns not in ({}, state.header.columns):
+                chosen |= others & state.published.keys()  # one table has one set of columns
+        for group in linked_groups(state):
+            if any(stale[key].action != "leave" for key in group & chosen):
+                for key in group & stale.keys():
+                    hold = state.partition(key).hold
+                    if stale[key].action == "leave" and hold and hold.cause == "link":
+                        stale[key] = Step(name, key, "build", hold.reason, stale[key].recipe)
+                    chosen.add(key)
+        return [step for key, step in stale.items() if key in chosen]
+
+    def _grid(self, name: str) -> Grid:
+        return self.calendar.grid(self.tables[name].declared.grain)
+
+    def _blockers(self, table: Compiled, lake: Lake) -> dict[str, str]:
+        if isinstance(table, CompiledSource):
+            return {}
+        return blockers(table, self.tables, lake, self.calendar)
+
+
+def _due(
+    table: Compiled, part: Partition, recipe: Recipe, blocker: str | None
+) -> tuple[Action, str] | None:
+    hold = part.hold
+    if blocker:
+        return (
+            ("leave", f"held: {blocker}") if hold and hold.reason == blocker else ("hold", blocker)
+        )
+    if hold and hold.cause == "input":
+        return "build", "its input is no longer held"
+    if hold and hold.recipe == recipe:
+        return "leave", f"held: {hold.reason}"
+    last = hold or part.published
+    if last is None:
+        return "build", "missing"
+    if last.recipe.code != recipe.code:
+        return "build", "its code changed"
+    if last.recipe.inputs != recipe.inputs:
+        if isinstance(table, CompiledSource) or table.declared.source:
+            return "build", "its deliveries changed"
+        return "build", f"its input {', '.join(changed_inputs(table, last.recipe, recipe))} changed"
+    if last.recipe.contract != recipe.contract:
+        return "build" if hold else "recheck", "its contract changed"
+    return None

@@ -1,0 +1,204 @@
+"""Producing the rows of a batch of partitions, from other tables or from the ledger."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import polars as pl
+
+from lakehouse.contracts.checks import Evidence, Suspect
+from lakehouse.contracts.conform import conform
+from lakehouse.contracts.rules import reasons
+from lakehouse.engine.compiled import PARTITION_COLUMNS, CompiledTable
+from lakehouse.engine.context import Context
+from lakehouse.engine.ledger.history import changes_of, timeline, valid_periods
+from lakehouse.engine.ledger.reading import ROW, Ledger, suspects
+from lakehouse.engine.placing import partition_value, place, split
+from lakehouse.engine.queries.base import PARTITIONS, QueryFailed
+from lakehouse.engine.scan import in_order
+from lakehouse.storage.parquet import FileSet
+from lakehouse.storage.records import Feed
+from lakehouse.tables.calendar import WHOLE, Grid
+from lakehouse.tables.inputs import Input
+
+
+@dataclass(frozen=True)
+class Product:
+    """One partition's rows, before the audit."""
+
+    key: str
+    rows: pl.DataFrame = field(default_factory=pl.DataFrame)
+    evidence: Evidence = field(default_factory=lambda: Evidence(0))
+    timeline: pl.DataFrame | None = None
+    failure: str = ""  # why there are no rows to judge
+
+
+def rejects_of(rows: pl.DataFrame, columns: Sequence[str]) -> pl.DataFrame:
+    """The rows that have a `_reason`, as evidence."""
+    rejected = rows.filter(pl.col("_reason").is_not_null())
+    return rejected.select(reason="_reason", raw=pl.struct(columns).struct.json_encode())
+
+
+@dataclass(frozen=True)
+class FromTables:
+    context: Context
+    table: CompiledTable
+
+    @property
+    def grid(self) -> Grid:
+        return self.context.calendar.grid(self.table.declared.grain)
+
+    def size(self, key: str) -> int:
+        """Input rows in the partition's own period. Neighbours share the rest of a window."""
+        period, total = self.grid.period(key), 0
+        for read in self.table.declared.reads:
+            state = self.context.draft.table(read.name)
+            if state.header.grain:
+                keys = self.context.calendar.grid(state.header.grain).within(period)
+                versions = filter(None, (state.partition(key).published for key in keys))
+                total += sum(version.rows for version in versions) * read.count
+        return total
+
+    def produce(self, keys: Sequence[str]) -> Iterator[Product]:
+        try:
+            rows = self._query(keys)
+        except QueryFailed as failure:
+            if len(keys) == 1:
+                yield Product(keys[0], failure=f"the query fails: {failure}")
+            else:  # find the partitions that it fails on
+                yield from self.produce(keys[: len(keys) // 2])
+                yield from self.produce(keys[len(keys) // 2 :])
+            return
+        columns, parts = list(self.table.columns), split(rows)
+        for key in keys:
+            part = parts.get(key, rows.clear())
+            if part["_reason"].null_count() == part.height:
+                yield Product(key, part[columns], Evidence(part.height))
+            else:
+                rejects = rejects_of(part, columns)
+                valid = part.filter(pl.col("_reason").is_null())[columns]
+                yield Product(key, valid, Evidence(part.height, rejects.height, rejects))
+
+    def _query(self, keys: Sequence[str]) -> pl.DataFrame:
+        declared, zone = self.table.declared, self.context.calendar.zone
+        inputs = {read.name: self._input(read, keys) for read in declared.reads}
+        if declared.grain:
+            periods = [self.grid.period(key) for key in keys]
+            listed = [(p.start.astimezone(zone).date(), p.start, p.end) for p in periods]
+            inputs[PARTITIONS] = pl.DataFrame(listed, schema=dict(PARTITION_COLUMNS), orient="row")
+        output = self.table.query.run(inputs, self.context.db)
+        rows, broken = conform(output, self.table.columns, zone)
+        rows = place(rows, declared, zone)
+        rows = rows.with_columns(_reason=reasons(broken | self.table.rules.broken_by(rows)))
+
+        strays = rows.filter(~pl.col("_partition").is_in(keys).fill_null(False))["_partition"]
+        if strays.has_nulls():
+            raise QueryFailed(f"it gives rows whose {declared.partition_by} is empty")
+        if len(strays) and self._reads_own_period_only:
+            raise QueryFailed(
+                f"from one {declared.grain}'s input it gives rows for another ({strays[0]}). "
+                "Declare how far it looks, with lh.trailing, lh.to_date or lh.whole"
+            )
+        return rows
+
+    @property
+    def _reads_own_period_only(self) -> bool:
+        """A query that is shown more than its partitions may well answer for more."""
+        order = [None, "month", "day", "hour"]
+        own = order.index(self.table.declared.grain)
+        grains = {
+            read: order.index(self.context.workspace.tables[read.name].declared.grain)
+            for read in self.table.declared.reads
+            if read.reach != "as_known"
+        }
+        return all(read.reach == "same" and grain >= own for read, grain in grains.items())
+
+    def _input(self, read: Input, keys: Sequence[str]) -> FileSet | pl.DataFrame:
+        context, calendar = self.context, self.context.calendar
+        upstream, state = context.workspace.tables[read.name], context.draft.table(read.name)
+        periods = {read.period(self.grid.period(key), calendar) for key in keys}
+        if read.reach == "as_known":
+            assert isinstance(upstream, CompiledTable)
+            version = state.partition(WHOLE).published
+            file = version.timeline.file if version and version.timeline else None
+            known = FileSet(
+                context.store, (file,) if file else (), upstream.timeline_columns
+            ).lazy()
+            if self.table.declared.grain:
+                known = known.filter(pl.col("known_from") < max(p.end for p in periods))
+            return known.sort("known_from").collect()
+        grid = calendar.grid(upstream.declared.grain)
+        needed = sorted({key for period in periods for key in grid.within(period)})
+        published = state.rows(context.store, needed)
+        return FileSet(context.store, published.files, upstream.columns, published.folder_column)
+
+
+@dataclass(frozen=True)
+class FromLedger:
+    context: Context
+    table: CompiledTable
+
+    @cached_property
+    def ledger(self) -> Ledger:
+        return Ledger(self.context.draft.table(self.table.name), self.context.store)
+
+    @cached_property
+    def suspects(self) -> dict[str, list[Suspect]]:
+        source = self.context.draft.table(str(self.table.declared.source))
+        return suspects(self.ledger.state, source.deliveries)
+
+    def size(self, key: str) -> int:
+        return self.ledger.size(key)
+
+    def produce(self, keys: Sequence[str]) -> Iterator[Product]:
+        exceptions = self.ledger.exceptions(keys)
+        evidence = self.evidence(keys, exceptions)
+        nothing = pl.DataFrame(schema=dict(self.table.columns))
+        if self.table.declared.history:
+            rows, known = self._history() or (nothing, None)
+            yield Product(WHOLE, rows, evidence[WHOLE], known)
+            return
+        found = (self.ledger.accepted(keys, exceptions), self._reversals(exceptions))
+        frames = [rows.select(*nothing.columns, "_partition") for rows in found if rows is not None]
+        parts = split(pl.concat(frames).collect()) if frames else {}
+        for key in keys:
+            yield Product(key, parts.get(key, nothing)[nothing.columns], evidence[key])
+
+    def evidence(self, keys: Sequence[str], exceptions: pl.DataFrame) -> dict[str, Evidence]:
+        rejects = split(exceptions.filter(outcome="quarantined"), "partition")
+        found = {}
+        for key in keys:
+            feed = self.ledger.state.feeds.get(key) or Feed(key, "")
+            invalid = sum(feed.invalid.values())
+            own = rejects.get(key, pl.DataFrame())
+            found[key] = Evidence(feed.accepted + invalid, invalid, own, self.suspects.get(key, ()))
+        return found
+
+    def _history(self) -> tuple[pl.DataFrame, pl.DataFrame] | None:
+        rows = self.ledger.scan(self.ledger.state.entries.values())
+        if rows is None:
+            return None
+        source = self.context.draft.table(str(self.table.declared.source))
+        changes = changes_of(self.table, rows.collect(), in_order(source.deliveries.values()))
+        return valid_periods(self.table, changes), timeline(self.table, changes)
+
+    def _reversals(self, exceptions: pl.DataFrame) -> pl.LazyFrame | None:
+        declared, calendar = self.table.declared, self.context.calendar
+        booked = exceptions.filter(outcome="reversal")
+        rows = self.ledger.rows(set(booked["_origin"]))
+        if rows is None or declared.lateness is None:
+            return None
+        column, grid = str(declared.partition_by), calendar.grid(declared.grain)
+        kind = self.table.columns[column]
+        starts = {
+            key: partition_value(grid.period(key).start, kind, calendar.zone)
+            for key in set(booked["partition"])
+        }
+        lines = booked.lazy().select("_delivery", _line="line", _booked_in="partition")
+        return rows.join(lines, on=ROW).with_columns(
+            -pl.col(declared.lateness.reverse),
+            pl.col("_booked_in").replace_strict(starts, return_dtype=kind).alias(column),
+            correction=pl.lit("reversal"),
+            corrects=pl.coalesce("corrects", "_partition"),
+            _partition="_booked_in",
+        )

@@ -1,0 +1,26 @@
+"""What the engine asks of a query, whatever its language."""
+
+from collections.abc import Mapping
+from typing import Protocol
+
+import duckdb
+import polars as pl
+
+from lakehouse.storage.parquet import FileSet
+
+PARTITIONS = "partitions"  # the name under which a query finds the partitions being built
+CARRIED = ("_delivery", "_line")  # what ties a row that comes from a source to its delivery
+
+Relations = Mapping[str, FileSet | pl.DataFrame]
+
+
+class QueryFailed(Exception):
+    """The query broke on the rows it was given. Other rows may do better."""
+
+
+class Query(Protocol):
+    @property
+    def code(self) -> str:
+        """Its text without comments or layout, so that it changes only when its meaning may."""
+
+    def run(self, inputs: Relations, db: duckdb.DuckDBPyConnection) -> pl.DataFrame: ...

@@ -1,0 +1,92 @@
+"""What each partition of a table should have been built from, given the lake as it stands."""
+
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Callable
+from itertools import accumulate
+
+from lakehouse.engine.compiled import Compiled, CompiledSource, CompiledTable
+from lakehouse.engine.draft import Lake
+from lakehouse.engine.ledger.reading import suspects
+from lakehouse.hashing import hash_of
+from lakehouse.storage.records import Delivery, Recipe
+from lakehouse.tables.calendar import WHOLE, Calendar, Period
+from lakehouse.tables.inputs import Input
+
+
+def recipes(table: Compiled, lake: Lake, calendar: Calendar) -> dict[str, Recipe]:
+    if isinstance(table, CompiledSource):
+        inputs = _filed_deliveries(table, lake)
+    elif table.declared.source:
+        inputs = _feeds(table, lake)
+    else:
+        inputs = _input_digests(table, lake, calendar)
+    keys = calendar.grid(table.declared.grain).keys
+    return {key: Recipe(table.code, inputs.get(key, ""), table.contract) for key in keys}
+
+
+def changed_inputs(table: CompiledTable, old: Recipe, new: Recipe) -> list[str]:
+    reads = table.declared.reads
+    before, after = (r.inputs.split(",") if r.inputs else [""] * len(reads) for r in (old, new))
+    return [read.name for read, a, b in zip(reads, before, after, strict=False) if a != b]
+
+
+def deliveries_by_day(table: CompiledSource, lake: Lake) -> dict[str, list[Delivery]]:
+    days = defaultdict(list)
+    for _, delivery in sorted(lake.table(table.name).deliveries.items()):
+        days[delivery.day].append(delivery)
+    return days
+
+
+def _filed_deliveries(table: CompiledSource, lake: Lake) -> dict[str, str]:
+    return {
+        day: hash_of([(d.key, d.sha256, d.code) for d in deliveries])
+        for day, deliveries in deliveries_by_day(table, lake).items()
+    }
+
+
+def _feeds(table: CompiledTable, lake: Lake) -> dict[str, str]:
+    state, source = lake.table(table.name), lake.table(str(table.declared.source))
+    if table.declared.history:  # a change that has lost may still be what was known once
+        entered = [(key, source.deliveries[key].sha256) for key in sorted(state.entries)]
+        bases = {WHOLE: hash_of(entered)} if entered else {}
+    else:
+        bases = {key: feed.basis for key, feed in state.feeds.items() if feed.basis}
+    faults = suspects(state, source.deliveries)
+    return {key: hash_of(bases.get(key), faults.get(key)) for key in {*bases, *faults}}
+
+
+def _input_digests(table: CompiledTable, lake: Lake, calendar: Calendar) -> dict[str, str]:
+    grid = calendar.grid(table.declared.grain)
+    readers = [(read, _digest_over(read, lake, calendar)) for read in table.declared.reads]
+    found = {}
+    for key in grid.keys:
+        digests = [over(read.period(grid.period(key), calendar)) for read, over in readers]
+        if any(digests):
+            found[key] = ",".join(f"{digest % 2**96:x}" if digest else "" for digest in digests)
+    return found
+
+
+def _digest_over(read: Input, lake: Lake, calendar: Calendar) -> Callable[[Period], int]:
+    """One number for an input's rows in any period, from running totals of its digests.
+
+    An empty partition and a missing one both add nothing, since a query cannot tell them apart.
+    """
+    state = lake.table(read.name)
+    published = state.published
+    if read.reach == "as_known":
+        timeline = published[WHOLE].timeline if WHOLE in published else None
+        hours = timeline.hours if timeline else ()
+        starts = [start for start, _ in hours]
+        known = [0, *accumulate(int(digest, 16) for _, digest in hours)]
+        return lambda period: known[bisect_left(starts, period.end)]
+
+    grid = calendar.grid(state.header.grain)
+    digests = (published[key].digest if key in published else "" for key in grid.keys)
+    totals = [0, *accumulate(int(digest or "0", 16) for digest in digests)]
+
+    def over(period: Period) -> int:
+        span = grid.span(period)
+        return int(totals[span.stop] - totals[span.start])
+
+    return over

@@ -1,0 +1,36 @@
+"""What a command was asked to cover."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import date
+
+from lakehouse.engine.workspace import Workspace
+from lakehouse.errors import UsageError
+from lakehouse.tables.calendar import Period
+
+
+@dataclass(frozen=True)
+class Scope:
+    tables: tuple[str, ...]  # in build order
+    period: Period = field(default_factory=Period)
+
+
+def scope_of(
+    workspace: Workspace,
+    select: Sequence[str] = (),
+    first: date | None = None,
+    last: date | None = None,
+) -> Scope:
+    tables = workspace.project.select(select)
+    if first and last and last < first:
+        raise UsageError(f"The range {first} to {last} is reversed. Swap its ends.")
+    if not first and not last:
+        return Scope(tables)
+    calendar = workspace.calendar(workspace.current_release())
+    for day in filter(None, (first, last)):
+        if not calendar.start <= day <= calendar.last_day:
+            raise UsageError(
+                f"{day} is outside the calendar, {calendar}. Choose a day inside it, "
+                "or widen it with LAKEHOUSE_START and LAKEHOUSE_END."
+            )
+    return Scope(tables, calendar.days(first or calendar.start, last or calendar.last_day))

@@ -1,0 +1,105 @@
+"""A project, the lake that it builds, and the settings that join them."""
+
+from collections.abc import Callable, Mapping
+from contextlib import closing
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import cached_property
+from pathlib import Path
+
+from lakehouse.engine.compiled import Compiled, compile_source, compile_table
+from lakehouse.engine.loader import configured_location, is_path, load_project
+from lakehouse.errors import UsageError
+from lakehouse.settings import Settings
+from lakehouse.storage.duck import connect
+from lakehouse.storage.log import ReleaseLog
+from lakehouse.storage.records import Identity
+from lakehouse.storage.release import Release
+from lakehouse.storage.store import Store
+from lakehouse.tables.calendar import Calendar
+from lakehouse.tables.project import Project
+from lakehouse.tables.source import Source
+
+Clock = Callable[[], datetime]
+
+
+def system_clock() -> datetime:
+    return datetime.now(UTC)
+
+
+def open_log(settings: Settings) -> ReleaseLog:
+    return ReleaseLog(Store(settings.lake_path))
+
+
+@dataclass(frozen=True)
+class Workspace:
+    project: Project
+    settings: Settings
+    location: str | None = None  # where the project was loaded from
+    clock: Clock = system_clock
+
+    @classmethod
+    def open(cls, settings: Settings, fallback: str) -> "Workspace":
+        """The project that the settings name, else the working folder's, else the lake's."""
+        location = settings.project or configured_location(Path.cwd())
+        if location is None:
+            recorded = open_log(settings).latest().manifest.identity
+            location = (recorded and recorded.location) or fallback
+        if is_path(location):
+            location = str(Path(location).expanduser().absolute())
+        return cls(load_project(location), settings, location)
+
+    @cached_property
+    def log(self) -> ReleaseLog:
+        return open_log(self.settings)
+
+    @cached_property
+    def tables(self) -> Mapping[str, Compiled]:
+        """Each table after its inputs. A declaration that cannot work is refused here."""
+        tables: dict[str, Compiled] = {}
+        zone = self.project.zone
+        with closing(connect(zone.key)) as db:
+            for name, table in self.project.tables.items():
+                if isinstance(table, Source):
+                    tables[name] = compile_source(table, zone)
+                else:
+                    tables[name] = compile_table(table, tables, zone, db)
+        return tables
+
+    def current_release(self) -> Release:
+        release = self.log.latest()
+        recorded, held = release.manifest.identity, release.manifest.tables
+        if recorded and (
+            recorded.project != self.project.name
+            or (held and recorded.project is None and not held.keys() & self.project.tables.keys())
+        ):
+            raise UsageError(
+                f"The lake at {release.store.root} belongs to another project "
+                f"({recorded.project or recorded.location or ', '.join(held)}). "
+                "Set LAKEHOUSE_PROJECT to that one, or LAKEHOUSE_HOME to another folder."
+            )
+        return release
+
+    def identity(self, release: Release) -> Identity:
+        """What the next release records. Overrides last until they are overridden."""
+        recorded = release.manifest.identity or Identity(None, None, "")
+        given = self.settings.end
+        return Identity(
+            project=self.project.name,
+            location=self.location or recorded.location,
+            timezone=self.project.zone.key,
+            start=self.settings.start or recorded.start,
+            end=None if given == "open" else given or recorded.end,
+            open_ended=given == "open" or (given is None and recorded.open_ended),
+        )
+
+    def calendar(self, release: Release) -> Calendar:
+        identity = self.identity(release)
+        start = identity.start or self.project.start
+        end = None if identity.open_ended else identity.end or self.project.end
+        if end and end < start:
+            raise UsageError(
+                f"The calendar ends on {end}, before it starts on {start}. "
+                "Mend LAKEHOUSE_START and LAKEHOUSE_END, or the project's start and end."
+            )
+        return Calendar(start, end, self.project.zone, self.clock())

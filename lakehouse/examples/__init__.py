@@ -1,0 +1,1 @@
+"""Projects that use the public API alone."""

@@ -1,0 +1,25 @@
+"""What the shop delivers."""
+
+from datetime import datetime
+
+import polars as pl
+
+import lakehouse as lh
+
+MONEY = pl.Decimal(18, 3)
+
+sales = lh.Source(
+    "bronze.sales",
+    description="Invoice lines, as the shop exports them each day.",
+    columns={
+        "InvoiceNo": str,
+        "StockCode": str,
+        "Description": str,
+        "Quantity": int,
+        "InvoiceDate": datetime,
+        "UnitPrice": MONEY,
+        "CustomerID": int,
+        "Country": str,
+    },
+    contract=lh.Contract(owner="shop"),
+)

@@ -1,0 +1,57 @@
+"""Typed rows, each counted once."""
+
+from datetime import date, datetime
+from typing import Annotated
+
+import pandera.polars as pa
+import polars as pl
+
+import lakehouse as lh
+
+from .bronze import sales
+
+Money = Annotated[pl.Decimal, 18, 3]
+GBP = {"unit": "GBP"}
+
+
+class SalesLine(pa.DataFrameModel):
+    day: date = pa.Field(description="The day of the sale in London")
+    invoice_no: str
+    line_no: int = pa.Field(description="The line's place in its invoice, as delivered")
+    stock_code: str
+    description: str = pa.Field(nullable=True)
+    quantity: int = pa.Field(ne=0, description="Units sold; negative for a cancellation")
+    unit_price: Money = pa.Field(ge=0, metadata=GBP)
+    amount: Money = pa.Field(description="Quantity times unit price", metadata=GBP)
+    invoiced_at: datetime
+    customer_id: int = pa.Field(nullable=True)
+    country: str
+    is_cancellation: bool
+
+
+sales_lines = lh.Table(
+    "silver.sales_lines",
+    description="The valid lines of the latest version of each invoice.",
+    schema=SalesLine,
+    key=["invoice_no", "line_no"],
+    group="invoice_no",
+    event_time="invoiced_at",
+    inputs=[sales],
+    sql="""
+        SELECT
+            InvoiceDate::DATE AS day,
+            InvoiceNo AS invoice_no,
+            row_number() OVER (PARTITION BY _delivery, InvoiceNo ORDER BY _line) AS line_no,
+            upper(StockCode) AS stock_code,
+            Description AS description,
+            Quantity AS quantity,
+            UnitPrice AS unit_price,
+            Quantity * UnitPrice AS amount,
+            InvoiceDate AS invoiced_at,
+            CustomerID AS customer_id,
+            Country AS country,
+            coalesce(InvoiceNo LIKE 'C%', false) AS is_cancellation
+        FROM bronze.sales
+    """,
+    contract=lh.Contract(owner="data-engineering", max_invalid=0.05),
+)

@@ -1,0 +1,33 @@
+"""The hashes that the lake stores. They are part of its format, so they never vary by version."""
+
+import json
+
+import polars as pl
+import polars.selectors as cs
+from xxhash import xxh3_128_hexdigest, xxh3_128_intdigest
+
+_ROW_END = "\x1e\n"
+
+
+def hash_of(*parts: object) -> str:
+    """Hash plain values. Anything that JSON lacks counts as its text."""
+    return xxh3_128_hexdigest(json.dumps(parts, default=str).encode())
+
+
+def digest(rows: pl.DataFrame) -> str:
+    """Hash rows, blind to their order but not to repeats. No rows give the empty string."""
+    if rows.is_empty():
+        return ""
+    plain = rows.with_columns(
+        cs.temporal().to_physical(),
+        *(
+            pl.struct(name).struct.json_encode()
+            if kind.is_nested()
+            else pl.col(name).bin.encode("hex")
+            for name, kind in rows.schema.items()
+            if kind.is_nested() or kind == pl.Binary
+        ),
+    )
+    lines = plain.write_csv(include_header=False, line_terminator=_ROW_END).encode()
+    total = sum(map(xxh3_128_intdigest, lines.split(_ROW_END.encode())))
+    return hash_of(rows.columns, total)

@@ -1,0 +1,63 @@
+"""Where things are, from LAKEHOUSE_* environment variables."""
+
+import os
+from datetime import date
+from pathlib import Path
+from typing import Literal
+
+from pydantic import ByteSize, ValidationError, field_validator
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from lakehouse.errors import UsageError
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="LAKEHOUSE_", env_ignore_empty=True, frozen=True)
+
+    project: str | None = None
+    home: Path = Path("data")
+    landing: Path | None = None
+    lake: Path | None = None
+    start: date | None = None
+    end: date | Literal["open"] | None = None
+    memory: ByteSize = ByteSize(2**30)
+
+    @field_validator("home", "landing", "lake", mode="before")
+    @classmethod
+    def _refuse_urls(cls, value: object) -> object:
+        if "://" in str(value):
+            raise ValueError("give a path on this machine, not a URL")
+        return value
+
+    @property
+    def landing_path(self) -> Path:
+        return _absolute(self.landing or self.home / "landing")
+
+    @property
+    def lake_path(self) -> Path:
+        return _absolute(self.lake or self.home / "lake")
+
+    @property
+    def views_path(self) -> Path:
+        return _absolute(self.home / "lakehouse.duckdb")
+
+    @property
+    def dagster_home(self) -> Path:
+        """The user's own Dagster instance if DAGSTER_HOME names one, else ours."""
+        return _absolute(Path(os.getenv("DAGSTER_HOME") or self.home / "dagster"))
+
+
+def read_settings() -> Settings:
+    try:
+        return Settings()
+    except ValidationError as error:
+        first = error.errors()[0]
+        name = f"LAKEHOUSE_{str(first['loc'][0]).upper()}"
+        problem = first["msg"].removeprefix("Value error, ")
+        if first["type"].startswith("date"):
+            problem = "write a date as YYYY-MM-DD"
+        raise UsageError(f"{name}={first['input']} is not valid: {problem}.") from None
+
+
+def _absolute(path: Path) -> Path:
+    return path.expanduser().absolute()

@@ -1,0 +1,84 @@
+"""Finding files in a landing folder, which is only ever read."""
+
+import hashlib
+import os
+import re
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+
+_IGNORED = re.compile(
+    r"^[._]|^~\$|~$|^#.*#$|^(thumbs\.db|desktop\.ini)$"
+    r"|\.(tmp|temp|part|partial|filepart|crdownload|download|swp|lock)$",
+    re.IGNORECASE,
+)
+_CLOCK_TICK_NS = 20_000_000
+_BLOCK = 1 << 20
+
+
+@dataclass(frozen=True)
+class LandedFile:
+    name: str  # its path within the source's folder
+    path: Path
+    status: os.stat_result
+
+    @property
+    def stamp(self) -> str:
+        """Changes whenever the bytes may have, even if a copy keeps the modification time."""
+        return _stamp(self.status)
+
+    @property
+    def modified_at(self) -> datetime:
+        return datetime.fromtimestamp(self.status.st_mtime, UTC)
+
+    @property
+    def is_brand_new(self) -> bool:
+        """Another write within the same tick of the clock would leave the stamp as it is."""
+        return time.time_ns() - self.status.st_ctime_ns < _CLOCK_TICK_NS
+
+    @property
+    def was_renamed_into_place(self) -> bool:
+        """A write sets both times. A rename sets the change time alone."""
+        return self.status.st_ctime_ns > self.status.st_mtime_ns
+
+    def copy_to(self, target: Path) -> str | None:
+        """Copy it and give its SHA-256, or None if it changed or vanished meanwhile."""
+        sha256 = hashlib.sha256()
+        try:
+            with self.path.open("rb") as source, target.open("wb") as copy:
+                while block := source.read(_BLOCK):
+                    sha256.update(block)
+                    copy.write(block)
+            return sha256.hexdigest() if _stamp(self.path.stat()) == self.stamp else None
+        except FileNotFoundError:
+            return None
+
+
+def is_ignored(name: str) -> bool:
+    return bool(_IGNORED.search(name))
+
+
+def list_files(folder: Path) -> list[LandedFile]:
+    return sorted(_walk(folder, "", frozenset()), key=lambda file: file.name)
+
+
+def _walk(folder: Path, prefix: str, above: frozenset[Path]) -> Iterator[LandedFile]:
+    if (real := folder.resolve()) in above:  # a link that loops
+        return
+    with os.scandir(folder) as listing:
+        entries = [entry for entry in listing if not is_ignored(entry.name)]
+    for entry in entries:
+        name = prefix + os.fsencode(entry.name).decode(errors="backslashreplace")
+        try:
+            if entry.is_dir():
+                yield from _walk(Path(entry.path), f"{name}/", above | {real})
+            elif entry.is_file():
+                yield LandedFile(name, Path(entry.path), entry.stat())
+        except FileNotFoundError:
+            continue
+
+
+def _stamp(status: os.stat_result) -> str:
+    return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"

@@ -1,0 +1,86 @@
+"""The release log. Creating its next entry is the one commit point of the whole lake."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import datetime
+from uuid import uuid4
+
+import msgspec
+
+from lakehouse.errors import StorageError, UsageError
+from lakehouse.storage.records import FORMAT_VERSION, CheckResult, Manifest
+from lakehouse.storage.release import Release
+from lakehouse.storage.store import Store
+
+RELEASES = "_releases"
+CHECKS = "_checks"
+_FINISHED = f"{RELEASES}/finished"
+
+
+class _AnyFormat(msgspec.Struct):
+    format: int
+
+
+class ReleaseLog:
+    def __init__(self, store: Store) -> None:
+        self.store = store
+
+    def latest_number(self) -> int:
+        """Probe on from the last finished release, so the cost does not grow with the log."""
+        number = self.finished_number()
+        while self.store.exists(manifest_name(number + 1)):
+            number += 1
+        return number
+
+    def latest(self) -> Release:
+        """The current release. Before the first, that is an empty release 0."""
+        number = self.latest_number()
+        return self.release(number) if number else Release(self.store, Manifest(FORMAT_VERSION, 0))
+
+    def release(self, number: int) -> Release:
+        name = manifest_name(number)
+        if not self.store.exists(name):
+            latest = self.latest_number()
+            known = f"Choose from 1 to {latest}." if latest else "Run `lakehouse build` first."
+            raise UsageError(f"There is no release {number}. {known}")
+        content = self.store.read(name)
+        try:
+            written_as = msgspec.json.decode(content, type=_AnyFormat).format
+            if written_as > FORMAT_VERSION:
+                raise UsageError(
+                    f"The lake at {self.store.root} has format {written_as}, and this version of "
+                    f"lakehouse reads up to {FORMAT_VERSION}. Upgrade lakehouse."
+                )
+            return Release(self.store, msgspec.json.decode(content, type=Manifest))
+        except msgspec.DecodeError as error:
+            raise StorageError(
+                f"{self.store.path(name)} is damaged ({error}). Restore it from a backup."
+            ) from None
+
+    def commit(self, manifest: Manifest) -> bool:
+        """False if another writer took this release's number first."""
+        if manifest.release == 1:  # the view of the history needs a file here to match
+            self.store.write(f"{CHECKS}/{0:010d}.json", b'{"release": 0}')
+        self.store.sync()
+        content = msgspec.json.encode(manifest)
+        return self.store.write_if_absent(manifest_name(manifest.release), content)
+
+    def finished_number(self) -> int:
+        """The last release that the Delta tables are known to show."""
+        with suppress(FileNotFoundError, NotADirectoryError, ValueError):
+            number = int(self.store.read(_FINISHED))
+            if self.store.exists(manifest_name(number)):
+                return number
+        return 0
+
+    def mark_finished(self, number: int) -> None:
+        self.store.write(_FINISHED, str(number).encode())
+
+    def record_checks(self, release: int, checks: Sequence[CheckResult], at: datetime) -> None:
+        """Add verdicts to the history without a release."""
+        content = msgspec.json.encode({"release": release, "checked_at": at, "checks": checks})
+        self.store.write(f"{CHECKS}/{release:010d}-{uuid4().hex}.json", content)
+
+
+def manifest_name(number: int) -> str:
+    return f"{RELEASES}/{number:010d}.json"

@@ -1,0 +1,185 @@
+"""The `meta` tables, in which the lake describes itself."""
+
+import glob
+from collections.abc import Callable
+from datetime import datetime
+
+import polars as pl
+
+from lakehouse.quoting import literal, literal_list
+from lakehouse.storage.log import CHECKS, RELEASES
+from lakehouse.storage.parquet import FileSet
+from lakehouse.storage.records import DataFile
+from lakehouse.storage.release import Release
+from lakehouse.tables.types import INSTANT, Columns
+
+TEXT, NUMBER = pl.String(), pl.Int64()
+
+# The layout of a feed's exceptions, and of the rejects of a table that reads no source.
+EXCEPTIONS: Columns = {
+    "table_name": TEXT,
+    "partition": TEXT,
+    "delivery": TEXT,
+    "line": NUMBER,
+    "reason": TEXT,
+    "raw": TEXT,
+    "outcome": TEXT,
+    "_delivery": TEXT,
+    "_origin": TEXT,  # the partition under which the ledger keeps the row
+}
+
+_VERDICTS = (
+    'STRUCT("table" TEXT, partition TEXT, verdict STRUCT("check" TEXT, contract TEXT, '
+    "passed BOOL, observed DOUBLE, threshold DOUBLE, blocking BOOL, message TEXT))[]"
+)
+
+
+def partitions(release: Release) -> pl.DataFrame:
+    rows = [
+        (
+            name,
+            key,
+            "held" if part.hold else "published",
+            version.rows if version else None,
+            version.rejected if version else None,
+            version.digest if version else None,
+            version.recipe.fingerprint if version else None,
+            version.recipe.code if version else None,
+            version.release if version else None,
+            version.published_at if version else None,
+            version.newest_event if version else None,
+            part.hold.reason if part.hold else None,
+            part.gaps,
+            part.open_until,
+        )
+        for name in release.manifest.tables
+        for key, part in release.table(name).partitions.items()
+        if (version := part.published) or part.hold
+    ]
+    columns = {
+        **dict.fromkeys(["table_name", "partition", "status"], TEXT),
+        **dict.fromkeys(["rows", "rejected"], NUMBER),
+        **dict.fromkeys(["digest", "fingerprint", "code_version"], TEXT),
+        "release": NUMBER,
+        **dict.fromkeys(["published_at", "newest_event"], INSTANT),
+        "held_because": TEXT,
+        "missing_inputs": pl.Boolean(),
+        "open_until": INSTANT,
+    }
+    return pl.DataFrame(rows, schema=columns, orient="row")
+
+
+def deliveries(release: Release) -> pl.DataFrame:
+    rows = [
+        (name, d.name, d.sha256, d.day, d.revision, d.size, d.rows, d.release)  # fmt: skip
+        + (d.arrived_at, d.seen_at, d.error or None)
+        for name in release.manifest.tables
+        for d in release.table(name).deliveries.values()
+    ]
+    columns = {
+        **dict.fromkeys(["table_name", "delivery", "sha256", "partition"], TEXT),
+        **dict.fromkeys(["revision", "bytes", "rows", "release"], NUMBER),
+        **dict.fromkeys(["arrived_at", "seen_at"], INSTANT),
+        "error": TEXT,
+    }
+    return pl.DataFrame(rows, schema=columns, orient="row")
+
+
+def arrivals(release: Release) -> pl.DataFrame:
+    """One row for each delivery and each partition that it has rows for."""
+    sources = {
+        name: release.table(header.source).deliveries
+        for name, header in release.manifest.tables.items()
+        if header.source
+    }
+    rows: list[tuple[str, str, str, int, int, int | None, datetime]] = []
+    for name, delivered in sources.items():
+        state = release.table(name)
+        for entry in state.entries.values():
+            delivery = delivered[entry.key]
+            for key, count in entry.partitions.items():
+                version = state.partition(key).published
+                first = version.first_published.get(entry.key) if version else None
+                rows.append(
+                    (name, key, delivery.name, delivery.revision, count, first, delivery.arrived_at)
+                )
+    columns = {
+        **dict.fromkeys(["table_name", "partition", "delivery"], TEXT),
+        **dict.fromkeys(["revision", "rows", "release"], NUMBER),
+        "arrived_at": INSTANT,
+    }
+    return pl.DataFrame(rows, schema=columns, orient="row")
+
+
+def quarantine_files(release: Release, table: str) -> list[DataFile]:
+    state = release.table(table)
+    files = [feed.exceptions for feed in state.feeds.values() if feed.quarantined]
+    for part in state.partitions.values():
+        latest = part.hold if part.hold and part.hold.verdicts else part.published
+        files.append(latest.rejects if latest else None)
+    return [file for file in files if file]
+
+
+def _quarantine(release: Release) -> str:
+    files = tuple(f for name in release.manifest.tables for f in quarantine_files(release, name))
+    return f"""
+        SELECT table_name, partition, delivery, line, reason, raw::JSON AS raw
+        FROM ({FileSet(release.store, files, EXCEPTIONS).sql()}) WHERE outcome = 'quarantined'
+    """
+
+
+def _log(release: Release, folders: list[str], columns: dict[str, str]) -> str:
+    root = glob.escape(str(release.store.root))
+    paths = literal_list(f"{root}/{folder}/*.json" for folder in folders)
+    types = ", ".join(f"{literal(name)}: {literal(kind)}" for name, kind in columns.items())
+    return f"""(
+        FROM read_json({paths}, columns = {{release: 'BIGINT', {types}}},
+            format = 'newline_delimited', hive_partitioning = false, maximum_object_size = 268435456)
+        WHERE release BETWEEN 1 AND {release.number}
+    )"""
+
+
+def _releases(release: Release) -> str:
+    columns = {
+        "published_at": "TIMESTAMPTZ",
+        "run_id": "TEXT",
+        "built": "MAP(TEXT, TEXT[])",
+        "held": "MAP(TEXT, TEXT[])",
+        "libraries": "MAP(TEXT, TEXT)",
+    }
+    return f"SELECT * FROM {_log(release, [RELEASES], columns)} ORDER BY release"
+
+
+def _checks(release: Release) -> str:
+    columns = {"published_at": "TIMESTAMPTZ", "checked_at": "TIMESTAMPTZ", "checks": _VERDICTS}
+    return f"""
+        SELECT checked_at, c."table" AS table_name, c.partition, release, c.verdict.contract,
+            c.verdict."check" AS check_name, c.verdict.observed, c.verdict.threshold,
+            c.verdict.passed, coalesce(c.verdict.blocking, true) AS blocking, c.verdict.message
+        FROM (
+            SELECT coalesce(checked_at, published_at) AS checked_at, release, unnest(checks) AS c
+            FROM {_log(release, [RELEASES, CHECKS], columns)}
+        )
+    """
+
+
+# What only the release's records know is copied out; each view below adds to its copy.
+COPIES: dict[str, Callable[[Release], pl.DataFrame]] = {
+    "meta.partitions": partitions,
+    "meta.deliveries": deliveries,
+    "meta.arrivals": arrivals,
+}
+VIEWS: dict[str, Callable[[Release], str]] = {
+    "meta.releases": _releases,
+    "meta.checks": _checks,
+    "meta.quarantine": _quarantine,
+    "meta.partitions": lambda _: (
+        "SELECT *, release IS NOT NULL AND (missing_inputs OR coalesce(now() < open_until, false))"
+        " AS incomplete FROM internal.partitions"
+    ),
+    "meta.deliveries": lambda _: "FROM internal.deliveries",
+    "meta.arrivals": lambda release: (
+        f"SELECT a.*, r.published_at FROM internal.arrivals a"
+        f" LEFT JOIN ({_releases(release)}) r USING (release)"
+    ),
+}

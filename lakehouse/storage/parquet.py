@@ -1,0 +1,92 @@
+"""Writing rows to Parquet files, and reading a list of files as one table."""
+
+import glob
+import hashlib
+import io
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from uuid import uuid4
+
+import polars as pl
+
+from lakehouse.quoting import identifier, literal, literal_list
+from lakehouse.storage.records import DataFile, TableHeader
+from lakehouse.storage.store import Store
+from lakehouse.storage.types import layout_of, sql_type
+from lakehouse.tables.types import Columns
+
+_ROW_GROUP = 65_536
+
+
+def table_folder(table: str) -> str:
+    return table.replace(".", "/")
+
+
+def partition_folder(table: str, header: TableHeader, key: str) -> str:
+    column = header.folder_column
+    return table_folder(table) + (f"/{column}={key}" if column else "")
+
+
+def write_rows(store: Store, folder: str, rows: pl.DataFrame) -> DataFile:
+    buffer = io.BytesIO()
+    rows.write_parquet(buffer, compression="zstd", compression_level=1, row_group_size=_ROW_GROUP)
+    content = buffer.getvalue()
+    path = f"{folder}/{uuid4().hex}.parquet"
+    store.write(path, content)
+    sha256 = hashlib.sha256(content).hexdigest()
+    return DataFile(path, len(content), rows.height, sha256, layout_of(rows.schema))
+
+
+def scan(store: Store, files: Iterable[DataFile]) -> pl.LazyFrame:
+    """Files that share one layout, as they were written."""
+    paths = [store.path(file.path) for file in files]
+    return pl.scan_parquet(paths, glob=False, hive_partitioning=False)
+
+
+@dataclass(frozen=True)
+class FileSet:
+    """Files read as `columns`. A column that an older file lacks is null there."""
+
+    store: Store
+    files: tuple[DataFile, ...]
+    columns: Columns
+    folder_column: str | None = None
+
+    def lazy(self) -> pl.LazyFrame:
+        parts = [pl.LazyFrame(schema=dict(self.columns))]
+        for files in self._by_layout().values():
+            rows = scan(self.store, files)
+            present = rows.collect_schema()
+            parts.append(
+                rows.select(
+                    (pl.col(name) if name in present else pl.lit(None)).cast(kind).alias(name)
+                    for name, kind in self.columns.items()
+                )
+            )
+        return parts[1] if len(parts) == 2 else pl.concat(parts)
+
+    def sql(self) -> str:
+        types = {identifier(name): sql_type(kind) for name, kind in self.columns.items()}
+        casts = ", ".join(f"{name}::{kind} AS {name}" for name, kind in types.items())
+        nulls = ", ".join(f"NULL::{kind} AS {name}" for name, kind in types.items())
+        groups = self._by_layout()
+        if list(groups) == [layout_of(self.columns)]:
+            return f"SELECT {', '.join(types)} FROM {self._read_parquet(self.files)}"
+        parts = [f"SELECT * FROM {self._read_parquet(files)}" for files in groups.values()]
+        union = " UNION ALL BY NAME ".join([f"SELECT {nulls} WHERE false", *parts])
+        return f"SELECT {casts} FROM ({union})"
+
+    def _read_parquet(self, files: Iterable[DataFile]) -> str:
+        paths = literal_list(glob.escape(str(self.store.path(file.path))) for file in files)
+        # DuckDB would take a column from any `name=value` folder, even one above the lake.
+        if self.folder_column and "=" not in str(self.store.root):
+            types = f"{{{literal(self.folder_column)}: 'DATE'}}"
+            return f"read_parquet({paths}, hive_partitioning = true, hive_types = {types})"
+        return f"read_parquet({paths}, hive_partitioning = false)"
+
+    def _by_layout(self) -> dict[str, list[DataFile]]:
+        groups = defaultdict(list)
+        for file in self.files:
+            groups[file.layout].append(file)
+        return groups

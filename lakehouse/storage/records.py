@@ -1,0 +1,203 @@
+"""What the lake remembers. These records are its format: add fields with defaults, remove none."""
+
+from datetime import date, datetime
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from lakehouse.hashing import hash_of
+from lakehouse.tables.verdict import Verdict
+
+FORMAT_VERSION = 1
+
+
+class Record(Struct, frozen=True, omit_defaults=True):
+    pass
+
+
+class DataFile(Record, frozen=True):
+    path: str  # under the lake's root
+    size: int
+    rows: int
+    sha256: str
+    layout: str  # a hash of its column names and types
+
+
+class Recipe(Record, frozen=True):
+    """Hashes of all that went into one attempt at a partition."""
+
+    code: str  # query, schema and parameters
+    inputs: str
+    contract: str
+
+    @property
+    def fingerprint(self) -> str:
+        """A contract judges rows and shapes none, so it stays out."""
+        return hash_of(self.code, self.inputs)
+
+
+class Timeline(Record, frozen=True):
+    """A table with history as it was known over time, and a digest of each hour's news."""
+
+    file: DataFile | None
+    hours: tuple[tuple[datetime, str], ...]
+
+
+class Version(Record, frozen=True):
+    """A partition's published rows."""
+
+    recipe: Recipe
+    digest: str = ""
+    files: tuple[DataFile, ...] = ()
+    verdicts: tuple[Verdict, ...] = ()
+    rejected: int = 0
+    rejects: DataFile | None = None  # for a table that reads no source
+    timeline: Timeline | None = None
+    newest_event: datetime | None = None
+    first_published: dict[str, int] = {}  # by delivery: the release that first showed it here
+    release: int = 0
+    published_at: datetime | None = None
+
+    @property
+    def rows(self) -> int:
+        return sum(file.rows for file in self.files)
+
+
+class Hold(Record, frozen=True):
+    """Why the latest attempt at a partition was not published."""
+
+    recipe: Recipe
+    cause: Literal["check", "input", "link"]
+    reason: str
+    verdicts: tuple[Verdict, ...] = ()
+    rejects: DataFile | None = None
+
+
+class Partition(Record, frozen=True):
+    key: str
+    published: Version | None = None
+    hold: Hold | None = None
+    links: tuple[str, ...] = ()  # partitions that share a moved key, until the move is published
+    gaps: bool = False  # it rests on an input that is missing or held
+    open_until: datetime | None = None
+    release: int = 0  # the last one that built, checked or held it
+
+    @property
+    def verdicts(self) -> tuple[Verdict, ...]:
+        latest = self.hold or self.published
+        return latest.verdicts if latest else ()
+
+    def is_incomplete(self, now: datetime) -> bool:
+        is_open = self.open_until is not None and now < self.open_until
+        return self.published is not None and (self.gaps or is_open)
+
+
+class Delivery(Record, frozen=True):
+    """One version of one landed file."""
+
+    name: str
+    revision: int
+    sha256: str
+    size: int
+    arrived_at: datetime  # its place in the order, which new bytes under its name inherit
+    seen_at: datetime
+    stamp: str = ""  # the landing file's size and times, to know it again without reading it
+    day: str = ""  # the bronze partition that it is filed under
+    code: str = ""  # the source's settings when it was read
+    files: tuple[DataFile, ...] = ()
+    columns: tuple[str, ...] = ()
+    error: str = ""  # why it could not be read
+    release: int = 0
+
+    @property
+    def key(self) -> str:
+        return self.name if self.revision == 1 else f"{self.name}#{self.revision}"
+
+    @property
+    def rows(self) -> int:
+        return sum(file.rows for file in self.files)
+
+    @property
+    def raw_path(self) -> str:
+        return f"_raw/{self.sha256[:2]}/{self.sha256}"
+
+    @property
+    def known_at(self) -> datetime:
+        return self.arrived_at if self.revision == 1 else max(self.arrived_at, self.seen_at)
+
+
+class Entry(Record, frozen=True):
+    """One delivery in a table's ledger: its rows typed, queried and judged one by one."""
+
+    key: str  # the delivery's
+    code: str
+    files: tuple[DataFile, ...] = ()  # shared with the deliveries that were read with it
+    partitions: dict[str, int] = {}  # rows in each
+    arrival: str = ""  # the table's partition in which it arrived
+    counts: bool = True  # False once it is replaced, or repeats another
+    fault: str = ""  # what makes the whole delivery suspect
+
+    @property
+    def rows(self) -> int:
+        return sum(self.partitions.values())
+
+
+class Feed(Record, frozen=True):
+    """What a table's ledger holds for one partition, once every key has its winner."""
+
+    key: str
+    basis: str  # changes exactly when the rows that count here do
+    deliveries: tuple[str, ...] = ()  # with a row that counts here
+    inside: bool = True  # the calendar
+    accepted: int = 0
+    reversals: int = 0
+    superseded: int = 0
+    tombstones: int = 0
+    quarantined: int = 0
+    invalid: dict[str, int] = {}  # by delivery: the quarantined rows that are its fault
+    exceptions: DataFile | None = None  # each row that is not simply accepted, and why
+
+
+class TableHeader(Record, frozen=True):
+    columns: dict[str, Any] = {}  # as Delta writes types
+    grain: Literal["hour", "day", "month"] | None = None
+    partition_by: str | None = None
+    source: str | None = None  # the bronze table that feeds it
+    pages: dict[str, tuple[str, ...]] = {}  # the files that hold each kind of record
+    release: int = 0  # the last one that changed it
+
+    @property
+    def folder_column(self) -> str | None:
+        """Delta partitions by a date. Other tables are laid out by file alone."""
+        dated = self.grain == "day" and self.columns.get(self.partition_by or "") == "date"
+        return self.partition_by if dated else None
+
+
+class Identity(Record, frozen=True):
+    """Whose lake this is, and the overrides that later commands need not repeat."""
+
+    project: str | None
+    location: str | None
+    timezone: str
+    start: date | None = None
+    end: date | None = None
+    open_ended: bool = False
+
+
+class CheckResult(Record, frozen=True):
+    table: str
+    partition: str
+    verdict: Verdict
+
+
+class Manifest(Record, frozen=True):
+    format: int
+    release: int
+    published_at: datetime | None = None
+    identity: Identity | None = None
+    run_id: str = ""
+    tables: dict[str, TableHeader] = {}
+    built: dict[str, tuple[str, ...]] = {}
+    held: dict[str, tuple[str, ...]] = {}
+    checks: tuple[CheckResult, ...] = ()
+    libraries: dict[str, str] = {}

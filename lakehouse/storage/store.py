@@ -1,0 +1,97 @@
+"""Files under one root. Each appears whole or not at all, and is on disk before it appears."""
+
+import hashlib
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from uuid import uuid4
+
+TEMPORARY = "_tmp"
+
+
+class Store:
+    """A store with a `base` reads what the base has, and keeps its own writes apart from it."""
+
+    def __init__(self, root: Path, base: "Store | None" = None) -> None:
+        self.root = root
+        self._base = base
+        self._unsynced_folders: set[Path] = set()
+
+    def path(self, name: str) -> Path:
+        own = self.root / name
+        return self._base.path(name) if self._base and not own.exists() else own
+
+    def exists(self, name: str) -> bool:
+        return self.path(name).exists()
+
+    def read(self, name: str) -> bytes:
+        return self.path(name).read_bytes()
+
+    def write(self, name: str, content: bytes) -> None:
+        with self.temporary() as draft:
+            draft.write_bytes(content)
+            self.adopt(draft, name)
+
+    def write_if_absent(self, name: str, content: bytes) -> bool:
+        """Of any number of racing writers, exactly one gets True."""
+        with self.temporary() as draft:
+            draft.write_bytes(content)
+            try:
+                os.link(draft, self._prepare(draft, name))
+            except FileExistsError:
+                return False
+        self.sync()
+        return True
+
+    def adopt(self, draft: Path, name: str) -> None:
+        """Move a finished temporary file to its name."""
+        draft.replace(self._prepare(draft, name))
+
+    def sync(self) -> None:
+        """Make the names of all files written so far survive a power cut."""
+        while self._unsynced_folders:
+            sync_path(self._unsynced_folders.pop())
+
+    @contextmanager
+    def temporary(self) -> Iterator[Path]:
+        """A path to write a file or folder at. What is not adopted is removed."""
+        draft = self.root / TEMPORARY / uuid4().hex
+        draft.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            yield draft
+        finally:
+            if draft.is_dir():
+                shutil.rmtree(draft)
+            draft.unlink(missing_ok=True)
+
+    @contextmanager
+    def scratch(self) -> Iterator["Store"]:
+        """This store as it would be after some writes, which are then thrown away."""
+        with TemporaryDirectory(prefix="lakehouse-") as folder:
+            yield Store(Path(folder), base=self)
+
+    def _prepare(self, draft: Path, name: str) -> Path:
+        target = self.root / name
+        target.parent.mkdir(parents=True, exist_ok=True)
+        if self._base is None:
+            sync_path(draft)
+            self._unsynced_folders.update(self.root / folder for folder in Path(name).parents)
+        return target
+
+
+def sync_path(path: Path) -> None:
+    if os.name == "nt":  # Windows syncs only through a handle that is open for writing
+        return
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

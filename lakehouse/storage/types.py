@@ -1,0 +1,76 @@
+"""Column types as Delta, Polars and DuckDB each spell them."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import polars as pl
+
+from lakehouse.hashing import hash_of
+from lakehouse.quoting import identifier
+from lakehouse.tables.types import INSTANT, Columns
+
+_SCALARS: list[tuple[pl.DataType, str, str]] = [
+    (pl.String(), "string", "VARCHAR"),
+    (pl.Int8(), "byte", "TINYINT"),
+    (pl.Int16(), "short", "SMALLINT"),
+    (pl.Int32(), "integer", "INTEGER"),
+    (pl.Int64(), "long", "BIGINT"),
+    (pl.Float32(), "float", "FLOAT"),
+    (pl.Float64(), "double", "DOUBLE"),
+    (pl.Boolean(), "boolean", "BOOLEAN"),
+    (pl.Binary(), "binary", "BLOB"),
+    (pl.Date(), "date", "DATE"),
+    (INSTANT, "timestamp", "TIMESTAMPTZ"),
+]
+
+
+def to_delta(columns: Columns) -> dict[str, Any]:
+    return {name: _delta_type(kind) for name, kind in columns.items()}
+
+
+def from_delta(columns: Mapping[str, Any]) -> Columns:
+    return {name: _polars_type(kind) for name, kind in columns.items()}
+
+
+def delta_struct(columns: Mapping[str, Any]) -> dict[str, Any]:
+    fields = [
+        {"name": name, "type": kind, "nullable": True, "metadata": {}}
+        for name, kind in columns.items()
+    ]
+    return {"type": "struct", "fields": fields}
+
+
+def layout_of(columns: Columns) -> str:
+    return hash_of(sorted(to_delta(columns).items()))[:12]
+
+
+def sql_type(kind: Any) -> str:
+    if isinstance(kind, pl.Decimal):
+        return f"DECIMAL({kind.precision}, {kind.scale})"
+    if isinstance(kind, pl.List):
+        return f"{sql_type(kind.inner)}[]"
+    if isinstance(kind, pl.Struct):
+        fields = (f"{identifier(field.name)} {sql_type(field.dtype)}" for field in kind.fields)
+        return f"STRUCT({', '.join(fields)})"
+    return next(sql for polars, _, sql in _SCALARS if polars == kind)
+
+
+def _delta_type(kind: Any) -> Any:
+    if isinstance(kind, pl.Decimal):
+        return f"decimal({kind.precision},{kind.scale})"
+    if isinstance(kind, pl.List):
+        return {"type": "array", "elementType": _delta_type(kind.inner), "containsNull": True}
+    if isinstance(kind, pl.Struct):
+        return delta_struct({field.name: _delta_type(field.dtype) for field in kind.fields})
+    return next(delta for polars, delta, _ in _SCALARS if polars == kind)
+
+
+def _polars_type(kind: Any) -> pl.DataType:
+    if isinstance(kind, dict):
+        if kind["type"] == "array":
+            return pl.List(_polars_type(kind["elementType"]))
+        return pl.Struct({field["name"]: _polars_type(field["type"]) for field in kind["fields"]})
+    if decimal := re.fullmatch(r"decimal\((\d+),(\d+)\)", kind):
+        return pl.Decimal(int(decimal[1]), int(decimal[2]))
+    return next(polars for polars, delta, _ in _SCALARS if delta == kind)

@@ -1,0 +1,65 @@
+"""A release as DuckDB views: in memory for one query, or in the file that any client opens."""
+
+from contextlib import closing
+from pathlib import Path
+
+import duckdb
+from filelock import FileLock
+
+from lakehouse.quoting import identifier, qualified
+from lakehouse.storage import meta
+from lakehouse.storage.duck import connect
+from lakehouse.storage.log import ReleaseLog
+from lakehouse.storage.release import Release
+from lakehouse.storage.store import sync_path
+from lakehouse.tables.names import layer_of, short_name
+
+
+def view_names(release: Release) -> list[str]:
+    return [*release.manifest.tables, *meta.VIEWS]
+
+
+def create_views(db: duckdb.DuckDBPyConnection, release: Release, names: list[str]) -> None:
+    db.execute("BEGIN")
+    for schema in {"internal", *map(layer_of, names)}:
+        db.execute(f"CREATE SCHEMA {identifier(schema)}")
+    for name in names:
+        if name in meta.COPIES:
+            db.register("records", meta.COPIES[name](release))
+            db.execute(f"CREATE TABLE internal.{identifier(short_name(name))} AS FROM records")
+            db.unregister("records")
+        if name in meta.VIEWS:
+            query = meta.VIEWS[name](release)
+        else:
+            query = release.table(name).rows(release.store).sql()
+        db.execute(f"CREATE VIEW {qualified(name)} AS {query}")
+    db.execute("COMMIT")
+
+
+def refresh_views_file(path: Path, log: ReleaseLog) -> None:
+    """Make the file show the current release, if it does not already."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    note = path.with_name(f".{path.name}.shows")
+    # Writers take turns, so that a slow one cannot put an older release back.
+    with FileLock(path.with_name(f".{path.name}.lock")):
+        release = log.latest()
+        if not (path.exists() and note.exists() and note.read_text() == _identify(path, release)):
+            _swap_in(path, release)
+            note.write_text(_identify(path, release))
+
+
+def _identify(path: Path, release: Release) -> str:
+    published_at = release.manifest.published_at
+    return f"{release.store.root} {release.number} {published_at} {path.stat().st_mtime_ns}"
+
+
+def _swap_in(path: Path, release: Release) -> None:
+    """A reader keeps the old file, and the release that it shows, until it closes it."""
+    draft = path.with_name(f".next-{path.name}")
+    # A journal is left by a writer that was killed, or by a reader that wrote to the old file.
+    for leftover in (draft, Path(f"{draft}.wal"), Path(f"{path}.wal")):
+        leftover.unlink(missing_ok=True)
+    with closing(connect("UTC", file=draft)) as db:
+        create_views(db, release, view_names(release))
+    sync_path(draft)
+    draft.replace(path)

@@ -1,0 +1,89 @@
+"""How far into another table a query may look."""
+
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Literal, Protocol
+
+from lakehouse.errors import DeclarationError
+from lakehouse.tables.calendar import GRAINS, Calendar, Grain, Period, midnight, period_of
+
+
+class Named(Protocol):
+    @property
+    def name(self) -> str: ...
+
+
+@dataclass(frozen=True)
+class Input:
+    table: Named | str
+    reach: Literal["same", "trailing", "covering", "to_date", "whole", "as_known"] = "same"
+    count: int = 1
+    grain: Grain = "day"
+
+    @property
+    def name(self) -> str:
+        return self.table if isinstance(self.table, str) else self.table.name
+
+    def period(self, own: Period, calendar: Calendar) -> Period:
+        """The stretch of the input that a partition with the period `own` reads."""
+        match self.reach:
+            case "same":
+                return own
+            case "whole":
+                return Period()
+            case "to_date" | "as_known":
+                return Period(end=own.end)
+            case "covering":
+                cover = period_of(self.grain, own.start, calendar.zone)
+                return Period(cover.start, max(cover.end, own.end))
+            case "trailing":
+                return Period(min(own.start, self._window(own, calendar).start), own.end)
+
+    def _window(self, own: Period, calendar: Calendar) -> Period:
+        last = period_of(self.grain, own.end - timedelta(microseconds=1), calendar.zone)
+        back = self.count - 1
+        if self.grain == "hour":
+            return Period(last.start - timedelta(hours=back), last.end)
+        day = last.start.astimezone(calendar.zone).date()
+        if self.grain == "day":
+            return Period(midnight(day - timedelta(days=back), calendar.zone), last.end)
+        year, month = divmod(day.year * 12 + day.month - 1 - back, 12)
+        return Period(midnight(day.replace(year, month + 1), calendar.zone), last.end)
+
+
+def trailing(table: Named | str, *, hours: int = 0, days: int = 0, months: int = 0) -> Input:
+    """Read a window that ends with the partition being built: `days=7` is it and the six before."""
+    given = {grain: n for grain, n in zip(GRAINS, (hours, days, months), strict=True) if n}
+    if len(given) != 1 or not all(isinstance(n, int) and n > 0 for n in given.values()):
+        raise DeclarationError(
+            f"trailing({Input(table).name})",
+            "give one of hours, days or months, as a whole number above zero.",
+        )
+    ((grain, count),) = given.items()
+    return Input(table, "trailing", count, grain)
+
+
+def covering(table: Named | str, period: Literal["day", "month"]) -> Input:
+    """Read the whole day or month that the partition being built falls in."""
+    if period not in ("day", "month"):
+        raise DeclarationError(f"covering({Input(table).name})", "give 'day' or 'month'.")
+    return Input(table, "covering", grain=period)
+
+
+def to_date(table: Named | str) -> Input:
+    """Read everything up to the end of the partition being built."""
+    return Input(table, "to_date")
+
+
+def whole(table: Named | str) -> Input:
+    """Read the whole table. Any change to it makes every partition stale."""
+    return Input(table, "whole")
+
+
+def as_known(table: Named | str) -> Input:
+    """Read a table with history as it was known at each moment, for a point-in-time join.
+
+    The query gets one row for each time that what was known of a key changed, with that time in
+    `known_from`. Join on the key and `event_time >= known_from` with an ASOF join.
+    """
+    return Input(table, "as_known")

@@ -1,0 +1,26 @@
+"""Table names: `layer.name`, safe as a folder, a SQL name and a Dagster key."""
+
+import re
+from collections.abc import Sequence
+
+from lakehouse.errors import DeclarationError
+
+
+def check_name(name: str, layers: Sequence[str]) -> None:
+    if not re.fullmatch(rf"({'|'.join(layers)})\.[a-z][a-z0-9_]*", str(name)):
+        forms = " or ".join(f"'{layer}.my_name'" for layer in layers)
+        raise DeclarationError(
+            str(name), f"name it like {forms}, in lower-case letters, digits and underscores."
+        )
+
+
+def layer_of(table: str) -> str:
+    return table.partition(".")[0]
+
+
+def short_name(table: str) -> str:
+    return table.partition(".")[2]
+
+
+def as_names(names: str | Sequence[str]) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else tuple(names)

@@ -1,0 +1,141 @@
+"""A project: a graph of tables on one calendar."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import date, datetime
+from fnmatch import fnmatchcase
+from graphlib import CycleError, TopologicalSorter
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from lakehouse.errors import DeclarationError, UsageError, suggest
+from lakehouse.tables.source import Source
+from lakehouse.tables.table import Table
+
+
+@dataclass(frozen=True, init=False, eq=False)
+class Project:
+    """Tables and the calendar that they share.
+
+    Args:
+        tables: The project's tables. Whatever they read comes along.
+        start: The first day.
+        end: The last day. Without one, the calendar includes today.
+        timezone: The zone of its days, and of times that come with no offset.
+        name: Recorded in the lake, which then refuses a project of another name.
+    """
+
+    tables: Mapping[str, Table | Source]  # each after its inputs
+    start: date
+    end: date | None
+    zone: ZoneInfo
+    name: str | None
+
+    def __init__(
+        self,
+        tables: Sequence[Table | Source],
+        *,
+        start: date | str,
+        end: date | str | None = None,
+        timezone: str = "UTC",
+        name: str | None = None,
+    ) -> None:
+        object.__setattr__(self, "tables", _in_build_order(_collect(tables)))
+        object.__setattr__(self, "start", _day("start", start))
+        object.__setattr__(self, "end", None if end is None else _day("end", end))
+        object.__setattr__(self, "zone", _zone(timezone))
+        object.__setattr__(self, "name", name)
+
+    def parents(self, name: str) -> list[str]:
+        return _parents(self.tables[name])
+
+    def children(self, name: str) -> list[str]:
+        return [other for other in self.tables if name in self.parents(other)]
+
+    def select(self, patterns: Iterable[str]) -> tuple[str, ...]:
+        """Tables by name or glob, in build order. `+name` adds upstream, `name+` downstream."""
+        chosen: set[str] = set()
+        for pattern in (part.strip() for given in patterns for part in given.split(",")):
+            name = pattern.strip("+").replace("/", ".")
+            matches = {table for table in self.tables if fnmatchcase(table, name)}
+            if not matches:
+                raise UsageError(f"There is no table {name}. {suggest(name, self.tables)}")
+            chosen |= matches
+            if pattern.startswith("+"):
+                chosen |= self.upstream(matches)
+            if pattern.endswith("+"):
+                chosen |= self.downstream(matches)
+        return tuple(name for name in self.tables if name in chosen or not chosen)
+
+    def upstream(self, names: Iterable[str]) -> set[str]:
+        """These tables and all that they read."""
+        found = set(names)
+        for name in reversed(list(self.tables)):
+            if name in found:
+                found.update(self.parents(name))
+        return found
+
+    def downstream(self, names: Iterable[str]) -> set[str]:
+        """These tables and all that read them."""
+        found = set(names)
+        for name in self.tables:
+            if found.intersection(self.parents(name)):
+                found.add(name)
+        return found
+
+
+def _parents(table: Table | Source) -> list[str]:
+    return [read.name for read in table.reads] if isinstance(table, Table) else []
+
+
+def _collect(tables: Sequence[Table | Source]) -> dict[str, Table | Source]:
+    if not isinstance(tables, list | tuple) or not tables:
+        raise DeclarationError("Project", "give its tables as a list.")
+    found: dict[str, Table | Source] = {}
+    waiting: list[object] = list(tables)
+    for table in waiting:
+        if not isinstance(table, Table | Source):
+            raise DeclarationError("Project", f"{table!r} is no Table or Source.")
+        if table.name not in found:
+            found[table.name] = table
+            if isinstance(table, Table):
+                waiting += [read.table for read in table.reads if not isinstance(read.table, str)]
+        elif found[table.name] is not table:
+            raise DeclarationError(table.name, "two tables have this name. Rename one.")
+    return found
+
+
+def _in_build_order(tables: Mapping[str, Table | Source]) -> dict[str, Table | Source]:
+    for name, table in tables.items():
+        for parent in _parents(table):
+            if parent not in tables:
+                raise DeclarationError(
+                    name,
+                    f"its input {parent} is not in the project. Add it, or mend the name. "
+                    + suggest(parent, tables),
+                )
+    graph = TopologicalSorter({name: _parents(table) for name, table in tables.items()})
+    try:
+        return {name: tables[name] for name in graph.static_order()}
+    except CycleError as error:
+        path = error.args[1]
+        raise DeclarationError(
+            path[0], f"it feeds itself: {' -> '.join(path)}. Remove one of these inputs."
+        ) from None
+
+
+def _day(argument: str, value: date | str) -> date:
+    try:
+        return value.date() if isinstance(value, datetime) else date.fromisoformat(str(value))
+    except ValueError:
+        raise DeclarationError(
+            "Project", f"{argument}={value!r} is no date. Write it as YYYY-MM-DD."
+        ) from None
+
+
+def _zone(name: str) -> ZoneInfo:
+    try:
+        return ZoneInfo(name)
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        raise DeclarationError(
+            "Project", f"{name!r} is no time zone. Use an IANA name, such as 'Europe/London'."
+        ) from None

@@ -1,0 +1,148 @@
+"""A silver or gold table: its inputs, query, schema and contract."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from functools import cached_property
+from typing import NoReturn
+
+import pandera.polars as pa
+import polars as pl
+
+from lakehouse.errors import DeclarationError, one_line
+from lakehouse.tables.calendar import GRAINS, Grain
+from lakehouse.tables.contract import Contract
+from lakehouse.tables.inputs import Input
+from lakehouse.tables.names import as_names, check_name, layer_of
+from lakehouse.tables.source import Source
+from lakehouse.tables.time import History, Lateness
+
+_DEFAULT_MAX_INVALID = 0.05
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """A table that is built from a source or from other tables.
+
+    Args:
+        name: "silver.<name>" or "gold.<name>".
+        schema: A `pandera.polars` model or schema.
+        inputs: What the query reads. A bare table means its partitions for the same period; see
+            `trailing`, `covering`, `to_date`, `whole` and `as_known` for more.
+        sql: A DuckDB SELECT that names its inputs, with no date filter.
+        polars: Or a function that takes one LazyFrame for each input, in order.
+        params: Values for `$name` in SQL, or keyword arguments for the function.
+        key: The columns that identify a row. Read from a source, a key's latest row wins.
+        grain: "hour", "day", "month", or None for no partitions.
+        partition_by: The date or time column that places a row. By default, the grain's name.
+        event_time: A finer time than `partition_by`, for the watermark.
+        group: Columns whose rows are replaced as a whole, such as an invoice's number.
+        version: The query's column that says which row is latest. By default, delivery order.
+        deleted: The query's boolean column that marks a row as a delete of its key.
+        lateness: What to do with rows for a closed partition. By default, revise it.
+        history: Keep each key's changes, as a type 2 dimension. Such a table has no partitions.
+    """
+
+    name: str
+    _: KW_ONLY
+    schema: type[pa.DataFrameModel] | pa.DataFrameSchema
+    inputs: Sequence["Table | Source | Input | str"]
+    sql: str | None = None
+    polars: Callable[..., pl.LazyFrame | pl.DataFrame] | None = None
+    params: Mapping[str, object] = field(default_factory=dict)
+    key: Sequence[str] = ()
+    grain: Grain | None = "day"
+    partition_by: str | None = None
+    event_time: str | None = None
+    group: Sequence[str] = ()
+    version: str | None = None
+    deleted: str | None = None
+    lateness: Lateness | None = None
+    history: History | None = None
+    description: str = ""
+    contract: Contract = field(default_factory=Contract)
+
+    def __post_init__(self) -> None:
+        check_name(self.name, ["silver", "gold"])
+        object.__setattr__(self, "key", as_names(self.key))
+        object.__setattr__(self, "group", as_names(self.group))
+        if self.history:
+            object.__setattr__(self, "grain", None)
+        if self.grain not in (*GRAINS, None):
+            self._refuse(f"{self.grain!r} is no grain. Use 'hour', 'day', 'month' or None.")
+        object.__setattr__(self, "partition_by", self.partition_by or self.grain)
+        self._check_arguments()
+
+    @cached_property
+    def reads(self) -> tuple[Input, ...]:
+        return tuple(given if isinstance(given, Input) else Input(given) for given in self.inputs)
+
+    @cached_property
+    def pandera(self) -> pa.DataFrameSchema:
+        if isinstance(self.schema, pa.DataFrameSchema):
+            return self.schema
+        if not (isinstance(self.schema, type) and issubclass(self.schema, pa.DataFrameModel)):
+            self._refuse("schema must be a DataFrameModel or DataFrameSchema from pandera.polars.")
+        try:
+            schema: pa.DataFrameSchema = self.schema.to_schema()
+        except Exception as error:
+            self._refuse(f"Pandera cannot read its schema: {one_line(error)}")
+        return schema
+
+    @property
+    def source(self) -> str | None:
+        """The bronze table that feeds this one, if any does."""
+        return next((read.name for read in self.reads if layer_of(read.name) == "bronze"), None)
+
+    @property
+    def quarantines(self) -> bool:
+        """In silver a broken row is the data's fault. In gold it is a bug."""
+        return layer_of(self.name) == "silver"
+
+    @property
+    def max_invalid(self) -> float:
+        if self.contract.max_invalid is not None:
+            return self.contract.max_invalid
+        return _DEFAULT_MAX_INVALID if self.quarantines else 0.0
+
+    @property
+    def books_corrections(self) -> bool:
+        return self.lateness is not None and self.lateness.policy == "correct"
+
+    def _check_arguments(self) -> None:
+        if (self.sql is None) == (self.polars is None):
+            self._refuse("give its query as sql= or as polars=, and not both.")
+        if not isinstance(self.inputs, list | tuple) or not self.inputs:
+            self._refuse("give inputs as a list of the tables that its query reads.")
+        for read in self.reads:
+            if not isinstance(read.table, Table | Source | str):
+                self._refuse(f"the input {read.table!r} is no table, source or table name.")
+        if len({read.name for read in self.reads}) < len(self.reads):
+            self._refuse("an input is listed twice. List it once, with the widest reach it needs.")
+        if self.grain is None and (self.partition_by or self.lateness):
+            self._refuse("a table with no partitions takes no partition_by or lateness.")
+        if self.grain is None and any(r.reach in ("trailing", "covering") for r in self.reads):
+            self._refuse("a table with no partitions has no window. Give it a grain.")
+        if not self.quarantines and self.contract.max_invalid:
+            self._refuse("gold allows no invalid rows. Remove max_invalid, or clean in silver.")
+        if self.source:
+            self._check_delivery_arguments()
+        elif given := [
+            name
+            for name in ("group", "version", "deleted", "lateness", "history")
+            if getattr(self, name)
+        ]:
+            self._refuse(f"{given[0]}= is about deliveries. Set it on the table that reads bronze.")
+
+    def _check_delivery_arguments(self) -> None:
+        if len(self.reads) > 1 or self.reads[0].reach != "same":
+            self._refuse(
+                f"a table that reads {self.source} takes it as its only input, as it is. "
+                "Join or window in a table downstream."
+            )
+        if (self.version or self.deleted) and not (self.key or self.group):
+            self._refuse("version= and deleted= need a key= or group= to apply to.")
+        if self.history and (not self.key or self.group):
+            self._refuse("history= needs a key=, and takes no group=.")
+
+    def _refuse(self, problem: str) -> NoReturn:
+        raise DeclarationError(self.name, problem)

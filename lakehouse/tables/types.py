@@ -1,0 +1,58 @@
+"""The column types that a table can have. Polars types are the common currency."""
+
+from collections.abc import Mapping
+from datetime import date, datetime
+from decimal import Decimal
+
+import polars as pl
+
+from lakehouse.errors import DeclarationError
+
+Columns = Mapping[str, pl.DataType]
+
+INSTANT = pl.Datetime("us", "UTC")
+OPEN_DECIMAL = pl.Decimal(28, 0)  # what Pandera makes of a bare `Decimal`
+
+_FROM_PYTHON: dict[object, pl.DataType] = {
+    str: pl.String(),
+    int: pl.Int64(),
+    float: pl.Float64(),
+    bool: pl.Boolean(),
+    date: pl.Date(),
+    datetime: INSTANT,
+    Decimal: OPEN_DECIMAL,
+}
+_SIGNED: dict[object, pl.DataType] = {  # Delta has no unsigned integers
+    pl.UInt8: pl.Int16(),
+    pl.UInt16: pl.Int32(),
+    pl.UInt32: pl.Int64(),
+    pl.UInt64: pl.Int64(),
+}
+_AS_THEY_ARE = (
+    *(pl.Int8, pl.Int16, pl.Int32, pl.Int64, pl.Float32, pl.Float64, pl.Decimal),
+    *(pl.String, pl.Boolean, pl.Date, pl.Binary),
+)
+
+
+def stored_type(declared: object, table: str, column: str) -> pl.DataType:
+    """The type in which the lake keeps a declared column. Every time is an instant."""
+    kind = _FROM_PYTHON.get(declared, declared)
+    if isinstance(kind, type) and issubclass(kind, pl.DataType) and not kind.is_nested():
+        kind = pl.String() if kind is pl.Enum else kind()
+    if isinstance(kind, pl.Datetime):
+        return INSTANT
+    if isinstance(kind, pl.Categorical | pl.Enum):
+        return pl.String()
+    if isinstance(kind, pl.List):
+        return pl.List(stored_type(kind.inner, table, column))
+    if isinstance(kind, pl.Struct):
+        return pl.Struct({f.name: stored_type(f.dtype, table, column) for f in kind.fields})
+    if isinstance(kind, _AS_THEY_ARE):
+        return kind
+    if type(kind) in _SIGNED:
+        return _SIGNED[type(kind)]
+    raise DeclarationError(
+        table,
+        f"column {column} has the type {declared}, which a Delta table cannot hold. "
+        "Use text, a number, a boolean, a date, a datetime, or a list or struct of those.",
+    )
