@@ -1,12 +1,14 @@
 """The hashes that the lake stores. They are part of its format, so they never vary by version."""
 
 import json
+from collections.abc import Iterable
+from itertools import islice
 
 import polars as pl
 import polars.selectors as cs
 from xxhash import xxh3_128_hexdigest, xxh3_128_intdigest
 
-_ROW_END = "\x1e\n"
+_ROW_END = '\n"\x1e\n'
 
 
 def hash_of(*parts: object) -> str:
@@ -16,8 +18,11 @@ def hash_of(*parts: object) -> str:
 
 def digest(rows: pl.DataFrame) -> str:
     """Hash rows, blind to their order but not to repeats. No rows give the empty string."""
-    if rows.is_empty():
-        return ""
+    return digests(rows, [rows.height])[0]
+
+
+def digests(rows: pl.DataFrame, sizes: Iterable[int]) -> list[str]:
+    """The digest of each run of rows, given how long each run is."""
     plain = rows.with_columns(
         cs.temporal().to_physical(),
         *(
@@ -28,6 +33,7 @@ def digest(rows: pl.DataFrame) -> str:
             if kind.is_nested() or kind == pl.Binary
         ),
     )
-    lines = plain.write_csv(include_header=False, line_terminator=_ROW_END).encode()
-    total = sum(map(xxh3_128_intdigest, lines.split(_ROW_END.encode())))
-    return hash_of(rows.columns, total)
+    # A quote inside a value is written twice, so no value can hold what ends a row.
+    text = plain.write_csv(include_header=False, line_terminator=_ROW_END).encode()
+    hashes = map(xxh3_128_intdigest, text.split(_ROW_END.encode()))
+    return [hash_of(rows.columns, sum(islice(hashes, size))) if size else "" for size in sizes]

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -69,15 +69,18 @@ def checks_of(table: Table, rules: Rules) -> list[Check]:
 
 
 def audit(
-    table: Table, rules: Rules, rows: pl.DataFrame, evidence: Evidence
-) -> tuple[Verdict, ...]:
-    judges = {
-        SCHEMA: lambda: _schema(table, evidence),
-        UNIQUE_KEY: lambda: _unique_key(table, rules, rows),
-        DELIVERIES: lambda: _deliveries(table, evidence.suspects),
-        RULES: lambda: _partition_rules(rules, rows),
+    table: Table, rules: Rules, rows: pl.DataFrame, evidence: Mapping[str, Evidence]
+) -> dict[str, tuple[Verdict, ...]]:
+    """The verdicts on each partition in `evidence`. Each row names its own in `_partition`."""
+    repeats = _repeats(table, rules, rows)
+    judges: dict[Check, Callable[[str], Verdict]] = {
+        SCHEMA: lambda key: _schema(table, evidence[key]),
+        UNIQUE_KEY: lambda key: _unique_key(repeats, key),
+        DELIVERIES: lambda key: _deliveries(table, evidence[key].suspects),
+        RULES: lambda key: _partition_rules(rules, rows.filter(_partition=key)),
     }
-    return tuple(judges[check]() for check in checks_of(table, rules))
+    checks = checks_of(table, rules)
+    return {key: tuple(judges[check](key) for check in checks) for key in evidence}
 
 
 def readable(errors: Mapping[str, str]) -> Verdict:
@@ -104,17 +107,25 @@ def _schema(table: Table, evidence: Evidence) -> Verdict:
     return SCHEMA.verdict(share, table.max_invalid, message=message, counts=counts, samples=samples)
 
 
-def _unique_key(table: Table, rules: Rules, rows: pl.DataFrame) -> Verdict:
+def _repeats(table: Table, rules: Rules, rows: pl.DataFrame) -> dict[str, pl.DataFrame]:
+    """For each key that is not unique, the rows that repeat it."""
     if table.books_corrections:  # a correction repeats the key that it corrects
         rows = rows.filter(pl.col("correction").is_null())
     own_key = (*table.key, "valid_from") if table.history else tuple(table.key)
-    counts, samples = {}, []
+    found = {}
     for key in filter(None, dict.fromkeys([own_key, *rules.unique])):
-        keys = rows.select(key)
+        keys = rows.select("_partition", *key)
         if keys.n_unique() < keys.height:
-            repeated = rows.filter(keys.is_duplicated()).sort(key)
-            counts[f"{', '.join(key)}: is not unique"] = repeated.height
-            samples += json.loads(repeated.head(_SAMPLES).write_json())
+            found[f"{', '.join(key)}: is not unique"] = rows.filter(keys.is_duplicated()).sort(key)
+    return found
+
+
+def _unique_key(repeats: Mapping[str, pl.DataFrame], partition: str) -> Verdict:
+    counts, samples = {}, []
+    for reason, rows in repeats.items():
+        if (own := rows.filter(_partition=partition).drop("_partition")).height:
+            counts[reason] = own.height
+            samples += json.loads(own.head(_SAMPLES).write_json())
     return UNIQUE_KEY.verdict(
         sum(counts.values()), 0, message=_listed(counts), counts=counts, samples=tuple(samples)
     )

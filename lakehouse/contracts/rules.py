@@ -57,7 +57,7 @@ class Rules:
         """For each rule that some row breaks, which rows do."""
         broken = {f"{name}: is empty": rows[name].is_null() for name in self.required}
         declared = self._as_declared(rows)
-        for name in self._columns:
+        for name in declared.columns:
             if declared[name].null_count() > rows[name].null_count():
                 lost = declared[name].is_null() & rows[name].is_not_null()
                 broken[f"{name}: is not a value of its type"] = lost

@@ -7,6 +7,7 @@ from uuid import uuid4
 
 from msgspec.structs import replace
 
+from lakehouse.engine.check import describe_problems
 from lakehouse.engine.context import Context, Progress, no_progress
 from lakehouse.engine.draft import Draft
 from lakehouse.engine.gaps import mark_gaps
@@ -30,10 +31,18 @@ class BuildResult:
     rechecked: Partitions = field(default_factory=dict)
     held: Partitions = field(default_factory=dict)  # by this build, or still, within its scope
     failed: tuple[CheckResult, ...] = ()  # blocking checks, those on bronze among them
+    incomplete: Partitions = field(default_factory=dict)  # of those built: inputs are missing
+    notes: tuple[str, ...] = ()
+    held_because: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
 
     @property
     def passed(self) -> bool:
         return not self.held and not self.failed
+
+    @property
+    def problems(self) -> list[str]:
+        reasons = {t: {k: self.held_because[t][k] for k in keys} for t, keys in self.held.items()}
+        return describe_problems(reasons, self.failed)
 
 
 def plan(
@@ -82,7 +91,7 @@ def _walk(
         scope = Scope(tuple(workspace.tables))
     requested = Planner(workspace.tables, calendar).requested(scope, draft)
     forced = requested if force else {}
-    with closing(Context(workspace, draft, calendar, progress, forced)) as context:
+    with closing(Context(workspace, draft, calendar, progress, forced, scope.settle)) as context:
         yield Walk(context, pretend).through(requested)
 
 
@@ -92,6 +101,9 @@ def _publish(walk: Walk, scope: Scope, run_id: str) -> BuildResult | None:
 
     def is_held(step: Step) -> bool:
         return draft.table(step.table).partition(step.partition).hold is not None
+
+    def has_gaps(step: Step) -> bool:
+        return not is_held(step) and draft.table(step.table).partition(step.partition).gaps
 
     done = [step for step in walk.steps if step.action != "leave"]
     checks = [
@@ -107,6 +119,7 @@ def _publish(walk: Walk, scope: Scope, run_id: str) -> BuildResult | None:
         if not commit(context, run_id, built, _by_table(filter(is_held, done)), checks):
             return None
 
+    held = _by_table(filter(is_held, walk.steps))
     covered = {(step.table, step.partition) for step in walk.steps}
     for name in scope.tables:
         grid = calendar.grid(workspace.tables[name].declared.grain)
@@ -118,7 +131,15 @@ def _publish(walk: Walk, scope: Scope, run_id: str) -> BuildResult | None:
         rechecked=_by_table(
             step for step in done if step.action == "recheck" and not is_held(step)
         ),
-        held=_by_table(filter(is_held, walk.steps)),
+        held=held,
+        held_because={
+            name: {
+                key: hold.reason for key in keys if (hold := draft.table(name).partition(key).hold)
+            }
+            for name, keys in held.items()
+        },
+        incomplete=_by_table(step for step in done if has_gaps(step)),
+        notes=tuple(context.notes),
         failed=tuple(
             CheckResult(name, key, verdict)
             for name, key in sorted(covered)
@@ -129,7 +150,7 @@ def _publish(walk: Walk, scope: Scope, run_id: str) -> BuildResult | None:
 
 
 def _calendar_differs(old: Identity | None, new: Identity) -> bool:
-    return old is not None and replace(old, location=None) != replace(new, location=None)
+    return old is not None and old != replace(new, location=old.location, landing=old.landing)
 
 
 def _by_table(steps: Iterable[Step]) -> Partitions:

@@ -1,6 +1,6 @@
 """`check`: every contract against what is published, with the verdicts added to the history."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import closing
 from dataclasses import dataclass
 
@@ -9,6 +9,7 @@ from lakehouse.engine.draft import Draft
 from lakehouse.engine.recheck import recheck
 from lakehouse.engine.scope import Scope
 from lakehouse.engine.workspace import Workspace
+from lakehouse.errors import UsageError
 from lakehouse.storage.records import CheckResult
 
 
@@ -23,9 +24,29 @@ class CheckReport:
         failures = [result.verdict for result in self.results if not result.verdict.passed]
         return not self.held and not any(strict or verdict.blocking for verdict in failures)
 
+    @property
+    def problems(self) -> list[str]:
+        return describe_problems(self.held, [r for r in self.results if not r.verdict.passed])
+
+
+def describe_problems(
+    held: Mapping[str, Mapping[str, str]], failed: Iterable[CheckResult]
+) -> list[str]:
+    """A line for each hold, and for each failed check that no hold explains."""
+    lines = [f"{name} {key} is held: {why}" for name in held for key, why in held[name].items()]
+    return lines + [
+        f"{result.table} {result.partition}: {result.verdict.message}"
+        for result in failed
+        if result.partition not in held.get(result.table, ())
+    ]
+
 
 def check(workspace: Workspace, scope: Scope, progress: Progress = no_progress) -> CheckReport:
     release = workspace.current_release()
+    if not release.number:
+        raise UsageError(
+            f"Nothing is published in {release.store.root} yet, so there is nothing to check."
+        )
     calendar = workspace.calendar(release)
     results, held, unbuilt = [], {}, {}
     with closing(Context(workspace, Draft(release, release.store), calendar, progress)) as context:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
+from datetime import timedelta
 from functools import cached_property
 from typing import TypeVar
 
@@ -34,7 +35,9 @@ class Context:
     calendar: Calendar
     progress: Progress = no_progress
     forced: Mapping[str, Set[str]] = field(default_factory=dict)  # partitions to do afresh
-    one_at_a_time: bool = False  # for what is forced
+    settle: timedelta = timedelta()
+    one_at_a_time: bool = False
+    notes: list[str] = field(default_factory=list)  # for the user
     resources: ExitStack = field(default_factory=ExitStack)
 
     @property

@@ -41,5 +41,14 @@ def partition_value(start: datetime, kind: pl.DataType, zone: ZoneInfo) -> objec
     return start.astimezone(zone).date() if kind == pl.Date else start
 
 
+def grouped(rows: pl.DataFrame, column: str = "_partition") -> pl.DataFrame:
+    """The same rows with each partition's together, in the order that they had."""
+    return rows if rows[column].is_sorted() else rows.sort(column, maintain_order=True)
+
+
 def split(rows: pl.DataFrame, column: str = "_partition") -> dict[str, pl.DataFrame]:
-    return {str(key): part for (key,), part in rows.partition_by(column, as_dict=True).items()}
+    rows, parts, offset = grouped(rows, column), {}, 0
+    for size, key in rows[column].rle().struct.unnest().rows():
+        parts[key] = rows.slice(offset, size)
+        offset += size
+    return parts

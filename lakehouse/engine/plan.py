@@ -1,4 +1,4 @@
-"""Plan: which partitions are out of date, and which of those a build takes on. No I/O of its own."""
+"""Plan: which partitions are out of date, and which of those a build takes on. It does no I/O."""
 
 from collections.abc import Mapping, Set
 from dataclasses import dataclass

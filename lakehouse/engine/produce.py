@@ -1,7 +1,7 @@
 """Producing the rows of a batch of partitions, from other tables or from the ledger."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 
 import polars as pl
@@ -13,7 +13,7 @@ from lakehouse.engine.compiled import PARTITION_COLUMNS, CompiledTable
 from lakehouse.engine.context import Context
 from lakehouse.engine.ledger.history import changes_of, timeline, valid_periods
 from lakehouse.engine.ledger.reading import ROW, Ledger, suspects
-from lakehouse.engine.placing import partition_value, place, split
+from lakehouse.engine.placing import grouped, partition_value, place, split
 from lakehouse.engine.queries.base import PARTITIONS, QueryFailed
 from lakehouse.engine.scan import in_order
 from lakehouse.storage.parquet import FileSet
@@ -23,20 +23,25 @@ from lakehouse.tables.inputs import Input
 
 
 @dataclass(frozen=True)
-class Product:
-    """One partition's rows, before the audit."""
+class Batch:
+    """The valid rows of some partitions, before the audit. Each names its own in `_partition`."""
 
-    key: str
-    rows: pl.DataFrame = field(default_factory=pl.DataFrame)
-    evidence: Evidence = field(default_factory=lambda: Evidence(0))
+    rows: pl.DataFrame
+    evidence: Mapping[str, Evidence]  # for every partition, whether or not it has rows
     timeline: pl.DataFrame | None = None
-    failure: str = ""  # why there are no rows to judge
 
 
-def rejects_of(rows: pl.DataFrame, columns: Sequence[str]) -> pl.DataFrame:
-    """The rows that have a `_reason`, as evidence."""
+@dataclass(frozen=True)
+class Failure:
+    partition: str
+    message: str
+
+
+def rejects_of(rows: pl.DataFrame, columns: Sequence[str]) -> dict[str, pl.DataFrame]:
+    """The rows that have a `_reason`, as evidence, by partition."""
     rejected = rows.filter(pl.col("_reason").is_not_null())
-    return rejected.select(reason="_reason", raw=pl.struct(columns).struct.json_encode())
+    raw = pl.struct(columns).struct.json_encode()
+    return split(rejected.select("_partition", reason="_reason", raw=raw))
 
 
 @dataclass(frozen=True)
@@ -59,25 +64,23 @@ class FromTables:
                 total += sum(version.rows for version in versions) * read.count
         return total
 
-    def produce(self, keys: Sequence[str]) -> Iterator[Product]:
+    def produce(self, keys: Sequence[str]) -> Iterator[Batch | Failure]:
         try:
             rows = self._query(keys)
         except QueryFailed as failure:
             if len(keys) == 1:
-                yield Product(keys[0], failure=f"the query fails: {failure}")
+                yield Failure(keys[0], f"the query fails: {failure}")
             else:  # find the partitions that it fails on
                 yield from self.produce(keys[: len(keys) // 2])
                 yield from self.produce(keys[len(keys) // 2 :])
             return
-        columns, parts = list(self.table.columns), split(rows)
-        for key in keys:
-            part = parts.get(key, rows.clear())
-            if part["_reason"].null_count() == part.height:
-                yield Product(key, part[columns], Evidence(part.height))
-            else:
-                rejects = rejects_of(part, columns)
-                valid = part.filter(pl.col("_reason").is_null())[columns]
-                yield Product(key, valid, Evidence(part.height, rejects.height, rejects))
+        columns = list(self.table.columns)
+        sizes = dict(rows["_partition"].value_counts().rows())
+        evidence = {key: Evidence(sizes.get(key, 0)) for key in keys}
+        for key, rejects in rejects_of(rows, columns).items():
+            evidence[key] = Evidence(sizes[key], rejects.height, rejects)
+        valid = rows.filter(pl.col("_reason").is_null()).select(*columns, "_partition")
+        yield Batch(grouped(valid), evidence)
 
     def _query(self, keys: Sequence[str]) -> pl.DataFrame:
         declared, zone = self.table.declared, self.context.calendar.zone
@@ -99,7 +102,7 @@ class FromTables:
                 f"from one {declared.grain}'s input it gives rows for another ({strays[0]}). "
                 "Declare how far it looks, with lh.trailing, lh.to_date or lh.whole"
             )
-        return rows
+        return rows.filter(pl.col("_partition").is_in(keys))
 
     @property
     def _reads_own_period_only(self) -> bool:
@@ -150,19 +153,17 @@ class FromLedger:
     def size(self, key: str) -> int:
         return self.ledger.size(key)
 
-    def produce(self, keys: Sequence[str]) -> Iterator[Product]:
+    def produce(self, keys: Sequence[str]) -> Iterator[Batch]:
         exceptions = self.ledger.exceptions(keys)
         evidence = self.evidence(keys, exceptions)
-        nothing = pl.DataFrame(schema=dict(self.table.columns))
+        nothing = pl.DataFrame(schema={**self.table.columns, "_partition": pl.String})
         if self.table.declared.history:
             rows, known = self._history() or (nothing, None)
-            yield Product(WHOLE, rows, evidence[WHOLE], known)
+            yield Batch(rows.with_columns(_partition=pl.lit(WHOLE)), evidence, known)
             return
         found = (self.ledger.accepted(keys, exceptions), self._reversals(exceptions))
-        frames = [rows.select(*nothing.columns, "_partition") for rows in found if rows is not None]
-        parts = split(pl.concat(frames).collect()) if frames else {}
-        for key in keys:
-            yield Product(key, parts.get(key, nothing)[nothing.columns], evidence[key])
+        frames = [rows.select(nothing.columns) for rows in found if rows is not None]
+        yield Batch(grouped(pl.concat(frames).collect()) if frames else nothing, evidence)
 
     def evidence(self, keys: Sequence[str], exceptions: pl.DataFrame) -> dict[str, Evidence]:
         rejects = split(exceptions.filter(outcome="quarantined"), "partition")

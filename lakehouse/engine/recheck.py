@@ -1,20 +1,19 @@
 """Judging published rows again, as they are on disk. Nothing is built."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import polars as pl
 
 from lakehouse.contracts.checks import SCHEMA, Evidence, audit, broken_after_publication
 from lakehouse.contracts.rules import reasons
 from lakehouse.engine.compiled import Compiled, CompiledSource, CompiledTable
-from lakehouse.engine.context import Context, batches, in_parallel
+from lakehouse.engine.context import Context, batches
 from lakehouse.engine.produce import FromLedger, rejects_of
 from lakehouse.errors import one_line
-from lakehouse.hashing import digest
+from lakehouse.hashing import digests
 from lakehouse.storage.meta import EXCEPTIONS
 from lakehouse.storage.parquet import FileSet
 from lakehouse.storage.records import Version
-from lakehouse.storage.types import layout_of
 from lakehouse.tables.verdict import Verdict
 
 Verdicts = tuple[Verdict, ...]
@@ -33,8 +32,8 @@ def recheck(context: Context, table: Compiled, keys: Sequence[str]) -> Iterator[
             evidence = fed.evidence(batch, fed.ledger.exceptions(batch))
         else:
             evidence = {key: _recorded_evidence(context, published[key]) for key in batch}
-        cases = [(published[key], evidence[key]) for key in batch]
-        yield from in_parallel(lambda case: _judge(context, table, *case), cases)
+        verdicts = _judge(context, table, {key: published[key] for key in batch}, evidence)
+        yield from (verdicts[key] for key in batch)
         done += len(batch)
         context.progress(f"{table.name}: checks", done, len(keys))
 
@@ -46,21 +45,31 @@ def _recorded_evidence(context: Context, version: Version) -> Evidence:
 
 
 def _judge(
-    context: Context, table: CompiledTable, version: Version, evidence: Evidence
-) -> Verdicts:
-    try:
-        rows = FileSet(context.store, version.files, table.columns).lazy().collect()
-    except (pl.exceptions.PolarsError, FileNotFoundError) as error:
-        return (SCHEMA.failure(f"its published rows cannot be read: {one_line(error)}"),)
-    schema, *others = audit(table.declared, table.rules, rows, evidence)
+    context: Context,
+    table: CompiledTable,
+    versions: Mapping[str, Version],
+    evidence: Mapping[str, Evidence],
+) -> dict[str, Verdicts]:
+    parts, overruled = {}, {}
+    for key, version in versions.items():
+        rows = FileSet(context.store, version.files, table.columns).lazy
+        try:
+            parts[key] = rows().with_columns(_partition=pl.lit(key)).collect()
+        except (pl.exceptions.PolarsError, OSError) as error:
+            overruled[key] = SCHEMA.failure(f"its rows cannot be read: {one_line(error)}")
+    nothing = pl.DataFrame(schema={**table.columns, "_partition": pl.String})
+    batch = pl.concat([nothing, *parts.values()], rechunk=True)
 
-    judged = rows
+    found = digests(batch.drop("_partition"), [part.height for part in parts.values()])
+    for key, digest in zip(parts, found, strict=True):
+        if versions[key].recipe.code == table.code and digest != versions[key].digest:
+            overruled[key] = SCHEMA.failure("its rows were altered. Build it with --force")
+    judged = batch
     if table.declared.books_corrections:  # a reversal is negative on purpose
-        judged = rows.filter(pl.col("correction").ne_missing("reversal"))
-    as_written = all(file.layout == layout_of(table.columns) for file in version.files)
-    if broken := table.rules.broken_by(judged):
-        rejects = rejects_of(judged.with_columns(_reason=reasons(broken)), rows.columns)
-        schema = broken_after_publication(rejects)
-    elif as_written and version.recipe.code == table.code and digest(rows) != version.digest:
-        schema = SCHEMA.failure("its rows are not those that were published. Build it with --force")
-    return (schema, *others)
+        judged = batch.filter(pl.col("correction").ne_missing("reversal"))
+    judged = judged.with_columns(_reason=reasons(table.rules.broken_by(judged)))
+    for key, rejects in rejects_of(judged, list(table.columns)).items():
+        overruled[key] = broken_after_publication(rejects)
+
+    verdicts = audit(table.declared, table.rules, batch, evidence)
+    return {key: (overruled.get(key, schema), *rest) for key, (schema, *rest) in verdicts.items()}

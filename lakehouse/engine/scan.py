@@ -1,9 +1,8 @@
 """Scan: taking new deliveries from the landing folder into bronze."""
 
 from collections.abc import Iterable, Mapping
-from datetime import date
+from datetime import date, timedelta
 from functools import partial
-from pathlib import Path
 
 import polars as pl
 from msgspec.structs import replace
@@ -19,34 +18,30 @@ from lakehouse.storage.parquet import partition_folder, write_rows
 from lakehouse.storage.records import Delivery, TableHeader
 from lakehouse.storage.types import to_delta
 from lakehouse.tables.source import Source
-from lakehouse.tables.types import INSTANT, Columns
+from lakehouse.tables.types import Columns
 
 ARRIVAL_DAY = "_arrival_day"
 BRONZE_COLUMNS: Columns = {**DELIVERY_COLUMNS, PROBLEM: pl.String(), ARRIVAL_DAY: pl.Date()}
 _HEADER = TableHeader(to_delta(BRONZE_COLUMNS), "day", ARRIVAL_DAY)
 
 
-def landed_files(source: Source, settings: Settings, *, must_exist: bool) -> list[LandedFile]:
-    folder: Path = settings.landing_path / source.path
-    if folder.is_dir():
-        return list_files(folder)
-    if must_exist and not source.optional:
-        raise UsageError(
-            f"{source.name} has no landing folder at {folder}. Create it, set LAKEHOUSE_LANDING, "
-            "or try `lakehouse demo`."
-        )
-    return []
+def unknown_files(
+    source: Source, settings: Settings, deliveries: Iterable[Delivery], settle: timedelta
+) -> list[LandedFile]:
+    """The files that have settled and are new to the lake, or have been touched since."""
+    folder = settings.landing_path / source.path
+    stamps = {name: delivery.stamp for name, delivery in latest_revisions(deliveries).items()}
+    files = list_files(folder) if folder.is_dir() else []
+    return [f for f in files if stamps.get(f.name) != f.stamp and f.has_settled(settle)]
 
 
 def scan(context: Context, source: CompiledSource) -> None:
     """Store each new delivery's bytes, and bring every delivery's rows in bronze up to date."""
     deliveries = dict(context.draft.table(source.name).deliveries)
-    # Bronze has all that was ever taken, so only a source with nothing yet needs its folder.
     settings = context.workspace.settings
-    must_exist = not deliveries or settings.landing is not None
-    files = landed_files(source.declared, settings, must_exist=must_exist)
+    _check_folder(context, source.declared)
     latest = latest_revisions(deliveries.values())
-    unknown = [f for f in files if f.name not in latest or latest[f.name].stamp != f.stamp]
+    unknown = unknown_files(source.declared, settings, deliveries.values(), context.settle)
     taken = list(filter(None, in_parallel(partial(_take, context, source, latest), unknown)))
     if any(delivery.key not in deliveries for delivery in taken):  # a stamp alone is no news
         deliveries |= {delivery.key: delivery for delivery in taken}
@@ -74,6 +69,19 @@ def in_order(deliveries: Iterable[Delivery]) -> list[Delivery]:
 
 def latest_revisions(deliveries: Iterable[Delivery]) -> dict[str, Delivery]:
     return {d.name: d for d in sorted(deliveries, key=lambda delivery: delivery.revision)}
+
+
+def _check_folder(context: Context, source: Source) -> None:
+    """A folder that was never there is a mistake. One that has gone costs bronze nothing."""
+    settings, recorded = context.workspace.settings, context.draft.base.manifest.identity
+    folder = settings.landing_path / source.path
+    if folder.is_dir() or source.optional:
+        return
+    problem = f"{source.name} has no landing folder at {folder}"
+    is_another = settings.landing and recorded and recorded.landing != str(settings.landing_path)
+    if is_another or not context.draft.table(source.name).deliveries:
+        raise UsageError(f"{problem}. Create it, set LAKEHOUSE_LANDING, or try `lakehouse demo`.")
+    context.notes.append(f"{problem}, so nothing new can arrive.")
 
 
 def _take(
@@ -107,7 +115,7 @@ def _read(context: Context, source: CompiledSource, delivery: Delivery) -> Deliv
     folder = partition_folder(source.name, _HEADER, delivery.day)
     provenance = [
         pl.lit(delivery.key).alias("_delivery"),
-        pl.lit(delivery.arrived_at, INSTANT).alias("_arrived_at"),
+        pl.lit(delivery.arrived_at).alias("_arrived_at"),
         pl.lit(date.fromisoformat(delivery.day)).alias(ARRIVAL_DAY),
     ]
     files, columns = [], []

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from datetime import date
+from datetime import date, timedelta
 
 from lakehouse.engine.workspace import Workspace
 from lakehouse.errors import UsageError
@@ -13,6 +13,7 @@ from lakehouse.tables.calendar import Period
 class Scope:
     tables: tuple[str, ...]  # in build order
     period: Period = field(default_factory=Period)
+    settle: timedelta = timedelta()  # leave files that were written more recently than this
 
 
 def scope_of(

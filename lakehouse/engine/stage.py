@@ -3,8 +3,10 @@
 Files land in their table's folder, where no reader looks until a release names them.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from datetime import datetime
+from functools import cached_property
 
 import polars as pl
 
@@ -12,14 +14,15 @@ from lakehouse.contracts.checks import SCHEMA, audit, readable
 from lakehouse.contracts.conform import as_instant
 from lakehouse.engine.compiled import CompiledSource, CompiledTable
 from lakehouse.engine.context import Context, batches, in_parallel
+from lakehouse.engine.placing import split
 from lakehouse.engine.plan import Step
-from lakehouse.engine.produce import FromLedger, FromTables, Product
+from lakehouse.engine.produce import Batch, Failure, FromLedger, FromTables
 from lakehouse.engine.recipes import deliveries_by_day
 from lakehouse.engine.scan import latest_revisions
-from lakehouse.hashing import digest, hash_of
+from lakehouse.hashing import digests, hash_of
 from lakehouse.storage.meta import EXCEPTIONS
 from lakehouse.storage.parquet import partition_folder, write_rows
-from lakehouse.storage.records import DataFile, Hold, Recipe, Timeline, Version
+from lakehouse.storage.records import DataFile, Hold, Recipe, TableHeader, Timeline, Version
 from lakehouse.storage.types import layout_of
 from lakehouse.tables.verdict import Verdict
 
@@ -57,84 +60,97 @@ def stage_table(context: Context, table: CompiledTable, steps: Sequence[Step]) -
     recipes = {step.partition: step.recipe for step in steps}
     limit, done = -1 if context.one_at_a_time else context.batch_rows, 0
     for keys in batches(recipes, producer.size, limit):
-        products = list(producer.produce(keys))
-        yield from in_parallel(lambda p: _judge(context, table, recipes[p.key], p), products)
+        for product in producer.produce(keys):
+            if isinstance(product, Failure):
+                verdict = SCHEMA.failure(product.message)
+                yield Hold(recipes[product.partition], "check", product.message, (verdict,))
+            else:
+                yield from _Staging(context, table, product).outcomes(recipes)
         done += len(keys)
         context.progress(table.name, done, len(steps))
 
 
-def _judge(context: Context, table: CompiledTable, recipe: Recipe, product: Product) -> Outcome:
-    if product.failure:
-        return Hold(recipe, "check", product.failure, (SCHEMA.failure(product.failure),))
-    verdicts = audit(table.declared, table.rules, product.rows, product.evidence)
-    rejects = _write_rejects(context, table, product)
-    if hold := hold_for(recipe, verdicts, rejects):
-        return hold
+@dataclass(frozen=True)
+class _Staging:
+    """It works on a whole batch where it can: a call into Polars costs as much as 1,000 rows."""
 
-    state, number = context.draft.table(table.name), context.draft.number
-    last, feed = state.partition(product.key).published, state.feeds.get(product.key)
-    first_published = last.first_published if last else {}
-    rows_digest = digest(product.rows)
-    return Version(
-        recipe,
-        digest=rows_digest,
-        files=_write_rows(
-            context, table, product, last if last and last.digest == rows_digest else None
-        ),
-        verdicts=verdicts,
-        rejected=feed.quarantined if feed else product.evidence.invalid,
-        rejects=rejects,
-        timeline=_write_timeline(context, table, product.timeline),
-        newest_event=_newest_event(context, table, product.rows),
-        first_published={
-            d: first_published.get(d, number) for d in (feed.deliveries if feed else ())
-        },
-        release=number,
-    )
+    context: Context
+    table: CompiledTable
+    batch: Batch
 
+    def outcomes(self, recipes: Mapping[str, Recipe]) -> Iterator[Outcome]:
+        table, batch = self.table, self.batch
+        verdicts = audit(table.declared, table.rules, batch.rows, batch.evidence)
+        parts = split(batch.rows)
+        sizes = [part.height for part in parts.values()]
+        hashed = dict(zip(parts, digests(batch.rows.drop("_partition"), sizes), strict=True))
+        newest, state = self._newest_events(), self.context.draft.table(table.name)
+        number = self.context.draft.number
 
-def _write_rows(
-    context: Context, table: CompiledTable, product: Product, same: Version | None
-) -> tuple[DataFile, ...]:
-    if product.rows.is_empty():
-        return ()
-    is_forced = product.key in context.forced.get(table.name, ())
-    if same and not is_forced and same.files[0].layout == layout_of(product.rows.schema):
-        return same.files
-    folder = partition_folder(table.name, table.header, product.key)
-    return (write_rows(context.store, folder, product.rows),)
+        def outcome(key: str) -> Outcome:
+            rejects = self._write_rejects(key)
+            if hold := hold_for(recipes[key], verdicts[key], rejects):
+                return hold
+            last, feed = state.partition(key).published, state.feeds.get(key)
+            shown = last.first_published if last else {}
+            return Version(
+                recipes[key],
+                digest=hashed.get(key, ""),
+                files=self._write(key, parts[key], hashed[key], last) if key in parts else (),
+                verdicts=verdicts[key],
+                rejected=feed.quarantined if feed else batch.evidence[key].invalid,
+                rejects=rejects,
+                timeline=self._write_timeline(),
+                newest_event=newest.get(key),
+                first_published={d: shown.get(d, number) for d in feed.deliveries} if feed else {},
+                release=number,
+            )
 
+        return in_parallel(outcome, batch.evidence)
 
-def _write_rejects(context: Context, table: CompiledTable, product: Product) -> DataFile | None:
-    """The quarantine of a table that has no ledger to keep it."""
-    declared, rejects = table.declared, product.evidence.rejects
-    if rejects.is_empty() or declared.source or not declared.quarantines:
-        return None
-    known = {"table_name": table.name, "partition": product.key, "outcome": "quarantined"}
-    rows = rejects.select(
-        pl.col(name) if name in rejects else pl.lit(known.get(name), kind).alias(name)
-        for name, kind in EXCEPTIONS.items()
-    )
-    return write_rows(context.store, f"_ledgers/{table.name}/exceptions", rows)
+    @cached_property
+    def _header(self) -> TableHeader:
+        return self.table.header
 
+    def _write(
+        self, key: str, rows: pl.DataFrame, digest: str, last: Version | None
+    ) -> tuple[DataFile, ...]:
+        is_forced = key in self.context.forced.get(self.table.name, ())
+        is_same = (
+            last and last.digest == digest and last.files[0].layout == layout_of(self.table.columns)
+        )
+        if last and is_same and not is_forced:
+            return last.files
+        folder = partition_folder(self.table.name, self._header, key)
+        return (write_rows(self.context.store, folder, rows.drop("_partition")),)
 
-def _write_timeline(
-    context: Context, table: CompiledTable, rows: pl.DataFrame | None
-) -> Timeline | None:
-    if rows is None or rows.is_empty():
-        return None
-    hour = pl.col("known_from").dt.convert_time_zone(context.calendar.zone.key).dt.truncate("1h")
-    news = rows.sort("known_from").group_by(
-        hour.dt.convert_time_zone("UTC").alias("_hour"), maintain_order=True
-    )
-    hours = tuple((start, digest(part)) for (start,), part in news)
-    return Timeline(write_rows(context.store, f"_ledgers/{table.name}/timeline", rows), hours)
+    def _write_rejects(self, key: str) -> DataFile | None:
+        """The quarantine of a table that has no ledger to keep it."""
+        declared, rejects = self.table.declared, self.batch.evidence[key].rejects
+        if rejects.is_empty() or declared.source or not declared.quarantines:
+            return None
+        known = {"table_name": declared.name, "partition": key, "outcome": "quarantined"}
+        rows = rejects.select(
+            pl.col(name) if name in rejects else pl.lit(known.get(name), kind).alias(name)
+            for name, kind in EXCEPTIONS.items()
+        )
+        return write_rows(self.context.store, f"_ledgers/{declared.name}/exceptions", rows)
 
+    def _write_timeline(self) -> Timeline | None:
+        if self.batch.timeline is None or self.batch.timeline.is_empty():
+            return None
+        rows = self.batch.timeline.sort("known_from")
+        local = rows["known_from"].dt.convert_time_zone(self.context.calendar.zone.key)
+        runs = local.dt.truncate("1h").dt.convert_time_zone("UTC").rle().struct.unnest()
+        hours = zip(runs["value"], digests(rows, runs["len"]), strict=True)
+        file = write_rows(self.context.store, f"_ledgers/{self.table.name}/timeline", rows)
+        return Timeline(file, tuple(hours))
 
-def _newest_event(context: Context, table: CompiledTable, rows: pl.DataFrame) -> datetime | None:
-    declared = table.declared
-    column = "valid_from" if declared.history else declared.event_time or declared.partition_by
-    if column is None or rows.is_empty():
-        return None
-    newest: datetime | None = as_instant(rows[column].top_k(1), context.calendar.zone)[0]
-    return newest
+    def _newest_events(self) -> dict[str, datetime]:
+        declared = self.table.declared
+        column = "valid_from" if declared.history else declared.event_time or declared.partition_by
+        if column is None:
+            return {}
+        newest = self.batch.rows.group_by("_partition").agg(pl.max(column))
+        instants = as_instant(newest[column], self.context.calendar.zone)
+        return dict(zip(newest["_partition"], instants, strict=True))

@@ -83,7 +83,7 @@ class Workspace:
     def identity(self, release: Release) -> Identity:
         """What the next release records. Overrides last until they are overridden."""
         recorded = release.manifest.identity or Identity(None, None, "")
-        given = self.settings.end
+        given, landing = self.settings.end, self.settings.landing_path
         return Identity(
             project=self.project.name,
             location=self.location or recorded.location,
@@ -91,6 +91,7 @@ class Workspace:
             start=self.settings.start or recorded.start,
             end=None if given == "open" else given or recorded.end,
             open_ended=given == "open" or (given is None and recorded.open_ended),
+            landing=str(landing) if landing.is_dir() else recorded.landing,
         )
 
     def calendar(self, release: Release) -> Calendar:

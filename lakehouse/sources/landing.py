@@ -6,7 +6,7 @@ import re
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 _IGNORED = re.compile(
@@ -38,10 +38,12 @@ class LandedFile:
         """Another write within the same tick of the clock would leave the stamp as it is."""
         return time.time_ns() - self.status.st_ctime_ns < _CLOCK_TICK_NS
 
-    @property
-    def was_renamed_into_place(self) -> bool:
-        """A write sets both times. A rename sets the change time alone."""
-        return self.status.st_ctime_ns > self.status.st_mtime_ns
+    def has_settled(self, quiet: timedelta) -> bool:
+        """A write sets both of a file's times. A rename into place sets the change time alone."""
+        was_renamed = self.status.st_ctime_ns > self.status.st_mtime_ns
+        return (
+            not quiet or was_renamed or time.time() - self.status.st_ctime >= quiet.total_seconds()
+        )
 
     def copy_to(self, target: Path) -> str | None:
         """Copy it and give its SHA-256, or None if it changed or vanished meanwhile."""

@@ -10,7 +10,7 @@ from lakehouse.quoting import literal, literal_list
 from lakehouse.storage.log import CHECKS, RELEASES
 from lakehouse.storage.parquet import FileSet
 from lakehouse.storage.records import DataFile
-from lakehouse.storage.release import Release
+from lakehouse.storage.release import Release, TableState
 from lakehouse.tables.types import INSTANT, Columns
 
 TEXT, NUMBER = pl.String(), pl.Int64()
@@ -71,8 +71,11 @@ def partitions(release: Release) -> pl.DataFrame:
 
 def deliveries(release: Release) -> pl.DataFrame:
     rows = [
-        (name, d.name, d.sha256, d.day, d.revision, d.size, d.rows, d.release)  # fmt: skip
-        + (d.arrived_at, d.seen_at, d.error or None)
+        (
+            *(name, d.name, d.sha256, d.day),
+            *(d.revision, d.size, d.rows, d.release),
+            *(d.arrived_at, d.seen_at, d.error or None),
+        )
         for name in release.manifest.tables
         for d in release.table(name).deliveries.values()
     ]
@@ -111,17 +114,24 @@ def arrivals(release: Release) -> pl.DataFrame:
     return pl.DataFrame(rows, schema=columns, orient="row")
 
 
-def quarantine_files(release: Release, table: str) -> list[DataFile]:
-    state = release.table(table)
-    files = [feed.exceptions for feed in state.feeds.values() if feed.quarantined]
-    for part in state.partitions.values():
-        latest = part.hold if part.hold and part.hold.verdicts else part.published
-        files.append(latest.rejects if latest else None)
-    return [file for file in files if file]
+def quarantined_rows(state: TableState) -> int:
+    from_ledger = sum(feed.quarantined for feed in state.feeds.values())
+    return from_ledger + sum(file.rows for file in _rejects(state))
+
+
+def _rejects(state: TableState) -> list[DataFile]:
+    parts = state.partitions.values()
+    latest = (p.hold if p.hold and p.hold.cause == "check" else p.published for p in parts)
+    return [attempt.rejects for attempt in latest if attempt and attempt.rejects]
 
 
 def _quarantine(release: Release) -> str:
-    files = tuple(f for name in release.manifest.tables for f in quarantine_files(release, name))
+    states = [release.table(name) for name in release.manifest.tables]
+    feeds = [feed for state in states for feed in state.feeds.values() if feed.quarantined]
+    files = (
+        *(f.exceptions for f in feeds if f.exceptions),
+        *(f for s in states for f in _rejects(s)),
+    )
     return f"""
         SELECT table_name, partition, delivery, line, reason, raw::JSON AS raw
         FROM ({FileSet(release.store, files, EXCEPTIONS).sql()}) WHERE outcome = 'quarantined'
@@ -134,7 +144,8 @@ def _log(release: Release, folders: list[str], columns: dict[str, str]) -> str:
     types = ", ".join(f"{literal(name)}: {literal(kind)}" for name, kind in columns.items())
     return f"""(
         FROM read_json({paths}, columns = {{release: 'BIGINT', {types}}},
-            format = 'newline_delimited', hive_partitioning = false, maximum_object_size = 268435456)
+            format = 'newline_delimited', hive_partitioning = false,
+            maximum_object_size = 268435456)
         WHERE release BETWEEN 1 AND {release.number}
     )"""
 

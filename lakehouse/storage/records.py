@@ -133,6 +133,7 @@ class Entry(Record, frozen=True):
     code: str
     files: tuple[DataFile, ...] = ()  # shared with the deliveries that were read with it
     partitions: dict[str, int] = {}  # rows in each
+    events: dict[str, int] = {}  # the same by event time, if late rows were booked elsewhere
     arrival: str = ""  # the table's partition in which it arrived
     counts: bool = True  # False once it is replaced, or repeats another
     fault: str = ""  # what makes the whole delivery suspect
@@ -182,6 +183,7 @@ class Identity(Record, frozen=True):
     start: date | None = None
     end: date | None = None
     open_ended: bool = False
+    landing: str | None = None  # where deliveries were last taken from
 
 
 class CheckResult(Record, frozen=True):

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from functools import cache
 from typing import Any
 
 import polars as pl
@@ -42,7 +43,12 @@ def delta_struct(columns: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def layout_of(columns: Columns) -> str:
-    return hash_of(sorted(to_delta(columns).items()))[:12]
+    return _layout(tuple(columns.items()))
+
+
+@cache
+def _layout(columns: tuple[tuple[str, pl.DataType], ...]) -> str:
+    return hash_of(sorted(to_delta(dict(columns)).items()))[:12]
 
 
 def sql_type(kind: Any) -> str:

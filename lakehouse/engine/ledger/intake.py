@@ -11,7 +11,7 @@ from lakehouse.contracts.rules import reasons
 from lakehouse.engine.compiled import DELIVERY_COLUMNS, CompiledSource, CompiledTable
 from lakehouse.engine.context import Context, batches
 from lakehouse.engine.ledger.reading import ROW, unplaced_key
-from lakehouse.engine.placing import partition_value, place
+from lakehouse.engine.placing import grouped, partition_value, place
 from lakehouse.engine.queries.base import QueryFailed
 from lakehouse.engine.scan import in_order, latest_revisions
 from lakehouse.hashing import hash_of
@@ -85,22 +85,19 @@ class _Intake:
                 yield from self.enter(batch[: len(batch) // 2])
                 yield from self.enter(batch[len(batch) // 2 :])
             return
-        sizes: dict[str, dict[str, int]] = {delivery.key: {} for delivery in batch}
-        files = []
-        if rows is not None and rows.height:
-            folder = f"_ledgers/{self.table.name}"
-            ordered = (
-                rows
-                if rows["_partition"].is_sorted()
-                else rows.sort("_partition", maintain_order=True)
-            )
-            files.append(write_rows(self.context.store, folder, ordered))
-            counted = rows.group_by("_delivery", "_partition").len().sort("_partition")
-            for key, partition, count in counted.rows():
-                sizes[key][partition] = count
+        if rows is None or rows.is_empty():
+            yield from map(self._entry, batch)
+            return
+        file = write_rows(self.context.store, f"_ledgers/{self.table.name}", grouped(rows))
+        sizes = _count_by_delivery(rows, pl.col("_partition"))
+        events = {}
+        if self.table.declared.books_corrections:
+            events = _count_by_delivery(rows, pl.coalesce("corrects", "_partition"))
         for delivery in batch:
-            own = sizes[delivery.key]
-            yield replace(self._entry(delivery), files=tuple(files) if own else (), partitions=own)
+            own, timed = sizes.get(delivery.key, {}), events.get(delivery.key, {})
+            yield replace(
+                self._entry(delivery), files=(file,) if own else (), partitions=own, events=timed
+            )
 
     def _entry(self, delivery: Delivery) -> Entry:
         missing = [name for name in self.source.declared.types if name not in delivery.columns]
@@ -221,6 +218,13 @@ class _Intake:
             corrects=pl.when(late).then("_partition"),
             _late=pl.lit(False),
         )
+
+
+def _count_by_delivery(rows: pl.DataFrame, partition: pl.Expr) -> dict[str, dict[str, int]]:
+    counts: dict[str, dict[str, int]] = {}
+    for delivery, key, count in sorted(rows.group_by("_delivery", partition).len().rows()):
+        counts.setdefault(delivery, {})[key] = count
+    return counts
 
 
 def _by_delivery(values: Mapping[str, object], kind: pl.DataType) -> pl.Expr:

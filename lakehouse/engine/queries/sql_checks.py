@@ -47,7 +47,7 @@ def _inputs(table: Table, tree: exp.Query) -> Iterator[str]:
     for node in tree.find_all(exp.Table):
         if isinstance(node.this, exp.Func):
             if (function := _function_name(node.this)) not in _GENERATORS:
-                yield f"its SQL calls {function}(), an undeclared input. Land that data as a source."
+                yield f"its SQL calls {function}(), an undeclared input. Make it a source."
         elif (name := _name(node)) in declared:
             used.add(name)
         elif name not in local:

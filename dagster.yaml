@@ -1,0 +1,13 @@
+# Dagster reads this only when DAGSTER_HOME is not set. It lets plain `dagster dev` and
+# `dagster asset materialize` share the history that `lakehouse build` keeps in LAKEHOUSE_HOME.
+storage:
+  custom:
+    module: lakehouse.orchestration.instance
+    class: HomeStorage
+
+instance_class:
+  module: lakehouse.orchestration.instance
+  class: BulkInstance
+
+telemetry:
+  enabled: false

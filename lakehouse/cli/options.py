@@ -1,0 +1,37 @@
+"""Options that several commands share."""
+
+from datetime import date
+from typing import Annotated
+
+import typer
+
+
+def _day(text: str) -> date:
+    try:
+        return date.fromisoformat(text)
+    except ValueError:
+        raise typer.BadParameter(f"{text} is no date. Write it as YYYY-MM-DD.") from None
+
+
+Select = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--select",
+        "-s",
+        metavar="TABLE",
+        help="A table or a glob. +TABLE adds all upstream, TABLE+ all downstream. May repeat.",
+    ),
+]
+First = Annotated[
+    date | None, typer.Option("--from", parser=_day, metavar="DAY", help="The first day.")
+]
+Last = Annotated[
+    date | None, typer.Option("--to", parser=_day, metavar="DAY", help="The last day, included.")
+]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON value and nothing else.")]
+Force = Annotated[
+    bool,
+    typer.Option(
+        "--force", help="Rebuild what is not stale too, and allow a change that drops partitions."
+    ),
+]

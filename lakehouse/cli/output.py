@@ -1,0 +1,95 @@
+"""Printing, for people and for programs."""
+
+import dataclasses
+import json
+import math
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import date, time
+from decimal import Decimal
+from typing import Any
+
+_SHOWN = 10
+
+
+def plain(value: Any) -> Any:
+    """A value as JSON can hold it: decimals as strings, dates and times in ISO form."""
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {
+            field.name: plain(getattr(value, field.name)) for field in dataclasses.fields(value)
+        }
+    if hasattr(value, "__struct_fields__"):
+        return {name: plain(getattr(value, name)) for name in value.__struct_fields__}
+    if isinstance(value, Mapping):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if isinstance(value, date | time):
+        return value.isoformat()
+    if isinstance(value, Decimal):
+        return f"{value:f}"
+    if isinstance(value, bytes):
+        return value.hex()
+    if isinstance(value, float) and not math.isfinite(value):
+        return str(value)
+    return value if value is None or isinstance(value, str | int | float) else str(value)
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(plain(value)))
+
+
+def print_error(message: str, as_json: bool) -> None:
+    print(f"error: {printable(message)}", file=sys.stderr)
+    if as_json:
+        print_json({"error": message})
+
+
+def printable(text: object) -> str:
+    """Delivered text on one line, with nothing in it that could steer a terminal."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
+
+
+def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Numbers go to the right. Nothing is cut off: on a narrow terminal, cells wrap."""
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    rows = list(rows)
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for position, name in enumerate(columns):
+        is_numeric = any(type(row[position]) in (int, float, Decimal, Count) for row in rows)
+        table.add_column(
+            Text(printable(name)), justify="right" if is_numeric else "left", overflow="fold"
+        )
+    for row in rows:
+        cells = (cell if isinstance(cell, Count) else plain(cell) for cell in row)
+        table.add_row(*(Text("" if cell is None else printable(cell)) for cell in cells))
+    Console(width=None if sys.stdout.isatty() else 10_000, highlight=False).print(table)
+
+
+class Count(int):
+    """A number to show with thousands marks."""
+
+    def __str__(self) -> str:
+        return f"{int(self):,}"
+
+
+def print_lines(lines: Sequence[str], rest: str) -> None:
+    """The first few lines, and where to find the others."""
+    for line in lines[:_SHOWN]:
+        print(printable(line))
+    if len(lines) > _SHOWN:
+        print(f"... and {len(lines) - _SHOWN:,} more; {rest}")
+
+
+def counted(count: int, noun: str) -> str:
+    plural = f"{noun[:-1]}ies" if noun.endswith("ry") else f"{noun}s"
+    return f"{count:,} {noun if count == 1 else plural}"
+
+
+def span(keys: Sequence[str]) -> str:
+    """A few partitions by name, or many by their ends."""
+    return ", ".join(keys) if len(keys) <= 3 else f"{keys[0]} ... {keys[-1]}"

@@ -1,0 +1,44 @@
+"""What a command works on, and how it shows that it is working."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from lakehouse.engine.context import Progress
+    from lakehouse.engine.workspace import Workspace
+    from lakehouse.settings import Settings
+
+EXAMPLE = "lakehouse.examples.retail"
+
+
+def open_workspace(settings: "Settings | None" = None) -> "Workspace":
+    from lakehouse.engine.workspace import Workspace
+    from lakehouse.settings import read_settings
+
+    return Workspace.open(settings or read_settings(), fallback=EXAMPLE)
+
+
+@contextmanager
+def working() -> Iterator["Progress"]:
+    """Progress bars on a terminal. What a project prints meanwhile goes to standard error."""
+    if not sys.stderr.isatty():
+        with redirect_stdout(sys.stderr):
+            yield lambda task, done, total: None
+        return
+
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn, TaskID
+
+    columns = (SpinnerColumn(), "{task.description}", BarColumn(), MofNCompleteColumn())
+    with Progress(*columns, console=Console(stderr=True), transient=True) as bars:
+        tasks: dict[str, TaskID] = {}
+
+        def show(task: str, done: int, total: int) -> None:
+            if task not in tasks:
+                tasks[task] = bars.add_task(task)
+            bars.update(tasks[task], completed=done, total=total)
+
+        with redirect_stdout(sys.stderr):
+            yield show

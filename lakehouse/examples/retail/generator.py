@@ -1,0 +1,103 @@
+"""Made-up deliveries in the shop's format. A day's files depend on that day and the seed alone."""
+
+import csv
+import io
+from collections.abc import Iterator, Sequence
+from datetime import date, datetime, time, timedelta
+from itertools import product
+from random import Random
+
+from .bronze import sales
+
+Row = list[object]
+
+_COUNTRIES = {"United Kingdom": 86, "Germany": 4, "France": 4, "EIRE": 3, "Spain": 2, "Norway": 1}
+_INVOICES_BY_WEEKDAY = [62, 70, 68, 80, 58, 0, 40]  # the shop is shut on Saturdays
+_PRODUCTS = [
+    (f"{21000 + 7 * number}{'AB'[number % 2] * (number % 5 == 0)}", f"{style} {thing}", price)
+    for number, (style, (thing, price)) in enumerate(
+        product(
+            ["RED", "IVORY", "VINTAGE", "WOODLAND", "STRIPED", "BRASS", "HAND-PAINTED", "MINI"],
+            {
+                "TEA TOWEL": 2.95,
+                "LANTERN": 4.25,
+                "CAKE STAND, 3 TIER": 10.95,
+                'PICTURE FRAME 7"': 3.75,
+                "GIFT TAGS": 0.42,
+                "DOORMAT": 7.95,
+                "MUG": 1.65,
+                "BUNTING": 4.95,
+            }.items(),
+        )
+    )
+]
+_CUSTOMERS = range(12001, 12401)
+_FAULTS = [(3, "1.5"), (3, "0"), (5, "-4.95"), (5, "n/a"), (7, "")]  # a column, and a bad value
+
+
+def deliveries(first: date, last: date, seed: int = 0) -> Iterator[tuple[str, str]]:
+    """Each file's path under the landing folder, and its text."""
+    for offset in range((last - first).days + 1):
+        day = first + timedelta(days=offset)
+        if rows := [row for invoice in _invoices(day, seed) for row in _with_faults(invoice)]:
+            yield f"sales/{day}.csv", _as_csv(list(sales.columns), rows)
+
+
+def sales_on(day: date, seed: int = 0) -> list[Row]:
+    """The day's sales as they happened, with no faults."""
+    return [row for invoice in _invoices(day, seed) for row in invoice]
+
+
+def _with_faults(invoice: list[Row]) -> list[Row]:
+    random, rows = Random(f"faults {invoice[0][0]}"), [list(row) for row in invoice]
+    for row in rows:
+        if random.random() < 0.0004:
+            column, value = random.choice(_FAULTS)
+            row[column] = value
+    return rows
+
+
+def _invoices(day: date, seed: int) -> list[list[Row]]:
+    random = Random(f"{seed} sales {day}")
+    count = round(_INVOICES_BY_WEEKDAY[day.weekday()] * random.uniform(0.88, 1.12))
+    minutes = sorted(round(random.triangular(8 * 60, 18 * 60, 12 * 60)) for _ in range(count))
+    return [
+        _invoice(
+            random, day.toordinal() % 10_000 * 100 + n, datetime.combine(day, time(*divmod(m, 60)))
+        )
+        for n, m in enumerate(minutes)
+    ]
+
+
+def _invoice(random: Random, number: int, moment: datetime) -> list[Row]:
+    is_cancellation = random.random() < 0.08
+    customer = random.choice(_CUSTOMERS)
+    size = (
+        random.randint(1, 3) if is_cancellation else min(60, round(random.expovariate(1 / 14)) + 1)
+    )
+    customer_id = f"{customer}.0" if random.random() < 0.8 else ""
+    rows = []
+    for code, description, price in random.choices(_PRODUCTS, k=size):
+        quantity = random.choice([1, 1, 2, 2, 3, 4, 6, 6, 12, 24])
+        row: Row = [
+            f"C{number}" if is_cancellation else number,
+            code.lower() if random.random() < 0.02 else code,
+            description,
+            -quantity if is_cancellation else quantity,
+            moment,
+            price,
+            customer_id,
+            _home_country(customer),
+        ]
+        rows.append(row)
+    return rows
+
+
+def _home_country(customer: int) -> str:
+    return Random(customer).choices(list(_COUNTRIES), list(_COUNTRIES.values()))[0]
+
+
+def _as_csv(header: Sequence[str], rows: Sequence[Row]) -> str:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows([header, *rows])
+    return text.getvalue()

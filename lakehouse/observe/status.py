@@ -1,0 +1,126 @@
+"""How each table stands."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from itertools import accumulate
+
+from lakehouse.engine.build import plan
+from lakehouse.engine.plan import Step
+from lakehouse.engine.scan import latest_revisions
+from lakehouse.engine.scope import Scope
+from lakehouse.engine.workspace import Workspace
+from lakehouse.storage.meta import quarantined_rows
+from lakehouse.storage.release import Release
+from lakehouse.tables.calendar import Calendar, Period
+from lakehouse.tables.source import Source
+from lakehouse.tables.table import Table
+
+
+@dataclass(frozen=True)
+class LatenessSpread:
+    """How long after its partition's end each delivered row arrived."""
+
+    late_rows: int
+    rows: int
+    p50_seconds: float
+    p95_seconds: float
+    p99_seconds: float
+    max_seconds: float
+
+
+@dataclass(frozen=True)
+class TableStatus:
+    table: str
+    rows: int
+    published: int
+    stale: int
+    quarantined: int
+    incomplete: list[str]
+    held: dict[str, str]  # the reason, by partition
+    unreadable: dict[str, str]  # the reason, by delivery
+    watermark: datetime | None  # the newest event that readers can see
+    closed_through: str | None  # the last partition that is past its lateness horizon
+    lateness: LatenessSpread | None
+
+
+@dataclass(frozen=True)
+class Status:
+    release: int | None
+    published_at: datetime | None
+    start: str
+    end: str
+    timezone: str
+    tables: list[TableStatus]
+
+
+def status(workspace: Workspace, scope: Scope) -> Status:
+    release = workspace.current_release()
+    calendar = workspace.calendar(release)
+    has_input = release.number or workspace.settings.landing_path.is_dir()
+    steps = plan(workspace, scope) if has_input else []
+    return Status(
+        release.number or None,
+        release.manifest.published_at,
+        str(calendar.start),
+        str(calendar.last_day),
+        calendar.zone.key,
+        [
+            _table_status(workspace.project.tables[name], release, calendar, scope.period, steps)
+            for name in scope.tables
+        ],
+    )
+
+
+def _table_status(
+    table: Table | Source,
+    release: Release,
+    calendar: Calendar,
+    period: Period,
+    steps: Sequence[Step],
+) -> TableStatus:
+    state, grid = release.table(table.name), calendar.grid(table.grain)
+    parts = [state.partition(key) for key in grid.within(period)]
+    versions = [part.published for part in parts if part.published]
+    latest = latest_revisions(state.deliveries.values())
+    closed = ()
+    if isinstance(table, Table) and table.lateness:
+        closed = grid.within(Period(end=calendar.now - table.lateness.horizon))
+        closed = tuple(
+            k for k in closed if grid.period(k).end + table.lateness.horizon <= calendar.now
+        )
+    return TableStatus(
+        table.name,
+        rows=sum(version.rows for version in versions),
+        published=len(versions),
+        stale=sum(step.table == table.name and step.action != "leave" for step in steps),
+        quarantined=quarantined_rows(state),
+        incomplete=[part.key for part in parts if part.is_incomplete(calendar.now)],
+        held={part.key: part.hold.reason for part in parts if part.hold},
+        unreadable={name: delivery.error for name, delivery in latest.items() if delivery.error},
+        watermark=max(filter(None, (version.newest_event for version in versions)), default=None),
+        closed_through=closed[-1] if closed else None,
+        lateness=_lateness(table, release, calendar) if isinstance(table, Table) else None,
+    )
+
+
+def _lateness(table: Table, release: Release, calendar: Calendar) -> LatenessSpread | None:
+    if not table.source or not table.grain:
+        return None
+    deliveries, grid = release.table(table.source).deliveries, calendar.grid(table.grain)
+    rows_by_delay: Counter[float] = Counter()
+    for entry in release.table(table.name).entries.values():
+        for key, rows in (entry.events or entry.partitions).items():
+            if entry.counts and key in grid:
+                delay = deliveries[entry.key].arrived_at - grid.period(key).end
+                rows_by_delay[max(delay, timedelta()).total_seconds()] += rows
+    if not rows_by_delay:
+        return None
+    delays, total = sorted(rows_by_delay), rows_by_delay.total()
+    reached = list(accumulate(rows_by_delay[delay] for delay in delays))
+    p50, p95, p99 = (
+        next(delay for delay, rows in zip(delays, reached, strict=True) if rows >= share * total)
+        for share in (0.5, 0.95, 0.99)
+    )
+    return LatenessSpread(total - rows_by_delay[0.0], total, p50, p95, p99, delays[-1])

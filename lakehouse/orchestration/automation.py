@@ -1,0 +1,95 @@
+"""A nightly schedule and a landing sensor, which both build whatever is stale."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from datetime import timedelta
+
+import dagster as dg
+
+from lakehouse.engine.build import BuildResult, build, plan
+from lakehouse.engine.scan import latest_revisions, unknown_files
+from lakehouse.engine.scope import Scope
+from lakehouse.engine.workspace import Workspace
+from lakehouse.hashing import hash_of
+from lakehouse.orchestration.runs import STALE_JOB
+from lakehouse.sources.landing import LandedFile
+from lakehouse.storage.store import sha256_of
+from lakehouse.tables.source import Source
+
+_SETTLE = timedelta(seconds=15)
+_SETTLE_TAG = "lakehouse/wait_for_files"
+_UNFINISHED = [
+    dg.DagsterRunStatus.QUEUED,
+    dg.DagsterRunStatus.STARTING,
+    dg.DagsterRunStatus.STARTED,
+]
+
+
+def build_stale(workspace: Workspace, context: dg.OpExecutionContext) -> BuildResult:
+    """A partition that an earlier run held has failed once already. It does not fail this one."""
+    settle = _SETTLE if _SETTLE_TAG in context.run.tags else timedelta()
+    result = build(workspace, Scope(tuple(workspace.tables), settle=settle), run_id=context.run_id)
+    release = workspace.log.release(result.release).manifest if result.release else None
+    if release is None:
+        return replace(result, held={}, failed=())
+    failed = tuple(check for check in release.checks if check.verdict.blocks)
+    return replace(result, held=release.held, failed=failed)
+
+
+def nightly(
+    workspace: Workspace, job: dg.JobDefinition, cron: str, *, running: bool
+) -> dg.ScheduleDefinition:
+    @dg.schedule(
+        name="nightly",
+        job=job,
+        cron_schedule=cron,
+        execution_timezone=workspace.project.zone.key,
+        default_status=dg.DefaultScheduleStatus["RUNNING" if running else "STOPPED"],
+        description="Builds whatever is stale, however old.",
+    )
+    def schedule() -> dg.RunRequest | dg.SkipReason:
+        if _has_work(workspace):
+            return dg.RunRequest()
+        return dg.SkipReason("Nothing is stale, apart from any held partition.")
+
+    return schedule
+
+
+def landing(workspace: Workspace, job: dg.JobDefinition, *, running: bool) -> dg.SensorDefinition:
+    @dg.sensor(
+        name="landing",
+        job=job,
+        minimum_interval_seconds=15,
+        default_status=dg.DefaultSensorStatus["RUNNING" if running else "STOPPED"],
+        description="Builds whatever is stale when a file has landed and settled.",
+    )
+    def sensor(context: dg.SensorEvaluationContext) -> dg.RunRequest | dg.SkipReason:
+        files = [(file.path, file.stamp) for file in _new_files(workspace, _SETTLE)]
+        if not files or hash_of(files) == context.cursor:
+            return dg.SkipReason("No new file has settled.")
+        if context.instance.get_runs(dg.RunsFilter(job_name=STALE_JOB, statuses=_UNFINISHED), 1):
+            return dg.SkipReason("A build is under way. The new files are next.")
+        context.update_cursor(hash_of(files))
+        return dg.RunRequest(tags={_SETTLE_TAG: "true"})
+
+    return sensor
+
+
+def _new_files(workspace: Workspace, settle: timedelta) -> Iterator[LandedFile]:
+    release = workspace.current_release()
+    for name, source in workspace.project.tables.items():
+        if isinstance(source, Source):
+            deliveries = release.table(name).deliveries.values()
+            known = {(d.name, d.sha256) for d in latest_revisions(deliveries).values()}
+            sizes = {(d.name, d.size) for d in deliveries}
+            for file in unknown_files(source, workspace.settings, deliveries, settle):
+                may_be_known = (file.name, file.status.st_size) in sizes
+                if not may_be_known or (file.name, sha256_of(file.path)) not in known:
+                    yield file
+
+
+def _has_work(workspace: Workspace) -> bool:
+    """New deliveries are not read here, since a schedule has only a minute to answer."""
+    if any(_new_files(workspace, timedelta())):
+        return True
+    return any(step.action != "leave" for step in plan(workspace, Scope(tuple(workspace.tables))))

@@ -1,0 +1,99 @@
+"""Assembling a project's `Definitions`. What each piece does is in its own module."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import dagster as dg
+from dagster_duckdb import DuckDBResource
+
+from lakehouse.engine.workspace import Workspace
+from lakehouse.orchestration import automation, specs
+from lakehouse.orchestration.runs import run_assets, stale_job
+from lakehouse.settings import read_settings
+from lakehouse.storage.duck import OFFLINE
+from lakehouse.tables.project import Project
+
+_NIGHTLY = "0 2 * * *"
+_JOB_SUFFIXES = {"day": "", "hour": "_hourly", "month": "_monthly"}
+
+
+def dagster_definitions(
+    project: Project, *, nightly: str = _NIGHTLY, automate: bool = False
+) -> dg.Definitions:
+    """A project's assets, checks, jobs, schedule, sensor and `duckdb` resource.
+
+    Args:
+        project: It builds the lake that the LAKEHOUSE_* settings name.
+        nightly: When the schedule builds whatever is stale, as cron in the project's zone.
+        automate: Start the schedule and the sensor without anyone switching them on.
+    """
+    return definitions_for(Workspace(project, read_settings()), nightly=nightly, automate=automate)
+
+
+def definitions_for(
+    workspace: Workspace, *, nightly: str = _NIGHTLY, automate: bool = False
+) -> dg.Definitions:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", dg.PreviewWarning)  # checks on partitions are a preview
+        assets = _assets(workspace)
+    stale = stale_job(workspace, partial(automation.build_stale, workspace))
+    views = DuckDBResource(
+        database=str(workspace.settings.views_path),
+        connection_config={**OFFLINE, "access_mode": "READ_ONLY"},
+    )
+    return dg.Definitions(
+        assets=[assets],
+        jobs=[stale, *_asset_jobs(workspace)],
+        schedules=[automation.nightly(workspace, stale, nightly, running=automate)],
+        sensors=[automation.landing(workspace, stale, running=automate)],
+        resources={"duckdb": views},
+    )
+
+
+def lazy_definitions(open_workspace: Callable[[], Workspace]) -> Callable[..., dg.Definitions]:
+    """Definitions that are built when Dagster loads them, not when their module is imported."""
+
+    @dg.definitions
+    def defs() -> dg.Definitions:
+        # All the tables are one step, so a process for it would add only the time to start one.
+        executor = dg.Definitions(executor=dg.in_process_executor)
+        return dg.Definitions.merge(definitions_for(open_workspace()), executor)
+
+    return defs
+
+
+def _assets(workspace: Workspace) -> dg.AssetsDefinition:
+    calendar, tables = workspace.calendar(workspace.current_release()), workspace.tables.values()
+    grains = {table.declared.grain for table in tables}
+    partitions = {grain: specs.partitions(grain, calendar) for grain in grains}
+
+    @dg.multi_asset(
+        name="lakehouse",
+        specs=[specs.asset_spec(table, partitions[table.declared.grain]) for table in tables],
+        check_specs=[c for t in tables for c in specs.check_specs(t, partitions[t.declared.grain])],
+        can_subset=True,
+        backfill_policy=dg.BackfillPolicy.single_run(),
+    )
+    def assets(context: dg.AssetExecutionContext) -> Iterator[Any]:
+        yield from run_assets(context, workspace)
+
+    return assets
+
+
+def _asset_jobs(workspace: Workspace) -> Iterator[Any]:
+    """A job has one grain. Tables with no partitions go with the days."""
+    for grain, suffix in _JOB_SUFFIXES.items():
+        tables = workspace.project.tables.items()
+        keys = [specs.asset_key(name) for name, table in tables if (table.grain or "day") == grain]
+        if keys:
+            assets = dg.AssetSelection.assets(*keys)
+            yield dg.define_asset_job(
+                f"build{suffix}", assets, description="Builds what is stale in a partition range."
+            )
+            yield dg.define_asset_job(
+                f"check{suffix}",
+                assets - assets.without_checks(),
+                description="Checks what is published, and fails on a broken contract.",
+            )

@@ -1,0 +1,161 @@
+"""Report: a release as Dagster events, one for each partition and one for each verdict."""
+
+from collections.abc import Iterator, Mapping, Sequence, Set
+from dataclasses import dataclass
+from typing import Any
+
+import dagster as dg
+
+from lakehouse.engine.workspace import Workspace
+from lakehouse.orchestration import internals
+from lakehouse.orchestration.news import News, last_reported, news, set_reported
+from lakehouse.orchestration.specs import asset_key, checks, code_version
+from lakehouse.quoting import markdown
+from lakehouse.storage.records import Version
+from lakehouse.storage.release import Release
+from lakehouse.tables.calendar import WHOLE
+from lakehouse.tables.verdict import Verdict
+
+Event = dg.AssetMaterialization | dg.AssetCheckEvaluation
+Verdicts = Mapping[str, Sequence[Verdict]]  # by partition
+
+# A partition is stale to Dagster if an input has a new version since the event that it points at.
+_BEFORE_ANY_EVENT = 1
+
+
+@dataclass(frozen=True)
+class Reporter:
+    context: dg.OpExecutionContext
+    workspace: Workspace
+
+    def release(self, release: Release, requested: Mapping[str, Set[str]]) -> Iterator[Event]:
+        instance = self.context.instance
+        since = last_reported(instance, self.workspace, release)
+        for name, told in news(self.workspace, since, release, requested).items():
+            if told.keys:
+                yield from self._materializations(name, told, release)
+                parts = release.table(name).partitions
+                yield from self.evaluations(name, {key: parts[key].verdicts for key in told.keys})
+        instance.get_run_stats(self.context.run_id)  # a read, so that all the above is written
+        if since is None or since.number < release.number:
+            set_reported(instance, release)
+
+    def evaluations(self, table: str, verdicts: Verdicts) -> Iterator[dg.AssetCheckEvaluation]:
+        """Each points at its partition's newest materialization, or the UI would not show it."""
+        targets = self._newest_materializations(table, list(verdicts))
+        declared = {check.name for check in checks(self.workspace.tables[table])}
+        # A check's headline is its newest evaluation, so failures go last.
+        for key in sorted(verdicts, key=lambda key: not all(v.passed for v in verdicts[key])):
+            for verdict in verdicts[key]:
+                if verdict.check in declared:
+                    yield dg.AssetCheckEvaluation(
+                        asset_key(table),
+                        verdict.check,
+                        verdict.passed,
+                        metadata=evidence(verdict),
+                        target_materialization_data=targets.get(_partition(key)),
+                        severity=severity(verdict),
+                        description=verdict.message or None,
+                        blocking=verdict.blocking,
+                        partition=_partition(key),
+                    )
+
+    def mark_failed(self, table: str, key: str) -> None:
+        """A partition shows as failed if a run that planned it fails without materializing it."""
+        planned = internals.AssetMaterializationPlannedData(asset_key(table), _partition(key))
+        event = dg.DagsterEvent.build_asset_materialization_planned_event(
+            self.context.job_name, self.context.op_handle.name, planned
+        )
+        self.context.instance.report_dagster_event(event, self.context.run_id)
+
+    def _materializations(self, name: str, told: News, release: Release) -> Iterator[Event]:
+        now = self.workspace.clock()
+        inputs = {parent: self._input(parent) for parent in self.workspace.project.parents(name)}
+        for key in told.keys:
+            part = release.table(name).partitions[key]
+            if part.hold or not part.published:
+                continue
+            recipe = part.published.recipe
+            tags = {
+                internals.DATA_VERSION_TAG: part.published.digest or "empty",
+                internals.DATA_VERSION_IS_USER_PROVIDED_TAG: "true",
+                internals.CODE_VERSION_TAG: code_version(recipe.code, recipe.contract),
+            }
+            for parent, current in inputs.items():
+                pointer, version = (_BEFORE_ANY_EVENT, "older") if key in told.stale else current
+                tags[internals.get_input_event_pointer_tag(asset_key(parent))] = str(pointer)
+                tags[internals.get_input_data_version_tag(asset_key(parent))] = version
+            yield dg.AssetMaterialization(
+                asset_key(name),
+                partition=_partition(key),
+                metadata=_facts(part.published, part.is_incomplete(now)),
+                tags=tags,
+            )
+
+    def _input(self, table: str) -> tuple[int, str]:
+        """The id and the data version of an input's newest materialization."""
+        for record in self.context.instance.fetch_materializations(asset_key(table), 1).records:
+            tags = record.asset_materialization.tags if record.asset_materialization else None
+            return record.storage_id, (tags or {}).get(internals.DATA_VERSION_TAG, "INITIAL")
+        return _BEFORE_ANY_EVENT, "NULL"
+
+    def _newest_materializations(
+        self, table: str, keys: list[str]
+    ) -> dict[str | None, internals.CheckTarget]:
+        targets: dict[str | None, internals.CheckTarget] = {}
+        for start in range(0, len(keys), 1000):
+            batch, cursor, found = keys[start : start + 1000], None, len(targets)
+            wanted = dg.AssetRecordsFilter(asset_key(table), None if batch == [WHOLE] else batch)
+            while len(targets) - found < len(batch):
+                page = self.context.instance.fetch_materializations(wanted, len(batch), cursor)
+                for record in page.records:  # newest first
+                    target = internals.CheckTarget(
+                        storage_id=record.storage_id,
+                        run_id=record.run_id,
+                        timestamp=record.timestamp,
+                    )
+                    targets.setdefault(record.partition_key, target)
+                if not page.has_more:
+                    break
+                cursor = page.cursor
+        return targets
+
+
+def severity(verdict: Verdict) -> dg.AssetCheckSeverity:
+    return dg.AssetCheckSeverity.ERROR if verdict.blocking else dg.AssetCheckSeverity.WARN
+
+
+def evidence(verdict: Verdict) -> dict[str, Any]:
+    measured = {"observed": verdict.observed, "threshold": verdict.threshold}
+    metadata: dict[str, Any] = {
+        name: dg.MetadataValue.float(float(value))
+        for name, value in measured.items()
+        if value is not None
+    }
+    if verdict.counts:
+        counts = [(*reason.partition(": ")[::2], rows) for reason, rows in verdict.counts.items()]
+        metadata["failures"] = _table(["column", "rule", "rows"], counts)
+    if verdict.samples:
+        columns = list(dict.fromkeys(name for sample in verdict.samples for name in sample))
+        rows = [[sample.get(name) for name in columns] for sample in verdict.samples]
+        metadata["sample_rows"] = _table(columns, rows)
+    return metadata
+
+
+def _table(columns: Sequence[str], rows: Sequence[Sequence[object]]) -> dg.MarkdownMetadataValue:
+    cells = [[markdown("" if cell is None else cell) for cell in row] for row in (columns, *rows)]
+    cells.insert(1, ["---"] * len(columns))
+    return dg.MetadataValue.md("\n".join(f"| {' | '.join(row)} |" for row in cells))
+
+
+def _facts(version: Version, incomplete: bool) -> dict[str, Any]:
+    return {
+        "dagster/row_count": version.rows,
+        "quarantined": version.rejected,
+        "release": version.release,
+        "incomplete": incomplete,
+    }
+
+
+def _partition(key: str) -> str | None:
+    return None if key == WHOLE else key

@@ -1,0 +1,32 @@
+"""Every private Dagster name that we use. The cap on Dagster's version exists for this file."""
+
+from dagster._core.definitions.asset_checks.asset_check_evaluation import (
+    AssetCheckEvaluationTargetMaterializationData as CheckTarget,
+)
+from dagster._core.definitions.data_version import (
+    CODE_VERSION_TAG,
+    DATA_VERSION_IS_USER_PROVIDED_TAG,
+    DATA_VERSION_TAG,
+    get_input_data_version_tag,
+    get_input_event_pointer_tag,
+)
+from dagster._core.events import AssetMaterializationPlannedData
+from dagster._core.instance.ref import InstanceRef
+from dagster._core.storage.event_log import SqlEventLogStorageTable, SqliteEventLogStorage
+from dagster._core.storage.event_log.schema import AssetCheckExecutionsTable
+from dagster._core.storage.sqlite_storage import DagsterSqliteStorage
+
+__all__ = [
+    "CODE_VERSION_TAG",
+    "DATA_VERSION_IS_USER_PROVIDED_TAG",
+    "DATA_VERSION_TAG",
+    "AssetCheckExecutionsTable",
+    "AssetMaterializationPlannedData",
+    "CheckTarget",
+    "DagsterSqliteStorage",
+    "InstanceRef",
+    "SqlEventLogStorageTable",
+    "SqliteEventLogStorage",
+    "get_input_data_version_tag",
+    "get_input_event_pointer_tag",
+]

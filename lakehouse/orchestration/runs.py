@@ -1,0 +1,159 @@
+"""What a Dagster run does: turn its selection into a scope, call the engine, and report."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from contextlib import contextmanager
+from typing import Any
+
+import dagster as dg
+
+from lakehouse.engine.build import BuildResult, build
+from lakehouse.engine.check import check
+from lakehouse.engine.scope import Scope
+from lakehouse.engine.workspace import Workspace
+from lakehouse.errors import LakehouseError, StorageError, UsageError
+from lakehouse.orchestration.events import Reporter, Verdicts, evidence, severity
+from lakehouse.orchestration.specs import asset_key, table_name
+from lakehouse.tables.calendar import Period
+from lakehouse.tables.verdict import Verdict
+
+STALE_JOB = "build_stale"
+_MAX_LISTED = 10
+
+
+def run_assets(context: dg.AssetExecutionContext, workspace: Workspace) -> Iterator[Any]:
+    """Build the selected assets, and check those of which only the checks are selected."""
+    reporter = Reporter(context.op_execution_context, workspace)
+    to_build = {table_name(key) for key in context.selected_asset_keys}
+    to_check = {table_name(key.asset_key) for key in context.selected_asset_check_keys} - to_build
+    verdicts: dict[str, dict[str, Sequence[Verdict]]] = defaultdict(dict)
+    problems = []
+    with _plain_failures():
+        period = _period(context, workspace, to_build | to_check)
+        if to_build:
+            scope = Scope(workspace.project.select(to_build), period)
+            result = build(workspace, scope, run_id=context.run.run_id)
+            release = workspace.current_release()
+            calendar, tables = workspace.calendar(release), workspace.project.tables
+            requested = {
+                n: set(calendar.grid(tables[n].grain).within(period)) for n in scope.tables
+            }
+            if result.passed:
+                yield from _outputs_for_other_steps(context, scope)
+            yield from report_build(reporter, result, requested)
+            problems += result.problems
+            for name, keys in requested.items():
+                verdicts[name] = {key: release.table(name).partition(key).verdicts for key in keys}
+        if to_check:
+            report = check(workspace, Scope(workspace.project.select(to_check), period))
+            for found in report.results:
+                own = verdicts[found.table]
+                own[found.partition] = [*own.get(found.partition, ()), found.verdict]
+            problems += [] if report.passed() else report.problems
+            for name in to_check:
+                yield from reporter.evaluations(name, verdicts[name])
+    for key in context.selected_asset_check_keys:
+        yield from _summary(key, verdicts[table_name(key.asset_key)])
+    _fail_on(problems)
+
+
+def stale_job(
+    workspace: Workspace, builder: Callable[[dg.OpExecutionContext], BuildResult]
+) -> dg.JobDefinition:
+    """A run with no partition range, for a build that decides for itself what to cover."""
+
+    @dg.op(name="build_whatever_is_stale", out={})
+    def build_and_report(context: dg.OpExecutionContext) -> Iterator[Any]:
+        with _plain_failures():
+            result = builder(context)
+            yield from report_build(Reporter(context, workspace), result, {})
+        _fail_on(result.problems)
+
+    @dg.job(
+        name=STALE_JOB,
+        description="Builds every stale partition, however old, in one release.",
+        executor_def=dg.in_process_executor,
+    )
+    def job() -> None:
+        build_and_report()
+
+    return job
+
+
+def report_build(
+    reporter: Reporter, result: BuildResult, requested: Mapping[str, Set[str]]
+) -> Iterator[Any]:
+    wanted = {
+        n: {*requested.get(n, ()), *result.held.get(n, ())} for n in {*requested, *result.held}
+    }
+    yield from reporter.release(reporter.workspace.current_release(), wanted)
+    for note in result.notes:
+        reporter.context.log.warning(note)
+    for name, keys in result.held.items():
+        for key in keys:
+            if key not in requested.get(name, ()):  # those are planned already
+                reporter.mark_failed(name, key)
+
+
+def _period(context: dg.AssetExecutionContext, workspace: Workspace, tables: Set[str]) -> Period:
+    grains = {workspace.project.tables[name].grain for name in tables} - {None}
+    tags = context.run.tags
+    single = tags.get("dagster/partition")
+    first = tags.get("dagster/asset_partition_range_start", single)
+    last = tags.get("dagster/asset_partition_range_end", single)
+    if not grains or not first or not last:
+        return Period()
+    if len(grains) > 1:
+        raise UsageError("A partition range has one grain. Select tables that share it.")
+    calendar = workspace.calendar(workspace.current_release())
+    grid = calendar.grid(grains.pop())
+    for key in (first, last):
+        if key not in grid:
+            raise UsageError(f"{key} is outside the calendar, {calendar}.")
+    if grid.positions[last] < grid.positions[first]:
+        raise UsageError(f"The range {first}...{last} is reversed. Swap its ends.")
+    return Period(grid.period(first).start, grid.period(last).end)
+
+
+def _outputs_for_other_steps(context: dg.AssetExecutionContext, scope: Scope) -> Iterator[Any]:
+    """A user's step waits for an output. It marks the whole range; each day's event follows."""
+    layer = context.job_def.asset_layer
+    others = layer.executable_asset_keys - context.selected_asset_keys
+    awaited = {parent for key in others for parent in layer.get(key).parent_keys}
+    for key in map(asset_key, scope.tables):
+        if key in awaited:
+            yield dg.MaterializeResult(asset_key=key)
+
+
+def _summary(key: dg.AssetCheckKey, verdicts: Verdicts) -> Iterator[dg.AssetCheckResult]:
+    """The check's headline for the whole run, with the evidence of its worst failure."""
+    own = {p: v for p in sorted(verdicts) for v in verdicts[p] if v.check == key.name}
+    failed = [partition for partition, verdict in own.items() if not verdict.passed]
+    if own:
+        shown = max(own.values(), key=lambda verdict: (verdict.blocks, not verdict.passed))
+        yield dg.AssetCheckResult(
+            asset_key=key.asset_key,
+            check_name=key.name,
+            passed=not failed,
+            severity=severity(shown),
+            description=f"Failed on {_listed(failed, ', ')}: {shown.message}" if failed else None,
+            metadata=evidence(shown) if failed or len(own) == 1 else {"partitions": len(own)},
+        )
+
+
+def _fail_on(problems: Sequence[str]) -> None:
+    if problems:  # the same rows would break the contract again, so a retry is no use
+        raise dg.Failure(_listed(problems, "\n"), allow_retries=False)
+
+
+def _listed(items: Sequence[str], separator: str) -> str:
+    more = [f"and {len(items) - _MAX_LISTED:,} more"] if len(items) > _MAX_LISTED else []
+    return separator.join([*items[:_MAX_LISTED], *more])
+
+
+@contextmanager
+def _plain_failures() -> Iterator[None]:
+    try:
+        yield
+    except LakehouseError as error:
+        raise dg.Failure(str(error), allow_retries=isinstance(error, StorageError)) from None

@@ -1,0 +1,130 @@
+"""Tables as Dagster describes assets and checks."""
+
+import re
+import textwrap
+from collections.abc import Iterator
+from datetime import timedelta
+
+import dagster as dg
+
+from lakehouse.contracts.checks import READABLE, Check, checks_of
+from lakehouse.engine.compiled import Compiled, CompiledSource, CompiledTable
+from lakehouse.hashing import hash_of
+from lakehouse.storage.types import sql_type
+from lakehouse.tables.calendar import Calendar, Grain
+from lakehouse.tables.inputs import Input
+from lakehouse.tables.names import layer_of
+from lakehouse.tables.table import Table
+
+
+def asset_key(table: str) -> dg.AssetKey:
+    return dg.AssetKey(table.split("."))
+
+
+def table_name(key: dg.AssetKey) -> str:
+    return ".".join(key.path)
+
+
+def code_version(code: str, contract: str) -> str:
+    """A changed contract leaves work to do, so Dagster should call the table stale too."""
+    return hash_of(code, contract)[:16]
+
+
+def checks(table: Compiled) -> list[Check]:
+    if isinstance(table, CompiledSource):
+        return [READABLE]
+    return checks_of(table.declared, table.rules)
+
+
+def partitions(grain: Grain | None, calendar: Calendar) -> dg.PartitionsDefinition[str] | None:
+    if grain is None:
+        return None
+    grid, zone = calendar.grid(grain), calendar.zone
+    # Dagster stops before the current period unless told how many more to include.
+    ahead = sum(end > calendar.now - timedelta(minutes=1) for end in grid.ends)
+    kind, form = {
+        "hour": (dg.HourlyPartitionsDefinition, "%Y-%m-%d-%H:%M"),
+        "day": (dg.DailyPartitionsDefinition, "%Y-%m-%d"),
+        "month": (dg.MonthlyPartitionsDefinition, "%Y-%m-%d"),
+    }[grain]
+    definition: dg.PartitionsDefinition[str] = kind(
+        start_date=grid.keys[0],
+        end_date=grid.ends[-1].astimezone(zone).strftime(form) if calendar.end else None,
+        timezone=zone.key,
+        end_offset=ahead if calendar.end else 1,
+    )
+    return definition
+
+
+def asset_spec(
+    table: Compiled, partitions_def: dg.PartitionsDefinition[str] | None
+) -> dg.AssetSpec:
+    declared, owner = table.declared, table.declared.contract.owner
+    description, kinds, deps = declared.description, {"deltalake"}, []
+    if isinstance(declared, Table):
+        deps = [
+            dg.AssetDep(asset_key(read.name), partition_mapping=_mapping(declared, read))
+            for read in declared.reads
+        ]
+        kinds.add("duckdb" if declared.sql else "polars")
+        if declared.sql:
+            description += f"\n\n```sql\n{textwrap.dedent(declared.sql).strip()}\n```"
+    return dg.AssetSpec(
+        asset_key(table.name),
+        deps=deps,
+        description=description.strip() or None,
+        group_name=layer_of(table.name),
+        owners=[owner if "@" in owner else "team:" + re.sub(r"\W", "_", owner)] if owner else [],
+        kinds=kinds,
+        code_version=code_version(table.code, table.contract),
+        partitions_def=partitions_def,
+        metadata={
+            "dagster/table_name": table.name,
+            "dagster/column_schema": dg.TableSchema(list(_columns(table))),
+        },
+    )
+
+
+def check_specs(
+    table: Compiled, partitions_def: dg.PartitionsDefinition[str] | None
+) -> Iterator[dg.AssetCheckSpec]:
+    for check in checks(table):
+        yield dg.AssetCheckSpec(
+            check.name,
+            asset=asset_key(table.name),
+            description=check.description,
+            blocking=True,
+            partitions_def=partitions_def,
+        )
+
+
+def follows_periods(table: Table, read: Input) -> bool:
+    """Whether Dagster has a mapping that says exactly which partitions this input reads."""
+    return read.reach == "same" or (read.reach == "trailing" and read.grain == table.grain)
+
+
+def _mapping(table: Table, read: Input) -> dg.PartitionMapping | None:
+    if not follows_periods(table, read):
+        return dg.AllPartitionMapping()
+    if read.reach == "same":
+        return None
+    return dg.TimeWindowPartitionMapping(
+        start_offset=1 - read.count, allow_nonexistent_upstream_partitions=True
+    )
+
+
+def _columns(table: Compiled) -> Iterator[dg.TableColumn]:
+    if not isinstance(table, CompiledTable):
+        yield from (dg.TableColumn(name, "VARCHAR") for name in table.declared.types)
+        return
+    for name, kind in table.columns.items():
+        declared = table.declared.pandera.columns.get(name)
+        rules = [
+            rule.check.error or rule.check.name for rule in table.rules.all if rule.column == name
+        ]
+        yield dg.TableColumn(
+            name,
+            sql_type(kind),
+            description=declared.description if declared else None,
+            constraints=dg.TableColumnConstraints(name not in table.rules.required, other=rules),
+        )

@@ -1,0 +1,51 @@
+import os
+import shutil
+import sys
+
+import pytest
+
+from lakehouse_tests.lakes import Lake, Shop
+from lakehouse_tests.real_data import ONLINE_RETAIL
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, monkeypatch):
+    """No test sees the developer's settings, lake or Dagster instance."""
+    for name in list(os.environ):
+        if name.startswith(("LAKEHOUSE_", "DAGSTER_")):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("DAGSTER_DISABLE_TELEMETRY", "1")
+    monkeypatch.setenv("DG_DISABLE_TELEMETRY", "1")
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def shop(tmp_path):
+    """The retail project's revenue tables, on the first ten days of March 2011."""
+    return Shop(tmp_path / "data")
+
+
+@pytest.fixture
+def lake_for(tmp_path):
+    return lambda *tables, **calendar: Lake.of(tmp_path / "data", tables, **calendar)
+
+
+@pytest.fixture
+def online_retail():
+    if not ONLINE_RETAIL.is_dir():
+        pytest.skip("the Online Retail year is not at hand; set ONLINE_RETAIL to its folder")
+    return ONLINE_RETAIL
+
+
+@pytest.fixture(scope="session")
+def program():
+    """Find a program that a test drives. Only outside CI may it be missing."""
+
+    def find(*names):
+        found = next(filter(None, map(shutil.which, names)), None)
+        if found is None:
+            (pytest.fail if os.getenv("CI") else pytest.skip)(f"{names[0]} is not installed")
+        return found
+
+    return find

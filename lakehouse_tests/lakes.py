@@ -1,0 +1,203 @@
+"""A real lake in a temporary folder, with the verbs that the tests tell their stories in."""
+
+import json
+import os
+import subprocess
+import sys
+from contextlib import redirect_stderr, redirect_stdout
+from dataclasses import dataclass
+from datetime import UTC, date, datetime
+from io import StringIO
+from pathlib import Path
+from unittest.mock import patch
+
+import pandera.polars as pa
+
+import lakehouse as lh
+from lakehouse import cli
+from lakehouse.engine.build import build, plan
+from lakehouse.engine.check import check
+from lakehouse.engine.scope import scope_of
+from lakehouse.engine.workspace import Workspace
+from lakehouse.examples.retail.gold import daily_revenue
+from lakehouse.observe.query import query
+from lakehouse.settings import Settings
+
+CHECKOUT = Path(__file__).parents[1]
+HEADER = "InvoiceNo,StockCode,Description,Quantity,InvoiceDate,UnitPrice,CustomerID,Country"
+BRONZE, SILVER, GOLD = "bronze.sales", "silver.sales_lines", "gold.daily_revenue"
+
+
+def march(*days):
+    return tuple(f"2011-03-{day:02d}" for day in days)
+
+
+def sale(invoice, day, price="1.00", quantity=1, customer="", country="France", code="A1"):
+    """A line of a sales file. A number for `day` is a morning in March 2011."""
+    moment = f"2011-03-{day:02d} 10:00:00" if isinstance(day, int) else day
+    return f"{invoice},{code},THING,{quantity},{moment},{price},{customer},{country}"
+
+
+def schema(nullable=(), **columns):
+    return pa.DataFrameSchema(
+        {
+            name: kind
+            if isinstance(kind, pa.Column)
+            else pa.Column(kind, nullable=name in nullable)
+            for name, kind in columns.items()
+        }
+    )
+
+
+@dataclass
+class Ran:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+class Lake:
+    def __init__(self, home, project):
+        self.home = home
+        self.now = datetime(2012, 1, 1, tzinfo=UTC)
+        self.settings = {}
+        self.use(project)
+
+    @classmethod
+    def of(cls, home, tables, start="2011-03-01", end="2011-03-10", timezone="Europe/London"):
+        return cls(home, lh.Project(list(tables), start=start, end=end, timezone=timezone))
+
+    def use(self, project, **settings):
+        self.settings |= settings
+        settings = Settings(home=self.home, **self.settings)
+        self.workspace = Workspace(project, settings, clock=lambda: self.now)
+
+    def configure(self, **settings):
+        self.use(self.workspace.project, **settings)
+
+    def declare(self, *tables):
+        """Swap the project's code, as an edit would."""
+        old = self.workspace.project
+        self.use(
+            lh.Project(
+                list(tables), start=old.start, end=old.end, timezone=old.zone.key, name=old.name
+            )
+        )
+
+    def land(self, name, *lines):
+        """Write lines of text, or one run of bytes, to the landing folder."""
+        path = self.home / "landing" / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        is_binary = len(lines) == 1 and isinstance(lines[0], bytes)
+        path.write_bytes(lines[0] if is_binary else "".join(f"{line}\n" for line in lines).encode())
+        return path
+
+    def scope(self, select=(), days=None):
+        first, last = (date(2011, 3, d) if isinstance(d, int) else d for d in days or (None, None))
+        return scope_of(self.workspace, select, first, last)
+
+    def build(self, *select, days=None, **options):
+        return build(self.workspace, self.scope(select, days), **options)
+
+    def check(self, *select, days=None):
+        return check(self.workspace, self.scope(select, days))
+
+    def plan(self, *select, days=None):
+        """The stale partitions of each table."""
+        stale = {}
+        for step in plan(self.workspace, self.scope(select, days)):
+            stale[step.table] = (*stale.get(step.table, ()), step.partition)
+        return stale
+
+    def rows(self, sql, release=None):
+        log = self.workspace.log
+        with query(log.release(release) if release else log.latest(), sql) as answer:
+            return list(answer.rows)
+
+    def value(self, sql, release=None):
+        ((value,),) = self.rows(sql, release)
+        return value
+
+    def state(self, table):
+        return self.workspace.log.latest().table(table)
+
+    def digests(self):
+        return {
+            (table, key): version.digest
+            for table in self.workspace.project.tables
+            for key, version in self.state(table).published.items()
+        }
+
+    def files(self, table):
+        published = self.state(table).published
+        return {key: version.files for key, version in published.items() if version.files}
+
+    @property
+    def environment(self):
+        project = self.workspace.project
+        given = {"home": self.home, "start": project.start, "end": project.end, **self.settings}
+        return {f"LAKEHOUSE_{name.upper()}": str(value) for name, value in given.items() if value}
+
+    def cli(self, *arguments, **environment):
+        """Our command line, in this process."""
+        out, err = StringIO(), StringIO()
+        with (
+            patch.dict(os.environ, self.environment | environment),
+            redirect_stdout(out),
+            redirect_stderr(err),
+        ):
+            status = cli.run([str(argument) for argument in arguments])
+        return Ran(status, out.getvalue(), err.getvalue())
+
+    def start(self, program, *arguments, cwd=None, log=subprocess.PIPE, **environment):
+        """Any of the environment's programs, in a process of its own."""
+        folder = Path(sys.executable).parent
+        path = {"PATH": f"{folder}{os.pathsep}{os.environ['PATH']}"}
+        return subprocess.Popen(
+            [folder / program, *map(str, arguments)],
+            env=os.environ | path | self.environment | environment,
+            cwd=cwd,
+            stdout=log,
+            stderr=log,
+            text=True,
+            start_new_session=True,
+        )
+
+    def run(self, program, *arguments, **options):
+        process = self.start(program, *arguments, **options)
+        out, err = process.communicate(timeout=300)
+        return Ran(process.returncode, out, err)
+
+
+class Shop(Lake):
+    def __init__(self, home):
+        calendar = {"start": "2011-03-01", "end": "2011-03-10", "timezone": "Europe/London"}
+        super().__init__(home, lh.Project([daily_revenue], name="retail", **calendar))
+        (home / "landing" / "sales").mkdir(parents=True, exist_ok=True)
+
+    def deliver(self, name, *lines):
+        """A number for `name` is that day's file."""
+        name = f"2011-03-{name:02d}.csv" if isinstance(name, int) else name
+        return self.land(f"sales/{name}", HEADER, *lines)
+
+    def trade(self, *days):
+        """Three invoices a day, of a pound each."""
+        for day in days:
+            self.deliver(day, *(sale(f"{day}0{n}", day) for n in range(3)))
+
+    def spoil(self, day):
+        """The day's file again, with a third of its prices below zero."""
+        self.deliver(
+            day, sale(f"{day}00", day, "-5"), sale(f"{day}01", day, "7"), sale(f"{day}02", day)
+        )
+
+    def revenue(self, release=None):
+        """By day of the month."""
+        return dict(self.rows(f"SELECT day(day), sum(revenue) FROM {GOLD} GROUP BY ALL", release))
+
+    def quarantine(self):
+        return self.rows("SELECT delivery, line, reason FROM meta.quarantine ORDER BY ALL")

@@ -1,0 +1,198 @@
+import shutil
+from dataclasses import replace
+
+import dagster as dg
+import pytest
+from dagster_duckdb import DuckDBResource
+
+from lakehouse.examples.retail.gold import daily_revenue
+from lakehouse.orchestration.specs import asset_key
+from lakehouse_tests.lakes import BRONZE, GOLD, SILVER, march, sale
+from lakehouse_tests.orchestration.dagster_view import Dagster
+
+REVENUE = ["--select", f"+{GOLD}"]
+
+
+def test_the_asset_graph(dagster):
+    graph = dagster.definitions.resolve_asset_graph()
+    described = {
+        node.key.to_user_string(): (
+            node.group_name,
+            list(node.owners),
+            [key.to_user_string() for key in node.parent_keys],
+            sorted(key.name for key in node.check_keys),
+        )
+        for node in graph.asset_nodes
+    }
+    assert described == {
+        "bronze/sales": ("bronze", ["team:shop"], [], ["readable"]),
+        "silver/sales_lines": (
+            "silver",
+            ["team:data_engineering"],
+            ["bronze/sales"],
+            ["schema", "sound_deliveries", "unique_key"],
+        ),
+        "gold/daily_revenue": (
+            "gold",
+            ["team:finance"],
+            ["silver/sales_lines"],
+            ["schema", "unique_key"],
+        ),
+    }
+    columns = graph.get(asset_key(GOLD)).metadata["dagster/column_schema"].columns
+    assert (columns[2].name, columns[2].type, columns[2].description) == (
+        "revenue",
+        "DECIMAL(18, 3)",
+        "Sales less cancellations",
+    )
+
+
+def test_a_range_is_one_release_and_each_day_shows_its_own_facts(shop, dagster):
+    shop.trade(1)
+    shop.deliver(2, sale(1, 2))
+
+    run = dagster.run("build", *march(1, 3))
+
+    assert run.success
+    assert shop.rows("SELECT release, run_id FROM meta.releases") == [(1, run.run_id)]
+    assert dagster.statuses(GOLD) == dict.fromkeys(march(1, 2, 3), "MATERIALIZED")
+    assert [dagster.facts(SILVER, day)["dagster/row_count"] for day in march(1, 2, 3)] == [3, 1, 0]
+    for day in march(1, 2):
+        record = dagster.materialization(SILVER, day)
+        assert (
+            record.asset_materialization.tags["dagster/data_version"] == shop.digests()[SILVER, day]
+        )
+        evaluation = dagster.evaluation(SILVER, "schema", day)
+        assert evaluation.passed
+        assert evaluation.target_materialization_data.storage_id == record.storage_id
+
+
+def test_a_range_with_nothing_stale_still_reports_each_day(shop, dagster):
+    shop.trade(1)
+    dagster.run("build", *march(1, 2))
+    run = dagster.run("build", *march(1, 2))
+
+    assert shop.workspace.log.latest_number() == 1
+    assert len(run.get_asset_materialization_events()) == 6
+
+
+@pytest.mark.parametrize("through", ["dagster", "our command"])
+def test_a_held_day_alone_shows_as_failed_until_it_is_mended(shop, dagster, through):
+    def build():
+        if through == "dagster":
+            return dagster.run("build", *march(1, 10)).success
+        return shop.cli("build", *REVENUE).status == 0
+
+    shop.trade(1, 2, 3)
+    assert build()
+    shop.spoil(2)
+    shop.trade(4)
+
+    assert not build()
+    assert [dagster.failed(table) for table in (BRONZE, SILVER, GOLD)] == [(), march(2), march(2)]
+    assert dagster.facts(GOLD, "2011-03-04")["dagster/row_count"] == 1
+    evaluation = dagster.evaluation(SILVER, "schema", "2011-03-02")
+    assert not evaluation.passed
+    assert (
+        r"| unit\_price | fails greater\_than\_or\_equal\_to(0) | 1 |"
+        in evaluation.metadata["failures"].value
+    )
+    assert "| 200 | A1 | THING | 1 |" in evaluation.metadata["sample_rows"].value
+
+    shop.trade(2)
+    assert build()
+    assert [dagster.failed(table) for table in (SILVER, GOLD)] == [(), ()]
+    assert dagster.evaluation(SILVER, "schema", "2011-03-02").passed
+
+
+def test_a_late_day_that_is_held_shows_as_failed_outside_the_range(shop, dagster):
+    shop.trade(1, 2)
+    dagster.run("build", *march(1, 8))
+    shop.deliver(9, sale(900, 9), sale(901, 2, "-1"))
+
+    assert not dagster.run("build", *march(9, 9)).success
+    assert dagster.failed(GOLD) == march(2)
+
+
+def test_stale_marks_agree_with_the_plan(shop, dagster):
+    shop.trade(1, 2, 3)
+    dagster.run("build", *march(1, 10))
+    assert dagster.stale() == shop.plan() == {}
+
+    shop.deliver(9, sale(901, 2))  # it arrives on the 9th, and changes the 2nd
+    dagster.run("build", *march(9, 9), select=[BRONZE])
+    assert dagster.stale() == shop.plan(SILVER) == {SILVER: march(2)}
+    dagster.run("build", *march(2, 2), select=[SILVER])
+    assert dagster.stale() == shop.plan() == {GOLD: march(2)}
+    dagster.run("build", *march(2, 2), select=[GOLD])
+    assert dagster.stale() == shop.plan() == {}
+
+    shop.deliver(10, sale(1001, 1))
+    shop.cli("build", *REVENUE)
+    assert dagster.stale() == shop.plan() == {}
+
+    shop.declare(replace(daily_revenue, sql=daily_revenue.sql.replace("(amount)", "(-amount)")))
+    dagster.run("build", *march(1, 8))
+    assert dagster.stale() == shop.plan() == {GOLD: march(9, 10)}
+
+
+def test_the_checks_job_builds_nothing_and_fails_on_a_broken_contract(shop, dagster):
+    shop.trade(1, 2)
+    shop.build()
+    shop.trade(3)
+    run = dagster.run("check", *march(1, 3))
+    assert run.success
+    assert (run.get_asset_materialization_events(), shop.revenue()) == ([], {1: 3, 2: 3})
+
+    shop.spoil(2)
+    shop.build()
+    assert not dagster.run("check", *march(1, 3)).success
+    assert not dagster.run("check").success
+    assert dagster.run("check", *march(3, 4)).success
+
+
+@pytest.mark.parametrize(("days", "message"), [(march(5, 1), "is reversed")])
+def test_a_bad_range_fails_the_run(dagster, days, message):
+    (failure,) = dagster.run("build", *days).get_step_failure_events()
+    assert message in failure.step_failure_data.error.message
+
+
+def test_an_ordinary_asset_reads_gold_through_the_duckdb_resource(shop, dagster):
+    @dg.asset(deps=[asset_key(GOLD)])
+    def total(duckdb: DuckDBResource) -> float:
+        with duckdb.get_connection() as db:
+            return float(db.execute(f"SELECT sum(revenue) FROM {GOLD}").fetchone()[0])
+
+    mine = dg.Definitions(assets=[total], jobs=[dg.define_asset_job("everything")])
+    merged = dg.Definitions.merge(dagster.definitions, mine)
+    shop.trade(1, 2)
+
+    run = dagster.run("everything", *march(1, 3), definitions=merged)
+    assert run.output_for_node("total") == 6
+    assert dagster.facts(GOLD, "2011-03-03")["dagster/row_count"] == 0
+    assert dagster.stale() == {}
+
+    shop.spoil(2)
+    run = dagster.run("everything", *march(1, 3), definitions=merged)
+    assert (run.success, run.asset_materializations_for_node("total")) == (False, [])
+
+
+def test_our_command_records_one_run_and_none_when_there_is_nothing_to_do(shop, dagster):
+    shop.trade(1)
+    run_id = shop.cli("build", "--json", *REVENUE).json["run_id"]
+    shop.cli("build", *REVENUE)
+
+    assert [(run.run_id, run.is_success) for run in dagster.instance.get_runs()] == [(run_id, True)]
+    assert len(dagster.statuses(GOLD)) == 10
+
+
+def test_a_lost_dagster_database_is_rebuilt_from_the_lake(shop):
+    shop.trade(1)
+    shop.spoil(2)
+    shop.cli("build", *REVENUE)
+    shutil.rmtree(shop.home / "dagster")
+
+    assert shop.cli("build", "--json", *REVENUE).json["release"] is None
+    with Dagster.beside(shop) as dagster:
+        assert (len(dagster.statuses(GOLD)), dagster.failed(GOLD)) == (10, march(2))
+        assert dagster.facts(SILVER, "2011-03-01")["dagster/row_count"] == 3

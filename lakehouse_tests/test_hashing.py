@@ -1,0 +1,36 @@
+from datetime import UTC, date, datetime
+from decimal import Decimal
+
+import polars as pl
+
+from lakehouse.hashing import digest, digests
+
+ROWS = pl.DataFrame(
+    {
+        "text": ['a,"b"\n', "", None],
+        "number": [1, -2, None],
+        "money": [Decimal("1.50"), Decimal("0.00"), None],
+        "ratio": [0.1, 1e300, None],
+        "day": [date(2011, 3, 1), date(1969, 1, 1), None],
+        "at": [datetime(2011, 3, 1, 1, 2, 3, 4, UTC), None, None],
+        "tags": [["x"], [], None],
+        "flag": [True, False, None],
+    }
+)
+
+
+def test_a_digest_is_blind_to_order_but_not_to_repeats():
+    assert digest(ROWS.reverse()) == digest(ROWS)
+    assert len({digest(pl.concat([ROWS] * copies)) for copies in range(4)}) == 4
+
+
+def test_values_cannot_be_mistaken_for_each_other():
+    pairs = [("a", "b"), ("a,b", None), ("ab", ""), ("ab", None), (None, "ab"), ('a\n"\x1e\nb', "")]
+    rows = pl.DataFrame(pairs, schema=["x", "y"], orient="row")
+    each = digests(rows, [1] * len(pairs))
+    assert each == [digest(rows[n]) for n in range(len(pairs))]
+    assert len(set(each)) == len(pairs)
+
+
+def test_digests_do_not_change_with_library_versions():
+    assert digest(ROWS) == "PIN"
