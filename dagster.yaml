@@ -11,3 +11,5 @@ instance_class:
 
 telemetry:
   enabled: false
+nux:
+  enabled: false

@@ -23,15 +23,9 @@ def digest(rows: pl.DataFrame) -> str:
 
 def digests(rows: pl.DataFrame, sizes: Iterable[int]) -> list[str]:
     """The digest of each run of rows, given how long each run is."""
+    nested = (name for name, kind in rows.schema.items() if kind.is_nested())
     plain = rows.with_columns(
-        cs.temporal().to_physical(),
-        *(
-            pl.struct(name).struct.json_encode()
-            if kind.is_nested()
-            else pl.col(name).bin.encode("hex")
-            for name, kind in rows.schema.items()
-            if kind.is_nested() or kind == pl.Binary
-        ),
+        cs.temporal().to_physical(), *(pl.struct(name).struct.json_encode() for name in nested)
     )
     # A quote inside a value is written twice, so no value can hold what ends a row.
     text = plain.write_csv(include_header=False, line_terminator=_ROW_END).encode()

@@ -1,6 +1,5 @@
-"""The one way in which names and text reach SQL and Markdown."""
+"""The one way in which names and text reach SQL."""
 
-import re
 from collections.abc import Iterable
 
 
@@ -18,8 +17,3 @@ def literal(text: str) -> str:
 
 def literal_list(texts: Iterable[str]) -> str:
     return f"[{', '.join(map(literal, texts))}]"
-
-
-def markdown(text: object) -> str:
-    """Text that shows as itself, on one line, anywhere in Markdown."""
-    return re.sub(r"([\\`*_\[\]<>|#~&!:@])", r"\\\1", " ".join(str(text).split()))

@@ -21,7 +21,7 @@ ROWS = pl.DataFrame(
 
 def test_a_digest_is_blind_to_order_but_not_to_repeats():
     assert digest(ROWS.reverse()) == digest(ROWS)
-    assert len({digest(pl.concat([ROWS] * copies)) for copies in range(4)}) == 4
+    assert len({digest(pl.concat([ROWS] * copies)) for copies in range(1, 5)}) == 4
 
 
 def test_values_cannot_be_mistaken_for_each_other():
@@ -33,4 +33,4 @@ def test_values_cannot_be_mistaken_for_each_other():
 
 
 def test_digests_do_not_change_with_library_versions():
-    assert digest(ROWS) == "PIN"
+    assert digest(ROWS) == "02670555a64056aa0fc570590ebadb3c"

@@ -5,7 +5,7 @@ A command imports the engine only when it runs, so that help is quick.
 
 import sys
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 import typer
@@ -14,7 +14,7 @@ from lakehouse.cli import building, inspecting, starting
 from lakehouse.cli.output import print_error
 from lakehouse.errors import LakehouseError, one_line
 
-_COMMANDS = {
+_COMMANDS: dict[str, list[Callable[..., object]]] = {
     "Get started": [starting.demo, starting.ui],
     "Build": [building.plan, building.build],
     "Inspect": [inspecting.status, inspecting.query, inspecting.check],

@@ -17,7 +17,8 @@ from lakehouse.storage.duck import connect
 from lakehouse.storage.store import Store
 from lakehouse.tables.calendar import Calendar
 
-T, R = TypeVar("T"), TypeVar("R")
+T = TypeVar("T")
+R = TypeVar("R")
 Progress = Callable[[str, int, int], None]  # a task's name, how much is done, and of how much
 
 _BYTES_PER_ROW = 3_000  # a row of a dozen columns, in all the forms that it takes during a batch

@@ -69,7 +69,8 @@ def _has_failed(part: Partition) -> bool:
 
 def _gaps(table: CompiledTable, tables: Tables, lake: Lake, calendar: Calendar) -> dict[str, str]:
     """For each partition with a gap among its inputs, the name of such an input."""
-    grid, found = calendar.grid(table.declared.grain), {}
+    grid = calendar.grid(table.declared.grain)
+    found: dict[str, str] = {}
     for read in table.declared.reads:
         has_gap = _gap_over(read, tables[read.name], lake, calendar)
         periods = ((key, read.period(grid.period(key), calendar)) for key in grid.keys)
@@ -86,10 +87,10 @@ def _gap_over(
         unsound = [not part.published or part.hold is not None or part.gaps for part in parts]
     else:  # a source takes in all its deliveries at once, so its unbuilt days are merely empty
         unsound = [not state.partitions or _has_failed(part) for part in parts]
-    totals = [0, *accumulate(unsound)]
+    totals: list[int] = [0, *accumulate(unsound)]
 
     def has_gap(period: Period) -> bool:
         span = grid.span(period)
-        return totals[span.stop] > totals[span.start]
+        return bool(totals[span.stop] > totals[span.start])
 
     return has_gap

@@ -118,7 +118,8 @@ def _read(context: Context, source: CompiledSource, delivery: Delivery) -> Deliv
         pl.lit(delivery.arrived_at).alias("_arrived_at"),
         pl.lit(date.fromisoformat(delivery.day)).alias(ARRIVAL_DAY),
     ]
-    files, columns = [], []
+    files = []
+    columns: list[str] = []
     try:
         raw = context.store.path(delivery.raw_path)
         for rows in read_delivery(raw, delivery.name, source.declared):

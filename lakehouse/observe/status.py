@@ -84,12 +84,10 @@ def _table_status(
     parts = [state.partition(key) for key in grid.within(period)]
     versions = [part.published for part in parts if part.published]
     latest = latest_revisions(state.deliveries.values())
-    closed = ()
+    closed = []
     if isinstance(table, Table) and table.lateness:
-        closed = grid.within(Period(end=calendar.now - table.lateness.horizon))
-        closed = tuple(
-            k for k in closed if grid.period(k).end + table.lateness.horizon <= calendar.now
-        )
+        cut_off = calendar.now - table.lateness.horizon
+        closed = [key for key, end in zip(grid.keys, grid.ends, strict=True) if end <= cut_off]
     return TableStatus(
         table.name,
         rows=sum(version.rows for version in versions),

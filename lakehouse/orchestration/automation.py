@@ -67,7 +67,9 @@ def landing(workspace: Workspace, job: dg.JobDefinition, *, running: bool) -> dg
         files = [(file.path, file.stamp) for file in _new_files(workspace, _SETTLE)]
         if not files or hash_of(files) == context.cursor:
             return dg.SkipReason("No new file has settled.")
-        if context.instance.get_runs(dg.RunsFilter(job_name=STALE_JOB, statuses=_UNFINISHED), 1):
+        if context.instance.get_runs(
+            dg.RunsFilter(job_name=STALE_JOB, statuses=_UNFINISHED), limit=1
+        ):
             return dg.SkipReason("A build is under way. The new files are next.")
         context.update_cursor(hash_of(files))
         return dg.RunRequest(tags={_SETTLE_TAG: "true"})

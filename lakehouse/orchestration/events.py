@@ -10,7 +10,6 @@ from lakehouse.engine.workspace import Workspace
 from lakehouse.orchestration import internals
 from lakehouse.orchestration.news import News, last_reported, news, set_reported
 from lakehouse.orchestration.specs import asset_key, checks, code_version
-from lakehouse.quoting import markdown
 from lakehouse.storage.records import Version
 from lakehouse.storage.release import Release
 from lakehouse.tables.calendar import WHOLE
@@ -142,10 +141,12 @@ def evidence(verdict: Verdict) -> dict[str, Any]:
     return metadata
 
 
-def _table(columns: Sequence[str], rows: Sequence[Sequence[object]]) -> dg.MarkdownMetadataValue:
-    cells = [[markdown("" if cell is None else cell) for cell in row] for row in (columns, *rows)]
-    cells.insert(1, ["---"] * len(columns))
-    return dg.MetadataValue.md("\n".join(f"| {' | '.join(row)} |" for row in cells))
+def _table(columns: Sequence[str], rows: Sequence[Sequence[object]]) -> dg.TableMetadataValue:
+    cells = [["" if cell is None else str(cell) for cell in row] for row in rows]
+    return dg.MetadataValue.table(
+        [dg.TableRecord(dict(zip(columns, row, strict=True))) for row in cells],
+        dg.TableSchema([dg.TableColumn(name) for name in columns]),
+    )
 
 
 def _facts(version: Version, incomplete: bool) -> dict[str, Any]:

@@ -10,6 +10,8 @@ from lakehouse.storage.release import Release
 _CONFIGURATION = """\
 telemetry:
   enabled: false
+nux:
+  enabled: false
 
 # Dagster's own SQLite storage, with per-day events written in bulk.
 instance_class:

@@ -1,6 +1,7 @@
 """DuckDB connections that act the same on every machine."""
 
 from pathlib import Path
+from typing import Any
 
 import duckdb
 
@@ -13,7 +14,7 @@ OFFLINE = {"autoinstall_known_extensions": "false"}
 def connect(
     timezone: str, *, file: Path | None = None, memory: int | None = None, spill: Path | None = None
 ) -> duckdb.DuckDBPyConnection:
-    config: dict[str, str] = {**OFFLINE, "python_enable_replacements": "false"}
+    config: dict[str, Any] = {**OFFLINE, "python_enable_replacements": "false"}
     if memory:
         config["memory_limit"] = f"{memory}B"
     if spill:

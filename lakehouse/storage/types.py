@@ -20,7 +20,6 @@ _SCALARS: list[tuple[pl.DataType, str, str]] = [
     (pl.Float32(), "float", "FLOAT"),
     (pl.Float64(), "double", "DOUBLE"),
     (pl.Boolean(), "boolean", "BOOLEAN"),
-    (pl.Binary(), "binary", "BLOB"),
     (pl.Date(), "date", "DATE"),
     (INSTANT, "timestamp", "TIMESTAMPTZ"),
 ]

@@ -30,7 +30,7 @@ _SIGNED: dict[object, pl.DataType] = {  # Delta has no unsigned integers
 }
 _AS_THEY_ARE = (
     *(pl.Int8, pl.Int16, pl.Int32, pl.Int64, pl.Float32, pl.Float64, pl.Decimal),
-    *(pl.String, pl.Boolean, pl.Date, pl.Binary),
+    *(pl.String, pl.Boolean, pl.Date),
 )
 
 
@@ -53,6 +53,6 @@ def stored_type(declared: object, table: str, column: str) -> pl.DataType:
         return _SIGNED[type(kind)]
     raise DeclarationError(
         table,
-        f"column {column} has the type {declared}, which a Delta table cannot hold. "
+        f"column {column} has the type {declared}, which the lake cannot hold. "
         "Use text, a number, a boolean, a date, a datetime, or a list or struct of those.",
     )

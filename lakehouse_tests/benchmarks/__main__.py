@@ -39,9 +39,8 @@ def main():
                     costs[work, side].append(cost)
             late_file.unlink()
 
-    print(
-        f"{rows:,} {'real' if workload.is_real() else 'generated'} rows, median of {options.rounds}\n"
-    )
+    kind = "real" if workload.is_real() else "generated"
+    print(f"{rows:,} {kind} rows, median of {options.rounds}\n")
     print(f"| work | {ours.name} | {peer.name} | ratio |\n| --- | --- | --- | --- |")
     for work in WORKS:
         times = [median(cost.seconds for cost in costs[work, side]) for side in sides]

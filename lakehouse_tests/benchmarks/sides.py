@@ -91,6 +91,7 @@ class SqlMesh:
         shutil.copytree(Path(__file__).with_name("sqlmesh"), folder, dirs_exist_ok=True)
         environment = os.environ | {"DATABASE": "shop.duckdb", "SALES": str(landing / "sales")}
         cost = measure([self.bin / "sqlmesh", *arguments], environment, folder)
-        script = f"import duckdb; print(duckdb.connect('shop.duckdb').execute({REVENUE!r}).fetchone()[0])"
+        ask = f"duckdb.connect('shop.duckdb').execute({REVENUE!r}).fetchone()[0]"
+        script = f"import duckdb; print({ask})"
         answer = subprocess.check_output([self.bin / "python", "-c", script], cwd=folder, text=True)
         return cost, Decimal(answer)

@@ -63,7 +63,8 @@ def refusal(lake_for):
             "a window across days",
         ),
         (
-            f"WITH a AS (FROM {SILVER}) SELECT day, rank() OVER w AS n FROM a WINDOW w AS (PARTITION BY country)",
+            f"WITH a AS (FROM {SILVER}) SELECT day, rank() OVER w AS n FROM a"
+            " WINDOW w AS (PARTITION BY country)",
             "a window across days",
         ),
         (f"SELECT day, 1 AS n FROM {SILVER} LIMIT 5", "LIMIT would apply to a whole batch"),
@@ -123,7 +124,7 @@ def test_a_function_that_cannot_work(refusal, function, message):
         ({"grain": "hour", "partition_by": "day"}, "needs a time"),
         ({"grain": "week"}, "'week' is no grain"),
         ({"schema": dict}, "from pandera.polars"),
-        ({"schema": schema(day=date, n=pl.Duration)}, "a Delta table cannot hold"),
+        ({"schema": schema(day=date, n=pl.Duration)}, "the lake cannot hold"),
         ({"polars": print}, "sql= or as polars=, and not both"),
         ({"version": "n"}, "Set it on the table that reads bronze"),
         ({"inputs": [sales, sales_lines]}, "takes it as its only input"),

@@ -30,7 +30,8 @@ def units(lines):
     """Units sold."""
     return lines.filter(~BIG).select("day", units=scaled(pl.col("quantity")))  # per line
 
-project = lh.Project([lh.Table("gold.t", schema=Units, inputs=[sales_lines], polars=units)], start="2011-03-01")
+table = lh.Table("gold.t", schema=Units, inputs=[sales_lines], polars=units)
+project = lh.Project([table], start="2011-03-01")
 '''
 
 

@@ -93,11 +93,14 @@ def test_a_held_day_alone_shows_as_failed_until_it_is_mended(shop, dagster, thro
     assert dagster.facts(GOLD, "2011-03-04")["dagster/row_count"] == 1
     evaluation = dagster.evaluation(SILVER, "schema", "2011-03-02")
     assert not evaluation.passed
-    assert (
-        r"| unit\_price | fails greater\_than\_or\_equal\_to(0) | 1 |"
-        in evaluation.metadata["failures"].value
-    )
-    assert "| 200 | A1 | THING | 1 |" in evaluation.metadata["sample_rows"].value
+    (failure,) = evaluation.metadata["failures"].records
+    assert failure.data == {
+        "column": "unit_price",
+        "rule": "fails greater_than_or_equal_to(0)",
+        "rows": "1",
+    }
+    (sample,) = evaluation.metadata["sample_rows"].records
+    assert (sample.data["delivery"], sample.data["UnitPrice"]) == ("2011-03-02.csv", "-5")
 
     shop.trade(2)
     assert build()
@@ -151,10 +154,9 @@ def test_the_checks_job_builds_nothing_and_fails_on_a_broken_contract(shop, dags
     assert dagster.run("check", *march(3, 4)).success
 
 
-@pytest.mark.parametrize(("days", "message"), [(march(5, 1), "is reversed")])
-def test_a_bad_range_fails_the_run(dagster, days, message):
-    (failure,) = dagster.run("build", *days).get_step_failure_events()
-    assert message in failure.step_failure_data.error.message
+def test_a_reversed_range_fails_the_run(dagster):
+    (failure,) = dagster.run("build", *march(5, 1)).get_step_failure_events()
+    assert "is reversed" in failure.step_failure_data.error.message
 
 
 def test_an_ordinary_asset_reads_gold_through_the_duckdb_resource(shop, dagster):

@@ -30,7 +30,7 @@ def test_arrival_is_the_time_in_the_name(name, pattern, expected):
 
 def test_ties_go_by_natural_order_without_the_extension():
     names = ["x-05.csv.gz", "x-05-9.csv", "x-05-10.csv", "x-05-fix.csv"]
-    assert sorted(reversed(names), key=tie_breaker) == names
+    assert sorted(set(names), key=tie_breaker) == names
 
 
 def test_an_undated_file_keeps_the_time_that_it_had_when_first_seen(shop):

@@ -53,10 +53,9 @@ def test_every_type_reads_back_the_same_from_delta_and_duckdb(shop):
         at=datetime,
         tags=pl.List(pl.String),
         point=pl.Struct({"x": pl.Int32, "y": pl.String}),
-        blob=pl.Binary,
     )
     sql = f"""SELECT day, 200 AS small, invoiced_at AS "at", [country] AS tags,
-        {{'x': 1, 'y': 'b'}} AS point, 'ab'::BLOB AS blob FROM {SILVER}"""
+        {{'x': 1, 'y': 'b'}} AS point FROM {SILVER}"""
     shop.declare(lh.Table("gold.t", schema=columns, inputs=[sales_lines], sql=sql))
     shop.deliver(1, sale(1, 1))
     shop.build()
@@ -67,7 +66,6 @@ def test_every_type_reads_back_the_same_from_delta_and_duckdb(shop):
         datetime.fromisoformat("2011-03-01T10:00Z"),
         ["France"],
         {"x": 1, "y": "b"},
-        b"ab",
     )
     assert through_delta(shop, "gold.t").rows() == [row]
     assert shop.check().passed()

@@ -235,6 +235,4 @@ def _as_key_text(rows: pl.DataFrame, name: str) -> pl.Expr:
     kind, column = rows.schema[name], pl.col(name)
     if kind == pl.String:
         return column.str.replace_all(_KEY_SEPARATOR, rf"\{_KEY_SEPARATOR}", literal=True)
-    if kind == pl.Binary:
-        return column.bin.encode("hex")
     return (column.to_physical() if kind.is_temporal() else column).cast(pl.String)

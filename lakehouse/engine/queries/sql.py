@@ -9,7 +9,6 @@ import sqlglot
 from sqlglot import exp
 from sqlglot.errors import ParseError, SqlglotError
 from sqlglot.optimizer.scope import Scope, traverse_scope
-from sqlglot.tokens import TokenType
 
 from lakehouse.engine.queries.base import CARRIED, QueryFailed, Relations
 from lakehouse.engine.queries.sql_checks import check_sql
@@ -39,7 +38,7 @@ class SqlQuery:
         words = []
         for token in sqlglot.tokenize(self._text, "duckdb"):
             typed = self._text[token.start : token.end + 1]
-            if token.token_type != TokenType.SEMICOLON:
+            if typed != ";":
                 is_quoted = any(quote in typed for quote in "'\"$")
                 words.append(typed if is_quoted else " ".join(typed.lower().split()))
         return " ".join(words)
@@ -47,7 +46,8 @@ class SqlQuery:
     def run(self, inputs: Relations, db: duckdb.DuckDBPyConnection) -> pl.DataFrame:
         try:
             with _views(db, inputs):
-                return db.sql(self._runnable, params=self._params or None).pl()
+                rows: pl.DataFrame = db.sql(self._runnable, params=self._params or None).pl()
+                return rows
         except _MACHINE_FAULTS:
             raise
         except (duckdb.Error, pl.exceptions.PolarsError) as error:
