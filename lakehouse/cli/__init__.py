@@ -10,14 +10,14 @@ from typing import NoReturn
 
 import typer
 
-from lakehouse.cli import building, inspecting, starting
+from lakehouse.cli import building, inspecting, starting, verifying
 from lakehouse.cli.output import print_error
 from lakehouse.errors import LakehouseError, one_line
 
 _COMMANDS: dict[str, list[Callable[..., object]]] = {
     "Get started": [starting.demo, starting.ui],
     "Build": [building.plan, building.build],
-    "Inspect": [inspecting.status, inspecting.query, inspecting.check],
+    "Inspect": [inspecting.status, inspecting.query, inspecting.check, verifying.verify],
 }
 
 app = typer.Typer(

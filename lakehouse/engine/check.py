@@ -9,7 +9,6 @@ from lakehouse.engine.draft import Draft
 from lakehouse.engine.recheck import recheck
 from lakehouse.engine.scope import Scope
 from lakehouse.engine.workspace import Workspace
-from lakehouse.errors import UsageError
 from lakehouse.storage.records import CheckResult
 
 
@@ -42,11 +41,7 @@ def describe_problems(
 
 
 def check(workspace: Workspace, scope: Scope, progress: Progress = no_progress) -> CheckReport:
-    release = workspace.current_release()
-    if not release.number:
-        raise UsageError(
-            f"Nothing is published in {release.store.root} yet, so there is nothing to check."
-        )
+    release = workspace.published_release()
     calendar = workspace.calendar(release)
     results, held, unbuilt = [], {}, {}
     with closing(Context(workspace, Draft(release, release.store), calendar, progress)) as context:

@@ -12,7 +12,7 @@ from lakehouse.engine.loader import configured_location, is_path, load_project
 from lakehouse.errors import UsageError
 from lakehouse.settings import Settings
 from lakehouse.storage.duck import connect
-from lakehouse.storage.log import ReleaseLog
+from lakehouse.storage.log import ReleaseLog, require_published
 from lakehouse.storage.records import Identity
 from lakehouse.storage.release import Release
 from lakehouse.storage.store import Store
@@ -79,6 +79,9 @@ class Workspace:
                 "Set LAKEHOUSE_PROJECT to that one, or LAKEHOUSE_HOME to another folder."
             )
         return release
+
+    def published_release(self) -> Release:
+        return require_published(self.current_release())
 
     def identity(self, release: Release) -> Identity:
         """What the next release records. Overrides last until they are overridden."""

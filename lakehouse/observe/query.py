@@ -10,6 +10,7 @@ import duckdb
 
 from lakehouse.errors import StorageError, UsageError, one_line, suggest
 from lakehouse.storage.duck import connect
+from lakehouse.storage.log import require_published
 from lakehouse.storage.release import Release
 from lakehouse.storage.views import create_views, view_names
 
@@ -26,12 +27,8 @@ class Answer:
 
 @contextmanager
 def query(release: Release, sql: str) -> Iterator[Answer]:
-    identity = release.manifest.identity
-    if identity is None:
-        raise UsageError(
-            f"Nothing is published in {release.store.root} yet. "
-            "Run `lakehouse build` or `lakehouse demo`, or set LAKEHOUSE_HOME."
-        )
+    identity = require_published(release).manifest.identity
+    assert identity is not None
     known = view_names(release)
     with closing(connect(identity.timezone)) as db:
         try:

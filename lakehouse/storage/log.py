@@ -84,3 +84,12 @@ class ReleaseLog:
 
 def manifest_name(number: int) -> str:
     return f"{RELEASES}/{number:010d}.json"
+
+
+def require_published(release: Release) -> Release:
+    if not release.number:
+        raise UsageError(
+            f"Nothing is published in {release.store.root} yet. "
+            "Run `lakehouse build` or `lakehouse demo`, or set LAKEHOUSE_HOME."
+        )
+    return release

@@ -5,6 +5,7 @@ import hashlib
 import io
 from collections import defaultdict
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from uuid import uuid4
 
@@ -42,6 +43,15 @@ def scan(store: Store, files: Iterable[DataFile]) -> pl.LazyFrame:
     """Files that share one layout, as they were written."""
     paths = [store.path(file.path) for file in files]
     return pl.scan_parquet(paths, glob=False, hive_partitioning=False)
+
+
+def count_rows(store: Store, files: Iterable[DataFile]) -> int:
+    """What the files hold now, whatever was recorded. One that cannot be read holds nothing."""
+    total = 0
+    for file in files:
+        with suppress(pl.exceptions.PolarsError, FileNotFoundError):
+            total += scan(store, [file]).select(pl.len()).collect().item()
+    return total
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,9 @@ def test_the_demo_builds_ninety_days_and_is_safe_to_run_twice(demo):
         demo.value("SELECT count(*) FROM gold.daily_revenue WHERE dayname(day) = 'Saturday'") == 0
     )
     assert 0 < demo.value("SELECT count(*) FROM meta.quarantine") < 100
+    kinds = demo.rows("SELECT DISTINCT regexp_extract(delivery, '[a-z]*.csv') FROM meta.deliveries")
+    assert sorted(kinds) == [(".csv",), ("fix.csv",), ("late.csv",), ("resent.csv",)]
+    assert demo.value("SELECT count(DISTINCT segment) FROM gold.purchase_features") == 3
     configuration = yaml.safe_load((demo.home / "dagster" / "dagster.yaml").read_text())
     assert configuration["telemetry"] == {"enabled": False}
 

@@ -30,7 +30,7 @@ def enter_deliveries(context: Context, table: CompiledTable) -> None:
     assert isinstance(source, CompiledSource)
     intake = _Intake(context, table, source)
     deliveries = in_order(context.draft.table(source.name).deliveries.values())
-    counting = _counting(table, deliveries)
+    counting = counting_deliveries(table, deliveries)
     entries, forced = context.draft.table(table.name).entries, context.forced.get(table.name, set())
 
     def is_forced(delivery: Delivery) -> bool:
@@ -54,7 +54,7 @@ def enter_deliveries(context: Context, table: CompiledTable) -> None:
     context.draft.update(table.name, entries=entries)
 
 
-def _counting(table: CompiledTable, deliveries: Sequence[Delivery]) -> set[str]:
+def counting_deliveries(table: CompiledTable, deliveries: Sequence[Delivery]) -> set[str]:
     """The latest readable bytes under each name. With no key, equal bytes count once."""
     latest = latest_revisions(delivery for delivery in deliveries if not delivery.error)
     current = [delivery for delivery in deliveries if latest.get(delivery.name) is delivery]

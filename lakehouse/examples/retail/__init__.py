@@ -1,7 +1,12 @@
-"""An online shop's sales, from daily exports to revenue."""
+"""An online shop's sales, from daily exports to revenue, demand and features for a model."""
 
 import lakehouse as lh
 
-from .gold import daily_revenue
+from .gold import daily_revenue, monthly_revenue, product_demand_7d, purchase_features
 
-project = lh.Project([daily_revenue], name="retail", start="2026-01-01", timezone="Europe/London")
+project = lh.Project(
+    [daily_revenue, monthly_revenue, product_demand_7d, purchase_features],
+    name="retail",
+    start="2026-01-01",
+    timezone="Europe/London",
+)

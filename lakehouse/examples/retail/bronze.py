@@ -23,3 +23,17 @@ sales = lh.Source(
     },
     contract=lh.Contract(owner="shop"),
 )
+
+customers = lh.Source(
+    "bronze.customers",
+    description="A feed of changes to customer accounts. The shop may have none.",
+    columns={
+        "CustomerID": int,
+        "ChangedAt": datetime,
+        "Segment": str,
+        "Country": str,
+        "Deleted": bool,
+    },
+    optional=True,
+    contract=lh.Contract(owner="crm"),
+)

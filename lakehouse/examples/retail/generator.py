@@ -1,4 +1,4 @@
-"""Made-up deliveries in the shop's format. A day's files depend on that day and the seed alone."""
+"""Made-up deliveries in the shop's format. A later `last` only adds files."""
 
 import csv
 import io
@@ -6,10 +6,11 @@ from collections.abc import Iterator, Sequence
 from datetime import date, datetime, time, timedelta
 from itertools import product
 from random import Random
+from typing import Any
 
-from .bronze import sales
+from .bronze import customers, sales
 
-Row = list[object]
+Row = list[Any]
 
 _COUNTRIES = {"United Kingdom": 86, "Germany": 4, "France": 4, "EIRE": 3, "Spain": 2, "Norway": 1}
 _INVOICES_BY_WEEKDAY = [62, 70, 68, 80, 58, 0, 40]  # the shop is shut on Saturdays
@@ -31,6 +32,8 @@ _PRODUCTS = [
         )
     )
 ]
+_DELAYS = (1, 3, 21)  # days
+_CORRECTED_AFTER = 5  # days
 _CUSTOMERS = range(12001, 12401)
 _FAULTS = [(3, "1.5"), (3, "0"), (5, "-4.95"), (5, "n/a"), (7, "")]  # a column, and a bad value
 
@@ -39,13 +42,68 @@ def deliveries(first: date, last: date, seed: int = 0) -> Iterator[tuple[str, st
     """Each file's path under the landing folder, and its text."""
     for offset in range((last - first).days + 1):
         day = first + timedelta(days=offset)
-        if rows := [row for invoice in _invoices(day, seed) for row in _with_faults(invoice)]:
-            yield f"sales/{day}.csv", _as_csv(list(sales.columns), rows)
+        files = {
+            f"sales/{day}.csv": _sent_after(0, day, seed),
+            f"sales/{day}-late.csv": [
+                row
+                for delay in _DELAYS
+                if delay <= offset
+                for row in _sent_after(delay, day - timedelta(days=delay), seed)
+            ],
+            f"sales/{day}-fix.csv": _correction(day, seed) if offset >= _CORRECTED_AFTER else [],
+            f"sales/{day}-resent.csv": _sent_after(0, day, seed)
+            if day.toordinal() % 23 == 0
+            else [],
+        }
+        for name, rows in files.items():
+            if rows:
+                yield name, _as_csv(list(sales.columns), rows)
+        if changes := _customer_changes(day, seed, is_first=offset == 0):
+            yield f"customers/{day}.csv", _as_csv(list(customers.columns), changes)
 
 
 def sales_on(day: date, seed: int = 0) -> list[Row]:
     """The day's sales as they happened, with no faults."""
     return [row for invoice in _invoices(day, seed) for row in invoice]
+
+
+def _sent_after(days: int, day: date, seed: int) -> list[Row]:
+    """The day's sales that reach us this many days late. Now and then a till is offline."""
+
+    def delay(invoice: list[Row]) -> int:
+        random = Random(f"{seed} delay {invoice[0][0]}")
+        return random.choice(_DELAYS) if random.random() < 0.005 else 0
+
+    invoices = (invoice for invoice in _invoices(day, seed) if delay(invoice) == days)
+    return [row for invoice in invoices for row in _with_faults(invoice)]
+
+
+def _correction(day: date, seed: int) -> list[Row]:
+    """An earlier invoice again: with a discount, or rung up on the wrong day."""
+    random = Random(f"{seed} correction {day}")
+    invoices = _invoices(day - timedelta(days=_CORRECTED_AFTER), seed)
+    if not invoices or random.random() > 0.15:
+        return []
+    invoice = random.choice(invoices)
+    is_misdated = day.weekday() != (4 + _CORRECTED_AFTER) % 7 and random.random() < 0.5
+    for row in invoice:
+        if is_misdated:
+            row[4] += timedelta(days=1)
+        else:
+            row[5] = round(row[5] * 0.9, 2)
+    return invoice
+
+
+def _customer_changes(day: date, seed: int, *, is_first: bool) -> list[Row]:
+    """Every account at first, then a few changes a day. Some are back-dated, some are deletes."""
+    random, morning = Random(f"{seed} customers {day}"), datetime.combine(day, time(9))
+    rows: list[Row] = []
+    for customer in _CUSTOMERS if is_first else random.sample(_CUSTOMERS, random.randint(0, 3)):
+        changed_at = morning - timedelta(days=random.choice([0, 0, 0, 12]))
+        segment = random.choice(["retail", "retail", "trade", "wholesale", ""])
+        is_deleted = not is_first and random.random() < 0.1
+        rows.append([customer, changed_at, segment, _home_country(customer), is_deleted])
+    return rows
 
 
 def _with_faults(invoice: list[Row]) -> list[Row]:

@@ -8,7 +8,7 @@ import polars as pl
 
 import lakehouse as lh
 
-from .bronze import sales
+from . import bronze
 
 Money = Annotated[pl.Decimal, 18, 3]
 GBP = {"unit": "GBP"}
@@ -36,7 +36,7 @@ sales_lines = lh.Table(
     key=["invoice_no", "line_no"],
     group="invoice_no",
     event_time="invoiced_at",
-    inputs=[sales],
+    inputs=[bronze.sales],
     sql="""
         SELECT
             InvoiceDate::DATE AS day,
@@ -54,4 +54,31 @@ sales_lines = lh.Table(
         FROM bronze.sales
     """,
     contract=lh.Contract(owner="data-engineering", max_invalid=0.05),
+)
+
+
+class Customer(pa.DataFrameModel):
+    customer_id: int
+    segment: str = pa.Field(nullable=True)
+    country: str = pa.Field(nullable=True, description="Where the account is registered")
+
+
+customers = lh.Table(
+    "silver.customers",
+    description="Each account as it has stood over time.",
+    schema=Customer,
+    key="customer_id",
+    deleted="deleted",
+    history=lh.History(changed_at="changed_at"),
+    inputs=[bronze.customers],
+    sql="""
+        SELECT
+            CustomerID AS customer_id,
+            Segment AS segment,
+            Country AS country,
+            ChangedAt AS changed_at,
+            Deleted AS deleted
+        FROM bronze.customers
+    """,
+    contract=lh.Contract(owner="crm"),
 )

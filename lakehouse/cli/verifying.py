@@ -1,0 +1,51 @@
+"""`verify`."""
+
+import random
+from typing import Annotated
+
+import typer
+
+from lakehouse.cli.options import First, Json, Last, Select
+from lakehouse.cli.output import Count, counted, plain, print_json, print_lines, print_table
+from lakehouse.cli.session import open_workspace, working
+
+
+def verify(
+    select: Select = None,
+    first: First = None,
+    last: Last = None,
+    sample: Annotated[int, typer.Option(min=1, metavar="N", help="Partitions of each table.")] = 5,
+    every: Annotated[bool, typer.Option("--all", help="Every partition, not a sample.")] = False,
+    seed: Annotated[int | None, typer.Option(metavar="N", help="Repeat a sample.")] = None,
+    as_json: Json = False,
+) -> int:
+    """Rebuild partitions one at a time from bronze, compare, and account for every row."""
+    from lakehouse.engine.scope import scope_of
+    from lakehouse.engine.verify import verify
+
+    seed = random.randrange(10_000) if seed is None else seed
+    with working() as progress:
+        workspace = open_workspace()
+        scope = scope_of(workspace, select or (), first, last)
+        found = verify(workspace, scope, None if every else sample, seed, progress)
+    if as_json:
+        print_json({"passed": found.passed, "seed": seed, **plain(found)})
+        return 0 if found.passed else 1
+
+    if found.accounts:
+        columns = [*plain(found.accounts[0]), "unaccounted"]
+        rows = [(a.table, *(Count(getattr(a, c)) for c in columns[1:])) for a in found.accounts]
+        print_table(columns, rows)
+        print()
+    for name, count in found.skipped.items():
+        print(f"Skipped {counted(count, 'partition')} of {name}: stale or held.")
+    lines = [
+        f"{m.table} {m.partition}: {m.difference.message}. {m.cause}" for m in found.mismatches
+    ]
+    print_lines(lines, "see --json, which has sample rows too.")
+    rebuilt = counted(sum(map(len, found.verified.values())), "partition")
+    print(
+        f"Rebuilt {rebuilt} of release {found.release}{'' if every else f' (--seed {seed})'}: "
+        f"{len(found.mismatches) or 'none'} differ."
+    )
+    return 0 if found.passed else 1

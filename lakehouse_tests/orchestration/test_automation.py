@@ -1,0 +1,103 @@
+import os
+from datetime import timedelta
+
+import dagster as dg
+import pytest
+
+from lakehouse.examples.retail import project
+from lakehouse.orchestration import automation
+from lakehouse_tests.lakes import GOLD, march, sale
+from lakehouse_tests.orchestration.dagster_view import QUIET
+
+
+def carry_out(dagster, requests):
+    job = dagster.definitions.resolve_job_def("build_stale")
+    return [
+        job.execute_in_process(
+            QUIET, dagster.instance, tags=request.tags, raise_on_error=False
+        ).success
+        for request in requests
+    ]
+
+
+def nightly(dagster):
+    definitions = dagster.definitions
+    context = dg.build_schedule_context(
+        dagster.instance, repository_def=definitions.get_repository_def()
+    )
+    return carry_out(
+        dagster, definitions.resolve_schedule_def("nightly").evaluate_tick(context).run_requests
+    )
+
+
+@pytest.fixture
+def sensor(dagster):
+    cursor = None
+
+    def tick():
+        nonlocal cursor
+        definitions = dagster.definitions
+        context = dg.build_sensor_context(dagster.instance, cursor, definitions=definitions)
+        result = definitions.resolve_sensor_def("landing").evaluate_tick(context)
+        cursor = result.cursor
+        return carry_out(dagster, result.run_requests)
+
+    return tick
+
+
+def move_into_place(shop, day, *lines):
+    draft = shop.deliver(".draft", *lines)
+    os.utime(draft, (0, draft.stat().st_mtime - 1))
+    draft.replace(draft.with_name(f"2011-03-{day:02d}.csv"))
+
+
+def test_the_schedule_builds_whatever_is_stale_however_old(shop, dagster):
+    shop.trade(1)
+    assert (nightly(dagster), nightly(dagster)) == ([True], [])
+    shop.deliver(10, sale(9, 1))
+
+    assert nightly(dagster) == [True]
+    assert shop.revenue() == {1: 4}
+    assert len(dagster.statuses(GOLD)) == 10
+
+
+def test_a_held_day_is_not_retried_until_something_about_it_changes(shop, dagster):
+    shop.spoil(2)
+    assert (nightly(dagster), nightly(dagster)) == ([False], [])
+    shop.trade(3)
+    assert nightly(dagster) == [True]
+    assert dagster.failed(GOLD) == march(2)
+
+    shop.trade(2)
+    assert nightly(dagster) == [True]
+    assert dagster.failed(GOLD) == ()
+
+
+def test_the_sensor_waits_for_a_file_to_settle_unless_it_was_renamed_into_place(
+    shop, sensor, monkeypatch
+):
+    monkeypatch.setattr(automation, "_SETTLE", timedelta(hours=1))
+    shop.trade(1)
+    assert sensor() == []
+
+    move_into_place(shop, 2, sale(1, 2))
+    assert (sensor(), sensor()) == ([True], [])
+    assert shop.revenue() == {2: 1}
+
+    monkeypatch.setattr(automation, "_SETTLE", timedelta(microseconds=1))
+    assert (sensor(), sensor()) == ([True], [])
+    assert shop.revenue() == {1: 3, 2: 1}
+
+
+def test_a_change_to_a_dimension_leaves_no_false_stale_marks(shop, dagster):
+    shop.use(project, start=shop.workspace.project.start, end=shop.workspace.project.end)
+    shop.trade(1, 2)
+    assert dagster.run("build", *march(1, 10)).success
+    shop.land(
+        "customers/2011-03-09.csv",
+        "CustomerID,ChangedAt,Segment,Country,Deleted",
+        "1,2011-03-09 09:00,a,,",
+    )
+
+    assert nightly(dagster) == [True]
+    assert dagster.stale() == shop.plan() == {}
