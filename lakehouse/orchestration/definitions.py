@@ -37,6 +37,7 @@ def definitions_for(
 ) -> dg.Definitions:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", dg.PreviewWarning)  # checks on partitions are a preview
+        warnings.simplefilter("ignore", dg.BetaWarning)  # so is a window that starts too early
         assets = _assets(workspace)
     stale = stale_job(workspace, partial(automation.build_stale, workspace))
     views = DuckDBResource(

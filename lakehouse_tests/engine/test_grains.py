@@ -13,20 +13,21 @@ SILVER_ORDERS = orders(key="id")
 OF_INPUT = (
     f"SELECT p.day, sum(amount) AS total FROM partitions p JOIN {ORDERS} o ON {{}} GROUP BY 1"
 )
+TOTAL = f"sum(amount) AS total FROM {ORDERS} GROUP BY 1"
 WINDOW = totals(
     "gold.t", lh.trailing(SILVER_ORDERS, days=3), OF_INPUT.format("p.day - o.day BETWEEN 0 AND 2")
 )
 MONTHLY = totals(
     "gold.t",
     SILVER_ORDERS,
-    f"SELECT date_trunc('month', day)::DATE AS month, sum(amount) AS total FROM {ORDERS} GROUP BY 1",
+    f"SELECT date_trunc('month', day)::DATE AS month, {TOTAL}",
     schema=schema(month=date, total=int),
     grain="month",
 )
 HOURLY = totals(
     "gold.t",
     SILVER_ORDERS,
-    f"SELECT time_bucket(INTERVAL 1 HOUR, placed, 'UTC') AS hour, sum(amount) AS total FROM {ORDERS} GROUP BY 1",
+    f"SELECT time_bucket(INTERVAL 1 HOUR, placed, 'UTC') AS hour, {TOTAL}",
     schema=schema(hour=datetime, total=int),
     grain="hour",
 )
@@ -188,7 +189,7 @@ def test_another_grain_is_refused_unless_forced(lake_for):
     lake.build()
     lake.declare(MONTHLY)
 
-    with pytest.raises(UsageError, match="gold.t is published with other partitions"):
+    with pytest.raises(UsageError, match=r"gold\.t is published with other partitions"):
         lake.build()
     lake.build(force=True)
     assert lake.rows("FROM gold.t") == [(date(2011, 3, 1), 1)]

@@ -98,7 +98,7 @@ def test_new_bytes_under_an_old_name_are_known_from_when_they_were_seen(crm):
 
 
 def test_snapshots_become_the_same_history(crm):
-    sql = "SELECT CustomerID AS customer_id, Segment AS segment, Country AS country FROM bronze.customers"
+    sql = "SELECT CustomerID customer_id, Segment segment, Country country FROM bronze.customers"
     dimension = replace(
         customers,
         sql=sql,

@@ -3,7 +3,7 @@
 from datetime import date
 
 import pandera.polars as pa
-import polars as pl
+import pyarrow.parquet as pq
 
 from lakehouse.examples.retail import project
 from lakehouse_tests.lakes import BRONZE, GOLD, SILVER, march, sale, schema
@@ -198,10 +198,17 @@ def test_finding_a_keys_old_day_reads_key_columns_only(lake_for):
     lake.build()
     send(lake, 2, order("b", 2))
     lake.build()
-    # Take everything but the engine's key columns from the ledger, and everything from bronze.
+    # Overwrite the table's own columns in the ledger's files, and the whole of bronze.
     for entry in lake.state(ORDERS).entries.values():
         path = lake.home / "lake" / entry.files[0].path
-        pl.read_parquet(path.read_bytes()).select("^_.*$").write_parquet(path)
+        content, group = bytearray(path.read_bytes()), pq.read_metadata(path).row_group(0)
+        for chunk in map(group.column, range(group.num_columns)):
+            if not chunk.path_in_schema.startswith("_"):
+                start = chunk.dictionary_page_offset or chunk.data_page_offset
+                content[start : start + chunk.total_compressed_size] = (
+                    b"\xff" * chunk.total_compressed_size
+                )
+        path.write_bytes(content)
     for (file,) in lake.files("bronze.orders").values():
         (lake.home / "lake" / file.path).write_bytes(b"")
     send(lake, 3, order("a", 3))

@@ -73,7 +73,7 @@ def test_a_row_lost_from_a_published_file_is_caught_twice(shop):
     shop.trade(1)
     shop.cli("build")
     path = shop.home / "lake" / shop.files(SILVER)["2011-03-01"][0].path
-    pl.read_parquet(path.read_bytes()).head(2).write_parquet(path)
+    pl.read_parquet(path.read_bytes()).filter(pl.col("invoice_no") != "102").write_parquet(path)
 
     ran = shop.cli("verify", "--all", "--json")
 

@@ -29,7 +29,8 @@ def test_a_quarter_of_flights(flights):
         ]
     assert (
         flights.rows(
-            "SELECT departed_at::DATE - day, hour(departed_at) FROM silver.flights WHERE dep_time = 2400"
+            "SELECT departed_at::DATE - day, hour(departed_at) FROM silver.flights"
+            " WHERE dep_time = 2400"
         )
         == [(1, 0)] * 6
     )
