@@ -12,12 +12,14 @@ if TYPE_CHECKING:
     from lakehouse.tables.contract import Contract
     from lakehouse.tables.inputs import as_known, covering, to_date, trailing, whole
     from lakehouse.tables.project import Project
-    from lakehouse.tables.source import Source
+    from lakehouse.tables.source import Column, Database, Source
     from lakehouse.tables.table import Table
     from lakehouse.tables.time import History, Lateness
 
 __all__ = [
+    "Column",
     "Contract",
+    "Database",
     "History",
     "LakehouseError",
     "Lateness",
@@ -38,7 +40,7 @@ _MODULES = {
     "tables.contract": ["Contract"],
     "tables.inputs": ["as_known", "covering", "to_date", "trailing", "whole"],
     "tables.project": ["Project"],
-    "tables.source": ["Source"],
+    "tables.source": ["Column", "Database", "Source"],
     "tables.table": ["Table"],
     "tables.time": ["History", "Lateness"],
 }

@@ -21,10 +21,14 @@ class DeclarationError(LakehouseError):
         super().__init__(f"{subject}: {problem}")
 
 
-class StorageError(LakehouseError):
-    """The lake is damaged or out of reach."""
+class ServiceError(LakehouseError):
+    """Something that we depend on failed. Trying again may help."""
 
     exit_status = 3
+
+
+class StorageError(ServiceError):
+    """The lake is damaged or out of reach."""
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

@@ -30,4 +30,5 @@ def digests(rows: pl.DataFrame, sizes: Iterable[int]) -> list[str]:
     # A quote inside a value is written twice, so no value can hold what ends a row.
     text = plain.write_csv(include_header=False, line_terminator=_ROW_END).encode()
     hashes = map(xxh3_128_intdigest, text.split(_ROW_END.encode()))
-    return [hash_of(rows.columns, sum(islice(hashes, size))) if size else "" for size in sizes]
+    columns = [(name, type(kind).__name__) for name, kind in rows.schema.items()]
+    return [hash_of(columns, sum(islice(hashes, size))) if size else "" for size in sizes]

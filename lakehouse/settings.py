@@ -5,7 +5,7 @@ from datetime import date
 from pathlib import Path
 from typing import Literal
 
-from pydantic import ByteSize, ValidationError, field_validator
+from pydantic import ByteSize, NonNegativeFloat, PositiveInt, ValidationError, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from lakehouse.errors import UsageError
@@ -21,6 +21,9 @@ class Settings(BaseSettings):
     start: date | None = None
     end: date | Literal["open"] | None = None
     memory: ByteSize = ByteSize(2**30)
+    chunk_days: PositiveInt = 400
+    throttle: NonNegativeFloat = 0
+    user: str | None = None
 
     @field_validator("home", "landing", "lake", mode="before")
     @classmethod

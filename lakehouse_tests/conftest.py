@@ -1,3 +1,4 @@
+import glob
 import os
 import shutil
 import sys
@@ -43,7 +44,8 @@ def program():
     """Find a program that a test drives. Only outside CI may it be missing."""
 
     def find(*names):
-        found = next(filter(None, map(shutil.which, names)), None)
+        path = os.pathsep.join([os.environ["PATH"], *glob.glob("/usr/lib/postgresql/*/bin")])
+        found = next(filter(None, (shutil.which(name, path=path) for name in names)), None)
         if found is None:
             (pytest.fail if os.getenv("CI") else pytest.skip)(f"{names[0]} is not installed")
         return found

@@ -1,12 +1,15 @@
 """Starting and stopping real servers on loopback."""
 
 import os
+import shutil
 import signal
 import socket
 import subprocess
 import time
 import urllib.request
 from contextlib import contextmanager, suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 
 def free_port():
@@ -47,3 +50,38 @@ def dagster_ui(lake, *command, cwd=None):
     with log, stopping(lake.start(*command, "--port", port, cwd=cwd, log=log)):
         wait_for(lambda: urllib.request.urlopen(f"{url}/server_info", timeout=5), "the UI")
         yield url
+
+
+@contextmanager
+def postgresql(initdb, password):
+    """A new server, and the URL of its superuser. PostgreSQL will not run as root."""
+    programs, port = Path(initdb).resolve().parent, free_port()
+    with TemporaryDirectory() as folder:
+        account = {"user": "nobody", "cwd": folder} if os.geteuid() == 0 else {}
+        if account:
+            shutil.chown(folder, "nobody")
+        Path(folder, "password").write_text(password)
+        data, quiet = f"{folder}/data", {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        login = ["-U", "shop_reader", "-A", "scram-sha-256", f"--pwfile={folder}/password"]
+        subprocess.run(
+            [programs / "initdb", "-D", data, "-E", "UTF8", "--no-locale", "-N", *login],
+            check=True,
+            **account,
+            **quiet,
+        )
+        command = [
+            programs / "postgres",
+            "-D",
+            data,
+            "-h",
+            "127.0.0.1",
+            "-p",
+            str(port),
+            "-k",
+            "",
+            "-F",
+        ]
+        with stopping(subprocess.Popen(command, start_new_session=True, **account, **quiet)):
+            ready = [programs / "pg_isready", "-q", "-h", "127.0.0.1", "-p", str(port)]
+            wait_for(lambda: subprocess.run(ready).returncode == 0, "PostgreSQL")
+            yield f"postgresql://shop_reader:{password}@127.0.0.1:{port}/postgres"

@@ -33,4 +33,8 @@ def test_values_cannot_be_mistaken_for_each_other():
 
 
 def test_digests_do_not_change_with_library_versions():
-    assert digest(ROWS) == "02670555a64056aa0fc570590ebadb3c"
+    assert digest(ROWS) == "44e5b6b15dd671f7512e5b1d452fee0d"
+
+
+def test_the_same_text_in_another_type_is_another_digest():
+    assert digest(pl.DataFrame({"id": ["9"]})) != digest(pl.DataFrame({"id": [9]}))

@@ -10,7 +10,7 @@ from typing import NoReturn
 
 import typer
 
-from lakehouse.cli import building, inspecting, starting, verifying
+from lakehouse.cli import building, deciding, deliveries, inspecting, starting, verifying
 from lakehouse.cli.output import print_error
 from lakehouse.errors import LakehouseError, one_line
 
@@ -18,6 +18,8 @@ _COMMANDS: dict[str, list[Callable[..., object]]] = {
     "Get started": [starting.demo, starting.ui],
     "Build": [building.plan, building.build],
     "Inspect": [inspecting.status, inspecting.query, inspecting.check, verifying.verify],
+    "Deliveries": [deliveries.profile, deliveries.quarantine],
+    "Overrule": [deciding.approve, deciding.withdraw],
 }
 
 app = typer.Typer(

@@ -2,15 +2,17 @@
 
 import sys
 from collections import defaultdict
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
+
+import typer
 
 from lakehouse.cli.options import First, Force, Json, Last, Select
 from lakehouse.cli.output import Count, counted, print_json, print_lines, print_table, span
 from lakehouse.cli.session import open_workspace, working
 
 if TYPE_CHECKING:
-    from lakehouse.engine.build import BuildResult
     from lakehouse.engine.context import Progress
+    from lakehouse.engine.result import BuildResult
     from lakehouse.engine.workspace import Workspace
 
 
@@ -31,7 +33,11 @@ def plan(
         steps = plan(workspace, scope, force=force, progress=progress)
     if as_json:
         fields = ("table", "partition", "reason", "action")
-        print_json({"stale": [{name: getattr(step, name) for name in fields} for step in steps]})
+        listed = [{name: getattr(step, name) for name in fields} for step in steps]
+        kept = [step for step in listed if step["action"] == "keep"]
+        print_json(
+            {"stale": [step for step in listed if step["action"] != "keep"], "rolled_back": kept}
+        )
     elif steps:
         groups = defaultdict(list)
         for step in steps:
@@ -49,22 +55,47 @@ def build(
     first: First = None,
     last: Last = None,
     force: Force = False,
+    atomic: Annotated[
+        bool, typer.Option("--atomic", help="One release, however long the range.")
+    ] = False,
+    chunk_days: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Publish after this many days. [400]")
+    ] = None,
+    throttle: Annotated[
+        float | None, typer.Option(min=0, metavar="SECONDS", help="Rest between releases.")
+    ] = None,
+    stage: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Build a candidate that no reader sees.")
+    ] = None,
     as_json: Json = False,
 ) -> int:
-    """Build what is stale, and publish what passes as one release."""
+    """Build what is stale, and publish what passes."""
     from lakehouse.engine.build import build
     from lakehouse.engine.scope import scope_of
+    from lakehouse.settings import read_settings
+    from lakehouse.storage.log import check_label
 
+    given = {"chunk_days": chunk_days, "throttle": throttle}
+    settings = read_settings().model_copy(update={k: v for k, v in given.items() if v is not None})
+    candidate = None if stage is None else check_label(stage)
     with working() as progress:
-        workspace = open_workspace()
+        workspace = open_workspace(settings)
         scope = scope_of(workspace, select or (), first, last)
-        result = build(workspace, scope, force=force, progress=progress)
+        result = build(
+            workspace, scope, force=force, atomic=atomic, candidate=candidate, progress=progress
+        )
+    return conclude(workspace, result, as_json)
+
+
+def conclude(workspace: "Workspace", result: "BuildResult", as_json: bool) -> int:
+    """Tell Dagster and the user what a build did, and give the exit status."""
+    with working() as progress:
         tell_dagster(workspace, result, progress)
     if as_json:
         print_json(result)
     else:
         print_result(workspace, result)
-    return 0 if result.passed else 1
+    return 3 if result.outages else 0 if result.passed else 1
 
 
 def tell_dagster(workspace: "Workspace", result: "BuildResult", progress: "Progress") -> None:
@@ -79,28 +110,35 @@ def tell_dagster(workspace: "Workspace", result: "BuildResult", progress: "Progr
 
 
 def print_result(workspace: "Workspace", result: "BuildResult") -> None:
-    release = workspace.log.release(result.release) if result.release else None
-    if release:
+    if result.built or result.held:
         rows = []
         for name in workspace.project.tables:
             built, held = result.built.get(name, ()), result.held.get(name, ())
-            total = release.table(name).rows(release.store, built)
             if built or held:
-                size = sum(file.rows for file in total.files)
-                rows.append((name, Count(len(built)), Count(size), Count(len(held)), span(built)))
-        if rows:
-            print_table(["table", "built", "rows", "held", "partitions"], rows)
-            print()
+                size = Count(result.rows.get(name, 0))
+                rows.append((name, Count(len(built)), size, Count(len(held)), span(built)))
+        print_table(["table", "built", "rows", "held", "partitions"], rows)
+        print()
+    for name, keys in result.rolled_back.items():
+        print(f"Rolled back, so left alone until something changes or --force: {name} {span(keys)}")
     for name, keys in result.rechecked.items():
         print(f"Checked {counted(len(keys), 'partition')} of {name} again.")
     for name, keys in result.incomplete.items():
         print(f"Incomplete, for want of inputs that are missing or held: {name} {span(keys)}")
-    print_lines([*result.notes, *result.problems], "see `lakehouse status`.")
+    print_lines(result.notes, "see --json.")
+    print_lines(result.problems, "see `lakehouse status`.")
     if result.held:
         print("A held partition keeps its last good rows. Mend the cause, and build again.")
-    if not release:
+    if any(failed.table.startswith("bronze.") for failed in result.failed):
+        print(
+            "Replace an unreadable file, or dismiss it with `lakehouse withdraw FILE --reason ...`."
+        )
+    if staged := result.candidate:
+        print(f"Staged {staged}. Next: `lakehouse diff {staged}`, `lakehouse publish {staged}`.")
+    elif not result.releases:
         print(
             "Nothing to build." if result.passed else "Nothing has changed, so nothing was built."
         )
     else:
-        print(f"{'Published' if result.built else 'Recorded'} release {release.number}.")
+        numbers = f"{'s' * (len(result.releases) > 1)} {span([str(n) for n in result.releases])}"
+        print(f"{'Published' if result.built or not result.held else 'Recorded'} release{numbers}.")

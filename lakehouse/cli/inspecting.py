@@ -75,6 +75,8 @@ def _print_status(found: "Status") -> None:
             f"{table.table}: {name} cannot be read: {why}" for name, why in table.unreadable.items()
         ]
         print_lines(lines, "see --json.")
+        if extra := [f"{name} (since {first})" for name, first in table.undeclared_columns.items()]:
+            print_lines([f"{table.table} keeps undeclared columns: {', '.join(extra[:20])}"], "")
         if late := table.lateness:
             delays = (late.p50_seconds, late.p95_seconds, late.p99_seconds, late.max_seconds)
             p50, p95, p99, most = (format_duration(timedelta(seconds=delay)) for delay in delays)

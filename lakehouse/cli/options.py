@@ -35,3 +35,4 @@ Force = Annotated[
         "--force", help="Rebuild what is not stale too, and allow a change that drops partitions."
     ),
 ]
+Reason = Annotated[str, typer.Option(metavar="TEXT", help="Why. The release records it, with who.")]

@@ -2,11 +2,12 @@
 
 import json
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import polars as pl
+from msgspec.structs import replace
 
 from lakehouse.contracts.rules import Rules
 from lakehouse.tables.table import Table
@@ -83,6 +84,14 @@ def audit(
     return {key: tuple(judges[check](key) for check in checks) for key in evidence}
 
 
+def as_warnings(verdicts: Iterable[Verdict]) -> tuple[Verdict, ...]:
+    """For a partition that a person has approved."""
+    return tuple(
+        replace(v, blocking=False, message=f"approved: {v.message}") if v.blocks else v
+        for v in verdicts
+    )
+
+
 def readable(errors: Mapping[str, str]) -> Verdict:
     message = "; ".join(f"{name} cannot be read: {error}" for name, error in errors.items())
     return READABLE.verdict(len(errors), 0, message=message)
@@ -146,8 +155,8 @@ def _deliveries(table: Table, suspects: Sequence[Suspect]) -> Verdict:
 
 def _partition_rules(rules: Rules, rows: pl.DataFrame) -> Verdict:
     broken = list(rules.broken_by_partition(rows))
-    only_warns = bool(broken) and all(rule.check.raise_warning for rule in broken)
-    message = "; ".join(rule.name for rule in broken)
+    only_warns = bool(broken) and all(rule.check.raise_warning for rule, _ in broken)
+    message = "; ".join(str(breach) for _, breach in broken)
     return RULES.verdict(len(broken), 0, message=message, blocking=not only_warns)
 
 

@@ -5,6 +5,7 @@ from zoneinfo import ZoneInfo
 
 import polars as pl
 
+from lakehouse.contracts.rules import Breach
 from lakehouse.tables.types import INSTANT, OPEN_DECIMAL, Columns
 
 
@@ -37,7 +38,7 @@ def fits(given: Any, wanted: Any) -> bool:
 
 def conform(
     rows: pl.DataFrame, columns: Columns, zone: ZoneInfo
-) -> tuple[pl.DataFrame, dict[str, pl.Series]]:
+) -> tuple[pl.DataFrame, dict[Breach, pl.Series]]:
     """Rows in their stored types, and for each reason the rows that have a value that is not."""
     stored, broken = [], {}
     for name, kind in columns.items():
@@ -48,9 +49,9 @@ def conform(
             value, rule = given.cast(kind, strict=False), f"is too large for {kind}"
         stored.append(value)
         if value.null_count() > given.null_count():
-            broken[f"{name}: {rule}"] = value.is_null() & given.is_not_null()
+            broken[Breach(name, rule)] = value.is_null() & given.is_not_null()
         elif kind.is_float() and not value.is_finite().all():
-            broken[f"{name}: is not a finite number"] = ~value.is_finite()
+            broken[Breach(name, "is not a finite number")] = ~value.is_finite()
     return rows.with_columns(stored), broken
 
 

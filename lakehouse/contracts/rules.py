@@ -4,9 +4,11 @@ Each `Check` is called by itself. `schema.validate` would judge a batch, so a ve
 on which days were built together, and an environment variable can switch it off.
 """
 
-from collections.abc import Iterator, Mapping
+import inspect
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo
 
 import polars as pl
@@ -16,18 +18,42 @@ from lakehouse.tables.table import Table
 from lakehouse.tables.types import Columns
 
 
+class Breach(NamedTuple):
+    column: str | None
+    rule: str
+
+    def __str__(self) -> str:
+        return f"{self.column or 'row'}: {self.rule}"
+
+
 @dataclass(frozen=True)
 class Rule:
     column: str | None
     check: Any  # a pandera.Check
 
     @property
-    def name(self) -> str:
-        return f"{self.column or 'row'}: fails {self.check.error or self.check.name}"
+    def breach(self) -> Breach:
+        return Breach(self.column, f"fails {self.check.error or self.check.name}")
+
+    @property
+    def function(self) -> Callable[..., object] | None:
+        """The user's own code, unless this is one of Pandera's checks."""
+        function = self.check._check_fn
+        if "to_check" in getattr(function, "__qualname__", ""):  # a model's method, wrapped
+            function = inspect.getclosurevars(function).nonlocals["self"].check_fn
+        return function if inspect.isroutine(function) or isinstance(function, partial) else None
 
     def passes(self, rows: pl.DataFrame) -> pl.Series:
         output: pl.LazyFrame = self.check(rows.lazy(), self.column).check_output
         return output.collect().to_series()
+
+    def broken_by(self, rows: pl.DataFrame) -> tuple[Breach, pl.Series]:
+        """A check that raises has passed none of the rows."""
+        try:
+            return self.breach, ~self.passes(rows)
+        except Exception as error:
+            problem = f"its check {self.check.name} raises {type(error).__name__}"
+            return Breach(self.column, problem), pl.repeat(True, rows.height, eager=True)
 
 
 class Rules:
@@ -53,21 +79,33 @@ class Rules:
             self.unique.append(tuple(schema.unique))
         self._check_supported()
 
-    def broken_by(self, rows: pl.DataFrame) -> dict[str, pl.Series]:
-        """For each rule that some row breaks, which rows do."""
-        broken = {f"{name}: is empty": rows[name].is_null() for name in self.required}
+    def broken_by(self, rows: pl.DataFrame, apart: str) -> dict[Breach, pl.Series]:
+        """For each rule that some row breaks, which rows do.
+
+        A user's check may look at other rows, so it sees those of one value of `apart` at a time.
+        """
+        broken = {Breach(name, "is empty"): rows[name].is_null() for name in self.required}
         declared = self._as_declared(rows)
         for name in declared.columns:
             if declared[name].null_count() > rows[name].null_count():
                 lost = declared[name].is_null() & rows[name].is_not_null()
-                broken[f"{name}: is not a value of its type"] = lost
-        broken |= {rule.name: ~rule.passes(declared) for rule in self.for_rows}
-        return {reason: mask for reason, mask in broken.items() if mask.any()}
+                broken[Breach(name, "is not a value of its type")] = lost
+        broken |= dict(rule.broken_by(declared) for rule in self.for_rows if not rule.function)
+        if own := [rule for rule in self.for_rows if rule.function]:
+            nobody = pl.repeat(False, rows.height, eager=True)
+            for group in rows.select(apart).with_row_index().group_by(apart).agg("index")["index"]:
+                for breach, mask in (rule.broken_by(declared[group]) for rule in own):
+                    if mask.any():
+                        broken.setdefault(breach, nobody.clone()).scatter(group.filter(mask), True)
+        return {breach: mask for breach, mask in broken.items() if mask.any()}
 
-    def broken_by_partition(self, rows: pl.DataFrame) -> Iterator[Rule]:
+    def broken_by_partition(self, rows: pl.DataFrame) -> Iterator[tuple[Rule, Breach]]:
         if self.for_partitions and rows.height:
             declared = self._as_declared(rows)
-            yield from (rule for rule in self.for_partitions if not rule.passes(declared).all())
+            for rule in self.for_partitions:
+                breach, mask = rule.broken_by(declared)
+                if mask.any():
+                    yield rule, breach
 
     def _as_declared(self, rows: pl.DataFrame) -> pl.DataFrame:
         """Checks are written against the schema's own types, in which a plain time is local."""
@@ -107,9 +145,9 @@ class Rules:
             )
 
 
-def reasons(broken: Mapping[str, pl.Series]) -> pl.Expr:
+def reasons(broken: Mapping[Breach, pl.Series]) -> pl.Expr:
     """For each row, all that it breaks, or null."""
     if not broken:
         return pl.lit(None, pl.String)
-    found = [pl.when(mask).then(pl.lit(reason)) for reason, mask in broken.items()]
+    found = [pl.when(mask).then(pl.lit(str(breach))) for breach, mask in broken.items()]
     return pl.concat_str(found, separator="; ", ignore_nulls=True).replace("", None)

@@ -1,58 +1,38 @@
 """`plan` and `build`: the same walk, over a scratch copy or over the lake."""
 
-from collections.abc import Iterable, Iterator, Mapping
+import time
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 from uuid import uuid4
 
-from msgspec.structs import replace
-
-from lakehouse.engine.check import describe_problems
+from lakehouse.engine.chunks import first_chunk
 from lakehouse.engine.context import Context, Progress, no_progress
 from lakehouse.engine.draft import Draft
-from lakehouse.engine.gaps import mark_gaps
 from lakehouse.engine.plan import Planner, Step
-from lakehouse.engine.publish import commit, finish
+from lakehouse.engine.publish import finish, has_news, manifest_of, recover
 from lakehouse.engine.reshape import drop_misfits
+from lakehouse.engine.result import BuildResult, outcome
+from lakehouse.engine.retries import patiently
 from lakehouse.engine.scope import Scope
 from lakehouse.engine.walk import Walk
 from lakehouse.engine.workspace import Workspace
-from lakehouse.storage.records import CheckResult, Identity
+from lakehouse.storage.leases import leased
+from lakehouse.storage.records import Decision
 from lakehouse.storage.store import Store
+from lakehouse.tables.calendar import Period
 
-Partitions = Mapping[str, tuple[str, ...]]  # by table
-
-
-@dataclass(frozen=True)
-class BuildResult:
-    run_id: str
-    release: int | None = None  # None if there was nothing to record
-    built: Partitions = field(default_factory=dict)
-    rechecked: Partitions = field(default_factory=dict)
-    held: Partitions = field(default_factory=dict)  # by this build, or still, within its scope
-    failed: tuple[CheckResult, ...] = ()  # blocking checks, those on bronze among them
-    incomplete: Partitions = field(default_factory=dict)  # of those built: inputs are missing
-    notes: tuple[str, ...] = ()
-    held_because: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
-
-    @property
-    def passed(self) -> bool:
-        return not self.held and not self.failed
-
-    @property
-    def problems(self) -> list[str]:
-        reasons = {t: {k: self.held_because[t][k] for k in keys} for t, keys in self.held.items()}
-        return describe_problems(reasons, self.failed)
+# Changes the draft before anything is planned. It is called again if the build plans again.
+Amendment = Callable[[Context], Decision | None]
 
 
 def plan(
     workspace: Workspace, scope: Scope, *, force: bool = False, progress: Progress = no_progress
 ) -> list[Step]:
     """What a build would do. New deliveries are read, to see which partitions they affect."""
-    with (
-        workspace.log.store.scratch() as store,
-        _walk(workspace, scope, store, force, progress, pretend=True) as walk,
-    ):
+    job = _Build(workspace, scope, force, atomic=True, progress=progress)
+    with workspace.log.store.scratch() as store, job.walking(store, pretend=True) as (walk, _):
         return walk.steps
 
 
@@ -61,100 +41,97 @@ def build(
     scope: Scope,
     *,
     force: bool = False,
+    atomic: bool = False,
+    candidate: str | None = None,
+    amend: Amendment | None = None,
     run_id: str | None = None,
     progress: Progress = no_progress,
 ) -> BuildResult:
-    run_id = run_id or str(uuid4())
-    workspace.current_release()
-    finish(workspace.log, workspace.settings)
-    while True:  # a writer that loses the race for a release plans again
-        with _walk(workspace, scope, workspace.log.store, force, progress) as walk:
-            if result := _publish(walk, scope, run_id):
-                break
-    if result.release:
-        finish(workspace.log, workspace.settings)
-    return result
-
-
-@contextmanager
-def _walk(
-    workspace: Workspace,
-    scope: Scope,
-    store: Store,
-    force: bool,
-    progress: Progress,
-    pretend: bool = False,
-) -> Iterator[Walk]:
-    release = workspace.current_release()
-    calendar, draft = workspace.calendar(release), Draft(release, store)
-    if drop_misfits(workspace.tables, draft, calendar, force=force):
-        scope = Scope(tuple(workspace.tables))
-    requested = Planner(workspace.tables, calendar).requested(scope, draft)
-    forced = requested if force else {}
-    with closing(Context(workspace, draft, calendar, progress, forced, scope.settle)) as context:
-        yield Walk(context, pretend).through(requested)
-
-
-def _publish(walk: Walk, scope: Scope, run_id: str) -> BuildResult | None:
-    context, draft = walk.context, walk.context.draft
-    workspace, calendar = context.workspace, context.calendar
-
-    def is_held(step: Step) -> bool:
-        return draft.table(step.table).partition(step.partition).hold is not None
-
-    def has_gaps(step: Step) -> bool:
-        return not is_held(step) and draft.table(step.table).partition(step.partition).gaps
-
-    done = [step for step in walk.steps if step.action != "leave"]
-    checks = [
-        CheckResult(step.table, step.partition, verdict)
-        for step in done
-        for verdict in draft.table(step.table).partition(step.partition).verdicts
-    ]
-    built = _by_table(step for step in done if step.action == "build" and not is_held(step))
-    recorded = draft.base.manifest.identity
-    is_news = draft.changed or _calendar_differs(recorded, workspace.identity(draft.base))
-    if is_news:
-        mark_gaps(workspace.tables, draft, calendar)
-        if not commit(context, run_id, built, _by_table(filter(is_held, done)), checks):
-            return None
-
-    held = _by_table(filter(is_held, walk.steps))
-    covered = {(step.table, step.partition) for step in walk.steps}
-    for name in scope.tables:
-        grid = calendar.grid(workspace.tables[name].declared.grain)
-        covered.update((name, key) for key in grid.within(scope.period))
-    return BuildResult(
-        run_id,
-        release=draft.number if is_news else None,
-        built=built,
-        rechecked=_by_table(
-            step for step in done if step.action == "recheck" and not is_held(step)
-        ),
-        held=held,
-        held_because={
-            name: {
-                key: hold.reason for key in keys if (hold := draft.table(name).partition(key).hold)
-            }
-            for name, keys in held.items()
-        },
-        incomplete=_by_table(step for step in done if has_gaps(step)),
-        notes=tuple(context.notes),
-        failed=tuple(
-            CheckResult(name, key, verdict)
-            for name, key in sorted(covered)
-            for verdict in draft.table(name).partition(key).verdicts
-            if verdict.blocks
-        ),
+    """Publish what is stale and passes, or with `candidate`, only stage it under that name."""
+    atomic = atomic or bool(candidate or amend)
+    job = _Build(
+        workspace, scope, force, atomic, progress, candidate, amend, run_id or str(uuid4())
     )
+    workspace.current_release()
+    with leased(workspace.log):
+        patiently(lambda: recover(workspace))
+        while True:
+            published = len(job.releases)
+            result = patiently(job.attempt)
+            if len(job.releases) > published:
+                patiently(lambda: finish(workspace))
+                time.sleep(0 if result else workspace.settings.throttle)
+            if result:
+                return result
 
 
-def _calendar_differs(old: Identity | None, new: Identity) -> bool:
-    return old is not None and old != replace(new, location=old.location, landing=old.landing)
+@dataclass
+class _Build:
+    workspace: Workspace
+    scope: Scope
+    force: bool
+    atomic: bool
+    progress: Progress
+    candidate: str | None = None
+    amend: Amendment | None = None
+    run_id: str = ""
 
+    releases: list[int] = field(default_factory=list)
+    _steps: list[Step] = field(default_factory=list)
+    _notes: list[str] = field(default_factory=list)
+    _done: dict[Hashable, Any] = field(default_factory=dict)
+    _reached: Period | None = None  # what is left of the scope, once a chunk is published
 
-def _by_table(steps: Iterable[Step]) -> Partitions:
-    keys: dict[str, list[str]] = {}
-    for step in steps:
-        keys.setdefault(step.table, []).append(step.partition)
-    return {table: tuple(partitions) for table, partitions in keys.items()}
+    def attempt(self) -> BuildResult | None:
+        """Try for one release. None if more is to come, or another writer got there first."""
+        with self.walking(self.workspace.log.store) as (walk, chunk):
+            context = walk.context
+            is_news = has_news(context)
+            if is_news:
+                manifest = manifest_of(context, walk.steps, self.run_id)
+                if self.candidate:
+                    self.workspace.log.stage(self.candidate, manifest)
+                elif self.workspace.log.commit(manifest):
+                    self.releases.append(manifest.release)
+                else:
+                    return None
+            self._steps += walk.steps
+            self._notes = context.notes
+            self._done.clear()
+            if chunk.end < self.scope.period.end:
+                self._reached = Period(chunk.end, self.scope.period.end)
+                return None
+            return replace(
+                outcome(context, self.scope, self._steps, self.run_id),
+                release=self.releases[-1] if self.releases else None,
+                releases=tuple(self.releases),
+                candidate=self.candidate if is_news else None,
+            )
+
+    @contextmanager
+    def walking(self, store: Store, *, pretend: bool = False) -> Iterator[tuple[Walk, Period]]:
+        """A draft on the current release, taken through the next chunk of the scope."""
+        workspace, release = self.workspace, self.workspace.current_release()
+        calendar, draft = workspace.calendar(release), Draft(release, store)
+        if drop_misfits(workspace.tables, draft, calendar, force=self.force):
+            self.scope = replace(self.scope, tables=tuple(workspace.tables), period=Period())
+        scope = replace(self.scope, period=self._reached or self.scope.period)
+        planner = Planner(workspace.tables, calendar)
+        context = Context(
+            workspace, draft, calendar, self.progress, notes=[*self._notes], done=self._done
+        )
+        with closing(context):
+            if self.amend and (decision := self.amend(context)):
+                context.decisions.append(decision)
+            if self.force and self._reached is None:
+                context.reread = planner.requested(scope, draft)
+            walk = Walk(context, pretend)
+            walk.take_in(scope.tables, scope.settle)
+            chunk = scope.period if self.atomic else first_chunk(context, scope, force=self.force)
+            requested = planner.requested(replace(scope, period=chunk), draft)
+            if self.force:
+                context.forced = requested
+            walk.build(
+                {name: {*keys, *context.forced.get(name, ())} for name, keys in requested.items()}
+            )
+            yield walk, chunk

@@ -1,6 +1,5 @@
 """A table as the engine uses it: its query bound, its columns settled, its code hashed."""
 
-import inspect
 from collections.abc import Mapping
 from dataclasses import dataclass
 from zoneinfo import ZoneInfo
@@ -53,6 +52,7 @@ class CompiledTable:
     query: Query
     rules: Rules
     schema_columns: Columns
+    output_columns: Columns  # as the query gives them
     code: str  # a hash of all that shapes its rows
     contract: str  # a hash of all that only judges them
 
@@ -72,19 +72,32 @@ class CompiledTable:
     @property
     def header(self) -> TableHeader:
         table = self.declared
-        return TableHeader(to_delta(self.columns), table.grain, table.partition_by, table.source)
+        return TableHeader(
+            to_delta(self.columns), table.grain, table.partition_by, table.source, tuple(table.key)
+        )
 
 
 Compiled = CompiledSource | CompiledTable
 
 
 def compile_source(source: Source, zone: ZoneInfo) -> CompiledSource:
-    return CompiledSource(source, hash_of(to_delta(source.types), sorted(source.nulls), zone.key))
+    if not source.columns:
+        raise DeclarationError(source.name, "give its columns, like columns={'id': int}.")
+    columns = [(c.aliases, c.optional, c.nulls, c.format) for c in source.described.values()]
+    notation = [source.format, source.encoding, source.separator, source.decimal, source.dates]
+    where = [source.records, source.sheet]
+    code = hash_of(to_delta(source.types), columns, source.nulls, notation, where, zone.key)
+    return CompiledSource(source, code)
 
 
 def compile_table(
     table: Table, upstream: Mapping[str, Compiled], zone: ZoneInfo, db: duckdb.DuckDBPyConnection
 ) -> CompiledTable:
+    source = upstream[table.source].declared if table.source else None
+    if isinstance(source, Source) and source.database and not table.is_keyed:
+        raise DeclarationError(table.name, f"pulls from {source.name} overlap. Give it a key=.")
+    for name, column in table.pandera.columns.items():
+        stored_type(getattr(column.dtype, "type", None), table.name, name)
     query = _query(table, upstream, zone)
     output = _output_types(table, query, upstream, db)
     columns = _settle_columns(table, output)
@@ -96,32 +109,31 @@ def compile_table(
         [(read.name, read.reach, read.count, read.grain) for read in table.reads],
         [to_delta(columns), [str(c.dtype) for c in table.pandera.columns.values()], rules.required],
     )
+    reading = upstream[table.source].code if table.source else None
     params = Described(dict(sorted(table.params.items()))).text
     return CompiledTable(
         table,
         query,
         rules,
         columns,
-        code=hash_of(query.code, params, shape, _code_of(rules.for_rows), zone.key),
+        output,
+        code=hash_of(query.code, reading, params, shape, _code_of(rules.for_rows, table), zone.key),
         contract=hash_of(
             table.max_invalid,
             table.contract.wait,
             rules.unique,
-            _code_of(rules.for_partitions),
+            _code_of(rules.for_partitions, table),
         ),
     )
 
 
-def _code_of(rules: list[Rule]) -> list[str]:
+def _code_of(rules: list[Rule], table: Table) -> list[str]:
     described = []
     for rule in rules:
         check = rule.check
-        function = check._check_fn
-        if "to_check" in getattr(function, "__qualname__", ""):  # a model's method, wrapped
-            function = inspect.getclosurevars(function).nonlocals["self"].check_fn
-        own = Described(function).text if inspect.isroutine(function) else ""
+        own = Described(rule.function, owner=table.schema).text
         options = [check._check_kwargs, check.element_wise, check.ignore_na, check.raise_warning]
-        described.append(hash_of(rule.name, own, Described(options).text))
+        described.append(hash_of(str(rule.breach), own, Described(options).text))
     return described
 
 

@@ -1,19 +1,19 @@
 """What every step of a build has at hand."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Set
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Set
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
-from datetime import timedelta
 from functools import cached_property
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import duckdb
 
 from lakehouse.engine.draft import Draft
 from lakehouse.engine.workspace import Workspace
 from lakehouse.storage.duck import connect
+from lakehouse.storage.records import Decision
 from lakehouse.storage.store import Store
 from lakehouse.tables.calendar import Calendar
 
@@ -36,9 +36,13 @@ class Context:
     calendar: Calendar
     progress: Progress = no_progress
     forced: Mapping[str, Set[str]] = field(default_factory=dict)  # partitions to do afresh
-    settle: timedelta = timedelta()
+    reread: Mapping[str, Set[str]] = field(default_factory=dict)  # and whose deliveries too
     one_at_a_time: bool = False
     notes: list[str] = field(default_factory=list)  # for the user
+    decisions: list[Decision] = field(default_factory=list)
+    outages: list[str] = field(default_factory=list)  # sources that could not be reached
+    # Work by what went into it, so that a writer that must plan again need not do it again.
+    done: dict[Hashable, Any] = field(default_factory=dict)
     resources: ExitStack = field(default_factory=ExitStack)
 
     @property

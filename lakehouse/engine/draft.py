@@ -20,6 +20,7 @@ class Draft:
         self.base = base
         self.store = store
         self.number = base.number + 1
+        self.kept_from = base.manifest.kept_from
         self._tables: dict[str, TableState] = {}
 
     def table(self, name: str) -> TableState:

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from lakehouse.engine.compiled import Compiled, CompiledTable
 from lakehouse.engine.draft import Draft, Lake
 from lakehouse.engine.recipes import recipes
+from lakehouse.engine.reshape import has_other_columns
 from lakehouse.storage.records import Partition
 from lakehouse.tables.calendar import Calendar, Period
 from lakehouse.tables.inputs import Input
@@ -25,6 +26,12 @@ def blockers(
         gaps = _gaps(table, tables, lake, calendar)
         found = {key: f"it waits for {name} to be complete" for key, name in gaps.items()}
     for read in declared.reads:
+        upstream = tables[read.name]
+        if isinstance(upstream, CompiledTable) and has_other_columns(
+            upstream, lake.table(read.name)
+        ):
+            reason = f"its input {read.name} is not yet published with the columns it declares"
+            return dict.fromkeys(calendar.grid(declared.grain).keys, reason)
         if read.reach == "same" and tables[read.name].declared.grain == declared.grain:
             held = (key for key, part in lake.table(read.name).partitions.items() if part.hold)
             found |= dict.fromkeys(held, f"its input {read.name} is held")

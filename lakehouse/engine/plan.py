@@ -1,7 +1,7 @@
 """Plan: which partitions are out of date, and which of those a build takes on. It does no I/O."""
 
 from collections.abc import Mapping, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from lakehouse.engine.compiled import Compiled, CompiledSource, CompiledTable
@@ -9,8 +9,10 @@ from lakehouse.engine.draft import Lake
 from lakehouse.engine.gaps import blockers
 from lakehouse.engine.links import linked_groups
 from lakehouse.engine.recipes import changed_inputs, recipes
+from lakehouse.engine.reshape import has_other_columns
 from lakehouse.engine.scope import Scope
 from lakehouse.storage.records import Partition, Recipe
+from lakehouse.storage.release import TableState
 from lakehouse.tables.calendar import Calendar, Grid
 
 Action = Literal[
@@ -18,6 +20,7 @@ Action = Literal[
     "recheck",  # judge the published rows again
     "hold",  # because of an input
     "leave",  # it is held, and nothing about it has changed
+    "keep",  # it was rolled back, and nothing about it has changed since
 ]
 
 
@@ -71,31 +74,34 @@ class Planner:
         table, state = self.tables[name], now.table(name)
         stale = self.stale(name, now, forced)
         chosen = stale.keys() & requested
-        if others := stale.keys() - chosen:
-            # Take along whatever this build's own changes would leave wrong.
-            recipe_was, blocked_was = (
-                recipes(table, before, self.calendar),
-                self._blockers(table, before),
+        chosen |= self._made_wrong(
+            table, before, now, [s for k, s in stale.items() if k not in chosen]
+        )
+        groups = linked_groups(state)
+        if isinstance(table, CompiledTable) and has_other_columns(table, state):
+            groups.append(
+                {*chosen, *state.published, *(k for k, p in state.partitions.items() if p.hold)}
             )
-            blocked = self._blockers(table, now)
-            chosen |= {
-                key
-                for key in others
-                if stale[key].recipe != recipe_was[key] or blocked.get(key) != blocked_was.get(key)
-                if isinstance(table, CompiledSource)
-                or state.partition(key).published
-                or state.partition(key).hold
-            }
-            if before.table(name).header.columns not in ({}, state.header.columns):
-                chosen |= others & state.published.keys()  # one table has one set of columns
-        for group in linked_groups(state):
-            if any(stale[key].action != "leave" for key in group & chosen):
-                for key in group & stale.keys():
-                    hold = state.partition(key).hold
-                    if stale[key].action == "leave" and hold and hold.cause == "link":
-                        stale[key] = Step(name, key, "build", hold.reason, stale[key].recipe)
-                    chosen.add(key)
+        for group in groups:
+            if any(stale[key].action not in ("leave", "keep") for key in group & chosen):
+                stale |= {key: _with_its_group(stale[key], state) for key in group & stale.keys()}
+                chosen |= group
         return [step for key, step in stale.items() if key in chosen]
+
+    def _made_wrong(self, table: Compiled, before: Lake, now: Lake, steps: list[Step]) -> set[str]:
+        """Of stale partitions that were not asked for, those that this build itself made so."""
+        if not steps:
+            return set()
+        state, recipe_was = now.table(table.name), recipes(table, before, self.calendar)
+        blocked_was, blocked = self._blockers(table, before), self._blockers(table, now)
+        return {
+            key
+            for key, recipe in ((step.partition, step.recipe) for step in steps)
+            if recipe != recipe_was[key] or blocked.get(key) != blocked_was.get(key)
+            if isinstance(table, CompiledSource)
+            or state.partition(key).published
+            or state.partition(key).hold
+        }
 
     def _grid(self, name: str) -> Grid:
         return self.calendar.grid(self.tables[name].declared.grain)
@@ -106,10 +112,20 @@ class Planner:
         return blockers(table, self.tables, lake, self.calendar)
 
 
+def _with_its_group(step: Step, state: TableState) -> Step:
+    """What was left only for the sake of others is built when they are."""
+    hold = state.partition(step.partition).hold
+    if step.action == "keep" or (step.action == "leave" and hold and hold.cause == "link"):
+        return replace(step, action="build", reason="it goes with a partition that is being built")
+    return step
+
+
 def _due(
     table: Compiled, part: Partition, recipe: Recipe, blocker: str | None
 ) -> tuple[Action, str] | None:
     hold = part.hold
+    if part.rolled_back_from == recipe.fingerprint:
+        return "keep", "rolled back"
     if blocker:
         return (
             ("leave", f"held: {blocker}") if hold and hold.reason == blocker else ("hold", blocker)

@@ -11,11 +11,11 @@ from lakehouse.contracts.conform import conform
 from lakehouse.contracts.rules import reasons
 from lakehouse.engine.compiled import PARTITION_COLUMNS, CompiledTable
 from lakehouse.engine.context import Context
+from lakehouse.engine.deliveries import usable
 from lakehouse.engine.ledger.history import changes_of, timeline, valid_periods
 from lakehouse.engine.ledger.reading import ROW, Ledger, suspects
 from lakehouse.engine.placing import grouped, partition_value, place, split
 from lakehouse.engine.queries.base import PARTITIONS, QueryFailed
-from lakehouse.engine.scan import in_order
 from lakehouse.storage.parquet import FileSet
 from lakehouse.storage.records import Feed
 from lakehouse.tables.calendar import WHOLE, Grid
@@ -29,6 +29,7 @@ class Batch:
     rows: pl.DataFrame
     evidence: Mapping[str, Evidence]  # for every partition, whether or not it has rows
     timeline: pl.DataFrame | None = None
+    broken: pl.DataFrame | None = None  # the other rows, where they cannot be quarantined
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,10 @@ class FromTables:
         for key, rejects in rejects_of(rows, columns).items():
             evidence[key] = Evidence(sizes[key], rejects.height, rejects)
         valid = rows.filter(pl.col("_reason").is_null()).select(*columns, "_partition")
-        yield Batch(grouped(valid), evidence)
+        broken = rows.filter(pl.col("_reason").is_not_null()).select(valid.columns)
+        yield Batch(
+            grouped(valid), evidence, broken=None if self.table.declared.quarantines else broken
+        )
 
     def _query(self, keys: Sequence[str]) -> pl.DataFrame:
         declared, zone = self.table.declared, self.context.calendar.zone
@@ -92,7 +96,9 @@ class FromTables:
         output = self.table.query.run(inputs, self.context.db)
         rows, broken = conform(output, self.table.columns, zone)
         rows = place(rows, declared, zone)
-        rows = rows.with_columns(_reason=reasons(broken | self.table.rules.broken_by(rows)))
+        rows = rows.with_columns(
+            _reason=reasons(broken | self.table.rules.broken_by(rows, "_partition"))
+        )
 
         strays = rows.filter(~pl.col("_partition").is_in(keys).fill_null(False))["_partition"]
         if strays.has_nulls():
@@ -102,6 +108,13 @@ class FromTables:
                 f"from one {declared.grain}'s input it gives rows for another ({strays[0]}). "
                 "Declare how far it looks, with lh.trailing, lh.to_date or lh.whole"
             )
+        is_bound_to_input = self._reads_own_period_only and PARTITIONS not in self.table.query.code
+        if (
+            len(keys) > 1
+            and is_bound_to_input
+            and not all(map(self.size, rows["_partition"].unique()))
+        ):
+            raise QueryFailed("it gives rows for a partition that has no input")
         return rows.filter(pl.col("_partition").is_in(keys))
 
     @property
@@ -180,7 +193,7 @@ class FromLedger:
         if rows is None:
             return None
         source = self.context.draft.table(str(self.table.declared.source))
-        changes = changes_of(self.table, rows.collect(), in_order(source.deliveries.values()))
+        changes = changes_of(self.table, rows.collect(), usable(source.deliveries.values()))
         return valid_periods(self.table, changes), timeline(self.table, changes)
 
     def _reversals(self, exceptions: pl.DataFrame) -> pl.LazyFrame | None:

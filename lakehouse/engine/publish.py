@@ -1,61 +1,79 @@
 """Publish: one entry in the release log, then the Delta tables and the views that follow it."""
 
-from collections.abc import Mapping, Sequence
+import shutil
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace as replace_state
+from datetime import datetime
 from importlib.metadata import version
 
 from msgspec.structs import replace
 
 from lakehouse.engine.context import Context
-from lakehouse.settings import Settings
-from lakehouse.storage.log import ReleaseLog
+from lakehouse.engine.gaps import mark_gaps
+from lakehouse.engine.plan import Step
+from lakehouse.engine.result import by_table, part_of
+from lakehouse.engine.workspace import Workspace
+from lakehouse.storage.leases import live_leases
 from lakehouse.storage.parquet import table_folder
 from lakehouse.storage.records import FORMAT_VERSION, CheckResult, Manifest
-from lakehouse.storage.release import write_pages
+from lakehouse.storage.release import TableState, write_pages
+from lakehouse.storage.store import TEMPORARY
 from lakehouse.storage.views import refresh_views_file
 
 _LIBRARIES = ("lakehouse", "duckdb", "polars", "pandera", "pyarrow", "deltalake", "sqlglot")
 
 
-def commit(
-    context: Context,
-    run_id: str,
-    built: Mapping[str, tuple[str, ...]],
-    held: Mapping[str, tuple[str, ...]],
-    checks: Sequence[CheckResult],
-) -> bool:
-    """False if another writer published first, which leaves the lake as that writer made it."""
+def has_news(context: Context) -> bool:
+    old, new = context.draft.base.manifest.identity, context.workspace.identity(context.draft.base)
+    has_new_calendar = old and old != replace(new, location=old.location, landing=old.landing)
+    return bool(context.draft.changed or context.decisions or has_new_calendar)
+
+
+def manifest_of(context: Context, steps: Sequence[Step], run_id: str) -> Manifest:
+    """The draft as the next release, with its records written."""
     draft, workspace = context.draft, context.workspace
-    now = workspace.clock()
-    tables = dict(draft.base.manifest.tables)
+    mark_gaps(workspace.tables, draft, context.calendar)
+    now, tables = workspace.clock(), dict(draft.base.manifest.tables)
     for name in draft.changed:
-        state = draft.table(name)
-        partitions = {
-            key: replace(part, published=replace(part.published, published_at=now))
-            if part.published and part.published.published_at is None
-            else part
-            for key, part in state.partitions.items()
-        }
-        pages = write_pages(draft.store, replace_state(state, partitions=partitions))
-        tables[name] = replace(state.header, pages=pages, release=draft.number)
-    manifest = Manifest(
+        state = _stamped(draft.table(name), now)
+        tables[name] = replace(
+            state.header, pages=write_pages(draft.store, state), release=draft.number
+        )
+    done = [step for step in steps if step.action not in ("leave", "keep")]
+    return Manifest(
         FORMAT_VERSION,
         draft.number,
         published_at=now,
         identity=workspace.identity(draft.base),
         run_id=run_id,
         tables=tables,
-        built=dict(built),
-        held=dict(held),
-        checks=tuple(checks),
+        built=dict(by_table(s for s in done if s.action == "build" and not part_of(draft, s).hold)),
+        held=dict(by_table(step for step in done if part_of(draft, step).hold)),
+        checks=tuple(
+            CheckResult(step.table, step.partition, verdict)
+            for step in done
+            for verdict in part_of(draft, step).verdicts
+        ),
+        decisions=tuple(context.decisions),
+        kept_from=draft.kept_from,
         libraries={name: version(name) for name in _LIBRARIES},
     )
-    return workspace.log.commit(manifest)
 
 
-def finish(log: ReleaseLog, settings: Settings) -> None:
+def _stamped(state: TableState, now: datetime) -> TableState:
+    fresh = {
+        key: replace(part, published=replace(part.published, published_at=now))
+        for key, part in state.partitions.items()
+        if part.published and part.published.published_at is None
+    }
+    return replace_state(state, partitions={**state.partitions, **fresh})
+
+
+def finish(workspace: Workspace) -> None:
     """Roll the last release forward, whoever committed it and however far they got."""
-    release, finished = log.latest(), log.finished_number()
+    log = workspace.log
+    finished, release = log.finished_number(), log.latest()
     if not release.number:
         return
     behind = [
@@ -70,4 +88,15 @@ def finish(log: ReleaseLog, settings: Settings) -> None:
         follow_release(release, name)
     if finished < release.number:
         log.mark_finished(release.number)
-    refresh_views_file(settings.views_path, log)
+    refresh_views_file(workspace.settings.views_path, log)
+
+
+def recover(workspace: Workspace) -> None:
+    """Discard what writers that died left half written, and finish what they committed."""
+    store = workspace.log.store
+    cut_off = min(lease.since for lease in live_leases(store))  # the caller holds one
+    for path in (store.root / TEMPORARY).glob("*"):
+        with suppress(FileNotFoundError):
+            if path.stat().st_mtime < cut_off:
+                shutil.rmtree(path) if path.is_dir() else path.unlink()
+    finish(workspace)

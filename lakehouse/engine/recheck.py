@@ -4,7 +4,13 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import polars as pl
 
-from lakehouse.contracts.checks import SCHEMA, Evidence, audit, broken_after_publication
+from lakehouse.contracts.checks import (
+    SCHEMA,
+    Evidence,
+    as_warnings,
+    audit,
+    broken_after_publication,
+)
 from lakehouse.contracts.rules import reasons
 from lakehouse.engine.compiled import Compiled, CompiledSource, CompiledTable
 from lakehouse.engine.context import Context, batches
@@ -21,7 +27,8 @@ Verdicts = tuple[Verdict, ...]
 
 def recheck(context: Context, table: Compiled, keys: Sequence[str]) -> Iterator[Verdicts]:
     """The verdicts on each of these published partitions, in order."""
-    published = context.draft.table(table.name).published
+    state = context.draft.table(table.name)
+    published = state.published
     if isinstance(table, CompiledSource):
         yield from (published[key].verdicts for key in keys)
         return
@@ -33,7 +40,9 @@ def recheck(context: Context, table: Compiled, keys: Sequence[str]) -> Iterator[
         else:
             evidence = {key: _recorded_evidence(context, published[key]) for key in batch}
         verdicts = _judge(context, table, {key: published[key] for key in batch}, evidence)
-        yield from (verdicts[key] for key in batch)
+        for key in batch:
+            is_approved = state.partition(key).approved == published[key].recipe.fingerprint
+            yield as_warnings(verdicts[key]) if is_approved else verdicts[key]
         done += len(batch)
         context.progress(f"{table.name}: checks", done, len(keys))
 
@@ -67,7 +76,7 @@ def _judge(
     judged = batch
     if table.declared.books_corrections:  # a reversal is negative on purpose
         judged = batch.filter(pl.col("correction").ne_missing("reversal"))
-    judged = judged.with_columns(_reason=reasons(table.rules.broken_by(judged)))
+    judged = judged.with_columns(_reason=reasons(table.rules.broken_by(judged, "_partition")))
     for key, rejects in rejects_of(judged, list(table.columns)).items():
         overruled[key] = broken_after_publication(rejects)
 

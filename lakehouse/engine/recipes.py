@@ -6,6 +6,7 @@ from collections.abc import Callable
 from itertools import accumulate
 
 from lakehouse.engine.compiled import Compiled, CompiledSource, CompiledTable
+from lakehouse.engine.deliveries import usable
 from lakehouse.engine.draft import Lake
 from lakehouse.engine.ledger.reading import suspects
 from lakehouse.hashing import hash_of
@@ -40,7 +41,7 @@ def deliveries_by_day(table: CompiledSource, lake: Lake) -> dict[str, list[Deliv
 
 def _filed_deliveries(table: CompiledSource, lake: Lake) -> dict[str, str]:
     return {
-        day: hash_of([(d.key, d.sha256, d.code) for d in deliveries])
+        day: hash_of([(d.key, d.sha256, d.code, d.withdrawn) for d in deliveries])
         for day, deliveries in deliveries_by_day(table, lake).items()
     }
 
@@ -48,7 +49,9 @@ def _filed_deliveries(table: CompiledSource, lake: Lake) -> dict[str, str]:
 def _feeds(table: CompiledTable, lake: Lake) -> dict[str, str]:
     state, source = lake.table(table.name), lake.table(str(table.declared.source))
     if table.declared.history:  # a change that has lost may still be what was known once
-        entered = [(key, source.deliveries[key].sha256) for key in sorted(state.entries)]
+        entered = [
+            (d.key, d.sha256) for d in usable(source.deliveries.values()) if d.key in state.entries
+        ]
         bases = {WHOLE: hash_of(entered)} if entered else {}
     else:
         bases = {key: feed.basis for key, feed in state.feeds.items() if feed.basis}

@@ -41,13 +41,11 @@ def replay(
     """The release with its targets built afresh, each from the replayed rows of the others."""
     with release.store.scratch() as store:
         draft, calendar = Draft(release, store), workspace.calendar(release)
-        context = Context(
-            workspace, draft, calendar, progress, targets, one_at_a_time=one_at_a_time
-        )
+        context = Context(workspace, draft, calendar, progress, targets, targets, one_at_a_time)
         with closing(context):
-            Walk(context).through(
-                {name: targets[name] for name in workspace.tables if name in targets}
-            )
+            walk = Walk(context)
+            walk.take_in([name for name in workspace.tables if name in targets], settled_for=None)
+            walk.build(targets)
         yield draft
 
 

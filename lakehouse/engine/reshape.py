@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from lakehouse.engine.compiled import Compiled, CompiledTable
 from lakehouse.engine.draft import Draft
 from lakehouse.errors import UsageError
+from lakehouse.storage.release import TableState
 from lakehouse.tables.calendar import Calendar
 
 
@@ -42,3 +43,11 @@ def drop_misfits(
             "or run `lakehouse build --force` to go through with it."
         )
     return bool(problems)
+
+
+def has_other_columns(table: CompiledTable, state: TableState) -> bool:
+    """Whether the published rows cannot stand beside new ones. They can lack a nullable column."""
+    was, now = state.header.columns, table.header.columns
+    added = now.keys() - was.keys()
+    is_extended = was.items() <= now.items() and added.isdisjoint(table.rules.required)
+    return bool(state.published) and not is_extended

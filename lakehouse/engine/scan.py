@@ -1,28 +1,23 @@
-"""Scan: taking new deliveries from the landing folder into bronze."""
+"""Scan: taking new deliveries, from the landing folder or a database, and keeping their bytes."""
 
 from collections.abc import Iterable, Mapping
-from datetime import date, timedelta
+from datetime import timedelta
+from fnmatch import fnmatchcase
 from functools import partial
 
-import polars as pl
 from msgspec.structs import replace
 
-from lakehouse.engine.compiled import DELIVERY_COLUMNS, CompiledSource
 from lakehouse.engine.context import Context, in_parallel
-from lakehouse.errors import UsageError
+from lakehouse.engine.deliveries import latest_revisions
+from lakehouse.engine.retries import patiently
+from lakehouse.errors import ServiceError, UsageError
+from lakehouse.hashing import hash_of
 from lakehouse.settings import Settings
-from lakehouse.sources.arrival import arrival_time, tie_breaker
+from lakehouse.sources.arrival import arrival_time
 from lakehouse.sources.landing import LandedFile, list_files
-from lakehouse.sources.reader import PROBLEM, Unreadable, read_delivery
-from lakehouse.storage.parquet import partition_folder, write_rows
-from lakehouse.storage.records import Delivery, TableHeader
-from lakehouse.storage.types import to_delta
-from lakehouse.tables.source import Source
-from lakehouse.tables.types import Columns
-
-ARRIVAL_DAY = "_arrival_day"
-BRONZE_COLUMNS: Columns = {**DELIVERY_COLUMNS, PROBLEM: pl.String(), ARRIVAL_DAY: pl.Date()}
-_HEADER = TableHeader(to_delta(BRONZE_COLUMNS), "day", ARRIVAL_DAY)
+from lakehouse.storage.records import Cursor, Delivery
+from lakehouse.storage.store import sha256_of
+from lakehouse.tables.source import Database, Source
 
 
 def unknown_files(
@@ -30,45 +25,28 @@ def unknown_files(
 ) -> list[LandedFile]:
     """The files that have settled and are new to the lake, or have been touched since."""
     folder = settings.landing_path / source.path
+    if source.database or not folder.is_dir():
+        return []
     stamps = {name: delivery.stamp for name, delivery in latest_revisions(deliveries).items()}
-    files = list_files(folder) if folder.is_dir() else []
-    return [f for f in files if stamps.get(f.name) != f.stamp and f.has_settled(settle)]
+    return [
+        file
+        for file in list_files(folder)
+        if stamps.get(file.name) != file.stamp and file.has_settled(settle)
+        if fnmatchcase(file.name.lower(), source.files.lower())
+    ]
 
 
-def scan(context: Context, source: CompiledSource) -> None:
-    """Store each new delivery's bytes, and bring every delivery's rows in bronze up to date."""
-    deliveries = dict(context.draft.table(source.name).deliveries)
-    settings = context.workspace.settings
-    _check_folder(context, source.declared)
-    latest = latest_revisions(deliveries.values())
-    unknown = unknown_files(source.declared, settings, deliveries.values(), context.settle)
-    taken = list(filter(None, in_parallel(partial(_take, context, source, latest), unknown)))
+def scan(context: Context, source: Source, settle: timedelta) -> None:
+    deliveries = context.draft.table(source.name).deliveries
+    if source.database:
+        taken = _pull(context, source.name, source.database)
+    else:
+        _check_folder(context, source)
+        settings, latest = context.workspace.settings, latest_revisions(deliveries.values())
+        files = unknown_files(source, settings, deliveries.values(), settle)
+        taken = list(filter(None, in_parallel(partial(_take, context, source, latest), files)))
     if any(delivery.key not in deliveries for delivery in taken):  # a stamp alone is no news
-        deliveries |= {delivery.key: delivery for delivery in taken}
-
-    days, forced = context.calendar.grid("day"), context.forced.get(source.name, ())
-    filed = (
-        replace(d, day=days.nearest(d.arrived_at), code=source.code) for d in deliveries.values()
-    )
-    unread = [d for d in filed if d != deliveries[d.key] or d.day in forced]
-    for done, delivery in enumerate(in_parallel(partial(_read, context, source), unread), start=1):
-        deliveries[delivery.key] = delivery
-        context.progress(f"{source.name}: deliveries", done, len(unread))
-
-    delivered = [name for d in in_order(deliveries.values()) for name in d.columns]
-    text = dict.fromkeys([*source.declared.types, *delivered], pl.String())
-    header = context.draft.table(source.name).header
-    columns = to_delta({**text, **BRONZE_COLUMNS})
-    header = replace(_HEADER, columns=columns, pages=header.pages, release=header.release)
-    context.draft.update(source.name, deliveries=deliveries, header=header)
-
-
-def in_order(deliveries: Iterable[Delivery]) -> list[Delivery]:
-    return sorted(deliveries, key=lambda d: (d.arrived_at, tie_breaker(d.name), d.revision))
-
-
-def latest_revisions(deliveries: Iterable[Delivery]) -> dict[str, Delivery]:
-    return {d.name: d for d in sorted(deliveries, key=lambda delivery: delivery.revision)}
+        context.draft.update(source.name, deliveries={**deliveries, **{d.key: d for d in taken}})
 
 
 def _check_folder(context: Context, source: Source) -> None:
@@ -85,18 +63,24 @@ def _check_folder(context: Context, source: Source) -> None:
 
 
 def _take(
-    context: Context, source: CompiledSource, latest: Mapping[str, Delivery], file: LandedFile
+    context: Context, source: Source, latest: Mapping[str, Delivery], file: LandedFile
 ) -> Delivery | None:
-    """None for a file that is still being written. The next build takes it."""
     earlier, now = latest.get(file.name), context.calendar.now
     stamp = "" if file.is_brand_new else file.stamp
     with context.store.temporary() as copy:
-        sha256 = file.copy_to(copy)
+        try:
+            sha256 = file.copy_to(copy)
+        except PermissionError as error:
+            if error.filename != str(file.path):
+                raise
+            context.outages.append(f"{source.name}: there is no permission to read {file.path}.")
+            return None
         if sha256 is None:
+            context.notes.append(f"{source.name}: {file.name} is still being written. It can wait.")
             return None
         if earlier and earlier.sha256 == sha256:
             return replace(earlier, stamp=stamp)
-        named_time = arrival_time(file.name, source.declared.arrival, context.calendar.zone)
+        named_time = arrival_time(file.name, source.arrival, context.calendar.zone)
         delivery = Delivery(
             name=file.name,
             revision=earlier.revision + 1 if earlier else 1,
@@ -111,20 +95,34 @@ def _take(
     return delivery
 
 
-def _read(context: Context, source: CompiledSource, delivery: Delivery) -> Delivery:
-    folder = partition_folder(source.name, _HEADER, delivery.day)
-    provenance = [
-        pl.lit(delivery.key).alias("_delivery"),
-        pl.lit(delivery.arrived_at).alias("_arrived_at"),
-        pl.lit(date.fromisoformat(delivery.day)).alias(ARRIVAL_DAY),
+def _pull(context: Context, name: str, database: Database) -> list[Delivery]:
+    """The cursor is part of the delivery, so only the release that holds its rows advances it."""
+    from lakehouse.sources.database import pull
+
+    deliveries, now = context.draft.table(name).deliveries.values(), context.calendar.now
+    origin = hash_of(database.table, database.cursor)
+    pulls = sorted(deliveries, key=lambda delivery: delivery.name)
+    cursors = [
+        d.cursor for d in pulls if d.cursor and d.cursor.origin == origin and not d.withdrawn
     ]
-    files = []
-    columns: list[str] = []
-    try:
-        raw = context.store.path(delivery.raw_path)
-        for rows in read_delivery(raw, delivery.name, source.declared):
-            columns += [name for name in rows.columns if name not in [*columns, *BRONZE_COLUMNS]]
-            files.append(write_rows(context.store, folder, rows.with_columns(provenance)))
-    except Unreadable as error:
-        return replace(delivery, files=(), columns=(), error=str(error))
-    return replace(delivery, files=tuple(files), columns=tuple(columns), error="")
+    last = cursors[-1] if cursors else Cursor(origin, None, "0")
+    with context.store.temporary() as file:
+        try:
+            pulled = patiently(lambda: pull(name, database, last.value, file, now), ServiceError)
+        except ServiceError as error:  # the other sources need not wait for it
+            context.outages.append(str(error))
+            return []
+        if pulled.rows in (last.overlap, "0"):
+            return []
+        delivery = Delivery(
+            name=f"pull-{len(pulls) + 1:08d}.jsonl.gz",
+            revision=1,
+            sha256=sha256_of(file),
+            size=file.stat().st_size,
+            arrived_at=max([now, *(delivery.arrived_at for delivery in pulls)]),
+            seen_at=now,
+            cursor=Cursor(origin, pulled.cursor, pulled.overlap),
+            release=context.draft.number,
+        )
+        context.store.adopt(file, delivery.raw_path)
+    return [delivery]

@@ -8,12 +8,14 @@ from lakehouse.engine.workspace import Workspace
 from lakehouse.errors import UsageError
 from lakehouse.tables.calendar import Period
 
+NO_DAYS = Period(end=Period().start)  # a build of these mends only what it changes itself
+
 
 @dataclass(frozen=True)
 class Scope:
     tables: tuple[str, ...]  # in build order
     period: Period = field(default_factory=Period)
-    settle: timedelta = timedelta()  # leave files that were written more recently than this
+    settle: timedelta | None = timedelta()  # leave files that are newer than this. None takes none
 
 
 def scope_of(

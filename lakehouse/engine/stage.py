@@ -10,15 +10,15 @@ from functools import cached_property
 
 import polars as pl
 
-from lakehouse.contracts.checks import SCHEMA, audit, readable
+from lakehouse.contracts.checks import SCHEMA, as_warnings, audit, readable
 from lakehouse.contracts.conform import as_instant
 from lakehouse.engine.compiled import CompiledSource, CompiledTable
 from lakehouse.engine.context import Context, batches, in_parallel
-from lakehouse.engine.placing import split
+from lakehouse.engine.deliveries import unreadable
+from lakehouse.engine.placing import grouped, split
 from lakehouse.engine.plan import Step
 from lakehouse.engine.produce import Batch, Failure, FromLedger, FromTables
 from lakehouse.engine.recipes import deliveries_by_day
-from lakehouse.engine.scan import latest_revisions
 from lakehouse.hashing import digests, hash_of
 from lakehouse.storage.meta import EXCEPTIONS
 from lakehouse.storage.parquet import partition_folder, write_rows
@@ -43,31 +43,46 @@ def stage_source(
     days = deliveries_by_day(source, context.draft)
     for step in steps:
         deliveries = days.get(step.partition, [])
-        errors = {name: d.error for name, d in latest_revisions(deliveries).items() if d.error}
         yield Version(
             step.recipe,
             digest=hash_of([(d.key, d.sha256, d.code) for d in deliveries]) if deliveries else "",
-            files=tuple(file for delivery in deliveries for file in delivery.files),
-            verdicts=(readable(errors),),
+            files=tuple(dict.fromkeys(file for delivery in deliveries for file in delivery.files)),
+            verdicts=(readable(unreadable(deliveries)),),
             newest_event=max((delivery.arrived_at for delivery in deliveries), default=None),
-            release=context.draft.number,
         )
 
 
 def stage_table(context: Context, table: CompiledTable, steps: Sequence[Step]) -> Iterator[Outcome]:
     """An outcome for each step, in order."""
     producer = (FromLedger if table.declared.source else FromTables)(context, table)
-    recipes = {step.partition: step.recipe for step in steps}
+    state, known = context.draft.table(table.name), context.done
+    identities = {
+        step.partition: (
+            "stage",
+            table.name,
+            step.partition,
+            step.recipe,
+            state.partition(step.partition).approved,
+        )
+        for step in steps
+    }
+    recipes = {
+        step.partition: step.recipe for step in steps if identities[step.partition] not in known
+    }
     limit, done = -1 if context.one_at_a_time else context.batch_rows, 0
     for keys in batches(recipes, producer.size, limit):
         for product in producer.produce(keys):
             if isinstance(product, Failure):
-                verdict = SCHEMA.failure(product.message)
-                yield Hold(recipes[product.partition], "check", product.message, (verdict,))
+                key, verdicts = product.partition, (SCHEMA.failure(product.message),)
+                known[identities[key]] = Hold(
+                    recipes[key], "check", product.message, verdicts, query_failed=True
+                )
             else:
-                yield from _Staging(context, table, product).outcomes(recipes)
+                outcomes = _Staging(context, table, product).outcomes(recipes)
+                known.update(zip(map(identities.get, product.evidence), outcomes, strict=True))
         done += len(keys)
-        context.progress(table.name, done, len(steps))
+        context.progress(table.name, done, len(recipes))
+    return (known[identity] for identity in identities.values())
 
 
 @dataclass(frozen=True)
@@ -81,29 +96,35 @@ class _Staging:
     def outcomes(self, recipes: Mapping[str, Recipe]) -> Iterator[Outcome]:
         table, batch = self.table, self.batch
         verdicts = audit(table.declared, table.rules, batch.rows, batch.evidence)
-        parts = split(batch.rows)
+        state = self.context.draft.table(table.name)
+        approved = [
+            k for k in batch.evidence if state.partition(k).approved == recipes[k].fingerprint
+        ]
+        verdicts |= {key: as_warnings(verdicts[key]) for key in approved}
+        rows = batch.rows
+        if approved and batch.broken is not None:  # gold has no quarantine to leave them in
+            rows = grouped(
+                pl.concat([rows, batch.broken.filter(pl.col("_partition").is_in(approved))])
+            )
+        parts = split(rows)
         sizes = [part.height for part in parts.values()]
-        hashed = dict(zip(parts, digests(batch.rows.drop("_partition"), sizes), strict=True))
-        newest, state = self._newest_events(), self.context.draft.table(table.name)
-        number = self.context.draft.number
+        hashed = dict(zip(parts, digests(rows.drop("_partition"), sizes), strict=True))
+        newest = self._newest_events()
 
         def outcome(key: str) -> Outcome:
             rejects = self._write_rejects(key)
             if hold := hold_for(recipes[key], verdicts[key], rejects):
                 return hold
             last, feed = state.partition(key).published, state.feeds.get(key)
-            shown = last.first_published if last else {}
             return Version(
                 recipes[key],
                 digest=hashed.get(key, ""),
                 files=self._write(key, parts[key], hashed[key], last) if key in parts else (),
                 verdicts=verdicts[key],
-                rejected=feed.quarantined if feed else batch.evidence[key].invalid,
+                rejected=feed.quarantined if feed else rejects.rows if rejects else 0,
                 rejects=rejects,
                 timeline=self._write_timeline(),
                 newest_event=newest.get(key),
-                first_published={d: shown.get(d, number) for d in feed.deliveries} if feed else {},
-                release=number,
             )
 
         return in_parallel(outcome, batch.evidence)

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from itertools import accumulate
 
+from lakehouse.engine.bronze import undeclared_columns
 from lakehouse.engine.build import plan
+from lakehouse.engine.deliveries import in_order, unreadable
 from lakehouse.engine.plan import Step
-from lakehouse.engine.scan import latest_revisions
 from lakehouse.engine.scope import Scope
 from lakehouse.engine.workspace import Workspace
 from lakehouse.storage.meta import quarantined_rows
@@ -38,8 +39,10 @@ class TableStatus:
     stale: int
     quarantined: int
     incomplete: list[str]
+    rolled_back: list[str]
     held: dict[str, str]  # the reason, by partition
     unreadable: dict[str, str]  # the reason, by delivery
+    undeclared_columns: dict[str, str]  # each with the first delivery that had it
     watermark: datetime | None  # the newest event that readers can see
     closed_through: str | None  # the last partition that is past its lateness horizon
     lateness: LatenessSpread | None
@@ -83,7 +86,7 @@ def _table_status(
     state, grid = release.table(table.name), calendar.grid(table.grain)
     parts = [state.partition(key) for key in grid.within(period)]
     versions = [part.published for part in parts if part.published]
-    latest = latest_revisions(state.deliveries.values())
+    deliveries = in_order(state.deliveries.values())
     closed = []
     if isinstance(table, Table) and table.lateness:
         cut_off = calendar.now - table.lateness.horizon
@@ -92,11 +95,17 @@ def _table_status(
         table.name,
         rows=sum(version.rows for version in versions),
         published=len(versions),
-        stale=sum(step.table == table.name and step.action != "leave" for step in steps),
+        stale=sum(
+            step.table == table.name and step.action not in ("leave", "keep") for step in steps
+        ),
         quarantined=quarantined_rows(state),
         incomplete=[part.key for part in parts if part.is_incomplete(calendar.now)],
+        rolled_back=[s.partition for s in steps if s.table == table.name and s.action == "keep"],
         held={part.key: part.hold.reason for part in parts if part.hold},
-        unreadable={name: delivery.error for name, delivery in latest.items() if delivery.error},
+        unreadable=unreadable(deliveries),
+        undeclared_columns=undeclared_columns(table, deliveries)
+        if isinstance(table, Source)
+        else {},
         watermark=max(filter(None, (version.newest_event for version in versions)), default=None),
         closed_through=closed[-1] if closed else None,
         lateness=_lateness(table, release, calendar) if isinstance(table, Table) else None,

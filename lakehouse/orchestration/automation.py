@@ -6,8 +6,10 @@ from datetime import timedelta
 
 import dagster as dg
 
-from lakehouse.engine.build import BuildResult, build, plan
-from lakehouse.engine.scan import latest_revisions, unknown_files
+from lakehouse.engine.build import build, plan
+from lakehouse.engine.deliveries import latest_revisions
+from lakehouse.engine.result import BuildResult
+from lakehouse.engine.scan import unknown_files
 from lakehouse.engine.scope import Scope
 from lakehouse.engine.workspace import Workspace
 from lakehouse.hashing import hash_of
@@ -29,11 +31,17 @@ def build_stale(workspace: Workspace, context: dg.OpExecutionContext) -> BuildRe
     """A partition that an earlier run held has failed once already. It does not fail this one."""
     settle = _SETTLE if _SETTLE_TAG in context.run.tags else timedelta()
     result = build(workspace, Scope(tuple(workspace.tables), settle=settle), run_id=context.run_id)
-    release = workspace.log.release(result.release).manifest if result.release else None
-    if release is None:
-        return replace(result, held={}, failed=())
-    failed = tuple(check for check in release.checks if check.verdict.blocks)
-    return replace(result, held=release.held, failed=failed)
+    manifests = [workspace.log.release(number).manifest for number in result.releases]
+    new = {
+        (name, key)
+        for manifest in manifests
+        for name in manifest.held
+        for key in manifest.held[name]
+    }
+    held = {name: tuple(k for k in keys if (name, k) in new) for name, keys in result.held.items()}
+    judged = [check for manifest in manifests for check in manifest.checks if check.verdict.blocks]
+    failed = tuple(check for check in result.failed if check in judged)
+    return replace(result, held={name: keys for name, keys in held.items() if keys}, failed=failed)
 
 
 def nightly(
@@ -92,6 +100,8 @@ def _new_files(workspace: Workspace, settle: timedelta) -> Iterator[LandedFile]:
 
 def _has_work(workspace: Workspace) -> bool:
     """New deliveries are not read here, since a schedule has only a minute to answer."""
-    if any(_new_files(workspace, timedelta())):
+    pulls = any(isinstance(t, Source) and t.database for t in workspace.project.tables.values())
+    if pulls or any(_new_files(workspace, timedelta())):
         return True
-    return any(step.action != "leave" for step in plan(workspace, Scope(tuple(workspace.tables))))
+    steps = plan(workspace, Scope(tuple(workspace.tables), settle=None))
+    return any(step.action not in ("leave", "keep") for step in steps)

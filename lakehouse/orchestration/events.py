@@ -9,7 +9,7 @@ import dagster as dg
 from lakehouse.engine.workspace import Workspace
 from lakehouse.orchestration import internals
 from lakehouse.orchestration.news import News, last_reported, news, set_reported
-from lakehouse.orchestration.specs import asset_key, checks, code_version
+from lakehouse.orchestration.specs import asset_key, checks, code_version, partitions
 from lakehouse.storage.records import Version
 from lakehouse.storage.release import Release
 from lakehouse.tables.calendar import WHOLE
@@ -30,11 +30,13 @@ class Reporter:
     def release(self, release: Release, requested: Mapping[str, Set[str]]) -> Iterator[Event]:
         instance = self.context.instance
         since = last_reported(instance, self.workspace, release)
-        for name, told in news(self.workspace, since, release, requested).items():
+        everything = news(self.workspace, since, release, requested)
+        for name, told in everything.items():
             if told.keys:
                 yield from self._materializations(name, told, release)
                 parts = release.table(name).partitions
                 yield from self.evaluations(name, {key: parts[key].verdicts for key in told.keys})
+        self._mark_missed_holds(release, everything, requested)
         instance.get_run_stats(self.context.run_id)  # a read, so that all the above is written
         if since is None or since.number < release.number:
             set_reported(instance, release)
@@ -55,17 +57,47 @@ class Reporter:
                         target_materialization_data=targets.get(_partition(key)),
                         severity=severity(verdict),
                         description=verdict.message or None,
-                        blocking=verdict.blocking,
+                        blocking=False,  # the run decides for itself which verdicts fail it
                         partition=_partition(key),
                     )
 
-    def mark_failed(self, table: str, key: str) -> None:
+    def mark_failed(self, table: str, key: str, run_id: str | None = None) -> None:
         """A partition shows as failed if a run that planned it fails without materializing it."""
         planned = internals.AssetMaterializationPlannedData(asset_key(table), _partition(key))
         event = dg.DagsterEvent.build_asset_materialization_planned_event(
             self.context.job_name, self.context.op_handle.name, planned
         )
-        self.context.instance.report_dagster_event(event, self.context.run_id)
+        self.context.instance.report_dagster_event(event, run_id or self.context.run_id)
+
+    def _mark_missed_holds(
+        self, release: Release, told: Mapping[str, News], own: Mapping[str, Set[str]]
+    ) -> None:
+        """Another build's holds must not fail this run, so they get a failed run of their own."""
+        instance, calendar, missed = self.context.instance, self.workspace.calendar(release), []
+        for name, each in told.items():
+            parts = release.table(name).partitions
+            keys = [key for key in each.keys if parts[key].hold and key not in own.get(name, ())]
+            definition = (
+                partitions(self.workspace.project.tables[name].grain, calendar) if keys else None
+            )
+            shown = (
+                instance.get_status_by_partition(asset_key(name), keys, definition)
+                if definition
+                else {}
+            )
+            for key in keys:
+                status = (shown or {}).get(key)
+                if status is None or status.name == "MATERIALIZED":
+                    missed.append((name, key))
+        if missed:
+            run = instance.add_run(
+                dg.DagsterRun(self.context.job_name, status=dg.DagsterRunStatus.STARTED)
+            )
+            for name, key in missed:
+                self.mark_failed(name, key, run.run_id)
+            instance.report_run_failed(
+                run, "These partitions were held by a build that Dagster missed."
+            )
 
     def _materializations(self, name: str, told: News, release: Release) -> Iterator[Event]:
         now = self.workspace.clock()

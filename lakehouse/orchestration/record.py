@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from lakehouse.engine.build import BuildResult
+from lakehouse.engine.result import BuildResult
 from lakehouse.engine.workspace import Workspace
 from lakehouse.errors import StorageError
 from lakehouse.orchestration.home import note_reported

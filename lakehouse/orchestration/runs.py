@@ -7,11 +7,12 @@ from typing import Any
 
 import dagster as dg
 
-from lakehouse.engine.build import BuildResult, build
+from lakehouse.engine.build import build
 from lakehouse.engine.check import check
+from lakehouse.engine.result import BuildResult
 from lakehouse.engine.scope import Scope
 from lakehouse.engine.workspace import Workspace
-from lakehouse.errors import LakehouseError, StorageError, UsageError
+from lakehouse.errors import LakehouseError, ServiceError, UsageError
 from lakehouse.orchestration.events import Reporter, Verdicts, evidence, severity
 from lakehouse.orchestration.specs import asset_key, table_name
 from lakehouse.tables.calendar import Period
@@ -156,4 +157,4 @@ def _plain_failures() -> Iterator[None]:
     try:
         yield
     except LakehouseError as error:
-        raise dg.Failure(str(error), allow_retries=isinstance(error, StorageError)) from None
+        raise dg.Failure(str(error), allow_retries=isinstance(error, ServiceError)) from None

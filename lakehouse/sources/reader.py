@@ -1,89 +1,80 @@
 """Reading one delivery's bytes as rows of text, each with its line in the file."""
 
-import csv
-import gzip
-import io
-import zlib
-from collections.abc import Iterator
-from itertools import islice
-from pathlib import Path
-from typing import IO
+from collections.abc import Callable, Iterator
+from pathlib import Path, PurePosixPath
+from urllib.parse import unquote
 
 import polars as pl
-import pyarrow as pa
-import pyarrow.csv
 
-from lakehouse.errors import one_line
-from lakehouse.tables.source import Source
+from lakehouse.sources.formats.delimited import read_delimited
+from lakehouse.sources.formats.json_records import read_json
+from lakehouse.sources.formats.parquet_file import read_parquet
+from lakehouse.sources.formats.rows import Reading
+from lakehouse.sources.formats.workbook import read_workbook
+from lakehouse.sources.limits import NotTheTable, Unreadable
+from lakehouse.sources.naming import LINE, UNNAMED, Names
+from lakehouse.sources.unpacking import Member, members, peeked
 
-LINE, PROBLEM = "_line", "_problem"
+Reader = Callable[[Member, Reading], Iterator[pl.DataFrame]]
 
-_BLOCK = 32 << 20
-_SLOW_ROWS = 200_000
-
-
-class Unreadable(Exception):
-    """The delivery as a whole cannot be read."""
-
-
-def read_delivery(path: Path, name: str, source: Source) -> Iterator[pl.DataFrame]:
-    """Chunks of text columns, with `_line`, and a `_problem` for a row that has no clear cells."""
-    if not name.lower().endswith((".csv", ".csv.gz")):
-        raise Unreadable("it is not a .csv or .csv.gz file")
-    try:
-        with gzip.open(path) if name.lower().endswith(".gz") else path.open("rb") as stream:
-            yield from _read_csv(stream)  # type: ignore[arg-type]
-    except (gzip.BadGzipFile, zlib.error, EOFError, UnicodeError, csv.Error) as error:
-        raise Unreadable(one_line(error)) from error
+_READERS: dict[str, Reader] = {
+    **dict.fromkeys(["csv", "tsv", "tab", "psv", "txt"], read_delimited),
+    **dict.fromkeys(["json", "jsonl", "ndjson"], read_json),
+    **dict.fromkeys(["parquet", "pq"], read_parquet),
+    **dict.fromkeys(["xlsx", "xlsm"], read_workbook),
+}
+_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
-def _read_csv(stream: IO[bytes]) -> Iterator[pl.DataFrame]:
-    header = next(csv.reader([stream.readline().decode("utf-8-sig")]), [])
-    if len(set(header)) < len(header):
-        raise Unreadable("its header names a column twice")
-    line = 2
-    while block := stream.read(_BLOCK) + stream.readline():
-        rows = _one_row_a_line(block, header)
-        if rows is None:
-            yield from _row_by_row((block + stream.read()).decode(), header, line)
-            return
-        yield rows.with_columns(
-            pl.int_range(line, line + rows.height).alias(LINE),
-            pl.lit(None, pl.String).alias(PROBLEM),
+def read_delivery(path: Path, name: str, reading: Reading) -> Iterator[pl.DataFrame]:
+    """The files in a zip are one delivery, and their lines run on from one to the next."""
+    offset, skipped, has_table = 0, [], False
+    for member in members(path, name):
+        last = offset
+        try:
+            for rows in _read_member(member, reading):
+                given = folder_values(f"{PurePosixPath(name).parent}/{member.name}", reading.names)
+                added = [pl.lit(v, pl.String).alias(n) for n, v in given.items() if n not in rows]
+                empty = [
+                    c.name for c in rows if c.name.startswith(UNNAMED) and c.null_count() == len(c)
+                ]
+                if added or empty or offset:
+                    rows = rows.drop(empty).with_columns(pl.col(LINE) + offset, *added)
+                last = rows[LINE][-1]
+                yield rows
+            has_table = True
+        except NotTheTable as error:
+            if last != offset:
+                raise Unreadable(str(error)) from error
+            skipped.append((member.name, error))
+        offset = last
+    if skipped and not has_table:
+        raise skipped[0][1]
+    reading.notes += [
+        f"its member {member} is not this table, and was left out" for member, _ in skipped
+    ]
+
+
+def folder_values(name: str, names: Names) -> dict[str, str | None]:
+    """Declared columns that folders like `day=2011-03-05` give."""
+    pairs = (folder.partition("=") for folder in PurePosixPath(name).parent.parts if "=" in folder)
+    return {
+        column: None if value == _HIVE_NULL else unquote(value)
+        for key, _, value in pairs
+        if (column := names.declared(key))
+    }
+
+
+def _read_member(member: Member, reading: Reading) -> Iterator[pl.DataFrame]:
+    first, member = peeked(member)
+    if not first:
+        return
+    reader = _READERS.get(member.extension) or _READERS.get(reading.names.source.format or "")
+    if first.startswith(b"\xd0\xcf\x11\xe0"):
+        raise NotTheTable("it is an old or encrypted Office file. Save it as plain .xlsx")
+    if reader is None:
+        raise NotTheTable(
+            f"its format is unknown. Name it .{', .'.join(_READERS)}, set format=, "
+            "or leave it out with files="
         )
-        line += rows.height
-
-
-def _one_row_a_line(block: bytes, header: list[str]) -> pl.DataFrame | None:
-    try:
-        table = pyarrow.csv.read_csv(
-            pa.BufferReader(block),
-            pyarrow.csv.ReadOptions(column_names=header, use_threads=False),
-            pyarrow.csv.ParseOptions(newlines_in_values=True),
-            pyarrow.csv.ConvertOptions(
-                column_types=dict.fromkeys(header, pa.string()),
-                null_values=[""],
-                strings_can_be_null=True,
-            ),
-        )
-    except pa.ArrowInvalid:
-        return None
-    lines = block.count(b"\n") + (not block.endswith(b"\n"))
-    return pl.DataFrame(table) if table.num_rows == lines else None
-
-
-def _row_by_row(text: str, header: list[str], first_line: int) -> Iterator[pl.DataFrame]:
-    def rows() -> Iterator[list[object]]:
-        reader, line = csv.reader(io.StringIO(text, newline="")), first_line
-        for cells in reader:
-            if any(cells):
-                ragged = len(cells) != len(header)
-                problem = f"row: {len(cells)} cells, not {len(header)}" if ragged else None
-                padded = [cell or None for cell in cells] + [None] * len(header)
-                yield [*padded[: len(header)], line, problem]
-            line = first_line + reader.line_num
-
-    schema = dict.fromkeys(header, pl.String) | {LINE: pl.Int64, PROBLEM: pl.String}
-    remaining = rows()
-    while chunk := list(islice(remaining, _SLOW_ROWS)):
-        yield pl.DataFrame(chunk, schema=schema, orient="row")
+    yield from reader(member, reading)

@@ -1,65 +1,184 @@
 """Turning bronze's text into typed values. A value that does not fit is named, never bent."""
 
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
 from zoneinfo import ZoneInfo
 
 import polars as pl
 
-from lakehouse.sources.reader import PROBLEM
+from lakehouse.sources import numbers, times
+from lakehouse.sources.naming import PROBLEM
+from lakehouse.sources.notation import AMBIGUOUS, SIGN, Readings, Way, declared_way, settle
 from lakehouse.tables.source import Source
 
-_CLOCK = r"^(\d{4}-\d\d-\d\d)[ T](\d\d:\d\d)(:\d\d(?:\.\d+)?)? ?(Z|[+-]\d\d:?\d\d)?$"
+_TRUTHS = dict.fromkeys(["true", "t", "yes", "y", "1", "1.0"], True)
+_TRUTHS |= dict.fromkeys(["false", "f", "no", "n", "0", "0.0"], False)
+_UNSETTLED = "could be read two ways"
+_ENOUGH_TO_BLAME_THE_COLUMN = 3
 
 
-def typed(rows: pl.DataFrame, source: Source, zone: ZoneInfo) -> pl.DataFrame:
-    """The declared columns with their types. `_problem` names those that do not convert."""
-    values, problems = [], []
-    for name, kind in source.types.items():
-        text = rows[name].str.strip_chars().replace(["", *source.nulls], None)
-        value = _convert(text, kind, zone)
-        values.append(value.alias(name))
-        failed = text.is_not_null() & value.is_null()
-        if failed.any():
-            problems.append(pl.when(failed).then(pl.lit(f"{name}: is not {_described(kind)}")))
-    found = pl.concat_str(problems, separator="; ", ignore_nulls=True) if problems else pl.lit("")
-    return rows.with_columns(*values, pl.coalesce(PROBLEM, found.replace("", None)))
+def tidy(text: pl.Series, nulls: Iterable[str]) -> pl.Series:
+    """Without what cannot be seen: padding, no-break spaces, and accents stored apart."""
+    text = text.str.strip_chars()
+    if text.str.len_bytes().sum() != text.str.len_chars().sum():
+        text = text.str.normalize("NFC").str.replace_all("\u00a0", " ", literal=True)
+    return text.replace(["", *nulls], None)
 
 
-def _convert(text: pl.Series, kind: pl.DataType, zone: ZoneInfo) -> pl.Series:
-    if kind.is_integer():
-        return text.str.replace(r"\.0*$", "").cast(kind, strict=False)
-    if isinstance(kind, pl.Decimal):
-        exact = text.str.contains(rf"^[+-]?\d*(\.\d{{0,{kind.scale}}}0*)?$")
-        return pl.select(pl.when(exact).then(text.cast(kind, strict=False))).to_series()
-    if kind.is_float():
-        number = text.cast(kind, strict=False)
-        return pl.select(pl.when(number.is_finite()).then(number)).to_series()
-    if kind == pl.Boolean:
-        words = {"true": True, "false": False, "1": True, "0": False}
-        return text.str.to_lowercase().replace_strict(words, default=None, return_dtype=kind)
-    if kind == pl.Date:
-        return text.str.to_date("%Y-%m-%d", strict=False)
-    if kind == pl.Datetime:
-        return _instants(text, zone)
-    return text
+@dataclass
+class Converter:
+    """Types the rows of some deliveries, which may come in several chunks."""
 
+    source: Source
+    zone: ZoneInfo
+    points: Mapping[str, str]  # by delivery: how far a point is a decimal point
+    every_chunk: Callable[[], Iterable[pl.DataFrame]]  # read only if a value is ambiguous
+    _converted: Counter[tuple[str, str]] = field(default_factory=Counter)
+    _failed: Counter[tuple[str, str]] = field(default_factory=Counter)
+    _examples: dict[tuple[str, str], tuple[int, str, str]] = field(default_factory=dict)
 
-def _instants(text: pl.Series, zone: ZoneInfo) -> pl.Series:
-    distinct = text.drop_nulls().unique()
-    parts = distinct.str.extract_groups(_CLOCK).struct.unnest()
-    clock = pl.concat_str("1", pl.lit(" "), "2", pl.col("3").fill_null(":00"))
-    local = clock.str.to_datetime("%F %T%.f", time_unit="us", strict=False).dt.replace_time_zone(
-        zone.key, ambiguous="earliest", non_existent="null"
-    )
-    stated = pl.concat_str(clock, "4").str.to_datetime("%F %T%.f%#z", time_unit="us", strict=False)
-    instants = parts.select(
-        pl.when(pl.col("4").is_null()).then(local).otherwise(stated.dt.convert_time_zone(zone.key))
-    ).to_series()
-    return text.replace_strict(distinct, instants, default=None, return_dtype=instants.dtype)
+    def typed(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """The declared columns with their types. `_problem` names those that do not convert."""
+        values, problems = [], []
+        for name in self.source.types:
+            text = self._text(rows, name)
+            value, problem = self._convert(text, name, rows["_delivery"])
+            values.append(value.alias(name))
+            if problem is not None and problem.null_count() < len(problem):
+                problems.append(pl.lit(f"{name}: ") + problem)
+            self._keep_count(rows, name, text, value, problem)
+        found = pl.concat_str(problems or [pl.lit("")], separator="; ", ignore_nulls=True)
+        return rows.with_columns(*values, pl.coalesce(PROBLEM, found.replace("", None)))
 
+    def faults(self) -> dict[str, str]:
+        """By delivery: what is wrong with a whole column of it, and what would settle that."""
+        found = {}
+        for (delivery, column), (line, text, problem) in self._examples.items():
+            example = f"{column} on line {line} is {text[:40]!r}, which {problem}"
+            if problem == _UNSETTLED:
+                is_number = self.source.types[column].is_numeric()
+                setting = (
+                    "decimal='.' or ','" if is_number else "dates='day-first' or 'month-first'"
+                )
+                found[delivery] = f"{example}. Set {setting} on {self.source.name}"
+            elif (
+                self._failed[delivery, column] >= _ENOUGH_TO_BLAME_THE_COLUMN
+                and not self._converted[delivery, column]
+            ):
+                fix = f"Change its type, format or nulls on {self.source.name}"
+                found.setdefault(delivery, f"no value of {column} converts: {example}. {fix}")
+        return found
 
-def _described(kind: pl.DataType) -> str:
-    if isinstance(kind, pl.Decimal):
-        return f"a number with at most {kind.scale} decimal places"
-    if kind.is_integer():
-        return "a whole number"
-    return "a number" if kind.is_float() else f"a {str(kind.base_type()).lower()}"
+    def _text(self, rows: pl.DataFrame, name: str) -> pl.Series:
+        return tidy(rows[name], [*self.source.nulls, *self.source.described[name].nulls])
+
+    def _convert(
+        self, text: pl.Series, name: str, deliveries: pl.Series
+    ) -> tuple[pl.Series, pl.Series | None]:
+        kind = self.source.types[name]
+        if kind == pl.String:
+            return text, None
+        if kind == pl.Boolean:
+            value = text.str.to_lowercase().replace_strict(_TRUTHS, default=None, return_dtype=kind)
+            unknown = pl.when(text.is_not_null() & value.is_null()).then(
+                pl.lit("is not true or false")
+            )
+            return value, pl.select(unknown).to_series()
+        if (
+            kind.is_integer()
+            and (value := text.cast(kind, strict=False)).null_count() == text.null_count()
+        ):
+            return value, None
+
+        readings = Readings.of(text.drop_nulls().unique(), name, self.source)
+        cells, meanings, way = (
+            text.to_frame("text"),
+            readings.table,
+            declared_way(name, self.source),
+        )
+        if readings.is_plain:
+            meanings = meanings.with_columns(way=pl.lit(way, pl.String))
+        else:
+            ways = {key: self._way(key, name) for key in self.points}
+            cells = cells.with_columns(
+                way=deliveries.replace_strict(ways, return_dtype=pl.String).fill_null("")
+            )
+            meanings = cells.unique().join(meanings, on="text")
+        is_unsettled = AMBIGUOUS & ~pl.col("way").is_in(["first", "second"]).fill_null(False)
+        plain = meanings.select(
+            pl.when(is_unsettled)
+            .then(None)
+            .when(pl.col("way") == "numbered")
+            .then(pl.coalesce("numbered", "first", "second"))
+            .when(pl.col("way") == "first")
+            .then("first" if way else pl.coalesce("first", "second"))
+            .when(pl.col("way") == "second")
+            .then("second" if way else pl.coalesce("second", "first"))
+            .otherwise(pl.coalesce("first", "second"))
+        ).to_series()
+        converted = (
+            numbers.convert(plain, kind)
+            if kind.is_numeric()
+            else times.convert(plain, kind, self.zone)
+        )
+        meanings = meanings.hstack(converted).select(
+            *cells.columns,
+            "value",
+            problem=pl.when(is_unsettled).then(pl.lit(_UNSETTLED)).otherwise("problem"),
+        )
+        found = cells.join(meanings, on=cells.columns, how="left", maintain_order="left")
+        return found["value"], found["problem"]
+
+    def _way(self, delivery: str, column: str) -> Way | None:
+        found = self._ways.get(delivery, {}).get(column)
+        return found if found == "numbered" else declared_way(column, self.source) or found
+
+    @cached_property
+    def _ways(self) -> dict[str, dict[str, Way | None]]:
+        signs: dict[str, dict[str, Counter[str]]] = defaultdict(lambda: defaultdict(Counter))
+        columns = [
+            n for n, kind in self.source.types.items() if kind.is_numeric() or kind.is_temporal()
+        ]
+        for rows in self.every_chunk():
+            rows = rows.filter(pl.col(PROBLEM).is_null())
+            for name in columns:
+                text = self._text(rows, name)
+                readings = Readings.of(text.drop_nulls().unique(), name, self.source)
+                cells = pl.DataFrame({"delivery": rows["_delivery"], "text": text})
+                shown = cells.join(readings.table.select("text", sign=SIGN), on="text")
+                for delivery, sign, count in shown.group_by("delivery", "sign").len().rows():
+                    signs[delivery][name][sign] += count
+        return {key: settle(own, self.points[key], self.source) for key, own in signs.items()}
+
+    def _keep_count(
+        self,
+        rows: pl.DataFrame,
+        name: str,
+        text: pl.Series,
+        value: pl.Series,
+        problem: pl.Series | None,
+    ) -> None:
+        if problem is None and len(self.points) > 1:  # only a lone delivery can have another chunk
+            return
+        cells = rows.select("_delivery", "_line", PROBLEM, text=text, value=value, problem=problem)
+        if problem is None or problem.null_count() == len(problem):
+            if len(self.points) == 1:
+                self._converted[next(iter(self.points)), name] += value.count()
+            return
+        cells = cells.filter(pl.col(PROBLEM).is_null())
+        for delivery, good, bad in (
+            cells.group_by("_delivery").agg(pl.col("value", "problem").count()).rows()
+        ):
+            self._converted[delivery, name] += good
+            self._failed[delivery, name] += bad
+        failures = cells.drop_nulls("problem").unique(
+            ["_delivery", "problem"], keep="first", maintain_order=True
+        )
+        for delivery, line, given, why in failures.select(
+            "_delivery", "_line", "text", "problem"
+        ).rows():
+            known = self._examples.get((delivery, name))
+            if known is None or (why == _UNSETTLED and known[2] != _UNSETTLED):
+                self._examples[delivery, name] = line, given, why

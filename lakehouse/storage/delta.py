@@ -3,6 +3,7 @@
 import json
 import time
 from pathlib import Path
+from urllib.parse import unquote
 
 import polars as pl
 from deltalake import CommitProperties, DeltaTable, Schema, Transaction
@@ -81,7 +82,7 @@ def delta_version(log: Path) -> int:
 
 
 def _difference(delta: DeltaTable, wanted: dict[str, AddAction]) -> list[AddAction | RemoveAction]:
-    present = set(pl.DataFrame(delta.get_add_actions(flatten=True))["path"])
+    present = set(map(unquote, pl.DataFrame(delta.get_add_actions(flatten=True))["path"]))
     added = [action for path, action in wanted.items() if path not in present]
     return [*added, *(RemoveAction(path, True, _now_ms()) for path in present - wanted.keys())]
 

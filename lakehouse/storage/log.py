@@ -1,5 +1,6 @@
 """The release log. Creating its next entry is the one commit point of the whole lake."""
 
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime
@@ -7,12 +8,13 @@ from uuid import uuid4
 
 import msgspec
 
-from lakehouse.errors import StorageError, UsageError
+from lakehouse.errors import StorageError, UsageError, suggest
 from lakehouse.storage.records import FORMAT_VERSION, CheckResult, Manifest
 from lakehouse.storage.release import Release
 from lakehouse.storage.store import Store
 
 RELEASES = "_releases"
+CANDIDATES = "_candidates"
 CHECKS = "_checks"
 _FINISHED = f"{RELEASES}/finished"
 
@@ -43,6 +45,9 @@ class ReleaseLog:
             latest = self.latest_number()
             known = f"Choose from 1 to {latest}." if latest else "Run `lakehouse build` first."
             raise UsageError(f"There is no release {number}. {known}")
+        return self._read(name)
+
+    def _read(self, name: str) -> Release:
         content = self.store.read(name)
         try:
             written_as = msgspec.json.decode(content, type=_AnyFormat).format
@@ -56,6 +61,26 @@ class ReleaseLog:
             raise StorageError(
                 f"{self.store.path(name)} is damaged ({error}). Restore it from a backup."
             ) from None
+
+    def stage(self, name: str, manifest: Manifest) -> None:
+        """Keep a would-be release under a name, where no reader looks."""
+        self.store.sync()
+        self.store.write(_labelled(CANDIDATES, name), msgspec.json.encode(manifest))
+        self.store.sync()
+
+    def candidates(self) -> list[str]:
+        return self._labels(CANDIDATES)
+
+    def candidate(self, name: str) -> Release:
+        if name not in self.candidates():
+            raise UsageError(f"There is no candidate {name}. {suggest(name, self.candidates())}")
+        return self._read(_labelled(CANDIDATES, name))
+
+    def discard(self, name: str) -> None:
+        self.store.path(_labelled(CANDIDATES, name)).unlink(missing_ok=True)
+
+    def _labels(self, folder: str) -> list[str]:
+        return sorted(path.stem for path in self.store.path(folder).glob("*.json"))
 
     def commit(self, manifest: Manifest) -> bool:
         """False if another writer took this release's number first."""
@@ -93,3 +118,15 @@ def require_published(release: Release) -> Release:
             "Run `lakehouse build` or `lakehouse demo`, or set LAKEHOUSE_HOME."
         )
     return release
+
+
+def check_label(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z][\w.-]{0,99}", name, re.ASCII):
+        raise UsageError(
+            f"{name!r} is no name. Start with a letter, and use letters, digits, . _ and -."
+        )
+    return name
+
+
+def _labelled(folder: str, name: str) -> str:
+    return f"{folder}/{check_label(name)}.json"

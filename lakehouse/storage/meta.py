@@ -28,6 +28,7 @@ EXCEPTIONS: Columns = {
     "_origin": TEXT,  # the partition under which the ledger keeps the row
 }
 
+_DECISIONS = 'STRUCT(action TEXT, subject TEXT, reason TEXT, "by" TEXT, "at" TIMESTAMPTZ)[]'
 _VERDICTS = (
     'STRUCT("table" TEXT, partition TEXT, verdict STRUCT("check" TEXT, contract TEXT, '
     "passed BOOL, observed DOUBLE, threshold DOUBLE, blocking BOOL, message TEXT))[]"
@@ -39,7 +40,7 @@ def partitions(release: Release) -> pl.DataFrame:
         (
             name,
             key,
-            "held" if part.hold else "published",
+            "held" if part.hold else "rolled back" if part.rolled_back_from else "published",
             version.rows if version else None,
             version.rejected if version else None,
             version.digest if version else None,
@@ -74,7 +75,7 @@ def deliveries(release: Release) -> pl.DataFrame:
         (
             *(name, d.name, d.sha256, d.day),
             *(d.revision, d.size, d.rows, d.release),
-            *(d.arrived_at, d.seen_at, d.error or None),
+            *(d.arrived_at, d.seen_at, d.error or None, d.withdrawn, d.expired, list(d.columns)),
         )
         for name in release.manifest.tables
         for d in release.table(name).deliveries.values()
@@ -84,6 +85,8 @@ def deliveries(release: Release) -> pl.DataFrame:
         **dict.fromkeys(["revision", "bytes", "rows", "release"], NUMBER),
         **dict.fromkeys(["arrived_at", "seen_at"], INSTANT),
         "error": TEXT,
+        **dict.fromkeys(["withdrawn", "expired"], pl.Boolean()),
+        "columns": pl.List(TEXT),
     }
     return pl.DataFrame(rows, schema=columns, orient="row")
 
@@ -125,16 +128,20 @@ def _rejects(state: TableState) -> list[DataFile]:
     return [attempt.rejects for attempt in latest if attempt and attempt.rejects]
 
 
-def _quarantine(release: Release) -> str:
+def quarantine_files(release: Release) -> FileSet:
     states = [release.table(name) for name in release.manifest.tables]
     feeds = [feed for state in states for feed in state.feeds.values() if feed.quarantined]
     files = (
         *(f.exceptions for f in feeds if f.exceptions),
         *(f for s in states for f in _rejects(s)),
     )
+    return FileSet(release.store, files, EXCEPTIONS)
+
+
+def _quarantine(release: Release) -> str:
     return f"""
         SELECT table_name, partition, delivery, line, reason, raw::JSON AS raw
-        FROM ({FileSet(release.store, files, EXCEPTIONS).sql()}) WHERE outcome = 'quarantined'
+        FROM ({quarantine_files(release).sql()}) WHERE outcome = 'quarantined'
     """
 
 
@@ -156,6 +163,7 @@ def _releases(release: Release) -> str:
         "run_id": "TEXT",
         "built": "MAP(TEXT, TEXT[])",
         "held": "MAP(TEXT, TEXT[])",
+        "decisions": _DECISIONS,
         "libraries": "MAP(TEXT, TEXT)",
     }
     return f"SELECT * FROM {_log(release, [RELEASES], columns)} ORDER BY release"

@@ -71,6 +71,7 @@ class Hold(Record, frozen=True):
     reason: str
     verdicts: tuple[Verdict, ...] = ()
     rejects: DataFile | None = None
+    query_failed: bool = False
 
 
 class Partition(Record, frozen=True):
@@ -80,6 +81,8 @@ class Partition(Record, frozen=True):
     links: tuple[str, ...] = ()  # partitions that share a moved key, until the move is published
     gaps: bool = False  # it rests on an input that is missing or held
     open_until: datetime | None = None
+    approved: str = ""  # the fingerprint at which a person let it pass its checks
+    rolled_back_from: str | None = None  # builds leave it alone while this is its fingerprint
     release: int = 0  # the last one that built, checked or held it
 
     @property
@@ -92,8 +95,16 @@ class Partition(Record, frozen=True):
         return self.published is not None and (self.gaps or is_open)
 
 
+class Cursor(Record, frozen=True):
+    """How far a pull from a database got."""
+
+    origin: str  # a hash of the table's and the column's names
+    value: str | None
+    overlap: str  # a hash of the rows that the next pull gets again
+
+
 class Delivery(Record, frozen=True):
-    """One version of one landed file."""
+    """One version of one landed file, or one pull from a database."""
 
     name: str
     revision: int
@@ -104,18 +115,21 @@ class Delivery(Record, frozen=True):
     stamp: str = ""  # the landing file's size and times, to know it again without reading it
     day: str = ""  # the bronze partition that it is filed under
     code: str = ""  # the source's settings when it was read
-    files: tuple[DataFile, ...] = ()
+    files: tuple[DataFile, ...] = ()  # once compacted, shared with others of its day
+    rows: int = 0
     columns: tuple[str, ...] = ()
+    folder_values: tuple[tuple[str, str | None], ...] = ()  # columns that its path gives
+    point: str = "always"  # how far a point in it is a decimal point
+    notes: tuple[str, ...] = ()
     error: str = ""  # why it could not be read
+    cursor: Cursor | None = None
+    withdrawn: bool = False
+    expired: bool = False  # its bytes and its rows in bronze are gone
     release: int = 0
 
     @property
     def key(self) -> str:
         return self.name if self.revision == 1 else f"{self.name}#{self.revision}"
-
-    @property
-    def rows(self) -> int:
-        return sum(file.rows for file in self.files)
 
     @property
     def raw_path(self) -> str:
@@ -164,6 +178,7 @@ class TableHeader(Record, frozen=True):
     grain: Literal["hour", "day", "month"] | None = None
     partition_by: str | None = None
     source: str | None = None  # the bronze table that feeds it
+    key: tuple[str, ...] = ()
     pages: dict[str, tuple[str, ...]] = {}  # the files that hold each kind of record
     release: int = 0  # the last one that changed it
 
@@ -192,6 +207,16 @@ class CheckResult(Record, frozen=True):
     verdict: Verdict
 
 
+class Decision(Record, frozen=True):
+    """What a person did, and why."""
+
+    action: str
+    subject: str
+    reason: str
+    by: str
+    at: datetime
+
+
 class Manifest(Record, frozen=True):
     format: int
     release: int
@@ -202,4 +227,6 @@ class Manifest(Record, frozen=True):
     built: dict[str, tuple[str, ...]] = {}
     held: dict[str, tuple[str, ...]] = {}
     checks: tuple[CheckResult, ...] = ()
+    decisions: tuple[Decision, ...] = ()
+    kept_from: int = 1  # earlier releases have expired, unless they are pinned
     libraries: dict[str, str] = {}

@@ -1,39 +1,121 @@
-"""A bronze table: the deliveries in one landing folder."""
+"""A bronze table: the deliveries in one landing folder, or the pulls from one database table."""
 
-from collections.abc import Mapping
+import codecs
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
+from datetime import timedelta
 from functools import cached_property
 from pathlib import PurePosixPath
-from typing import ClassVar
+from typing import ClassVar, Literal, NoReturn
+
+import polars as pl
 
 from lakehouse.errors import DeclarationError
 from lakehouse.tables.calendar import Grain
 from lakehouse.tables.contract import Contract
-from lakehouse.tables.names import check_name, short_name
+from lakehouse.tables.durations import parse_duration
+from lakehouse.tables.names import as_names, check_name, short_name
 from lakehouse.tables.types import OPEN_DECIMAL, Columns, stored_type
+
+NUMBERED_TIMES = ("epoch_s", "epoch_ms", "epoch_us", "epoch_ns", "excel")
+_CHOICES = {
+    "format": ("csv", "json", "parquet", "xlsx"),
+    "decimal": (".", ","),
+    "dates": ("day-first", "month-first"),
+}
+
+
+@dataclass(frozen=True)
+class Column:
+    """A delivered column that needs more said of it than its type.
+
+    Args:
+        type: A Python or Polars type.
+        aliases: Other names that it comes under. A nested field is "customer.id".
+        optional: A delivery may lack it.
+        nulls: Words that mean no value, in this column alone.
+        format: For a date or time: strptime codes, "excel", or "epoch_s", "epoch_ms" and so on.
+    """
+
+    type: object
+    _: KW_ONLY
+    aliases: Sequence[str] = ()
+    optional: bool = False
+    nulls: Sequence[str] = ()
+    format: str | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "aliases", as_names(self.aliases))
+        object.__setattr__(self, "nulls", as_names(self.nulls))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Database:
+    """A table in PostgreSQL or SQLite, from which each build pulls what has changed.
+
+    Args:
+        url_env: The name of the environment variable that holds its URL.
+        table: The table or view, with its schema if it needs one.
+        cursor: A column that grows with each insert and update.
+        overlap: How far behind the cursor to look for rows that committed late: a duration such
+            as "10m" if the cursor is a time, or a number if it is one.
+    """
+
+    url_env: str
+    table: str
+    cursor: str
+    overlap: str | timedelta | int
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"[A-Za-z_]\w*", self.url_env):  # not repeated: it may be the secret
+            raise DeclarationError("Database", "url_env is a variable's name, not the URL itself.")
+        if not isinstance(self.overlap, int) or self.overlap < 0:
+            object.__setattr__(self, "overlap", parse_duration(self.overlap, "Database"))  # type: ignore[arg-type]
 
 
 @dataclass(frozen=True, eq=False)
 class Source:
     """Bronze keeps every delivery as text. A query that reads a source gets typed values.
 
+    A file's format and notation are worked out from the file. The settings from `format` on are
+    for files that leave them open.
+
     Args:
         name: "bronze.<name>".
-        columns: Each delivered column that a query may read, with its Python or Polars type.
+        columns: Each delivered column that a query may read, with its type or a `Column`.
         folder: The folder under the landing folder. By default, the name without its layer.
+        files: A glob that picks this source's files in that folder. By default, all.
         arrival: Where a file's path holds its arrival time, in strptime codes, such as
             "export_%d%m%Y". By default, an ISO date or time anywhere in the path.
-        nulls: Words that mean no value, besides an empty cell.
         optional: A missing folder means no deliveries, and is no error.
+        database: Pull from here, not from a folder.
+        nulls: Words that mean no value, besides an empty cell.
+        format: "csv", "json", "parquet" or "xlsx", for files whose names do not say.
+        encoding: Of text files that are not UTF-8, UTF-16 or Windows-1252.
+        separator: Of delimited files.
+        decimal: "." or ",".
+        dates: "day-first" or "month-first".
+        records: The path to the list of records in a JSON document, such as "data.items".
+        sheet: The workbook's sheet to read.
     """
 
     name: str
     _: KW_ONLY
     columns: Mapping[str, object]
     folder: str | None = None
+    files: str = "*"
     arrival: str | None = None
-    nulls: tuple[str, ...] | list[str] = ()
     optional: bool = False
+    database: Database | None = None
+    nulls: Sequence[str] = ()
+    format: Literal["csv", "json", "parquet", "xlsx"] | None = None
+    encoding: str | None = None
+    separator: str | None = None
+    decimal: Literal[".", ","] | None = None
+    dates: Literal["day-first", "month-first"] | None = None
+    records: str | None = None
+    sheet: str | None = None
     description: str = ""
     contract: Contract = field(default_factory=Contract)
 
@@ -41,24 +123,57 @@ class Source:
 
     def __post_init__(self) -> None:
         check_name(self.name, ["bronze"])
-        if not isinstance(self.columns, Mapping) or not self.columns:
-            raise DeclarationError(self.name, "give columns as a mapping, like {'id': int}.")
+        object.__setattr__(self, "nulls", as_names(self.nulls))
+        if not isinstance(self.columns, Mapping):
+            self._refuse("give columns as a mapping, like {'id': int}.")
         if self.path.is_absolute() or ".." in self.path.parts:
-            raise DeclarationError(self.name, "folder must lie inside the landing folder.")
-        for name, kind in self.types.items():
-            if name.startswith("_"):
-                raise DeclarationError(
-                    self.name, f"column {name}: a leading underscore marks the engine's columns."
-                )
-            if kind == OPEN_DECIMAL:
-                raise DeclarationError(
-                    self.name, f"column {name} needs its decimal places. Use pl.Decimal(18, 2)."
-                )
+            self._refuse("folder must lie inside the landing folder.")
+        self._check_settings()
+        self._check_columns()
 
     @property
     def path(self) -> PurePosixPath:
         return PurePosixPath(self.folder or short_name(self.name))
 
     @cached_property
+    def described(self) -> Mapping[str, Column]:
+        return {n: c if isinstance(c, Column) else Column(c) for n, c in self.columns.items()}
+
+    @cached_property
     def types(self) -> Columns:
-        return {name: stored_type(kind, self.name, name) for name, kind in self.columns.items()}
+        return {name: stored_type(c.type, self.name, name) for name, c in self.described.items()}
+
+    def _check_settings(self) -> None:
+        for setting, choices in _CHOICES.items():
+            if getattr(self, setting) not in (None, *choices):
+                self._refuse(f"{setting} is one of {', '.join(map(repr, choices))}.")
+        if self.separator is not None and (len(self.separator) != 1 or self.separator in '"\r\n'):
+            self._refuse("separator is one character, and not a quote or a line end.")
+        try:
+            codecs.lookup(self.encoding or "utf-8")
+        except LookupError:
+            self._refuse(f"{self.encoding!r} is no encoding. Use a Python name, such as 'cp1251'.")
+
+    def _check_columns(self) -> None:
+        if len({name.lower() for name in self.columns}) < len(self.columns):
+            self._refuse("two columns differ only in letter case. Rename one, with an alias.")
+        for name, kind in self.types.items():
+            form = self.described[name].format
+            if name.startswith("_"):
+                self._refuse(
+                    f"a leading underscore marks the engine's columns. Make {name} an alias."
+                )
+            if kind == OPEN_DECIMAL:
+                self._refuse(f"column {name} needs its decimal places. Use pl.Decimal(18, 2).")
+            if kind.is_nested():
+                self._refuse(f"declare {name} as str, to get JSON, or its fields, as '{name}.id'.")
+            if form and (
+                kind not in (pl.Date, pl.Datetime) or not ("%" in form or form in NUMBERED_TIMES)
+            ):
+                self._refuse(
+                    f"column {name}: format is for dates and times. It is strptime codes, or one "
+                    f"of {', '.join(NUMBERED_TIMES)}."
+                )
+
+    def _refuse(self, problem: str) -> NoReturn:
+        raise DeclarationError(self.name, problem)

@@ -94,6 +94,10 @@ class Table:
         return next((read.name for read in self.reads if layer_of(read.name) == "bronze"), None)
 
     @property
+    def is_keyed(self) -> bool:
+        return bool(self.key or self.group)
+
+    @property
     def quarantines(self) -> bool:
         """In silver a broken row is the data's fault. In gold it is a bug."""
         return layer_of(self.name) == "silver"
@@ -139,7 +143,7 @@ class Table:
                 f"a table that reads {self.source} takes it as its only input, as it is. "
                 "Join or window in a table downstream."
             )
-        if (self.version or self.deleted) and not (self.key or self.group):
+        if (self.version or self.deleted) and not self.is_keyed:
             self._refuse("version= and deleted= need a key= or group= to apply to.")
         if self.history and (not self.key or self.group):
             self._refuse("history= needs a key=, and takes no group=.")

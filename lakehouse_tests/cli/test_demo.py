@@ -29,7 +29,7 @@ def test_the_demo_builds_ninety_days_and_is_safe_to_run_twice(demo):
 
     second = demo.cli("demo", "--json").json
     assert (second["landed"], second["release"]) == (0, None)
-    assert demo.cli("plan", "--json").json == {"stale": []}
+    assert demo.cli("plan", "--json").json["stale"] == []
 
 
 @pytest.mark.parametrize("built", [False, True])

@@ -11,7 +11,7 @@ from functools import cache
 from pathlib import Path
 from tempfile import mkdtemp
 
-from hypothesis import HealthCheck, seed, settings
+from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
 
@@ -68,11 +68,13 @@ def model(files, rules):
     booked, standing, versions = [], defaultdict(list), {}
     for (arrival, _), rows in sorted(files.items()):
         winners = defaultdict(list)
+        closed = {
+            key for key in standing if any(arrival - day > HORIZON for _, day, _ in standing[key])
+        }
         for row in rows:
             is_late = arrival - row.day > HORIZON
-            if (row.deleted or row.amount >= rules.minimum) and not (
-                is_late and rules.lateness == "quarantine"
-            ):
+            is_refused = rules.lateness == "quarantine" and (is_late or row.id in closed)
+            if (row.deleted or row.amount >= rules.minimum) and not is_refused:
                 version = row.version if rules.versioned else 0
                 if version >= versions.get(row.id, 0):
                     if version > versions.get(row.id, 0) or not rules.grouped:
@@ -217,5 +219,6 @@ TestAnyHistory.settings = settings(
     stateful_step_count=12,
     deadline=None,
     database=None,
+    phases=[Phase.generate],  # shrinking a story of builds takes many minutes
     suppress_health_check=list(HealthCheck),
 )

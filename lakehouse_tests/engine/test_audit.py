@@ -30,7 +30,7 @@ def from_sales(sql, name="gold.t", key=(), **columns):
         (sale(99, 2, quantity=0), "quantity: fails not_equal_to(0)"),
         (sale(99, 2, quantity=1.9), "Quantity: is not a whole number"),
         (sale(99, 2, "-0.001"), "unit_price: fails greater_than_or_equal_to(0)"),
-        (sale(99, 2, "1.0005"), "UnitPrice: is not a number with at most 3 decimal places"),
+        (sale(99, 2, "1.0005"), "UnitPrice: has more than 3 decimal places"),
         (sale(99, 2, "99999999", quantity=10**10), "amount: is too large"),
         (sale(99, "2011-02-30 10:00:00"), "InvoiceDate: is not a"),
         (sale(99, 2) + ",extra", "row: 9 cells, not 8"),
@@ -178,9 +178,9 @@ def test_a_query_that_fails_on_one_day_holds_that_day_alone(shop):
 
 
 def test_a_query_that_gives_rows_for_another_day_is_held(shop):
-    shop.trade(10)
+    shop.trade(4)
     shop.declare(from_sales(f"SELECT day + 1 AS day FROM {SILVER}"))
-    assert "gives rows for another (2011-03-11)" in shop.build().problems[0]
+    assert "gives rows for another (2011-03-05)" in shop.build().problems[0]
 
 
 def test_every_verdict_is_in_the_history(shop):
@@ -228,3 +228,18 @@ def test_check_reads_the_published_files_and_builds_nothing(shop, damage, messag
     assert (report.passed(), shop.workspace.log.latest_number()) == (False, 1)
     shop.build(SILVER, days=(2, 2), force=True)
     assert shop.check().passed()
+
+
+def test_a_users_check_sees_one_partition_at_a_time_and_may_raise(shop):
+    shop.deliver(1, sale(1, 1, quantity=1), sale(2, 1, quantity=1))
+    shop.deliver(2, sale(3, 2, quantity=90))
+    shop.deliver(3, sale("x", 3))
+    usual = pa.Check(lambda d: d.lazyframe.select(pl.col("quantity") <= 3 * pl.median("quantity")))
+    numeric = pa.Check(lambda text: int(text) > 0, element_wise=True, name="numeric")
+    columns = {"quantity": pa.Column(int, usual), "invoice_no": pa.Column(str, numeric)}
+    shop.declare(from_sales(f"SELECT day, quantity, invoice_no FROM {SILVER}", **columns))
+
+    result = shop.build()
+
+    assert result.held == {"gold.t": march(3)}
+    assert "its check numeric raises" in result.problems[0]

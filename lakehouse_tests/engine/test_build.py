@@ -12,6 +12,7 @@ from lakehouse.errors import UsageError
 from lakehouse.examples.retail.gold import daily_revenue
 from lakehouse.examples.retail.silver import sales_lines
 from lakehouse_tests.lakes import BRONZE, GOLD, SILVER, Shop, march, sale, schema
+from lakehouse_tests.orders import ORDERS, SOURCE, order, send, totals
 
 EVERY_DAY = march(*range(1, 11))
 
@@ -272,3 +273,27 @@ def test_the_lake_refuses_another_project(shop):
 
     with pytest.raises(UsageError, match=r"belongs to another project \(retail\)"):
         shop.build()
+
+
+def test_a_table_changes_its_columns_on_every_day_or_on_none(lake_for):
+    def declare(name, kind):
+        cast = "INT" if kind is int else "TEXT"
+        sql = f"SELECT placed::DATE AS day, id::{cast} AS {name} FROM bronze.orders"
+        silver = lh.Table(ORDERS, schema=schema(day=date, **{name: kind}), inputs=[SOURCE], sql=sql)
+        return totals(
+            "gold.t", silver, f"SELECT day, max({name})::INT AS total FROM {ORDERS} GROUP BY 1"
+        )
+
+    lake = lake_for(declare("id", str))
+    send(lake, 1, order(9, 1), order(10, 1))
+    send(lake, 2, order(2, 2))
+    lake.build()
+    send(lake, 2, order(2, 2), order("", 2))
+    lake.declare(declare("id", int))
+
+    assert lake.build().held[ORDERS] == EVERY_DAY
+    assert lake.rows(f"SELECT id FROM {ORDERS} ORDER BY 1") == [("10",), ("2",), ("9",)]
+    assert lake.build().release is None
+    send(lake, 2, order(2, 2))
+    assert lake.build(days=(2, 2)).passed
+    assert lake.rows("SELECT total FROM gold.t ORDER BY day") == [(10,), (2,)]

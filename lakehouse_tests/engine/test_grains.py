@@ -1,11 +1,12 @@
 """Hours, days and months; how far an input reaches; and what is marked incomplete."""
 
+from contextlib import nullcontext
 from datetime import UTC, date, datetime
 
 import pytest
 
 import lakehouse as lh
-from lakehouse.errors import UsageError
+from lakehouse.errors import DeclarationError, UsageError
 from lakehouse_tests.lakes import Shop, march, sale, schema
 from lakehouse_tests.orders import ORDERS, order, orders, send, totals
 
@@ -27,7 +28,7 @@ MONTHLY = totals(
 HOURLY = totals(
     "gold.t",
     SILVER_ORDERS,
-    f"SELECT time_bucket(INTERVAL 1 HOUR, placed, 'UTC') AS hour, {TOTAL}",
+    f"SELECT date_trunc('hour', placed) AS hour, {TOTAL}",
     schema=schema(hour=datetime, total=int),
     grain="hour",
 )
@@ -193,3 +194,24 @@ def test_another_grain_is_refused_unless_forced(lake_for):
         lake.build()
     lake.build(force=True)
     assert lake.rows("FROM gold.t") == [(date(2011, 3, 1), 1)]
+
+
+@pytest.mark.parametrize(
+    ("read", "window", "is_refused"),
+    [
+        (WINDOW.inputs[0], "ORDER BY day RANGE INTERVAL 2 DAYS PRECEDING", False),
+        (WINDOW.inputs[0], "ORDER BY day RANGE INTERVAL 3 DAYS PRECEDING", True),
+        (WINDOW.inputs[0], "ORDER BY day ROWS 2 PRECEDING", True),
+        (WINDOW.inputs[0], "ORDER BY day", True),
+        (lh.to_date(SILVER_ORDERS), "ORDER BY day", False),
+        (lh.to_date(SILVER_ORDERS), "ORDER BY day ROWS BETWEEN 1 PRECEDING AND 1 FOLLOWING", True),
+        (lh.to_date(SILVER_ORDERS), "", True),
+        (SILVER_ORDERS, "PARTITION BY placed::DATE", False),
+    ],
+)
+def test_a_window_must_stay_within_what_its_input_declares(lake_for, read, window, is_refused):
+    lake = lake_for(
+        totals("gold.t", read, f"SELECT day, sum(amount) OVER ({window}) AS TOTAL FROM {ORDERS}")
+    )
+    with pytest.raises(DeclarationError, match="reaches past") if is_refused else nullcontext():
+        assert "gold.t" in lake.workspace.tables

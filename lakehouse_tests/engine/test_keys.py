@@ -227,3 +227,12 @@ def test_event_arrival_and_publication_times_are_all_kept(shop):
         SELECT partition, strftime(arrived_at, '%d %H:%M'), month(published_at)
         FROM meta.arrivals ORDER BY arrived_at
     """) == [("2011-03-01", "01 23:59", 1), ("2011-03-01", "04 09:00", 2)]
+
+
+def test_bad_bytes_under_an_old_name_do_not_empty_the_days_that_it_fed(shop):
+    shop.deliver(5, sale(1, 4))
+    shop.build()
+    shop.deliver(5, sale(1, "whenever"))
+
+    assert shop.build().held[SILVER] == march(4, 5)
+    assert shop.revenue() == {4: 1}

@@ -81,3 +81,13 @@ def test_status_shows_the_watermark_and_how_late_rows_come(lake_for):
     late = found.lateness
     assert (late.late_rows, late.rows, late.p50_seconds, late.p95_seconds) == (2, 20, 0, 6 * 3600)
     assert late.max_seconds == timedelta(days=7, hours=6).total_seconds()
+
+
+def test_under_quarantine_no_timely_version_moves_or_deletes_a_closed_row(lake_for):
+    lake = lake_for(orders(key="id", deleted="deleted", lateness=lh.Lateness("1d", "quarantine")))
+    send(lake, 1, order("a", 1), order("b", 1))
+    send(lake, 5, order("a", 5), order("b", "", "", deleted=True), order("c", 5))
+
+    assert lake.build().passed
+    assert standing(lake) == [("a", 1, 1), ("b", 1, 1), ("c", 5, 1)]
+    assert lake.value("SELECT count(*) FROM meta.quarantine WHERE reason LIKE '%has closed'") == 2

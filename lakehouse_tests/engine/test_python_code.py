@@ -19,9 +19,11 @@ class Units(pa.DataFrameModel):
     day: date = pa.Field(description="When")
     units: int = pa.Field(lt=1000)
 
+    _step = 2
+
     @pa.check("units")
     def even(cls, data):
-        return data.lazyframe.select(pl.col(data.key) % 2 == 0)
+        return data.lazyframe.select(pl.col(data.key) % cls._step == 0)
 
 def scaled(column, offset=0):
     return column * RATE + offset
@@ -49,7 +51,8 @@ project = lh.Project([table], start="2011-03-01")
         ("RATE + offset", "RATE - offset", True),
         ("offset=0", "offset=2", True),
         ("lt=1000", "lt=999", True),
-        ("% 2 == 0", "% 4 == 0", True),
+        ("== 0", "== 1", True),
+        ("_step = 2", "_step = 4", True),
     ],
 )
 def test_only_a_change_of_behaviour_changes_the_code_hash(tmp_path, old, new, rebuilds):

@@ -198,3 +198,17 @@ def test_a_lost_dagster_database_is_rebuilt_from_the_lake(shop):
     with Dagster.beside(shop) as dagster:
         assert (len(dagster.statuses(GOLD)), dagster.failed(GOLD)) == (10, march(2))
         assert dagster.facts(SILVER, "2011-03-01")["dagster/row_count"] == 3
+
+
+@pytest.mark.parametrize("through", ["dagster", "our command"])
+def test_a_hold_that_dagster_missed_shows_as_failed_and_fails_no_other_range(
+    shop, dagster, through
+):
+    shop.spoil(2)
+    shop.build(days=(1, 3))
+
+    if through == "dagster":
+        assert dagster.run("build", *march(5, 6)).success
+    else:
+        assert shop.cli("build", *REVENUE, "--from", "2011-03-05").status == 0
+    assert dagster.failed(GOLD) == march(2)

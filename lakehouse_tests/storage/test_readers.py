@@ -120,3 +120,19 @@ def test_a_query_on_one_day_does_not_need_the_other_days_files(shop):
     shop.build()
     (shop.home / "lake" / shop.files(GOLD)["2011-03-03"][0].path).write_bytes(b"unreadable")
     assert shop.value(f"{TOTAL} WHERE day = '2011-03-02'") == 3
+
+
+def test_a_delta_reader_sees_a_correction_once_whatever_the_partition_column_is_called(shop):
+    sql = f'SELECT day AS "día de venta", amount FROM {SILVER}'
+    columns = schema(**{"día de venta": date, "amount": float})
+    shop.declare(
+        lh.Table(
+            "gold.t", schema=columns, inputs=[sales_lines], sql=sql, partition_by="día de venta"
+        )
+    )
+    for price in ("1", "2"):
+        shop.deliver(1, sale(1, 1, price))
+        shop.build()
+    assert (
+        through_delta(shop, "gold.t").rows() == shop.rows("FROM gold.t") == [(date(2011, 3, 1), 2)]
+    )

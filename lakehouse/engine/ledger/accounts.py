@@ -3,10 +3,9 @@
 from dataclasses import dataclass
 
 from lakehouse.engine.compiled import CompiledTable
-from lakehouse.engine.ledger.intake import counting_deliveries
+from lakehouse.engine.deliveries import counting
 from lakehouse.engine.ledger.reading import Ledger
 from lakehouse.engine.recipes import recipes
-from lakehouse.engine.scan import in_order
 from lakehouse.storage.parquet import count_rows
 from lakehouse.storage.release import Release
 from lakehouse.tables.calendar import Calendar
@@ -21,12 +20,13 @@ class Account:
     superseded: int  # by a later version of their key, or of their file
     deletes: int
     filtered: int  # by the table's own query
+    withdrawn: int
     waiting: int  # for a partition that is held or not yet built
 
     @property
     def unaccounted(self) -> int:
         settled = self.accepted + self.quarantined + self.superseded + self.deletes + self.filtered
-        return self.delivered - settled - self.waiting
+        return self.delivered - settled - self.withdrawn - self.waiting
 
 
 def account(table: CompiledTable, release: Release, calendar: Calendar) -> Account:
@@ -36,13 +36,15 @@ def account(table: CompiledTable, release: Release, calendar: Calendar) -> Accou
         Ledger(state, release.store).exceptions(state.feeds)["outcome"].value_counts().rows()
     )
 
-    accepted = waiting = replaced = filtered = 0
-    counting = counting_deliveries(table, in_order(deliveries.values()))
+    accepted = waiting = replaced = filtered = withdrawn = 0
+    counts = counting(deliveries.values(), is_keyed=table.declared.is_keyed)
     for key, delivery in deliveries.items():
         entry = state.entries.get(key)
-        if entry and entry.counts and (entry.rows or not entry.fault):
+        if entry and entry.counts and (entry.files or not entry.fault):
             filtered += delivery.rows - entry.rows
-        elif key in counting:
+        elif delivery.withdrawn:
+            withdrawn += delivery.rows
+        elif key in counts:
             waiting += delivery.rows
         else:
             replaced += delivery.rows
@@ -58,11 +60,13 @@ def account(table: CompiledTable, release: Release, calendar: Calendar) -> Accou
             accepted += count_rows(release.store, version.files) - (feed.reversals if feed else 0)
     return Account(
         table.name,
-        delivered=count_rows(release.store, (f for d in deliveries.values() for f in d.files)),
+        delivered=count_rows(release.store, {f for d in deliveries.values() for f in d.files})
+        + sum(delivery.rows for delivery in deliveries.values() if delivery.expired),
         accepted=accepted,
         quarantined=outcomes.get("quarantined", 0),
         superseded=outcomes.get("superseded", 0) + replaced,
         deletes=outcomes.get("tombstone", 0),
         filtered=filtered,
+        withdrawn=withdrawn,
         waiting=waiting,
     )

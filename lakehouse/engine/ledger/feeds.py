@@ -4,17 +4,17 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import NamedTuple
 
 import polars as pl
 
 from lakehouse.engine.compiled import CompiledTable
 from lakehouse.engine.context import Context, batches
+from lakehouse.engine.deliveries import in_order
 from lakehouse.engine.ledger.reading import ROW, Ledger
 from lakehouse.engine.ledger.resolve import KEY_COLUMNS, resolve
 from lakehouse.engine.links import link
 from lakehouse.engine.placing import split
-from lakehouse.engine.scan import in_order
 from lakehouse.hashing import digest, hash_of
 from lakehouse.storage.meta import EXCEPTIONS
 from lakehouse.storage.parquet import FileSet, write_rows
@@ -54,6 +54,13 @@ def _moves(were: pl.DataFrame, resolved: pl.DataFrame) -> set[tuple[str, str]]:
     return {(old, new) for old, new in pairs.rows() if old != new}
 
 
+class _Tally(NamedTuple):
+    delivery: str
+    outcome: str
+    rows: int
+    invalid: int
+
+
 @dataclass(frozen=True)
 class _Update:
     context: Context
@@ -64,10 +71,6 @@ class _Update:
     @property
     def grid(self) -> Grid:
         return self.context.calendar.grid(self.table.declared.grain)
-
-    @property
-    def is_keyed(self) -> bool:
-        return bool(self.table.declared.key or self.table.declared.group)
 
     @cached_property
     def deliveries(self) -> dict[str, Delivery]:
@@ -84,7 +87,7 @@ class _Update:
         went = [e for e in old.values() if new.get(e.key) != e or crossed & e.partitions.keys()]
         came = [e for e in new.values() if old.get(e.key) != e or crossed & e.partitions.keys()]
         affected = crossed | self._partitions([*went, *came])
-        if not self.is_keyed or len(came) == len(new):
+        if not self.table.declared.is_keyed or len(came) == len(new):
             return affected
         for ledger, entries in ((self.old, went), (self.new, came)):
             for batch in batches(
@@ -104,7 +107,11 @@ class _Update:
     def were_accepted(self, batch: list[str]) -> pl.DataFrame:
         """Which delivery gave each key to each of these partitions, before this update."""
         columns = ["_key", "_partition", "_delivery"]
-        rows = self.old.accepted(batch, self.old.exceptions(batch)) if self.is_keyed else None
+        rows = (
+            self.old.accepted(batch, self.old.exceptions(batch))
+            if self.table.declared.is_keyed
+            else None
+        )
         if rows is None:
             return pl.DataFrame(schema=dict.fromkeys(columns, pl.String))
         return rows.select(columns).unique().collect()
@@ -113,7 +120,7 @@ class _Update:
         """The outcome of each row of these partitions, and of each row that shares a key."""
         own = self.new.rows(batch)
         parts = [] if own is None else [own.select(KEY_COLUMNS).collect()]
-        if self.is_keyed and self.new.by_partition.keys() - set(batch):
+        if self.table.declared.is_keyed and self.new.by_partition.keys() - set(batch):
             keys = [part.select("_key") for part in (were, *parts)]
             if self.table.declared.books_corrections:  # these book their reversals here
                 arrived = self.new.scan(e for e in self.new.entries if e.arrival in batch)
@@ -133,19 +140,19 @@ class _Update:
         )
         tallies = defaultdict(list)
         for key, *tally in counts.sort("_delivery", "outcome").rows():
-            tallies[key].append(tally)
+            tallies[key].append(_Tally(*tally))
         exceptions = split(
             self._exceptions(rows.filter(pl.col("outcome") != "accepted")), "partition"
         )
         for key, tally in tallies.items():
             yield self._feed(key, tally, exceptions.get(key))
 
-    def _feed(self, key: str, tally: list[list[Any]], exceptions: pl.DataFrame | None) -> Feed:
+    def _feed(self, key: str, tally: list[_Tally], exceptions: pl.DataFrame | None) -> Feed:
         totals: Counter[str] = Counter()
-        for _, outcome, count, _ in tally:
-            totals[outcome] += count
-        live = [row for row in tally if row[1] not in ("superseded", "tombstone")]
-        deliveries = list(dict.fromkeys(delivery for delivery, *_ in live))
+        for each in tally:
+            totals[each.outcome] += each.rows
+        live = [each for each in tally if each.outcome not in ("superseded", "tombstone")]
+        deliveries = list(dict.fromkeys(each.delivery for each in live))
         file, left_out = None, ""
         if exceptions is not None:
             relevant = exceptions.filter(pl.col("_delivery").is_in(deliveries))
@@ -165,7 +172,9 @@ class _Update:
             superseded=totals["superseded"],
             tombstones=totals["tombstone"],
             quarantined=totals["quarantined"],
-            invalid={d: n for d, outcome, _, n in tally if n and outcome == "quarantined"},
+            invalid={
+                t.delivery: t.invalid for t in tally if t.invalid and t.outcome == "quarantined"
+            },
             exceptions=file,
         )
 
@@ -190,7 +199,7 @@ class _Update:
         rejected = rows.filter(quarantined).select(ROW)
         deliveries = [self.deliveries[key] for key in rejected["_delivery"].unique()]
         text = {name: pl.String() for delivery in deliveries for name in delivery.columns}
-        files = tuple(file for delivery in deliveries for file in delivery.files)
+        files = tuple({file for delivery in deliveries for file in delivery.files})
         raw = (
             FileSet(self.context.store, files, {**text, **rejected.schema})
             .lazy()

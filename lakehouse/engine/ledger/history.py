@@ -14,14 +14,13 @@ _PRECEDENCE = ["_event", "_version", "_rank", "_line"]
 
 
 def changes_of(
-    table: CompiledTable, rows: pl.DataFrame, in_order: Sequence[Delivery]
+    table: CompiledTable, rows: pl.DataFrame, readable: Sequence[Delivery]
 ) -> pl.DataFrame:
     """The valid changes among a ledger's rows, with the span `_known` to `_retracted` in which
     each was believed. New bytes under a delivery's name retract it.
     """
     history = table.declared.history
     assert history is not None
-    readable = [delivery for delivery in in_order if not delivery.error]
     retracted = {a.key: b.known_at for a, b in pairwise(readable) if a.name == b.name}
     deliveries = pl.DataFrame(
         [

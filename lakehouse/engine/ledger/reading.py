@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property
 
 import polars as pl
+from msgspec.structs import replace
 
 from lakehouse.contracts.checks import Suspect
 from lakehouse.storage.meta import EXCEPTIONS
@@ -97,9 +98,17 @@ def suspects(state: TableState, deliveries: Mapping[str, Delivery]) -> dict[str,
         if not entry.counts or not (count or entry.fault):
             continue
         feeds = filter(None, map(state.feeds.get, entry.partitions))
-        fed = [feed.key for feed in feeds if feed.inside and key in feed.deliveries]
-        if fed or count or not entry.rows:  # else later deliveries have replaced all of it
-            suspect = Suspect(deliveries[key].name, count / max(entry.rows, 1), entry.fault)
-            for partition in fed or [entry.arrival]:
-                found[partition].append(suspect)
+        fed = {feed.key for feed in feeds if feed.inside and key in feed.deliveries}
+        if fed or count or not entry.files:  # else later deliveries have replaced all of it
+            delivery = deliveries[key]
+            fed = (fed if entry.files else set(entry.partitions)) or {entry.arrival}
+            # Bad bytes under an old name must not empty the days that the old bytes fed.
+            earlier = (replace(delivery, revision=n).key for n in range(1, delivery.revision))
+            fed.update(
+                k for old in earlier if old in state.entries for k in state.entries[old].partitions
+            )
+            for partition in fed:
+                found[partition].append(
+                    Suspect(delivery.name, count / max(entry.rows, 1), entry.fault)
+                )
     return found

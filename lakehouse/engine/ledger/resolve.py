@@ -22,6 +22,7 @@ KEY_COLUMNS = [
     "_reason",
     "_late",
 ]
+CLOSED = "row: it would change a partition that has closed"
 OUTSIDE = "row: its time is outside the calendar"
 
 
@@ -43,7 +44,12 @@ def resolve(
         _invalid=pl.col("_reason").is_not_null() & ~pl.col("_late"),
     )
     valid = pl.col("_reason").is_null()
-    rows = _mark_superseded(rows, table, valid).with_columns(
+    rows = _mark_superseded(rows, table, valid)
+    if table.is_keyed and table.lateness and table.lateness.policy == "quarantine":
+        rows = _mark_superseded(
+            _reject_changes_to_closed(rows, table, in_order, grid), table, valid
+        )
+    rows = rows.with_columns(
         outcome=pl.when("_superseded")
         .then(pl.lit("superseded"))
         .when(~valid)
@@ -52,14 +58,14 @@ def resolve(
         .then(pl.lit("tombstone"))
         .otherwise(pl.lit("accepted"))
     )
-    if table.books_corrections and (table.key or table.group):
+    if table.books_corrections and table.is_keyed:
         rows = _book_reversals(rows, table, in_order, grid)
     return rows
 
 
 def _mark_superseded(rows: pl.DataFrame, table: Table, valid: pl.Expr) -> pl.DataFrame:
     """A higher version wins, then a later delivery, then a later line. A group's lines tie."""
-    if not (table.key or table.group):
+    if not table.is_keyed:
         return rows.with_columns(_superseded=pl.lit(False))
     arrival = pl.col("_rank") if table.group else pl.col("_rank") * 2**40 + pl.col("_line")
     rows = rows.with_columns(_arrival=arrival)
@@ -77,10 +83,38 @@ def _mark_superseded(rows: pl.DataFrame, table: Table, valid: pl.Expr) -> pl.Dat
     return rows.with_columns(_superseded=beaten.fill_null(False))
 
 
+def _reject_changes_to_closed(
+    rows: pl.DataFrame, table: Table, in_order: Sequence[Delivery], grid: Grid
+) -> pl.DataFrame:
+    """Once a key's rows are in a closed partition, no later version may move or delete them."""
+    final = pl.when("_stays").then("_order").min().over("_key")
+    too_late = pl.col("_reason").is_null() & (pl.col("_order") > final)
+    rejected = pl.when(too_late).then(pl.lit(CLOSED)).otherwise("_reason")
+    return (
+        _with_successors(rows, table, in_order, grid)
+        .with_columns(_reason=rejected)
+        .select(rows.columns)
+    )
+
+
 def _book_reversals(
     rows: pl.DataFrame, table: Table, in_order: Sequence[Delivery], grid: Grid
 ) -> pl.DataFrame:
     """A row whose partition had closed when it was superseded stays, and is reversed instead."""
+    beaten = _with_successors(rows, table, in_order, grid)
+    kept = beaten.with_columns(
+        outcome=pl.when("_stays").then(pl.lit("accepted")).otherwise("outcome")
+    )
+    reversals = beaten.filter("_stays").with_columns(
+        outcome=pl.lit("reversal"), _partition="_booked_in"
+    )
+    return pl.concat([kept, reversals]).select(rows.columns)
+
+
+def _with_successors(
+    rows: pl.DataFrame, table: Table, in_order: Sequence[Delivery], grid: Grid
+) -> pl.DataFrame:
+    """Add `_stays` if a row's partition had closed when it was beaten, and `_booked_in`."""
     assert table.lateness is not None
     reigns = (  # each version that was the best when it came, and the rank of the one that beat it
         rows.filter(pl.col("_reason").is_null())
@@ -103,11 +137,5 @@ def _book_reversals(
         & pl.col("_reason").is_null()
         & ~pl.col("_deleted")
     ).fill_null(False)
-    beaten = rows.join(reigns, on=["_key", "_order"], how="left").join(
-        successors, on="_successor", how="left"
-    )
-    kept = beaten.with_columns(outcome=pl.when(stays).then(pl.lit("accepted")).otherwise("outcome"))
-    reversals = beaten.filter(stays).with_columns(
-        outcome=pl.lit("reversal"), _partition="_booked_in"
-    )
-    return pl.concat([kept, reversals]).select(rows.columns)
+    beaten = rows.join(reigns, on=["_key", "_order"], how="left")
+    return beaten.join(successors, on="_successor", how="left").with_columns(_stays=stays)

@@ -1,6 +1,6 @@
 """What the engine asks of a query, whatever its language."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Protocol
 
 import duckdb
@@ -24,3 +24,8 @@ class Query(Protocol):
         """Its text without comments or layout, so that it changes only when its meaning may."""
 
     def run(self, inputs: Relations, db: duckdb.DuckDBPyConnection) -> pl.DataFrame: ...
+
+    def stream(
+        self, inputs: Relations, db: duckdb.DuckDBPyConnection, rows: int
+    ) -> Iterator[pl.DataFrame]:
+        """For a delivery that is larger than memory: the output in chunks."""

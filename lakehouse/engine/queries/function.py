@@ -3,7 +3,8 @@
 import ast
 import inspect
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from zoneinfo import ZoneInfo
 
 import duckdb
@@ -38,20 +39,25 @@ class FunctionQuery:
         return self._described.text
 
     def run(self, inputs: Relations, db: duckdb.DuckDBPyConnection) -> pl.DataFrame:
+        with _failures():
+            return self._lazy(inputs).collect()
+
+    def stream(
+        self, inputs: Relations, db: duckdb.DuckDBPyConnection, rows: int
+    ) -> Iterator[pl.DataFrame]:
+        with _failures():
+            yield from self._lazy(inputs).collect_batches(chunk_size=rows)
+
+    def _lazy(self, inputs: Relations) -> pl.LazyFrame:
         local = cs.datetime().dt.convert_time_zone(self._zone.key)
         frames = {name: rows.lazy().with_columns(local) for name, rows in inputs.items()}
         keywords = dict(self._table.params)
         if self._wants_partitions and PARTITIONS in frames:
             keywords[PARTITIONS] = frames[PARTITIONS]
-        try:
-            result = self._function(*(frames[read.name] for read in self._table.reads), **keywords)
-            if not isinstance(result, pl.LazyFrame | pl.DataFrame):
-                raise TypeError(f"it returns {type(result).__name__}, not a Polars frame")
-            return result.lazy().collect()
-        except (OSError, MemoryError):
-            raise
-        except Exception as error:
-            raise QueryFailed(f"{type(error).__name__}: {one_line(error)}") from error
+        result = self._function(*(frames[read.name] for read in self._table.reads), **keywords)
+        if not isinstance(result, pl.LazyFrame | pl.DataFrame):
+            raise TypeError(f"it returns {type(result).__name__}, not a Polars frame")
+        return result.lazy()
 
     def _check_repeatable(self) -> None:
         calls = (n for t in self._described.trees for n in ast.walk(t) if isinstance(n, ast.Call))
@@ -66,3 +72,13 @@ class FunctionQuery:
                     f"its function calls {name.rpartition('.')[2]}(), so a rebuild would give "
                     "other rows. Take the value from the data or from params.",
                 )
+
+
+@contextmanager
+def _failures() -> Iterator[None]:
+    try:
+        yield
+    except (OSError, MemoryError):
+        raise
+    except Exception as error:
+        raise QueryFailed(f"{type(error).__name__}: {one_line(error)}") from error

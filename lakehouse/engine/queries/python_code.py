@@ -11,7 +11,9 @@ import re
 import sysconfig
 import textwrap
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -26,7 +28,8 @@ _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 class Described:
     """`text` describes a value. `trees` are the user's functions that it took in."""
 
-    def __init__(self, value: object) -> None:
+    def __init__(self, value: object, owner: object = None) -> None:
+        self._owner = owner  # the class of which `value` is a method
         self.trees: list[ast.AST] = []
         self._seen: set[int] = set()
         # The value's own package counts as the user's, even when it is installed.
@@ -67,7 +70,11 @@ class Described:
             return name
         if isinstance(value, type):
             members = vars(value).items()
-            own = {k: v for k, v in members if not k.startswith("_") or inspect.isfunction(v)}
+            own = {
+                k: v
+                for k, v in members
+                if not k.startswith(("__", "_abc_")) or inspect.isfunction(v)
+            }
             return self._describe([value.__bases__, own])
         references = dict(self._references(value))
         defaults = [value.__defaults__, value.__kwdefaults__]
@@ -79,6 +86,9 @@ class Described:
         found = {name: function.__globals__[name] for name in names if name in function.__globals__}
         cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
         found |= {name: cell.cell_contents for name, cell in cells}
+        for owner in filter(self._is_users, reversed(getattr(self._owner, "__mro__", ()))):
+            found |= {f"cls.{name}": vars(owner)[name] for name in names if name in vars(owner)}
+        found |= {module.__name__: module for module in _imported_inside(function)}
         waiting, modules = list(found.items()), set()
         for name, value in waiting:
             yield name, value
@@ -111,6 +121,19 @@ class Described:
         is_new = id(value) not in self._seen
         self._seen.add(id(value))
         return is_new
+
+
+def _imported_inside(function: FunctionType) -> Iterator[ModuleType]:
+    for node in ast.walk(_syntax_tree(function) or ast.Pass()):
+        if isinstance(node, ast.Import):
+            names = [alias.name for alias in node.names]
+        else:
+            names = (
+                ["." * node.level + (node.module or "")] if isinstance(node, ast.ImportFrom) else []
+            )
+        for name in names:
+            with suppress(ImportError):  # running the function will say so
+                yield import_module(name, function.__globals__.get("__package__"))
 
 
 def _names(code: CodeType) -> Iterator[str]:

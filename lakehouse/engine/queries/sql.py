@@ -28,7 +28,12 @@ class SqlQuery:
         self.tree = _parse(table.name, text)
         check_sql(table, self.tree, partition_columns)
         self._text = text
-        self._runnable = _carry_provenance(self.tree) if table.source else text.rstrip("; \n\t")
+        rewritten = self.tree.transform(_truncate_instants)
+        rewritten = _carry_provenance(rewritten) if table.source else rewritten
+        self._runnable = (
+            text.rstrip("; \n\t") if rewritten == self.tree else rewritten.sql("duckdb")
+        )
+        self._spellings = {str(name).lower(): name for name in table.pandera.columns}
         used = {node.name for node in self.tree.find_all(exp.Placeholder)}
         self._params = {name: value for name, value in table.params.items() if name in used}
 
@@ -44,14 +49,30 @@ class SqlQuery:
         return " ".join(words)
 
     def run(self, inputs: Relations, db: duckdb.DuckDBPyConnection) -> pl.DataFrame:
-        try:
-            with _views(db, inputs):
-                rows: pl.DataFrame = db.sql(self._runnable, params=self._params or None).pl()
-                return rows
-        except _MACHINE_FAULTS:
-            raise
-        except (duckdb.Error, pl.exceptions.PolarsError) as error:
-            raise QueryFailed(one_line(error)) from error
+        with _failures(), _views(db, inputs):
+            return self._as_declared(db.sql(self._runnable, params=self._params or None).pl())
+
+    def stream(
+        self, inputs: Relations, db: duckdb.DuckDBPyConnection, rows: int
+    ) -> Iterator[pl.DataFrame]:
+        ordered = f"FROM ({self._runnable}\n) ORDER BY _line"
+        with _failures(), _views(db, inputs):
+            chunks = db.sql(ordered, params=self._params or None).to_arrow_reader(rows)
+            yield from (self._as_declared(pl.DataFrame(chunk)) for chunk in chunks)
+
+    def _as_declared(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """SQL's names have no letter case."""
+        return rows.rename(lambda name: self._spellings.get(name.lower(), name))
+
+
+@contextmanager
+def _failures() -> Iterator[None]:
+    try:
+        yield
+    except _MACHINE_FAULTS:
+        raise
+    except (duckdb.Error, pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
+        raise QueryFailed(one_line(error)) from error
 
 
 @contextmanager
@@ -86,7 +107,21 @@ def _parse(table: str, text: str) -> exp.Query:
     return statements[0]
 
 
-def _carry_provenance(tree: exp.Query) -> str:
+def _truncate_instants(node: exp.Expr) -> exp.Expr:
+    """DuckDB's date_trunc goes by the wall clock, and so merges an hour that repeats."""
+    if not isinstance(node, exp.TimestampTrunc | exp.DateTrunc):
+        return node
+    unit = node.text("unit").lower().removesuffix("s")
+    past = {"hour": "minute($t) * 60000000 + microsecond($t)", "minute": "microsecond($t)"}.get(
+        unit
+    )
+    if past is None:
+        return node
+    exact = sqlglot.parse_one(f"($t - to_microseconds({past}))", "duckdb")
+    return exp.replace_placeholders(exact, t=exp.paren(node.this))
+
+
+def _carry_provenance(tree: exp.Expr) -> exp.Expr:
     """Add `_delivery` and `_line` to each SELECT between the source and the result."""
     tree = tree.copy()
     carriers: set[int] = set()
@@ -101,4 +136,4 @@ def _carry_provenance(tree: exp.Query) -> str:
             if not select.is_star:
                 missing = [name for name in CARRIED if name not in select.named_selects]
                 select.select(*missing, copy=False)
-    return tree.sql("duckdb")
+    return tree

@@ -7,6 +7,7 @@ from sqlglot.optimizer.scope import traverse_scope
 
 from lakehouse.engine.queries.base import PARTITIONS
 from lakehouse.errors import DeclarationError
+from lakehouse.tables.inputs import Input
 from lakehouse.tables.table import Table
 
 _CLOCK = {
@@ -15,6 +16,7 @@ _CLOCK = {
     *("get_current_timestamp", "transaction_timestamp"),
 }
 _CHANCE = {"random", "uuid", "uuidv4", "uuidv7", "gen_random_uuid", "nextval"}
+_A_DATE = "::date"
 _GENERATORS = {"range", "generate_series", "unnest", "json_each", "json_tree"}
 
 
@@ -95,7 +97,9 @@ def _window_partition(window: exp.Window) -> set[str]:
     named = {w.name: w for w in (select.args.get("windows") or [] if select else [])}
     base = named.get(window.alias)
     inherited = _window_partition(base) if base and base is not window else set()
-    return _columns_in(window.args.get("partition_by") or []) | inherited
+    parts = window.args.get("partition_by") or []
+    dated = {_A_DATE for part in parts if isinstance(part, exp.Cast) and part.is_type("date")}
+    return _columns_in(parts) | dated | inherited
 
 
 def _own_windows(select: exp.Select) -> list[exp.Window]:
@@ -128,7 +132,20 @@ def _across_partitions(
     narrow = {name for name in narrow if partition_columns[name]}
     wide = {read.name for read in table.reads if read.reach not in ("same", "whole", "as_known")}
     keeps_apart = {str(c).lower() for c in (table.partition_by, *partition_columns.values())}
+    keeps_apart |= {_A_DATE} | {
+        alias.alias.lower()
+        for alias in tree.find_all(exp.Alias)
+        if keeps_apart & _columns_in([alias]) and not alias.find(exp.AggFunc, exp.Window)
+    }
     windowed = _selects_over(tree, wide)
+    for read in table.reads:
+        if wide == {read.name} and read.reach != "covering":
+            for window in (w for select in windowed for w in _own_windows(select)):
+                if not keeps_apart & _window_partition(window) and _overreaches(window, read):
+                    yield (
+                        f"its SQL has a window that reaches past what it declares of {read.name}. "
+                        "Order it by time, with a RANGE that stays within the declared reach."
+                    )
     for select in _selects_over(tree, narrow):
         if any(select is other for other in windowed):
             continue
@@ -143,6 +160,24 @@ def _across_partitions(
                 "LIMIT would apply to a whole batch. Use QUALIFY row_number() OVER "
                 f"(PARTITION BY {table.partition_by} ORDER BY ...) <= n."
             )
+
+
+def _overreaches(window: exp.Window, read: Input) -> bool:
+    if window.alias:  # its frame is declared elsewhere, and left to `verify`
+        return False
+    frame = window.args.get("spec")
+    sides = [frame.text(side).upper() for side in ("start_side", "end_side")] if frame else []
+    if not window.args.get("order") or isinstance(window.this, exp.Lead) or "FOLLOWING" in sides:
+        return True
+    if read.reach == "to_date":
+        return False
+    start = frame.args.get("start") if frame and frame.text("kind").upper() == "RANGE" else None
+    if not isinstance(start, exp.Interval):
+        return start is None or str(start).upper() == "UNBOUNDED"
+    is_comparable = (
+        start.text("unit").lower().removesuffix("s") == read.grain and start.name.isdigit()
+    )
+    return is_comparable and int(start.name) >= read.count
 
 
 def _selects_over(tree: exp.Query, names: set[str]) -> list[exp.Select]:

@@ -14,11 +14,11 @@ sales = lh.Source(
     columns={
         "InvoiceNo": str,
         "StockCode": str,
-        "Description": str,
+        "Description": lh.Column(str, optional=True),
         "Quantity": int,
         "InvoiceDate": datetime,
         "UnitPrice": MONEY,
-        "CustomerID": int,
+        "CustomerID": lh.Column(int, optional=True),
         "Country": str,
     },
     contract=lh.Contract(owner="shop"),

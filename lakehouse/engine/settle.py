@@ -1,0 +1,75 @@
+"""Recording one table's outcomes in the draft, and holding together what must go out together."""
+
+from msgspec.structs import replace
+
+from lakehouse.engine.compiled import Compiled, CompiledTable
+from lakehouse.engine.context import Context
+from lakehouse.engine.gaps import open_until
+from lakehouse.engine.links import link, linked_groups, unlink
+from lakehouse.engine.plan import Planner
+from lakehouse.engine.reshape import has_other_columns
+from lakehouse.engine.stage import Outcome
+from lakehouse.storage.records import Hold, Partition, Version
+from lakehouse.storage.release import TableState
+
+
+def settle(context: Context, table: Compiled, outcomes: dict[str, Outcome]) -> None:
+    draft = context.draft
+    state = draft.table(table.name)
+    groups = linked_groups(state)
+    for group in groups:
+        holds = {key: outcomes.get(key) or state.partition(key).hold for key in sorted(group)}
+        if failed := [k for k, h in holds.items() if isinstance(h, Hold) and h.cause != "link"]:
+            _hold(outcomes, group, f"a key moved between it and {failed[0]}, which is held")
+
+    if isinstance(table, CompiledTable):
+        left = [key for key in state.published if not isinstance(outcomes.get(key), Version)]
+        if left and has_other_columns(table, state):
+            reason = (
+                f"the table's columns have changed, and {min(left)} cannot be rebuilt with them"
+            )
+            _hold(outcomes, set(outcomes), reason)
+        else:
+            header = replace(table.header, pages=state.header.pages, release=state.header.release)
+            draft.update(table.name, header=header)
+
+    draft.put(table.name, [_recorded(context, table, state, *item) for item in outcomes.items()])
+    if groups:
+        stale = Planner(context.workspace.tables, context.calendar).stale(table.name, draft)
+        for group in groups:
+            if group.isdisjoint(stale):
+                unlink(draft, table.name, group)
+                hand_down(context, table, group)
+
+
+def hand_down(context: Context, table: Compiled, group: set[str]) -> None:
+    """A move that is published here is still to be published downstream."""
+    workspace, calendar = context.workspace, context.calendar
+    own = calendar.grid(table.declared.grain)
+    for name in workspace.project.children(table.name):
+        grid = calendar.grid(workspace.tables[name].declared.grain)
+        keys = {k for key in group if key in own for k in grid.within(own.period(key))}
+        if keys & context.draft.table(name).published.keys():
+            link(context.draft, name, [keys])
+
+
+def _hold(outcomes: dict[str, Outcome], keys: set[str], reason: str) -> None:
+    for key in keys:
+        if isinstance(passed := outcomes.get(key), Version):
+            outcomes[key] = Hold(passed.recipe, "link", reason, passed.verdicts)
+
+
+def _recorded(
+    context: Context, table: Compiled, state: TableState, key: str, outcome: Outcome
+) -> Partition:
+    number = context.draft.number
+    part = replace(state.partition(key), release=number, rolled_back_from=None)
+    if isinstance(outcome, Hold):
+        return replace(part, hold=outcome)
+    if not outcome.release:
+        shown = part.published.first_published if part.published else {}
+        deliveries = state.feeds[key].deliveries if key in state.feeds else ()
+        first_published = {delivery: shown.get(delivery, number) for delivery in deliveries}
+        outcome = replace(outcome, release=number, first_published=first_published)
+    until = open_until(table, key, context.calendar)
+    return replace(part, published=outcome, hold=None, open_until=until)

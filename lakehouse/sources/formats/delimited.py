@@ -1,0 +1,193 @@
+"""CSV and its kin. Regular blocks go through Arrow. Any other goes row by row."""
+
+import csv
+import re
+from collections import Counter, deque
+from collections.abc import Iterator
+from itertools import chain
+
+import polars as pl
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from lakehouse.sources.formats.rows import (
+    HEAD_ROWS,
+    Header,
+    Reading,
+    Row,
+    chunks,
+    find_header,
+    rejected,
+)
+from lakehouse.sources.limits import MAX_ROW_BYTES
+from lakehouse.sources.naming import LINE, PROBLEM, Names
+from lakehouse.sources.text import decoded, has_bad_bytes, utf8_lines
+from lakehouse.sources.unpacking import Member
+
+_USUAL_SEPARATORS = ",;\t|"
+_SAMPLE_ROWS = 20
+_SEPARATOR_LINE = re.compile(rb'"?sep=(.)"?[,;\t]*\n', re.IGNORECASE)
+
+csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_BYTES))
+
+
+def read_delimited(member: Member, reading: Reading) -> Iterator[pl.DataFrame]:
+    names = reading.names
+    blocks = utf8_lines(member.blocks, names.source.encoding)
+    first, line = next(blocks, b""), 1
+    separators = names.source.separator or _USUAL_SEPARATORS
+    if stated := _SEPARATOR_LINE.match(first):
+        separators, first, line = decoded(stated[1]), first[stated.end() :], 2
+    while not first.strip() and (following := next(blocks, None)) is not None:
+        first, line = following, line + first.count(b"\n")
+    if not first.strip():
+        return
+
+    lines = first.split(b"\n", HEAD_ROWS)[:-1]
+    separator, head, position = _layout([decoded(text) for text in lines], separators, names)
+    reading.point = "unsure" if separator == ";" else "usually"
+    cells, used = _header_cells(lines[position:], separator)
+    below = [row for row in head[position + used :] if any(row)]
+    if len(below) > 1 and all(len(row) == len(cells) + 1 and not row[-1] for row in below):
+        cells.append("")  # each row ends with a separator, and the header does not
+    header = Header(cells, names)
+    titles = (header.above(line + n, head[n], decoded(lines[n])) for n in range(position))
+    yield from chunks(titles, header.columns)
+
+    start = sum(len(text) + 1 for text in lines[: position + used])
+    body = _Body(chain([first[start:]], blocks), line + position + used, header, separator)
+    yield from body.frames()
+
+
+def _layout(lines: list[str], separators: str, names: Names) -> tuple[str, list[list[str]], int]:
+    """The separator under which some line is the best header, with the split lines and that one."""
+    if separators == _USUAL_SEPARATORS and names.source.columns:
+        marks = Counter(re.findall(r'[^\w"\udc80-\udcff]', "".join(lines[:10])[:10_000]))
+        separators += "".join(mark for mark, _ in marks.most_common(8) if mark not in separators)
+    best: tuple[int, str, list[list[str]], int] = (0, ",", [], 0)
+    for separator in separators:
+        if names.source.columns and names.matches(_split(lines[0], separator)) == len(
+            names.source.columns
+        ):
+            return separator, [_split(line, separator) for line in lines[:_SAMPLE_ROWS]], 0
+        head = [_split(line, separator) for line in lines]
+        score, position = find_header(head, names)
+        if score > best[0]:
+            best = score, separator, head, position
+    if not best[0]:
+        raise names.not_found(
+            [line for line in lines if line.strip()][:1], ", separator= or encoding="
+        )
+    return best[1:]
+
+
+def _split(line: str, separator: str) -> list[str]:
+    return next(csv.reader([line], delimiter=separator, skipinitialspace=separator != " "), [])
+
+
+def _header_cells(lines: list[bytes], separator: str) -> tuple[list[str], int]:
+    """The cells and how many lines they take: a name in quotes may have a line break in it."""
+    texts = (decoded(line) + "\n" for line in lines)
+    reader = csv.reader(texts, delimiter=separator, skipinitialspace=separator != " ")
+    return next(reader), reader.line_num
+
+
+class _Body:
+    def __init__(self, blocks: Iterator[bytes], line: int, header: Header, separator: str) -> None:
+        self._blocks, self._line, self._header, self._separator = blocks, line, header, separator
+        self._lines: deque[str] = deque()
+        mark = rf"\x{{{ord(separator):x}}}"
+        cell = rf'(?:"(?:[^"\n]|"")*"| *(?:[^" \n{mark}][^\n{mark}]*)?)'
+        self._plainly_quoted = rf"\A{cell}(?:[\n{mark}]{cell})*\z"
+        self._padded_quote = re.compile(rf'" +(?={re.escape(separator)}|\n)')
+
+    def frames(self) -> Iterator[pl.DataFrame]:
+        for block in filter(None, self._blocks):
+            rows = self._one_row_a_line(block)
+            if rows is None:
+                self._take(block)
+                yield from chunks(self._row_by_row(), self._header.columns)
+            else:
+                yield rows
+                self._line += rows.height
+
+    def _one_row_a_line(self, block: bytes) -> pl.DataFrame | None:
+        columns = self._header.columns
+        if not self._separator.isascii() or not (
+            b'"' not in block or self._is_plainly_quoted(block)
+        ):
+            return None
+        try:
+            table = pyarrow.csv.read_csv(
+                pa.BufferReader(block),
+                pyarrow.csv.ReadOptions(
+                    use_threads=False, block_size=len(block) + 1, column_names=columns
+                ),
+                pyarrow.csv.ParseOptions(delimiter=self._separator),
+                pyarrow.csv.ConvertOptions(
+                    column_types=dict.fromkeys(columns, pa.string()),
+                    null_values=[""],
+                    strings_can_be_null=True,
+                ),
+            )
+        except pa.ArrowInvalid:
+            return None
+        if table.num_rows != block.count(b"\n"):
+            return None
+        # Only a row that starts like the header, or with nothing, can be the header again or empty.
+        starts = pc.utf8_lower(pc.utf8_trim(table.column(0).fill_null(""), " \t\xa0\ufeff"))
+        doubtful = table.filter(pc.is_in(starts, pa.array(["", self._header.first_cell])))
+        for batch in doubtful.to_batches(1000):
+            for cells in zip(*(column.fill_null("").to_pylist() for column in batch), strict=True):
+                if self._header.row(0, cells, "") is None:
+                    return None
+        lines = pl.int_range(self._line, self._line + table.num_rows)
+        return pl.DataFrame(table).with_columns(
+            lines.alias(LINE), pl.lit(None, pl.String).alias(PROBLEM)
+        )
+
+    def _is_plainly_quoted(self, block: bytes) -> bool:
+        """Arrow reads `"a"b` as `ab`, and does not count the lines in a cell."""
+        found = pc.match_substring_regex(pa.scalar(block, pa.binary()), self._plainly_quoted)
+        return bool(found.as_py())
+
+    def _take(self, block: bytes) -> None:
+        self._lines.extend(f"{line}\n" for line in decoded(block).split("\n")[:-1])
+
+    def _row_by_row(self) -> Iterator[Row | None]:
+        while self._lines:
+            taken: list[str] = []
+            cells = self._parse(self._record(taken))
+            # A quote that is never closed must not swallow the rows after it.
+            if cells is None or (len(taken) > 1 and len(cells) != len(self._header.columns)):
+                self._lines.extendleft(reversed(taken[1:]))
+                del taken[1:]
+                cells = self._parse(iter([self._padded_quote.sub('"', taken[0])]))
+            text = "".join(taken)[:-1]
+            if cells is None:
+                yield rejected(self._line, "has a stray quote", text)
+            elif has_bad_bytes(text):
+                yield rejected(self._line, "has bytes that are not UTF-8", text)
+            else:
+                yield self._header.row(self._line, cells, text)
+            self._line += len(taken)
+
+    def _record(self, taken: list[str]) -> Iterator[str]:
+        """Lines for as long as the parser asks for them, from the next block if need be."""
+        size = 0
+        while size <= MAX_ROW_BYTES:
+            if not self._lines:
+                self._take(next(self._blocks, b""))
+            if not self._lines:
+                return
+            taken.append(self._lines.popleft())
+            size += len(taken[-1])
+            yield taken[-1]
+
+    def _parse(self, lines: Iterator[str]) -> list[str] | None:
+        options = {"strict": True, "skipinitialspace": self._separator != " "}
+        try:
+            return next(csv.reader(lines, delimiter=self._separator, **options))  # type: ignore[arg-type]
+        except csv.Error:
+            return None

@@ -1,0 +1,84 @@
+"""Parquet. It has no lines, so its rows are numbered from 1."""
+
+from collections.abc import Iterator
+
+import polars as pl
+import pyarrow as pa
+
+from lakehouse.errors import one_line
+from lakehouse.sources.formats.rows import Reading, as_text
+from lakehouse.sources.limits import (
+    MIB,
+    Unreadable,
+    check_columns,
+    check_expansion,
+    check_nesting,
+    check_row_size,
+)
+from lakehouse.sources.naming import LINE, PROBLEM, Names
+from lakehouse.sources.unpacking import Member
+
+_CHUNK_ROWS = 100_000
+_CHUNK_BYTES = 32 * MIB
+
+
+def read_parquet(member: Member, reading: Reading) -> Iterator[pl.DataFrame]:
+    import pyarrow.parquet as pq
+
+    names = reading.names
+    with member.on_disk() as path:
+        try:
+            with pq.ParquetFile(path, page_checksum_verification=True) as file:
+                metadata, line = file.metadata, 1
+                check_columns(metadata.num_columns)
+                size = sum(
+                    metadata.row_group(n).total_byte_size for n in range(metadata.num_row_groups)
+                )
+                size = max(size, metadata.num_rows * metadata.num_columns)
+                check_expansion(path.stat().st_size, size)
+                rows = min(_CHUNK_ROWS, 1 + _CHUNK_BYTES * metadata.num_rows // max(size, 1))
+                for batch in file.iter_batches(rows):
+                    columns = [
+                        c for column in pl.DataFrame(batch) for c in _flattened(column, names, 1)
+                    ]
+                    given = [column.name for column in columns]
+                    if names.source.columns and not names.matches(given):
+                        raise names.not_found(given, "")
+                    frame = pl.DataFrame(
+                        dict(zip(names.header(given), map(_text, columns), strict=True))
+                    )
+                    numbers = pl.int_range(line, line + frame.height)
+                    yield frame.with_columns(
+                        numbers.alias(LINE), pl.lit(None, pl.String).alias(PROBLEM)
+                    )
+                    line += frame.height
+        except (pa.ArrowException, OSError, pl.exceptions.PolarsError) as error:
+            if getattr(error, "errno", None):
+                raise
+            raise Unreadable(f"it is truncated or not Parquet ({one_line(error)})") from error
+
+
+def _flattened(column: pl.Series, names: Names, depth: int) -> Iterator[pl.Series]:
+    check_nesting(depth)
+    if column.dtype == pl.Struct and not names.declared(column.name):
+        for field in column.struct.unnest():
+            yield from _flattened(field.alias(f"{column.name}.{field.name}"), names, depth + 1)
+    else:
+        yield column
+
+
+def _text(column: pl.Series) -> pl.Series:
+    kind = column.dtype
+    if kind == pl.Binary:  # older writers store text without saying so
+        text = pl.Series(
+            [None if v is None else v.decode(errors="backslashreplace") for v in column],
+            dtype=pl.String,
+        )
+    elif kind.is_nested() or kind == pl.Duration:
+        text = pl.Series([as_text(value) for value in column.to_list()], dtype=pl.String)
+    elif isinstance(kind, pl.Datetime):
+        text = column.dt.to_string("%F %T%.f%:z" if kind.time_zone else "%F %T%.f")
+    else:
+        text = column.cast(pl.String)
+    check_row_size(text.str.len_bytes().max() or 0)  # type: ignore[arg-type]
+    return text
