@@ -9,6 +9,11 @@ instance_class:
   module: lakehouse.orchestration.instance
   class: BulkInstance
 
+concurrency:
+  runs:
+    tag_concurrency_limits:
+      - {key: dagster/backfill, limit: 2}
+
 telemetry:
   enabled: false
 nux:

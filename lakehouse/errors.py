@@ -21,6 +21,12 @@ class DeclarationError(LakehouseError):
         super().__init__(f"{subject}: {problem}")
 
 
+class Refused(LakehouseError):
+    """A sound request that would leave the lake wrong."""
+
+    exit_status = 1
+
+
 class ServiceError(LakehouseError):
     """Something that we depend on failed. Trying again may help."""
 

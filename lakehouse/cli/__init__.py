@@ -3,14 +3,26 @@
 A command imports the engine only when it runs, so that help is quick.
 """
 
+import signal
 import sys
+import threading
 import traceback
 from collections.abc import Callable, Sequence
+from types import FrameType
 from typing import NoReturn
 
 import typer
 
-from lakehouse.cli import building, deciding, deliveries, inspecting, starting, verifying
+from lakehouse.cli import (
+    building,
+    deciding,
+    deliveries,
+    inspecting,
+    recovering,
+    releasing,
+    starting,
+    verifying,
+)
 from lakehouse.cli.output import print_error
 from lakehouse.errors import LakehouseError, one_line
 
@@ -19,8 +31,12 @@ _COMMANDS: dict[str, list[Callable[..., object]]] = {
     "Build": [building.plan, building.build],
     "Inspect": [inspecting.status, inspecting.query, inspecting.check, verifying.verify],
     "Deliveries": [deliveries.profile, deliveries.quarantine],
-    "Overrule": [deciding.approve, deciding.withdraw],
+    "Releases": [releasing.releases, releasing.diff, releasing.publish, releasing.pin],
+    "Overrule": [deciding.approve, deciding.withdraw, releasing.rollback],
+    "Recover and tidy": [recovering.repair, recovering.drill, recovering.maintain],
 }
+
+_interrupted = threading.Event()
 
 app = typer.Typer(
     help="Bronze, silver and gold tables on Dagster: build what is stale, publish what passed.",
@@ -53,15 +69,39 @@ def run(arguments: Sequence[str]) -> int:
     except BrokenPipeError:  # `| head` has all that it wants
         return 0
     except (OSError, MemoryError) as error:
-        print_error(
-            f"The machine failed: {error or 'out of memory'}. Run it again once mended.", as_json
+        advice = (
+            "Try `lakehouse repair`."
+            if isinstance(error, FileNotFoundError)
+            else "Run it again once mended."
         )
+        print_error(f"The machine failed: {one_line(error)}. {advice}", as_json)
         return 3
     except Exception as error:  # Python would exit with 1, which here means a failed check
+        if _interrupted.is_set():
+            return 130
+        if _is_storage_fault(error):
+            print_error(f"{one_line(error)} If a file is damaged, try `lakehouse repair`.", as_json)
+            return 3
         traceback.print_exc()
         print_error(f"Unexpected {type(error).__name__}: {one_line(error)}", as_json)
         return 3
 
 
+def _is_storage_fault(error: Exception) -> bool:
+    """Told by name, since the libraries that raise these are not imported here."""
+    faults = ("IOException", "OutOfMemoryException", "ComputeError", "ArrowInvalid")
+    return type(error).__name__ in faults
+
+
+def _stop(signal_number: int, frame: FrameType | None) -> NoReturn:
+    """A library may turn the interrupt into an error of its own, so note that there was one."""
+    _interrupted.set()
+    raise KeyboardInterrupt
+
+
 def main() -> NoReturn:
-    sys.exit(run(sys.argv[1:]))
+    signal.signal(signal.SIGINT, _stop)
+    status = run(sys.argv[1:])
+    if _interrupted.is_set():
+        print("Stopped. What was published stands, and the next build carries on.", file=sys.stderr)
+    sys.exit(130 if _interrupted.is_set() else status)

@@ -26,11 +26,13 @@ def status(
     select: Select = None, first: First = None, last: Last = None, as_json: Json = False
 ) -> None:
     """Show what is published, stale, held and quarantined."""
+    from lakehouse.engine.publish import catch_up
     from lakehouse.engine.scope import scope_of
     from lakehouse.observe.status import status
 
     with working():
         workspace = open_workspace()
+        catch_up(workspace)
         found = status(workspace, scope_of(workspace, select or (), first, last))
     if as_json:
         print_json(found)
@@ -75,6 +77,8 @@ def _print_status(found: "Status") -> None:
             f"{table.table}: {name} cannot be read: {why}" for name, why in table.unreadable.items()
         ]
         print_lines(lines, "see --json.")
+        if table.rolled_back:
+            print(f"{table.table} is rolled back, and left alone: {span(table.rolled_back)}")
         if extra := [f"{name} (since {first})" for name, first in table.undeclared_columns.items()]:
             print_lines([f"{table.table} keeps undeclared columns: {', '.join(extra[:20])}"], "")
         if late := table.lateness:
@@ -91,7 +95,7 @@ def _print_status(found: "Status") -> None:
 def query(
     sql: Annotated[str, typer.Argument(help="One DuckDB SELECT, or - to read it from input.")],
     release: Annotated[
-        int | None, typer.Option(metavar="N", help="Read this release, not the current one.")
+        str | None, typer.Option(metavar="N", help="Read this release, pin or candidate instead.")
     ] = None,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV.")] = False,
     as_json: Json = False,
@@ -105,7 +109,7 @@ def query(
     if as_csv and as_json:
         raise UsageError("Choose one of --csv and --json.")
     log = ReleaseLog(Store(read_settings().lake_path))
-    chosen = log.latest() if release is None else log.release(release)
+    chosen = log.latest() if release is None else log.named(release)
     with query(chosen, sys.stdin.read() if sql == "-" else sql) as answer:
         if as_json:
             repeated = [name for name, count in Counter(answer.columns).items() if count > 1]
@@ -130,15 +134,20 @@ def check(
     first: First = None,
     last: Last = None,
     strict: Annotated[bool, typer.Option("--strict", help="Fail on warnings too.")] = False,
+    deep: Annotated[bool, typer.Option("--deep", help="Check each file's hash too.")] = False,
     as_json: Json = False,
 ) -> int:
     """Read the published rows again and check them against their contracts. Nothing is built."""
     from lakehouse.engine.check import check
+    from lakehouse.engine.publish import catch_up
     from lakehouse.engine.scope import scope_of
 
     with working() as progress:
         workspace = open_workspace()
-        report = check(workspace, scope_of(workspace, select or (), first, last), progress)
+        catch_up(workspace)
+        report = check(
+            workspace, scope_of(workspace, select or (), first, last), progress, deep=deep
+        )
     failures = [result for result in report.results if not result.verdict.passed]
     passed = report.passed(strict=strict)
     if as_json:

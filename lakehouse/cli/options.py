@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 
-def _day(text: str) -> date:
+def parse_day(text: str) -> date:
     try:
         return date.fromisoformat(text)
     except ValueError:
@@ -23,10 +23,11 @@ Select = Annotated[
     ),
 ]
 First = Annotated[
-    date | None, typer.Option("--from", parser=_day, metavar="DAY", help="The first day.")
+    date | None, typer.Option("--from", parser=parse_day, metavar="DAY", help="The first day.")
 ]
 Last = Annotated[
-    date | None, typer.Option("--to", parser=_day, metavar="DAY", help="The last day, included.")
+    date | None,
+    typer.Option("--to", parser=parse_day, metavar="DAY", help="The last day, included."),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON value and nothing else.")]
 Force = Annotated[

@@ -38,7 +38,9 @@ def verify(
         print_table(columns, rows)
         print()
     for name, count in found.skipped.items():
-        print(f"Skipped {counted(count, 'partition')} of {name}: stale or held.")
+        print(
+            f"Skipped {counted(count, 'partition')} of {name}: stale, held, or expired in bronze."
+        )
     lines = [
         f"{m.table} {m.partition}: {m.difference.message}. {m.cause}" for m in found.mismatches
     ]

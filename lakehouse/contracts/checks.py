@@ -34,6 +34,7 @@ class Check:
 READABLE = Check("readable", "completeness", "Every delivery that arrived could be read.")
 SCHEMA = Check("schema", "schema", "Few enough rows break the Pandera schema.")
 UNIQUE_KEY = Check("unique_key", "completeness", "No key appears twice.")
+FILES = Check("files_intact", "recoverability", "Each file has the hash that it was written with.")
 RULES = Check("partition_rules", "schema", "The Pandera checks on a whole partition pass.")
 DELIVERIES = Check(
     "sound_deliveries", "completeness", "Its deliveries have their columns, and times to read."

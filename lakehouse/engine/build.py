@@ -113,7 +113,7 @@ class _Build:
         """A draft on the current release, taken through the next chunk of the scope."""
         workspace, release = self.workspace, self.workspace.current_release()
         calendar, draft = workspace.calendar(release), Draft(release, store)
-        if drop_misfits(workspace.tables, draft, calendar, force=self.force):
+        if self.scope.tables and drop_misfits(workspace.tables, draft, calendar, force=self.force):
             self.scope = replace(self.scope, tables=tuple(workspace.tables), period=Period())
         scope = replace(self.scope, period=self._reached or self.scope.period)
         planner = Planner(workspace.tables, calendar)
@@ -125,7 +125,7 @@ class _Build:
                 context.decisions.append(decision)
             if self.force and self._reached is None:
                 context.reread = planner.requested(scope, draft)
-            walk = Walk(context, pretend)
+            walk = Walk(context, pretend, steps=[*context.adopted])
             walk.take_in(scope.tables, scope.settle)
             chunk = scope.period if self.atomic else first_chunk(context, scope, force=self.force)
             requested = planner.requested(replace(scope, period=chunk), draft)

@@ -1,15 +1,21 @@
 """`check`: every contract against what is published, with the verdicts added to the history."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 
-from lakehouse.engine.context import Context, Progress, no_progress
+from lakehouse.contracts.checks import FILES
+from lakehouse.engine.context import Context, Progress, in_parallel, no_progress
 from lakehouse.engine.draft import Draft
 from lakehouse.engine.recheck import recheck
 from lakehouse.engine.scope import Scope
 from lakehouse.engine.workspace import Workspace
+from lakehouse.storage.inventory import Damage, damage_to, inventory
+from lakehouse.storage.leases import leased
 from lakehouse.storage.records import CheckResult
+from lakehouse.storage.release import Release
+from lakehouse.tables.calendar import WHOLE
 
 
 @dataclass(frozen=True)
@@ -36,11 +42,13 @@ def describe_problems(
     return lines + [
         f"{result.table} {result.partition}: {result.verdict.message}"
         for result in failed
-        if result.partition not in held.get(result.table, ())
+        if result.partition not in held.get(result.table, ()) or result.verdict.check == FILES.name
     ]
 
 
-def check(workspace: Workspace, scope: Scope, progress: Progress = no_progress) -> CheckReport:
+def check(
+    workspace: Workspace, scope: Scope, progress: Progress = no_progress, *, deep: bool = False
+) -> CheckReport:
     release = workspace.published_release()
     calendar = workspace.calendar(release)
     results, held, unbuilt = [], {}, {}
@@ -58,11 +66,51 @@ def check(workspace: Workspace, scope: Scope, progress: Progress = no_progress) 
             unbuilt[name] = tuple(
                 part.key for part in parts if not part.published and not part.hold
             )
+            if deep:
+                results += _file_checks(release, name, keys, progress)
     if results:
-        workspace.log.record_checks(release.number, results, calendar.now)
+        record(workspace, release, results)
     return CheckReport(
         release.number,
         tuple(results),
         {name: reasons for name, reasons in held.items() if reasons},
         {name: keys for name, keys in unbuilt.items() if keys},
     )
+
+
+def record(workspace: Workspace, release: Release, results: Sequence[CheckResult]) -> None:
+    with leased(workspace.log):
+        workspace.log.record_checks(release.number, results, workspace.clock())
+
+
+def find_damage(
+    release: Release, tables: Iterable[str], progress: Progress = no_progress
+) -> list[Damage]:
+    items = list(
+        {item.path: item for table in tables for item in inventory(release, table)}.values()
+    )
+    found = []
+    for done, damage in enumerate(in_parallel(partial(damage_to, release.store), items), start=1):
+        found += [damage] if damage else []
+        progress("hashing files", done, len(items))
+    return found
+
+
+def _file_checks(
+    release: Release, table: str, keys: Sequence[str], progress: Progress
+) -> list[CheckResult]:
+    """A verdict for each damaged file, or one for a table that has none."""
+    found = (
+        d
+        for d in find_damage(release, [table], progress)
+        if d.item.role == "ledger" or d.item.partition in keys
+    )
+    failures = [
+        CheckResult(
+            table,
+            d.item.partition,
+            FILES.failure(f"{d.item.path} is {d.problem}. Run `lakehouse repair`"),
+        )
+        for d in found
+    ]
+    return failures or [CheckResult(table, WHOLE, FILES.verdict(0, 0))]

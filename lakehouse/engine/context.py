@@ -11,9 +11,10 @@ from typing import Any, TypeVar
 import duckdb
 
 from lakehouse.engine.draft import Draft
+from lakehouse.engine.plan import Step
 from lakehouse.engine.workspace import Workspace
 from lakehouse.storage.duck import connect
-from lakehouse.storage.records import Decision
+from lakehouse.storage.records import Decision, Identity
 from lakehouse.storage.store import Store
 from lakehouse.tables.calendar import Calendar
 
@@ -40,6 +41,8 @@ class Context:
     one_at_a_time: bool = False
     notes: list[str] = field(default_factory=list)  # for the user
     decisions: list[Decision] = field(default_factory=list)
+    adopted: list[Step] = field(default_factory=list)  # carried out by an earlier build
+    identity: Identity | None = None  # to record, if not the workspace's
     outages: list[str] = field(default_factory=list)  # sources that could not be reached
     # Work by what went into it, so that a writer that must plan again need not do it again.
     done: dict[Hashable, Any] = field(default_factory=dict)
@@ -56,7 +59,7 @@ class Context:
     @cached_property
     def db(self) -> duckdb.DuckDBPyConnection:
         spill = self.resources.enter_context(self.store.temporary())
-        memory = max(self.workspace.settings.memory // 2, 128 << 20)
+        memory = max(self.workspace.settings.memory, 128 << 20)
         db = connect(self.calendar.zone.key, memory=memory, spill=spill)
         return self.resources.enter_context(closing(db))
 

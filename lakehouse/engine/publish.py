@@ -14,7 +14,7 @@ from lakehouse.engine.gaps import mark_gaps
 from lakehouse.engine.plan import Step
 from lakehouse.engine.result import by_table, part_of
 from lakehouse.engine.workspace import Workspace
-from lakehouse.storage.leases import live_leases
+from lakehouse.storage.leases import leased, live_leases
 from lakehouse.storage.parquet import table_folder
 from lakehouse.storage.records import FORMAT_VERSION, CheckResult, Manifest
 from lakehouse.storage.release import TableState, write_pages
@@ -27,13 +27,15 @@ _LIBRARIES = ("lakehouse", "duckdb", "polars", "pandera", "pyarrow", "deltalake"
 def has_news(context: Context) -> bool:
     old, new = context.draft.base.manifest.identity, context.workspace.identity(context.draft.base)
     has_new_calendar = old and old != replace(new, location=old.location, landing=old.landing)
-    return bool(context.draft.changed or context.decisions or has_new_calendar)
+    has_expired = context.draft.kept_from != context.draft.base.manifest.kept_from
+    return bool(context.draft.changed or context.decisions or has_new_calendar or has_expired)
 
 
 def manifest_of(context: Context, steps: Sequence[Step], run_id: str) -> Manifest:
     """The draft as the next release, with its records written."""
     draft, workspace = context.draft, context.workspace
-    mark_gaps(workspace.tables, draft, context.calendar)
+    if not context.adopted:  # a candidate comes with its marks
+        mark_gaps(workspace.tables, draft, context.calendar)
     now, tables = workspace.clock(), dict(draft.base.manifest.tables)
     for name in draft.changed:
         state = _stamped(draft.table(name), now)
@@ -45,7 +47,7 @@ def manifest_of(context: Context, steps: Sequence[Step], run_id: str) -> Manifes
         FORMAT_VERSION,
         draft.number,
         published_at=now,
-        identity=workspace.identity(draft.base),
+        identity=context.identity or workspace.identity(draft.base),
         run_id=run_id,
         tables=tables,
         built=dict(by_table(s for s in done if s.action == "build" and not part_of(draft, s).hold)),
@@ -100,3 +102,10 @@ def recover(workspace: Workspace) -> None:
             if path.stat().st_mtime < cut_off:
                 shutil.rmtree(path) if path.is_dir() else path.unlink()
     finish(workspace)
+
+
+def catch_up(workspace: Workspace) -> None:
+    """For a command that only reads: recover too, if a writer died and the lake can be written."""
+    if workspace.log.finished_number() < workspace.current_release().number:
+        with suppress(PermissionError), leased(workspace.log):
+            recover(workspace)

@@ -1,6 +1,7 @@
 """Judging published rows again, as they are on disk. Nothing is built."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 
 import polars as pl
 
@@ -36,7 +37,10 @@ def recheck(context: Context, table: Compiled, keys: Sequence[str]) -> Iterator[
     done = 0
     for batch in batches(keys, lambda key: published[key].rows, context.batch_rows):
         if fed:
-            evidence = fed.evidence(batch, fed.ledger.exceptions(batch))
+            exceptions = pl.DataFrame(schema=dict(EXCEPTIONS))
+            with suppress(pl.exceptions.PolarsError, OSError):  # they only explain a verdict
+                exceptions = fed.ledger.exceptions(batch)
+            evidence = fed.evidence(batch, exceptions)
         else:
             evidence = {key: _recorded_evidence(context, published[key]) for key in batch}
         verdicts = _judge(context, table, {key: published[key] for key in batch}, evidence)
@@ -72,7 +76,7 @@ def _judge(
     found = digests(batch.drop("_partition"), [part.height for part in parts.values()])
     for key, digest in zip(parts, found, strict=True):
         if versions[key].recipe.code == table.code and digest != versions[key].digest:
-            overruled[key] = SCHEMA.failure("its rows were altered. Build it with --force")
+            overruled[key] = SCHEMA.failure("its rows were altered. Run `lakehouse repair`")
     judged = batch
     if table.declared.books_corrections:  # a reversal is negative on purpose
         judged = batch.filter(pl.col("correction").ne_missing("reversal"))

@@ -8,13 +8,16 @@ from typing import Any
 import polars as pl
 import polars.selectors as cs
 
+from lakehouse.engine.build import plan
 from lakehouse.engine.context import Context, Progress, no_progress
 from lakehouse.engine.draft import Draft
+from lakehouse.engine.scope import Scope
 from lakehouse.engine.walk import Walk
 from lakehouse.engine.workspace import Workspace
 from lakehouse.errors import one_line
 from lakehouse.storage.release import Release, TableState
 from lakehouse.storage.store import Store
+from lakehouse.tables.table import Table
 
 Targets = Mapping[str, Set[str]]  # partitions by table
 
@@ -27,6 +30,23 @@ class Difference:
     message: str
     only_published: tuple[dict[str, Any], ...] = ()
     only_rebuilt: tuple[dict[str, Any], ...] = ()
+
+
+def replayable(workspace: Workspace) -> dict[str, set[str]]:
+    """The partitions that a replay should match: up to date, with their deliveries still kept."""
+    release = workspace.published_release()
+    tables = {n: t for n, t in workspace.project.tables.items() if isinstance(t, Table)}
+    stale = {(step.table, step.partition) for step in plan(workspace, Scope(tuple(tables)))}
+    found = {}
+    for name, table in tables.items():
+        state, delivered = release.table(name), release.table(table.source or "").deliveries
+        lost = {
+            k
+            for k, feed in state.feeds.items()
+            if any(delivered[d].expired for d in feed.deliveries)
+        }
+        found[name] = {key for key in state.published if (name, key) not in stale} - lost
+    return found
 
 
 @contextmanager

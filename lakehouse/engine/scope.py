@@ -18,6 +18,9 @@ class Scope:
     settle: timedelta | None = timedelta()  # leave files that are newer than this. None takes none
 
 
+NOTHING = Scope((), NO_DAYS, settle=None)  # for a release that an amendment makes by itself
+
+
 def scope_of(
     workspace: Workspace,
     select: Sequence[str] = (),

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from itertools import pairwise
 from random import Random
 
-from lakehouse.engine.build import plan
+from lakehouse.engine.check import record
 from lakehouse.engine.compiled import CompiledTable
 from lakehouse.engine.context import Progress, no_progress
 from lakehouse.engine.draft import Draft
 from lakehouse.engine.ledger.accounts import Account, account
-from lakehouse.engine.replay import Difference, Targets, difference, replay
+from lakehouse.engine.replay import Difference, Targets, difference, replay, replayable
 from lakehouse.engine.scope import Scope
 from lakehouse.engine.workspace import Workspace
 from lakehouse.storage.records import CheckResult
@@ -36,7 +36,7 @@ class Mismatch:
 class Verification:
     release: int
     verified: dict[str, list[str]]
-    skipped: dict[str, int]  # stale or held, so a rebuild is not expected to match
+    skipped: dict[str, int]  # stale, held, or fed by expired deliveries
     mismatches: list[Mismatch]
     accounts: list[Account]
 
@@ -56,11 +56,7 @@ def verify(
     release = workspace.published_release()
     calendar = workspace.calendar(release)
     tables = {n: t for n, t in workspace.tables.items() if isinstance(t, CompiledTable)}
-    stale = {(step.table, step.partition) for step in plan(workspace, Scope(tuple(tables)))}
-    fresh = {
-        name: [key for key in calendar.grid(table.declared.grain).keys if (name, key) not in stale]
-        for name, table in tables.items()
-    }
+    fresh = {name: sorted(keys) for name, keys in replayable(workspace).items()}
     targets: dict[str, set[str]] = {name: set() for name in tables}
     skipped = {}
     for name in reversed([name for name in tables if name in scope.tables]):
@@ -92,7 +88,7 @@ def verify(
     found = Verification(
         release.number, verified, {n: c for n, c in skipped.items() if c}, mismatches, accounts
     )
-    workspace.log.record_checks(release.number, list(_results(found)), calendar.now)
+    record(workspace, release, list(_results(found)))
     return found
 
 

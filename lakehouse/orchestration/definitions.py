@@ -10,7 +10,7 @@ from dagster_duckdb import DuckDBResource
 
 from lakehouse.engine.workspace import Workspace
 from lakehouse.orchestration import automation, specs
-from lakehouse.orchestration.runs import run_assets, stale_job
+from lakehouse.orchestration.runs import RETRIES, run_assets, stale_job
 from lakehouse.settings import read_settings
 from lakehouse.storage.duck import OFFLINE
 from lakehouse.tables.project import Project
@@ -39,7 +39,7 @@ def definitions_for(
         warnings.simplefilter("ignore", dg.PreviewWarning)  # checks on partitions are a preview
         warnings.simplefilter("ignore", dg.BetaWarning)  # so is a window that starts too early
         assets = _assets(workspace)
-    stale = stale_job(workspace, partial(automation.build_stale, workspace))
+    stale = stale_job(workspace, partial(automation.build_stale, workspace), RETRIES)
     views = DuckDBResource(
         database=str(workspace.settings.views_path),
         connection_config={**OFFLINE, "access_mode": "READ_ONLY"},
@@ -75,6 +75,7 @@ def _assets(workspace: Workspace) -> dg.AssetsDefinition:
         specs=[specs.asset_spec(table, partitions[table.declared.grain]) for table in tables],
         check_specs=[c for t in tables for c in specs.check_specs(t, partitions[t.declared.grain])],
         can_subset=True,
+        retry_policy=RETRIES,
         backfill_policy=dg.BackfillPolicy.single_run(),
     )
     def assets(context: dg.AssetExecutionContext) -> Iterator[Any]:
@@ -91,7 +92,10 @@ def _asset_jobs(workspace: Workspace) -> Iterator[Any]:
         if keys:
             assets = dg.AssetSelection.assets(*keys)
             yield dg.define_asset_job(
-                f"build{suffix}", assets, description="Builds what is stale in a partition range."
+                f"build{suffix}",
+                assets,
+                description="Builds what is stale in a partition range.",
+                tags={"dagster/priority": "-1"},
             )
             yield dg.define_asset_job(
                 f"check{suffix}",

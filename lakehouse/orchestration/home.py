@@ -13,6 +13,12 @@ telemetry:
 nux:
   enabled: false
 
+# A backfill of a run a day leaves room for the nightly build.
+concurrency:
+  runs:
+    tag_concurrency_limits:
+      - {key: dagster/backfill, limit: 2}
+
 # Dagster's own SQLite storage, with per-day events written in bulk.
 instance_class:
   module: lakehouse.orchestration.instance

@@ -30,7 +30,7 @@ def last_reported(
     key = bookmark_key(now)
     noted = instance.daemon_cursor_storage.get_cursor_values({key}).get(key, "0")
     with suppress(LakehouseError):
-        release = workspace.log.release(int(noted.split()[0]))
+        release = workspace.log.readable(int(noted.split()[0]))
         if bookmark(release) == noted:
             return release
     return None

@@ -19,6 +19,7 @@ from lakehouse.tables.calendar import Period
 from lakehouse.tables.verdict import Verdict
 
 STALE_JOB = "build_stale"
+RETRIES = dg.RetryPolicy(max_retries=3, delay=10, backoff=dg.Backoff.EXPONENTIAL)
 _MAX_LISTED = 10
 
 
@@ -28,7 +29,7 @@ def run_assets(context: dg.AssetExecutionContext, workspace: Workspace) -> Itera
     to_build = {table_name(key) for key in context.selected_asset_keys}
     to_check = {table_name(key.asset_key) for key in context.selected_asset_check_keys} - to_build
     verdicts: dict[str, dict[str, Sequence[Verdict]]] = defaultdict(dict)
-    problems = []
+    problems, has_outage = [], False
     with _plain_failures():
         period = _period(context, workspace, to_build | to_check)
         if to_build:
@@ -43,6 +44,7 @@ def run_assets(context: dg.AssetExecutionContext, workspace: Workspace) -> Itera
                 yield from _outputs_for_other_steps(context, scope)
             yield from report_build(reporter, result, requested)
             problems += result.problems
+            has_outage = bool(result.outages)
             for name, keys in requested.items():
                 verdicts[name] = {key: release.table(name).partition(key).verdicts for key in keys}
         if to_check:
@@ -55,25 +57,28 @@ def run_assets(context: dg.AssetExecutionContext, workspace: Workspace) -> Itera
                 yield from reporter.evaluations(name, verdicts[name])
     for key in context.selected_asset_check_keys:
         yield from _summary(key, verdicts[table_name(key.asset_key)])
-    _fail_on(problems)
+    _fail_on(problems, may_pass=has_outage)
 
 
 def stale_job(
-    workspace: Workspace, builder: Callable[[dg.OpExecutionContext], BuildResult]
+    workspace: Workspace,
+    builder: Callable[[dg.OpExecutionContext], BuildResult],
+    retries: dg.RetryPolicy | None = None,
 ) -> dg.JobDefinition:
     """A run with no partition range, for a build that decides for itself what to cover."""
 
-    @dg.op(name="build_whatever_is_stale", out={})
+    @dg.op(name="build_whatever_is_stale", out={}, retry_policy=retries)
     def build_and_report(context: dg.OpExecutionContext) -> Iterator[Any]:
         with _plain_failures():
             result = builder(context)
             yield from report_build(Reporter(context, workspace), result, {})
-        _fail_on(result.problems)
+        _fail_on(result.problems, may_pass=bool(result.outages))
 
     @dg.job(
         name=STALE_JOB,
         description="Builds every stale partition, however old, in one release.",
         executor_def=dg.in_process_executor,
+        tags={"dagster/priority": "10"},  # ahead of any backfill in the queue
     )
     def job() -> None:
         build_and_report()
@@ -142,9 +147,10 @@ def _summary(key: dg.AssetCheckKey, verdicts: Verdicts) -> Iterator[dg.AssetChec
         )
 
 
-def _fail_on(problems: Sequence[str]) -> None:
-    if problems:  # the same rows would break the contract again, so a retry is no use
-        raise dg.Failure(_listed(problems, "\n"), allow_retries=False)
+def _fail_on(problems: Sequence[str], *, may_pass: bool) -> None:
+    """The same rows would break a contract again, so only an outage is worth a retry."""
+    if problems:
+        raise dg.Failure(_listed(problems, "\n"), allow_retries=may_pass)
 
 
 def _listed(items: Sequence[str], separator: str) -> str:

@@ -1,5 +1,6 @@
 """The release log. Creating its next entry is the one commit point of the whole lake."""
 
+import json
 import re
 from collections.abc import Sequence
 from contextlib import suppress
@@ -15,6 +16,7 @@ from lakehouse.storage.store import Store
 
 RELEASES = "_releases"
 CANDIDATES = "_candidates"
+PINS = "_pins"
 CHECKS = "_checks"
 _FINISHED = f"{RELEASES}/finished"
 
@@ -46,6 +48,45 @@ class ReleaseLog:
             known = f"Choose from 1 to {latest}." if latest else "Run `lakehouse build` first."
             raise UsageError(f"There is no release {number}. {known}")
         return self._read(name)
+
+    def readable(self, number: int) -> Release:
+        """A release whose files are still kept."""
+        release, kept_from = self.release(number), self.latest().manifest.kept_from
+        if number < kept_from and number not in self.pins().values():
+            raise UsageError(
+                f"Release {number} has expired. The oldest that is kept is {kept_from}."
+            )
+        return release
+
+    def named(self, name: str) -> Release:
+        """By its number, a pin's name or a candidate's."""
+        if name.isdecimal():
+            return self.readable(int(name))
+        pins = self.pins()
+        return (
+            self.release(pins[name])
+            if name in pins and name not in self.candidates()
+            else self.candidate(name)
+        )
+
+    def pins(self) -> dict[str, int]:
+        return {
+            name: json.loads(self.store.read(_labelled(PINS, name)))["release"]
+            for name in self._labels(PINS)
+        }
+
+    def pin(self, name: str, number: int) -> None:
+        content = json.dumps({"release": number}).encode()
+        if (
+            not self.store.write_if_absent(_labelled(PINS, name), content)
+            and self.pins()[name] != number
+        ):
+            raise UsageError(
+                f"{name} pins release {self.pins()[name]}. Remove it first, or choose another name."
+            )
+
+    def unpin(self, name: str) -> None:
+        self.store.path(_labelled(PINS, name)).unlink(missing_ok=True)
 
     def _read(self, name: str) -> Release:
         content = self.store.read(name)

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 from fnmatch import fnmatchcase
 from graphlib import CycleError, TopologicalSorter
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from lakehouse.errors import DeclarationError, UsageError, suggest
+from lakehouse.tables.durations import parse_duration
 from lakehouse.tables.source import Source
 from lakehouse.tables.table import Table
 
@@ -22,6 +23,8 @@ class Project:
         end: The last day. Without one, the calendar includes today.
         timezone: The zone of its days, and of times that come with no offset.
         name: Recorded in the lake, which then refuses a project of another name.
+        keep_releases: How long a release stays readable once the next has replaced it, such as
+            "30d". By default, for ever. `lakehouse maintain` applies it.
     """
 
     tables: Mapping[str, Table | Source]  # each after its inputs
@@ -29,6 +32,7 @@ class Project:
     end: date | None
     zone: ZoneInfo
     name: str | None
+    keep_releases: timedelta | None
 
     def __init__(
         self,
@@ -38,12 +42,21 @@ class Project:
         end: date | str | None = None,
         timezone: str = "UTC",
         name: str | None = None,
+        keep_releases: str | timedelta | None = None,
     ) -> None:
         object.__setattr__(self, "tables", _in_build_order(_collect(tables)))
         object.__setattr__(self, "start", _day("start", start))
         object.__setattr__(self, "end", None if end is None else _day("end", end))
         object.__setattr__(self, "zone", _zone(timezone))
         object.__setattr__(self, "name", name)
+        keep = None if keep_releases is None else parse_duration(keep_releases, "Project")
+        object.__setattr__(self, "keep_releases", keep)
+        for source in self.tables.values():
+            if isinstance(source, Source) and source.keep is not None and keep is None:
+                raise DeclarationError(
+                    source.name,
+                    "old releases would keep its deliveries. Give the project keep_releases.",
+                )
 
     def parents(self, name: str) -> list[str]:
         return _parents(self.tables[name])

@@ -90,6 +90,7 @@ class Source:
             "export_%d%m%Y". By default, an ISO date or time anywhere in the path.
         optional: A missing folder means no deliveries, and is no error.
         database: Pull from here, not from a folder.
+        keep: How long after the lake took a delivery `maintain` expires its bytes and raw rows.
         nulls: Words that mean no value, besides an empty cell.
         format: "csv", "json", "parquet" or "xlsx", for files whose names do not say.
         encoding: Of text files that are not UTF-8, UTF-16 or Windows-1252.
@@ -108,6 +109,7 @@ class Source:
     arrival: str | None = None
     optional: bool = False
     database: Database | None = None
+    keep: str | timedelta | None = None
     nulls: Sequence[str] = ()
     format: Literal["csv", "json", "parquet", "xlsx"] | None = None
     encoding: str | None = None
@@ -128,6 +130,8 @@ class Source:
             self._refuse("give columns as a mapping, like {'id': int}.")
         if self.path.is_absolute() or ".." in self.path.parts:
             self._refuse("folder must lie inside the landing folder.")
+        if self.keep is not None:
+            parse_duration(self.keep, self.name)
         self._check_settings()
         self._check_columns()
 

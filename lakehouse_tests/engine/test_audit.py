@@ -33,7 +33,7 @@ def from_sales(sql, name="gold.t", key=(), **columns):
         (sale(99, 2, "1.0005"), "UnitPrice: has more than 3 decimal places"),
         (sale(99, 2, "99999999", quantity=10**10), "amount: is too large"),
         (sale(99, "2011-02-30 10:00:00"), "InvoiceDate: is not a"),
-        (sale(99, 2) + ",extra", "row: 9 cells, not 8"),
+        (sale(99, 2) + ",extra", "row: has 9 cells, not 8"),
     ],
 )
 def test_a_bad_row_is_quarantined_and_costs_no_neighbour(shop, line, reason):

@@ -151,8 +151,9 @@ def test_a_file_that_grows_while_it_is_read_waits_for_the_next_build(shop, monke
 
 
 @pytest.mark.parametrize("language", ["sql", "polars"])
+@pytest.mark.parametrize("invoice", [lambda n: n % 7, lambda n: n // 7], ids=["scattered", "runs"])
 def test_a_delivery_larger_than_a_batch_gives_the_same_tables(
-    shop, tmp_path, monkeypatch, language
+    shop, tmp_path, monkeypatch, language, invoice
 ):
     def in_polars(rows):
         return rows.select(
@@ -166,7 +167,8 @@ def test_a_delivery_larger_than_a_batch_gives_the_same_tables(
     frugal = Shop(tmp_path / "frugal")
     frugal.configure(memory="60KB")
     lines = [
-        sale(n % 7, f"0{1 + n % 9}/03/2011 10:00", "1.5" if n % 150 else "x") for n in range(1, 200)
+        sale(invoice(n), f"0{1 + n % 9}/03/2011 10:00", "1.5" if n % 150 else "x")
+        for n in range(1, 200)
     ]
     for lake in (shop, frugal):
         if language == "polars":

@@ -5,13 +5,13 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import polars as pl
-import polars.selectors as cs
 from msgspec.structs import replace
 
 from lakehouse.engine.compiled import DELIVERY_COLUMNS, CompiledSource, CompiledTable
 from lakehouse.engine.context import Context, batches
 from lakehouse.engine.deliveries import counting, in_order, usable
 from lakehouse.engine.ledger.judging import Judge
+from lakehouse.engine.ledger.large import run_in_pieces
 from lakehouse.engine.ledger.reading import ROW
 from lakehouse.engine.placing import grouped
 from lakehouse.engine.queries.base import QueryFailed
@@ -59,6 +59,10 @@ def enter_deliveries(context: Context, table: CompiledTable) -> None:
     context.draft.update(table.name, entries=entries)
 
 
+def entry_code(table: CompiledTable, delivery: Delivery, arrival: str) -> str:
+    return hash_of(table.code, delivery.code, arrival)
+
+
 @dataclass(frozen=True)
 class _Intake:
     context: Context
@@ -67,9 +71,7 @@ class _Intake:
 
     def entry(self, delivery: Delivery) -> Entry:
         arrival = self.context.calendar.grid(self.table.declared.grain).nearest(delivery.arrived_at)
-        return Entry(
-            delivery.key, hash_of(self.table.code, delivery.code, arrival), arrival=arrival
-        )
+        return Entry(delivery.key, entry_code(self.table, delivery, arrival), arrival=arrival)
 
     def identity(self, delivery: Delivery) -> tuple[object, ...]:
         return "ledger", self.table.name, delivery.key, delivery.sha256, self.entry(delivery).code
@@ -156,10 +158,8 @@ class _Intake:
             outputs: Iterable[pl.DataFrame]
             if sum(delivery.rows for delivery in batch) <= context.batch_rows:
                 outputs = [self.table.query.run({name: next(typed())}, context.db)]
-            else:  # a window may need all of it at once, so it goes through the disk
-                files = tuple(write_rows(scratch, "typed", _in_utc(rows)) for rows in typed())
-                spilled = FileSet(scratch, files, self.source.columns)
-                outputs = self.table.query.stream({name: spilled}, context.db, context.batch_rows)
+            else:
+                outputs = run_in_pieces(context, self.table.query, self.source, typed(), scratch)
             yield from _with_problems(outputs, pl.concat(found), self.table.output_columns)
 
 
@@ -175,10 +175,6 @@ def _with_problems(
             problems = problems.join(origins, on=ROW, how="anti")
     if problems.height:  # a bad value must not get its row filtered out unseen
         yield pl.concat([pl.DataFrame(schema=dict(columns)), problems], how="diagonal_relaxed")
-
-
-def _in_utc(rows: pl.DataFrame) -> pl.DataFrame:
-    return rows.with_columns(cs.datetime().dt.convert_time_zone("UTC"))
 
 
 def _count(rows: pl.DataFrame, partition: pl.Expr, totals: dict[str, Counter[str]]) -> set[str]:

@@ -23,6 +23,10 @@ class Query(Protocol):
     def code(self) -> str:
         """Its text without comments or layout, so that it changes only when its meaning may."""
 
+    @property
+    def keeps_together(self) -> tuple[str, ...] | None:
+        """The source's columns whose equal rows it must see at once, or None if that is unknown."""
+
     def run(self, inputs: Relations, db: duckdb.DuckDBPyConnection) -> pl.DataFrame: ...
 
     def stream(

@@ -38,6 +38,10 @@ class FunctionQuery:
     def code(self) -> str:
         return self._described.text
 
+    @property
+    def keeps_together(self) -> None:
+        return None
+
     def run(self, inputs: Relations, db: duckdb.DuckDBPyConnection) -> pl.DataFrame:
         with _failures():
             return self._lazy(inputs).collect()

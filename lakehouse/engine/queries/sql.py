@@ -48,6 +48,22 @@ class SqlQuery:
                 words.append(typed if is_quoted else " ".join(typed.lower().split()))
         return " ".join(words)
 
+    @property
+    def keeps_together(self) -> tuple[str, ...] | None:
+        shared: set[str] | None = None
+        for window in self.tree.find_all(exp.Window):
+            select = window.find_ancestor(exp.Select)
+            read = select.args.get("from_") if select else None
+            is_over_source = read and isinstance(read.this, exp.Table) and read.this.db
+            parts = window.args.get("partition_by") or []
+            own = {
+                part.name.lower()
+                for part in parts
+                if isinstance(part, exp.Column) and is_over_source
+            }
+            shared = own if shared is None else shared & own
+        return () if shared is None else tuple(shared - {"_delivery"}) or None
+
     def run(self, inputs: Relations, db: duckdb.DuckDBPyConnection) -> pl.DataFrame:
         with _failures(), _views(db, inputs):
             return self._as_declared(db.sql(self._runnable, params=self._params or None).pl())

@@ -1,0 +1,198 @@
+"""`releases`, `diff`, `publish`, `rollback` and `pin`."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from lakehouse.cli.building import conclude, tell_dagster
+from lakehouse.cli.options import Json, Reason, Select
+from lakehouse.cli.output import counted, plain, print_json, print_table, printable, span
+from lakehouse.cli.session import open_workspace, working
+from lakehouse.errors import UsageError, suggest
+
+if TYPE_CHECKING:
+    from lakehouse.observe.diff import TableDiff
+    from lakehouse.storage.log import ReleaseLog
+
+Which = Annotated[str | None, typer.Argument(help="A release's number, a pin, or a candidate.")]
+
+
+def _log() -> "ReleaseLog":
+    from lakehouse.settings import read_settings
+    from lakehouse.storage.log import ReleaseLog
+    from lakehouse.storage.store import Store
+
+    return ReleaseLog(Store(read_settings().lake_path))
+
+
+def releases(
+    limit: Annotated[int, typer.Option(min=1, metavar="N", help="The newest this many.")] = 20,
+    as_json: Json = False,
+) -> None:
+    """List releases with what each did, and the candidates that are staged."""
+    log = _log()
+    latest, pins = log.latest(), log.pins()
+    listed = [
+        {
+            "release": manifest.release,
+            "published_at": manifest.published_at,
+            "run_id": manifest.run_id,
+            "built": {name: len(keys) for name, keys in manifest.built.items()},
+            "held": {name: len(keys) for name, keys in manifest.held.items()},
+            "decisions": manifest.decisions,
+            "pins": (names := [name for name in pins if pins[name] == manifest.release]),
+            "expired": manifest.release < latest.manifest.kept_from and not names,
+        }
+        for manifest in (log.release(n).manifest for n in range(latest.number, 0, -1)[:limit])
+    ]
+    if as_json:
+        print_json({"releases": listed, "candidates": log.candidates()})
+        return
+    rows = []
+    for each in plain(listed):
+        remarks = [
+            f"{d['action']} {d['subject']}, by {d['by']}: {d['reason']}" for d in each["decisions"]
+        ]
+        remarks += [f"pinned as {name}" for name in each["pins"]] + ["expired"] * each["expired"]
+        built, held = (sum(each[kind].values()) for kind in ("built", "held"))
+        rows.append(
+            (
+                each["release"],
+                each["published_at"][:19].replace("T", " "),
+                built,
+                held,
+                "; ".join(remarks),
+            )
+        )
+    print_table(["release", "published (UTC)", "built", "held", "remarks"], rows)
+    if log.candidates():
+        print(f"\nStaged: {', '.join(log.candidates())}")
+
+
+def diff(
+    old: Which = None, new: Which = None, select: Select = None, as_json: Json = False
+) -> None:
+    """Compare two releases, one with the current one, or by default the last two."""
+    from lakehouse.observe.diff import diff
+    from lakehouse.storage.log import require_published
+
+    log = _log()
+    current = require_published(log.latest())
+    if old is None:
+        sides = log.readable(current.number - 1), current
+    elif new is None:
+        sides = (current, log.named(old)) if old in log.candidates() else (log.named(old), current)
+    else:
+        sides = log.named(old), log.named(new)
+    with working():
+        tables = (
+            open_workspace().project.select(select)
+            if select
+            else {**sides[0].manifest.tables, **sides[1].manifest.tables}
+        )
+        found = list(diff(*sides, tables))
+    if as_json:
+        print_json({"tables": found})
+        return
+    for table in found:
+        _print_diff(table)
+    if not found:
+        print("No table differs.")
+
+
+def _print_diff(table: "TableDiff") -> None:
+    print(
+        f"{table.table}: {counted(len(table.partitions), 'partition')} ({span(table.partitions)})"
+    )
+    print(
+        f"{table.rows.old:,} -> {table.rows.new:,} rows there: {table.added:,} added, "
+        f"{table.removed:,} removed, {table.changed:,} changed"
+    )
+    if table.table.startswith("bronze."):
+        print()
+        return
+    rows = [(name, "type", change.old, change.new) for name, change in table.schema.items()]
+    rows += [
+        (name, measure, c.old, c.new)
+        for name in table.columns
+        for measure, c in table.columns[name].items()
+    ]
+    print_table(["column", "measure", "old", "new"], rows)
+    for mark, side in (("-", "old"), ("+", "new")):
+        for row in table.samples[side]:
+            print(mark, printable(", ".join(str(plain(value)) for value in row.values())))
+    print()
+
+
+def publish(
+    name: Annotated[str, typer.Argument(help="As given to `build --stage`.")],
+    discard: Annotated[bool, typer.Option("--discard", help="Throw it away instead.")] = False,
+    reason: Reason = "reviewed",
+    as_json: Json = False,
+) -> int:
+    """Publish a staged candidate as it is, unless its inputs have moved."""
+    from lakehouse.engine.candidates import publish
+
+    if discard:
+        (log := _log()).candidate(name)
+        log.discard(name)
+        print_json({"discarded": name}) if as_json else print(f"Discarded {name}.")
+        return 0
+    with working():
+        workspace = open_workspace()
+        result = publish(workspace, name, reason)
+    return conclude(workspace, result, as_json)
+
+
+def rollback(
+    number: Annotated[int, typer.Argument(metavar="N", help="The release to go back to.")],
+    reason: Reason = "none given",
+    as_json: Json = False,
+) -> None:
+    """Serve an earlier release's silver and gold again, as a new release."""
+    from lakehouse.engine.recovery.rollback import rollback
+
+    with working() as progress:
+        workspace = open_workspace()
+        result, restored = rollback(workspace, number, reason)
+        tell_dagster(workspace, result, progress)
+    if as_json:
+        print_json({"release": result.release, "rolled_back": restored})
+    elif restored:
+        print_table(
+            ["table", "rolled back", "partitions"],
+            [(t, len(k), span(k)) for t, k in restored.items()],
+        )
+        print(f"\nPublished release {result.release}, with the rows of release {number}.")
+        print("Builds leave these partitions alone until their code or inputs change, or --force.")
+    else:
+        print(f"Silver and gold have the rows of release {number} already.")
+
+
+def pin(
+    name: Annotated[str, typer.Argument(help="What needs the release, such as a model.")],
+    release: Annotated[
+        int | None, typer.Option(metavar="N", help="By default, the current one.")
+    ] = None,
+    remove: Annotated[bool, typer.Option("--remove", help="Let the release expire again.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Name a release, and protect it from retention."""
+    from lakehouse.storage.leases import leased
+    from lakehouse.storage.log import require_published
+
+    log = _log()
+    current, pins = require_published(log.latest()), log.pins()
+    if remove:
+        if name not in pins:
+            raise UsageError(f"There is no pin {name}. {suggest(name, pins)}")
+        number = pins[name]
+        log.unpin(name)
+    else:
+        with leased(log):
+            number = log.readable(release or current.number).number
+            log.pin(name, number)
+    if as_json:
+        print_json({"pin": name, "release": number, "removed": remove})
+    else:
+        print(f"Release {number} is {'no longer ' * remove}pinned as {name}.")
