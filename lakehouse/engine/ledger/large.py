@@ -41,7 +41,7 @@ def run_in_pieces(
 def _by_group(
     store: Store, files: list[DataFile], columns: list[str], most_rows: int
 ) -> Iterable[pl.LazyFrame] | None:
-    """Each group's rows go with the chunk in which it first shows, unless that makes one too large."""
+    """Each group's rows go with the chunk in which it first shows. None if one gets too large."""
     group = pl.struct(columns).hash().alias("group")
     sizes = pl.concat(
         scan(store, [file]).group_by(group).len().with_columns(file=position).collect()

@@ -1,0 +1,100 @@
+import itertools
+from datetime import date
+
+import polars as pl
+import pytest
+
+import lakehouse as lh
+from lakehouse.engine.check import check
+from lakehouse.engine.recovery.drill import drill
+from lakehouse.engine.recovery.repair import repair
+from lakehouse.examples.retail.silver import sales_lines
+from lakehouse.storage.inventory import inventory
+from lakehouse_tests.lakes import BRONZE, GOLD, SILVER, sale, schema
+
+
+def deep_check(lake):
+    return check(lake.workspace, lake.scope(), deep=True)
+
+
+def paths(lake, table, role):
+    found = inventory(lake.workspace.log.latest(), table)
+    return [lake.home / "lake" / item.path for item in found if item.role == role]
+
+
+@pytest.mark.parametrize("problem", ["missing", "altered"])
+@pytest.mark.parametrize(
+    "damaged",
+    [
+        [(GOLD, "rows")],
+        [(SILVER, "ledger")],
+        [(BRONZE, "raw")],
+        [(BRONZE, "rows"), (SILVER, "ledger"), (SILVER, "rows"), (GOLD, "rows")],
+    ],
+)
+def test_a_damaged_file_is_found_by_its_hash_and_rebuilt(shop, damaged, problem):
+    shop.deliver(1, *(sale(n, 1) for n in range(30)), sale(99, 1, "-1"))
+    shop.trade(2)
+    shop.build()
+    digests = shop.digests()
+    assert deep_check(shop).passed()
+    spoiled = {path for table, role in damaged for path in paths(shop, table, role)}
+    for path in spoiled:
+        path.unlink() if problem == "missing" else path.write_bytes(
+            path.read_bytes()[:-9] + b"123456789"
+        )
+
+    report = deep_check(shop)
+    assert sum(f"is {problem}" in line for line in report.problems) == len(spoiled)
+    _, found, left = repair(shop.workspace)
+
+    assert (len(found), left, deep_check(shop).passed()) == (len(spoiled), [], True)
+    assert (shop.digests(), shop.revenue(), len(shop.quarantine())) == (digests, {1: 30, 2: 3}, 1)
+    assert pl.read_delta(str(shop.home / "lake/gold/daily_revenue"))["revenue"].sum() == 33
+
+
+def test_bytes_that_are_nowhere_any_more_are_reported(shop):
+    shop.deliver(1, sale(1, 1))
+    shop.cli("build")
+    (shop.home / "landing/sales/2011-03-01.csv").unlink()
+    paths(shop, BRONZE, "raw")[0].unlink()
+
+    assert shop.cli("check", "--deep").status == 1
+    ran = shop.cli("repair")
+    assert (ran.status, "cannot be rebuilt" in ran.out) == (1, True)
+
+
+@pytest.mark.parametrize(("arguments", "days"), [([], 1), (["--day", "2011-03-01", "--month"], 3)])
+def test_a_drill_recovers_a_copy_and_records_its_time(shop, arguments, days):
+    shop.trade(1, 2, 3)
+    shop.cli("build")
+    for path in (shop.home / "landing" / "sales").iterdir():
+        path.unlink()
+
+    ran = shop.cli("drill", "--json", *arguments)
+
+    assert (ran.status, ran.json["corrupted"], ran.json["detected"]) == (0, days, days)
+    assert {BRONZE, SILVER, GOLD} <= ran.json["replayed"].keys()
+    assert shop.rows(
+        "SELECT observed, passed FROM meta.checks WHERE contract = 'recoverability'"
+    ) == [(ran.json["seconds"], True)]
+    assert (shop.workspace.log.latest_number(), shop.cli("check", "--deep").status) == (1, 0)
+
+
+def test_a_drill_fails_if_the_replay_differs(shop):
+    counter = itertools.count()
+    columns = schema(day=date, n=int)
+    shop.declare(
+        lh.Table(
+            "gold.t",
+            schema=columns,
+            inputs=[sales_lines],
+            polars=lambda rows: rows.select("day", n=next(counter)),
+        )
+    )
+    shop.trade(1)
+    shop.build()
+
+    done = drill(shop.workspace, None, None, "day")
+
+    assert (done.is_sound, done.differences[0].startswith("gold.t 2011-03-01")) == (False, True)

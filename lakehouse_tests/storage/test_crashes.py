@@ -1,0 +1,154 @@
+"""Readers see the old release or the new one, and the next command carries on unaided."""
+
+import os
+import shutil
+import signal
+from contextlib import suppress
+
+import duckdb
+import polars as pl
+import pytest
+
+from lakehouse.engine import context
+from lakehouse.storage.log import manifest_name
+from lakehouse.storage.store import Store
+from lakehouse_tests.lakes import GOLD, SILVER, Shop, sale
+from lakehouse_tests.orchestration.dagster_view import Dagster
+from lakehouse_tests.servers import wait_for
+from lakehouse_tests.storage.faults import FULL_DISK, HICCUP, Killed, failing_at
+
+OLD, NEW = [(1, 5)], [(2, 7)]
+
+
+@pytest.fixture
+def mid_move(shop, monkeypatch):
+    """An invoice is about to move from one day to another, at a new price."""
+    monkeypatch.setattr(context, "_MAX_THREADS", 1)  # so that the steps come in one order
+    shop.deliver(1, sale(1, 1, "5"))
+    shop.build()
+    shop.deliver(2, sale(1, 2, "7"))
+    return shop
+
+
+def copy_of(shop, name):
+    copy = Shop(shutil.copytree(shop.home, shop.home.with_name(str(name))))
+    copy.workspace.__dict__["tables"] = shop.workspace.tables
+    return copy
+
+
+def seen(shop):
+    """What each kind of reader sees, each of which must be one whole release."""
+    both = f"SELECT day(day), revenue FROM {GOLD} UNION SELECT day(day), amount FROM {SILVER}"
+    with duckdb.connect(shop.home / "lakehouse.duckdb", read_only=True) as db:
+        found = [shop.rows(both), db.execute(both).fetchall()]
+    for folder, money in (("gold/daily_revenue", "revenue"), ("silver/sales_lines", "amount")):
+        found.append(
+            pl.read_delta(str(shop.home / "lake" / folder))
+            .select(pl.col("day").dt.day(), money)
+            .rows()
+        )
+    return found
+
+
+@pytest.mark.parametrize("error", [None, FULL_DISK], ids=["killed", "full disk"])
+def test_a_fault_at_each_storage_step(mid_move, error):
+    with failing_at(None, error) as steps:
+        copy_of(mid_move, "counted").build()
+    outcomes = set()
+
+    # Both faults at each step would double the time, and neighbouring steps leave the same disk.
+    for step in range(0 if error is None else 1, len(steps), 1 if error is None else 3):
+        shop = copy_of(mid_move, step)
+        with failing_at(step, error), suppress(Killed, OSError):
+            shop.build()
+
+        views = seen(shop)
+        assert all(view in (OLD, NEW) for view in views), (step, steps[step])
+        assert views[0] == NEW or NEW not in views  # nothing shows ahead of the commit
+        outcomes.add(views[0] == NEW)
+        assert shop.build().passed
+        assert seen(shop) == [NEW] * 4
+        assert shop.rows("SELECT count(*), max(release) FROM meta.deliveries") == [(2, 2)]
+        shutil.rmtree(shop.home)
+    assert outcomes == {False, True}
+
+
+def test_everything_is_synced_before_the_commit_point(mid_move, monkeypatch):
+    lake, synced, fsync, link = mid_move.home / "lake", set(), os.fsync, os.link
+    before = set(lake.rglob("*"))
+
+    def commit(draft, target):
+        written = {path for path in set(lake.rglob("*")) - before if "_running" not in path.parts}
+        needed = {path for path in written if "_tmp" not in path.parts}
+        assert {p.stat().st_ino for p in {draft, *needed, *(p.parent for p in needed)}} <= synced
+        synced.clear()
+        link(draft, target)
+
+    monkeypatch.setattr(os, "fsync", lambda file: (synced.add(os.fstat(file).st_ino), fsync(file)))
+    monkeypatch.setattr(os, "link", commit)
+
+    assert mid_move.build().release == 2
+    assert (lake / "_releases").stat().st_ino in synced
+
+
+@pytest.mark.parametrize("step", [2, 12])
+def test_a_passing_fault_is_retried(mid_move, step):
+    with failing_at(step, HICCUP, times=2):
+        assert mid_move.build().release == 2
+
+
+def test_a_full_disk_is_one_line_and_status_3(mid_move):
+    with failing_at(3, FULL_DISK):
+        ran = mid_move.cli("build")
+    assert (ran.status, ran.err.count("\n"), "No space left" in ran.err) == (3, 1, True)
+
+
+def test_any_command_finishes_a_release_that_was_committed(mid_move, monkeypatch):
+    with monkeypatch.context() as patch, suppress(ZeroDivisionError):
+        patch.setattr("lakehouse.engine.build.finish", lambda _: 1 / 0)
+        mid_move.build()
+    (mid_move.home / "lake" / "_tmp" / "half-written").touch()
+    os.utime(mid_move.home / "lake" / "_tmp" / "half-written", (0, 0))
+    assert seen(mid_move) == [NEW, OLD, OLD, OLD]
+
+    mid_move.cli("status")
+
+    assert (seen(mid_move), os.listdir(mid_move.home / "lake" / "_tmp")) == ([NEW] * 4, [])
+
+
+@pytest.mark.parametrize(("how", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
+def test_a_stopped_backfill_keeps_its_chunks_and_dagster_catches_up(shop, how, status):
+    shop.trade(*range(1, 11))
+    process = shop.start(
+        "lakehouse", "build", "--select", f"+{GOLD}", "--chunk-days", "4", "--throttle", "600"
+    )
+    wait_for(shop.workspace.log.finished_number, "the first chunk")
+    process.send_signal(how)
+    _, err = process.communicate(timeout=60)
+
+    assert (process.returncode, "Traceback" in err, max(shop.revenue())) == (status, False, 4)
+    assert (
+        shop.cli("build", "--select", f"+{GOLD}", "--json").json["built"][GOLD][0] == "2011-03-05"
+    )
+    with Dagster.beside(shop) as dagster:
+        assert len(dagster.statuses(GOLD)) == 10
+
+
+def test_finding_the_current_release_does_not_cost_more_as_the_log_grows(shop, monkeypatch):
+    shop.build()
+    log, path, looks = shop.workspace.log, Store.path, []
+    monkeypatch.setattr(
+        Store, "path", lambda store, name: (looks.append(name), path(store, name))[1]
+    )
+
+    def cost(releases):
+        for number in range(log.latest_number() + 1, releases + 1):
+            (log.store.root / manifest_name(number)).write_text(
+                f'{{"format": 1, "release": {number}}}'
+            )
+        log.mark_finished(releases)
+        looks.clear()
+        assert log.latest().number == releases
+        return len(looks)
+
+    assert cost(10) == cost(10_000)

@@ -1,0 +1,94 @@
+"""Any number of builds all succeed, and none undoes another."""
+
+from datetime import date
+
+import polars as pl
+
+import lakehouse as lh
+from lakehouse.examples.retail.silver import sales_lines
+from lakehouse.storage.log import ReleaseLog
+from lakehouse_tests.lakes import GOLD, SILVER, Shop, march, sale, schema
+from lakehouse_tests.orchestration.dagster_view import Dagster
+
+
+def overtaken_by(monkeypatch, rival):
+    """The next build gets as far as its commit, and finds that a rival was quicker."""
+    commit = ReleaseLog.commit
+
+    def lose(log, manifest):
+        monkeypatch.setattr(ReleaseLog, "commit", commit)
+        rival()
+        return commit(log, manifest)
+
+    monkeypatch.setattr(ReleaseLog, "commit", lose)
+
+
+def test_gold_is_not_published_from_silver_that_was_replaced_meanwhile(shop, monkeypatch):
+    shop.trade(1)
+    shop.build(f"+{SILVER}")
+    rival = Shop(shop.home)
+    overtaken_by(
+        monkeypatch, lambda: (rival.deliver(1, sale(1, 1, "50")), rival.build(f"+{SILVER}"))
+    )
+
+    assert shop.build(GOLD).release == 3
+    assert (shop.revenue(), shop.plan()) == ({1: 50}, {})
+
+
+def test_the_loser_of_a_race_redoes_only_what_the_winner_changed(shop, monkeypatch):
+    seen = []
+
+    class Spy:
+        def __call__(self, rows):
+            seen.extend(day.day for day in rows.select(pl.col("day").unique()).collect()["day"])
+            return rows.select("day")
+
+    shop.declare(lh.Table("gold.t", schema=schema(day=date), inputs=[sales_lines], polars=Spy()))
+    shop.trade(1, 2, 3)
+    rival = Shop(shop.home)
+    overtaken_by(
+        monkeypatch, lambda: (rival.deliver(9, sale(9, 2)), rival.build(f"+{SILVER}", days=(9, 9)))
+    )
+
+    assert shop.build().release == 2
+    assert sorted(seen) == [1, 2, 2, 3]
+    assert (
+        shop.value("SELECT count(*) FROM gold.t"),
+        shop.value("SELECT count(*) FROM bronze.sales"),
+    ) == (10, 10)
+
+
+def test_four_processes_over_the_same_and_different_days(shop):
+    shop.trade(*range(1, 11))
+    ranges = [march(1, 10), march(1, 10), march(1, 5), march(6, 10)]
+    builds = [
+        shop.start(
+            "lakehouse",
+            "build",
+            "--select",
+            f"+{GOLD}",
+            "--from",
+            first,
+            "--to",
+            last,
+            "--chunk-days",
+            "3",
+        )
+        for first, last in ranges
+    ]
+    errors = [build.communicate(timeout=300)[1] for build in builds]
+
+    assert [build.returncode for build in builds] == [0] * 4, errors
+    assert shop.revenue() == dict.fromkeys(range(1, 11), 3)
+    assert pl.read_delta(str(shop.home / "lake/silver/sales_lines")).height == 30
+    with Dagster.beside(shop) as dagster:
+        assert list(dagster.statuses(GOLD).values()) == ["MATERIALIZED"] * 10
+
+
+def test_the_nightly_build_goes_ahead_of_a_backfill_in_dagsters_queue(shop):
+    with Dagster.beside(shop) as dagster:
+        jobs = [dagster.definitions.resolve_job_def(name) for name in ("build", "build_stale")]
+        queue = dagster.instance.get_concurrency_config().run_queue_config
+    assert [int(job.tags["dagster/priority"]) for job in jobs] == [-1, 10]
+    assert queue.tag_concurrency_limits == [{"key": "dagster/backfill", "limit": 2}]
+    assert queue.max_concurrent_runs > 2
