@@ -3,6 +3,7 @@
 from typing import Any
 
 import dagster as dg
+from filelock import FileLock
 
 from lakehouse.orchestration.event_log import BulkEventLog
 from lakehouse.orchestration.home import prepare_home
@@ -54,4 +55,5 @@ def open_instance(settings: Settings) -> dg.DagsterInstance:
             },
         },
     )
-    return dg.DagsterInstance.from_ref(reference)
+    with FileLock(settings.dagster_home / ".opening"):  # Dagster creates its tables without one
+        return dg.DagsterInstance.from_ref(reference)
