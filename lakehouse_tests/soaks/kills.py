@@ -94,7 +94,10 @@ def main():
     processes = multiprocessing.get_context("forkserver")
     processes.set_forkserver_preload(
         [
-            "lakehouse_tests.soaks.kills",
+            "lakehouse_tests.lakes",
+            "lakehouse.engine.verify",
+            "lakehouse.engine.recovery.maintain",
+            "tenacity",
             "lakehouse.storage.delta",
             "sqlglot.dialects.duckdb",
             "pandera.backends.polars.container",
