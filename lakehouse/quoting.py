@@ -1,4 +1,4 @@
-"""The one way in which names and text reach SQL."""
+"""The one way in which names and text reach SQL and Markdown."""
 
 from collections.abc import Iterable
 
@@ -17,3 +17,8 @@ def literal(text: str) -> str:
 
 def literal_list(texts: Iterable[str]) -> str:
     return f"[{', '.join(map(literal, texts))}]"
+
+
+def markdown_code(text: str) -> str:
+    """Text that shows as itself: no link, image or markup in it takes effect."""
+    return "`" + " ".join(text.replace("`", "'").split()) + "`"

@@ -3,6 +3,7 @@
 A command imports the engine only when it runs, so that help is quick.
 """
 
+import gc
 import signal
 import sys
 import threading
@@ -100,6 +101,7 @@ def _stop(signal_number: int, frame: FrameType | None) -> NoReturn:
 
 
 def main() -> NoReturn:
+    gc.set_threshold(200_000)  # a command makes many small objects, and few cycles
     signal.signal(signal.SIGINT, _stop)
     status = run(sys.argv[1:])
     if _interrupted.is_set():

@@ -9,7 +9,7 @@ import typer
 
 from lakehouse.cli.options import First, Json, Last, Select
 from lakehouse.cli.output import Count, counted, plain, print_json, print_table
-from lakehouse.cli.session import open_workspace, working
+from lakehouse.cli.session import open_log, open_workspace, working
 from lakehouse.errors import UsageError, suggest
 
 _CELL = 28
@@ -67,10 +67,8 @@ def profile(
     as_json: Json = False,
 ) -> None:
     """Show types, nulls, ranges and common values. From a file, also draft its declaration."""
-    from lakehouse.engine.workspace import open_log
     from lakehouse.observe.drafting import draft_project
     from lakehouse.observe.profile import profile_file, profile_table
-    from lakehouse.settings import read_settings
 
     path, declaration = Path(subject), None
     if timezone not in available_timezones():
@@ -79,7 +77,7 @@ def profile(
         found = profile_file(path, ZoneInfo(timezone))
         declaration = draft_project(found, path, timezone, datetime.now(ZoneInfo(timezone)).date())
     else:
-        release = open_log(read_settings()).latest()
+        release = open_log().latest()
         if subject not in release.manifest.tables or draft:
             hint = (
                 "" if draft else f" or published table. {suggest(subject, release.manifest.tables)}"

@@ -13,7 +13,7 @@ import typer
 
 from lakehouse.cli.options import First, Json, Last, Select
 from lakehouse.cli.output import Count, counted, plain, print_json, print_lines, print_table, span
-from lakehouse.cli.session import open_workspace, working
+from lakehouse.cli.session import open_log, open_workspace, working
 from lakehouse.errors import UsageError
 
 if TYPE_CHECKING:
@@ -102,13 +102,10 @@ def query(
 ) -> None:
     """Run read-only SQL over the published tables and the meta tables."""
     from lakehouse.observe.query import query
-    from lakehouse.settings import read_settings
-    from lakehouse.storage.log import ReleaseLog
-    from lakehouse.storage.store import Store
 
     if as_csv and as_json:
         raise UsageError("Choose one of --csv and --json.")
-    log = ReleaseLog(Store(read_settings().lake_path))
+    log = open_log()
     chosen = log.latest() if release is None else log.named(release)
     with query(chosen, sys.stdin.read() if sql == "-" else sql) as answer:
         if as_json:

@@ -7,22 +7,13 @@ import typer
 from lakehouse.cli.building import conclude, tell_dagster
 from lakehouse.cli.options import Json, Reason, Select
 from lakehouse.cli.output import counted, plain, print_json, print_table, printable, span
-from lakehouse.cli.session import open_workspace, working
+from lakehouse.cli.session import open_log, open_workspace, working
 from lakehouse.errors import UsageError, suggest
 
 if TYPE_CHECKING:
     from lakehouse.observe.diff import TableDiff
-    from lakehouse.storage.log import ReleaseLog
 
 Which = Annotated[str | None, typer.Argument(help="A release's number, a pin, or a candidate.")]
-
-
-def _log() -> "ReleaseLog":
-    from lakehouse.settings import read_settings
-    from lakehouse.storage.log import ReleaseLog
-    from lakehouse.storage.store import Store
-
-    return ReleaseLog(Store(read_settings().lake_path))
 
 
 def releases(
@@ -30,7 +21,7 @@ def releases(
     as_json: Json = False,
 ) -> None:
     """List releases with what each did, and the candidates that are staged."""
-    log = _log()
+    log = open_log()
     latest, pins = log.latest(), log.pins()
     listed = [
         {
@@ -76,10 +67,10 @@ def diff(
     from lakehouse.observe.diff import diff
     from lakehouse.storage.log import require_published
 
-    log = _log()
+    log = open_log()
     current = require_published(log.latest())
     if old is None:
-        sides = log.readable(current.number - 1), current
+        sides = log.readable(current.number - 1) if current.number > 1 else log.empty(), current
     elif new is None:
         sides = (current, log.named(old)) if old in log.candidates() else (log.named(old), current)
     else:
@@ -134,7 +125,7 @@ def publish(
     from lakehouse.engine.candidates import publish
 
     if discard:
-        (log := _log()).candidate(name)
+        (log := open_log()).candidate(name)
         log.discard(name)
         print_json({"discarded": name}) if as_json else print(f"Discarded {name}.")
         return 0
@@ -181,7 +172,7 @@ def pin(
     from lakehouse.storage.leases import leased
     from lakehouse.storage.log import require_published
 
-    log = _log()
+    log = open_log()
     current, pins = require_published(log.latest()), log.pins()
     if remove:
         if name not in pins:

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from lakehouse.engine.context import Progress
     from lakehouse.engine.workspace import Workspace
     from lakehouse.settings import Settings
+    from lakehouse.storage.log import ReleaseLog
 
 EXAMPLE = "lakehouse.examples.retail"
 
@@ -18,6 +19,15 @@ def open_workspace(settings: "Settings | None" = None) -> "Workspace":
     from lakehouse.settings import read_settings
 
     return Workspace.open(settings or read_settings(), fallback=EXAMPLE)
+
+
+def open_log() -> "ReleaseLog":
+    """The lake alone, for a command that needs no project."""
+    from lakehouse.settings import read_settings
+    from lakehouse.storage.log import ReleaseLog
+    from lakehouse.storage.store import Store
+
+    return ReleaseLog(Store(read_settings().lake_path))
 
 
 @contextmanager

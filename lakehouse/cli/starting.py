@@ -12,7 +12,7 @@ import typer
 from lakehouse.cli.building import print_result, tell_dagster
 from lakehouse.cli.options import Json
 from lakehouse.cli.output import counted, plain, print_json
-from lakehouse.cli.session import EXAMPLE, open_workspace, working
+from lakehouse.cli.session import EXAMPLE, open_log, open_workspace, working
 from lakehouse.errors import UsageError
 
 if TYPE_CHECKING:
@@ -85,9 +85,7 @@ def ui(
 
 def _claim(settings: "Settings", start: date) -> date:
     """Mark the landing folder as the demo's, and give the day on which its sales start."""
-    from lakehouse.engine.workspace import open_log
-
-    landing, recorded = settings.landing_path, open_log(settings).latest().manifest.identity
+    landing, recorded = settings.landing_path, open_log().latest().manifest.identity
     mark = landing / _DEMO_MARK
     if mark.exists():
         start = date.fromisoformat(mark.read_text().strip())

@@ -15,7 +15,8 @@ from lakehouse.contracts.checks import (
 from lakehouse.contracts.rules import reasons
 from lakehouse.engine.compiled import Compiled, CompiledSource, CompiledTable
 from lakehouse.engine.context import Context, batches
-from lakehouse.engine.produce import FromLedger, rejects_of
+from lakehouse.engine.ledger.produce import FromLedger
+from lakehouse.engine.produce import rejects_of
 from lakehouse.errors import one_line
 from lakehouse.hashing import digests
 from lakehouse.storage.meta import EXCEPTIONS

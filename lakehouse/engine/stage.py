@@ -15,9 +15,10 @@ from lakehouse.contracts.conform import as_instant
 from lakehouse.engine.compiled import CompiledSource, CompiledTable
 from lakehouse.engine.context import Context, batches, in_parallel
 from lakehouse.engine.deliveries import unreadable
+from lakehouse.engine.ledger.produce import FromLedger
 from lakehouse.engine.placing import grouped, split
 from lakehouse.engine.plan import Step
-from lakehouse.engine.produce import Batch, Failure, FromLedger, FromTables
+from lakehouse.engine.produce import Batch, Failure, FromTables
 from lakehouse.engine.recipes import deliveries_by_day
 from lakehouse.hashing import digests, hash_of
 from lakehouse.storage.meta import EXCEPTIONS

@@ -7,7 +7,8 @@ from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
 
-from lakehouse.engine.compiled import Compiled, compile_source, compile_table
+from lakehouse.engine.compiled import Compiled
+from lakehouse.engine.compiler import compile_source, compile_table
 from lakehouse.engine.loader import configured_location, is_path, load_project
 from lakehouse.errors import UsageError
 from lakehouse.settings import Settings

@@ -86,7 +86,11 @@ def _infer(column: pl.Series, lines: pl.Series, point: str, zone: ZoneInfo) -> C
         typed = converter.typed(cells)
         problems = typed[PROBLEM].drop_nulls()
         if problems.str.contains("two ways").any():
-            remark = converter.faults()[""].removeprefix("value").removesuffix(" on bronze.file")
+            remark = (
+                converter.faults.by_delivery()[""]
+                .removeprefix("value")
+                .removesuffix(" on bronze.file")
+            )
             break
         is_too_narrow = problems.str.contains(
             "whole number|decimal places|time of day|too large"

@@ -10,6 +10,7 @@ from lakehouse.engine.workspace import Workspace
 from lakehouse.orchestration import internals
 from lakehouse.orchestration.news import News, last_reported, news, set_reported
 from lakehouse.orchestration.specs import asset_key, checks, code_version, partitions
+from lakehouse.quoting import markdown_code
 from lakehouse.storage.records import Version
 from lakehouse.storage.release import Release
 from lakehouse.tables.calendar import WHOLE
@@ -56,7 +57,7 @@ class Reporter:
                         metadata=evidence(verdict),
                         target_materialization_data=targets.get(_partition(key)),
                         severity=severity(verdict),
-                        description=verdict.message or None,
+                        description=markdown_code(verdict.message) if verdict.message else None,
                         blocking=False,  # the run decides for itself which verdicts fail it
                         partition=_partition(key),
                     )

@@ -15,6 +15,7 @@ from lakehouse.engine.workspace import Workspace
 from lakehouse.errors import LakehouseError, ServiceError, UsageError
 from lakehouse.orchestration.events import Reporter, Verdicts, evidence, severity
 from lakehouse.orchestration.specs import asset_key, table_name
+from lakehouse.quoting import markdown_code
 from lakehouse.tables.calendar import Period
 from lakehouse.tables.verdict import Verdict
 
@@ -142,7 +143,9 @@ def _summary(key: dg.AssetCheckKey, verdicts: Verdicts) -> Iterator[dg.AssetChec
             check_name=key.name,
             passed=not failed,
             severity=severity(shown),
-            description=f"Failed on {_listed(failed, ', ')}: {shown.message}" if failed else None,
+            description=f"Failed on {_listed(failed, ', ')}: {markdown_code(shown.message)}"
+            if failed
+            else None,
             metadata=evidence(shown) if failed or len(own) == 1 else {"partitions": len(own)},
         )
 

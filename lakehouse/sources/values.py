@@ -2,21 +2,20 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from zoneinfo import ZoneInfo
 
 import polars as pl
 
 from lakehouse.sources import numbers, times
+from lakehouse.sources.column_faults import UNSETTLED, ColumnFaults
 from lakehouse.sources.naming import PROBLEM
 from lakehouse.sources.notation import AMBIGUOUS, SIGN, Readings, Way, declared_way, settle
 from lakehouse.tables.source import Source
 
 _TRUTHS = dict.fromkeys(["true", "t", "yes", "y", "1", "1.0"], True)
 _TRUTHS |= dict.fromkeys(["false", "f", "no", "n", "0", "0.0"], False)
-_UNSETTLED = "could be read two ways"
-_ENOUGH_TO_BLAME_THE_COLUMN = 3
 
 
 def tidy(text: pl.Series, nulls: Iterable[str]) -> pl.Series:
@@ -35,9 +34,9 @@ class Converter:
     zone: ZoneInfo
     points: Mapping[str, str]  # by delivery: how far a point is a decimal point
     every_chunk: Callable[[], Iterable[pl.DataFrame]]  # read only if a value is ambiguous
-    _converted: Counter[tuple[str, str]] = field(default_factory=Counter)
-    _failed: Counter[tuple[str, str]] = field(default_factory=Counter)
-    _examples: dict[tuple[str, str], tuple[int, str, str]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.faults = ColumnFaults(self.source)
 
     def typed(self, rows: pl.DataFrame) -> pl.DataFrame:
         """The declared columns with their types. `_problem` names those that do not convert."""
@@ -46,30 +45,14 @@ class Converter:
             text = self._text(rows, name)
             value, problem = self._convert(text, name, rows["_delivery"])
             values.append(value.alias(name))
-            if problem is not None and problem.null_count() < len(problem):
+            if problem is not None and problem.count():
                 problems.append(pl.lit(f"{name}: ") + problem)
-            self._keep_count(rows, name, text, value, problem)
+                cells = rows.select("_delivery", "_line", text=text, value=value, problem=problem)
+                self.faults.count(name, cells.filter(rows[PROBLEM].is_null()))
+            elif len(self.points) == 1:  # a lone delivery's next chunk may do worse
+                self.faults.count_converted(next(iter(self.points)), name, value.count())
         found = pl.concat_str(problems or [pl.lit("")], separator="; ", ignore_nulls=True)
         return rows.with_columns(*values, pl.coalesce(PROBLEM, found.replace("", None)))
-
-    def faults(self) -> dict[str, str]:
-        """By delivery: what is wrong with a whole column of it, and what would settle that."""
-        found = {}
-        for (delivery, column), (line, text, problem) in self._examples.items():
-            example = f"{column} on line {line} is {text[:40]!r}, which {problem}"
-            if problem == _UNSETTLED:
-                is_number = self.source.types[column].is_numeric()
-                setting = (
-                    "decimal='.' or ','" if is_number else "dates='day-first' or 'month-first'"
-                )
-                found[delivery] = f"{example}. Set {setting} on {self.source.name}"
-            elif (
-                self._failed[delivery, column] >= _ENOUGH_TO_BLAME_THE_COLUMN
-                and not self._converted[delivery, column]
-            ):
-                fix = f"Change its type, format or nulls on {self.source.name}"
-                found.setdefault(delivery, f"no value of {column} converts: {example}. {fix}")
-        return found
 
     def _text(self, rows: pl.DataFrame, name: str) -> pl.Series:
         return tidy(rows[name], [*self.source.nulls, *self.source.described[name].nulls])
@@ -86,18 +69,17 @@ class Converter:
                 pl.lit("is not true or false")
             )
             return value, pl.select(unknown).to_series()
-        if (
-            kind.is_integer()
-            and (value := text.cast(kind, strict=False)).null_count() == text.null_count()
-        ):
+        if kind.is_integer() and (value := text.cast(kind, strict=False)).count() == text.count():
             return value, None
+        return self._convert_written(text, name, deliveries)
 
+    def _convert_written(
+        self, text: pl.Series, name: str, deliveries: pl.Series
+    ) -> tuple[pl.Series, pl.Series]:
+        """Numbers and times. Each distinct text is worked out once for each way that it is read."""
+        kind, way = self.source.types[name], declared_way(name, self.source)
         readings = Readings.of(text.drop_nulls().unique(), name, self.source)
-        cells, meanings, way = (
-            text.to_frame("text"),
-            readings.table,
-            declared_way(name, self.source),
-        )
+        cells, meanings = text.to_frame("text"), readings.table
         if readings.is_plain:
             meanings = meanings.with_columns(way=pl.lit(way, pl.String))
         else:
@@ -126,7 +108,7 @@ class Converter:
         meanings = meanings.hstack(converted).select(
             *cells.columns,
             "value",
-            problem=pl.when(is_unsettled).then(pl.lit(_UNSETTLED)).otherwise("problem"),
+            problem=pl.when(is_unsettled).then(pl.lit(UNSETTLED)).otherwise("problem"),
         )
         found = cells.join(meanings, on=cells.columns, how="left", maintain_order="left")
         return found["value"], found["problem"]
@@ -151,34 +133,3 @@ class Converter:
                 for delivery, sign, count in shown.group_by("delivery", "sign").len().rows():
                     signs[delivery][name][sign] += count
         return {key: settle(own, self.points[key], self.source) for key, own in signs.items()}
-
-    def _keep_count(
-        self,
-        rows: pl.DataFrame,
-        name: str,
-        text: pl.Series,
-        value: pl.Series,
-        problem: pl.Series | None,
-    ) -> None:
-        if problem is None and len(self.points) > 1:  # only a lone delivery can have another chunk
-            return
-        cells = rows.select("_delivery", "_line", PROBLEM, text=text, value=value, problem=problem)
-        if problem is None or problem.null_count() == len(problem):
-            if len(self.points) == 1:
-                self._converted[next(iter(self.points)), name] += value.count()
-            return
-        cells = cells.filter(pl.col(PROBLEM).is_null())
-        for delivery, good, bad in (
-            cells.group_by("_delivery").agg(pl.col("value", "problem").count()).rows()
-        ):
-            self._converted[delivery, name] += good
-            self._failed[delivery, name] += bad
-        failures = cells.drop_nulls("problem").unique(
-            ["_delivery", "problem"], keep="first", maintain_order=True
-        )
-        for delivery, line, given, why in failures.select(
-            "_delivery", "_line", "text", "problem"
-        ).rows():
-            known = self._examples.get((delivery, name))
-            if known is None or (why == _UNSETTLED and known[2] != _UNSETTLED):
-                self._examples[delivery, name] = line, given, why

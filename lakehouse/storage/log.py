@@ -39,7 +39,10 @@ class ReleaseLog:
     def latest(self) -> Release:
         """The current release. Before the first, that is an empty release 0."""
         number = self.latest_number()
-        return self.release(number) if number else Release(self.store, Manifest(FORMAT_VERSION, 0))
+        return self.release(number) if number else self.empty()
+
+    def empty(self) -> Release:
+        return Release(self.store, Manifest(FORMAT_VERSION, 0))
 
     def release(self, number: int) -> Release:
         name = manifest_name(number)

@@ -212,3 +212,10 @@ def test_a_hold_that_dagster_missed_shows_as_failed_and_fails_no_other_range(
     else:
         assert shop.cli("build", *REVENUE, "--from", "2011-03-05").status == 0
     assert dagster.failed(GOLD) == march(2)
+
+
+def test_a_files_name_cannot_become_markdown(shop, dagster):
+    shop.land("sales/2011-03-01 `![x](y)`.csv", "junk")
+    dagster.run("build", *march(1, 1))
+    description = dagster.evaluation(BRONZE, "readable", "2011-03-01").description
+    assert (description[0], description[-1], description.count("`")) == ("`", "`", 2)

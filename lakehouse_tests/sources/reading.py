@@ -46,7 +46,7 @@ def read(name, content, columns, **settings):
     typed = converter.typed(bronze)
     good, bad = typed.filter(pl.col("_problem").is_null()), typed.drop_nulls("_problem")
     problems = dict(bad.select("_line", "_problem").rows())
-    fault = converter.faults().get(name, "")
+    fault = converter.faults.by_delivery().get(name, "")
     return Read(
         good.select(list(columns)).rows(),
         good["_line"].to_list(),

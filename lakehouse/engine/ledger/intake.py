@@ -20,6 +20,7 @@ from lakehouse.sources.naming import PROBLEM
 from lakehouse.sources.values import Converter
 from lakehouse.storage.parquet import FileSet, write_rows
 from lakehouse.storage.records import DataFile, Delivery, Entry
+from lakehouse.storage.store import Store
 from lakehouse.tables.types import Columns
 
 _EXPIRED = (
@@ -111,7 +112,7 @@ class _Intake:
                 files[key].append(file)
             if declared.books_corrections:
                 _count(rows, pl.coalesce("corrects", "_partition"), happened)
-        faults = converter.faults()
+        faults = converter.faults.by_delivery()
         return [
             replace(
                 self.entry(delivery),
@@ -154,7 +155,8 @@ class _Intake:
                 found.append(rows.filter(pl.col(PROBLEM).is_not_null()).select(*ROW, PROBLEM))
                 yield rows.select(list(self.source.columns))
 
-        with context.store.scratch() as scratch:
+        with context.store.temporary() as folder:
+            scratch = Store(folder, base=context.store)
             outputs: Iterable[pl.DataFrame]
             if sum(delivery.rows for delivery in batch) <= context.batch_rows:
                 outputs = [self.table.query.run({name: next(typed())}, context.db)]

@@ -1,0 +1,123 @@
+"""Loading a declaration: binding its query, running it on no rows, and hashing its code."""
+
+from collections.abc import Mapping
+from zoneinfo import ZoneInfo
+
+import duckdb
+import polars as pl
+
+from lakehouse.contracts.rules import Rule, Rules
+from lakehouse.engine.compiled import (
+    PARTITION_COLUMNS,
+    Compiled,
+    CompiledSource,
+    CompiledTable,
+)
+from lakehouse.engine.output_columns import check_named_columns, declared_columns, settle_columns
+from lakehouse.engine.queries.base import PARTITIONS, Query, QueryFailed
+from lakehouse.engine.queries.function import FunctionQuery
+from lakehouse.engine.queries.python_code import Described
+from lakehouse.engine.queries.sql import SqlQuery
+from lakehouse.errors import DeclarationError
+from lakehouse.hashing import hash_of
+from lakehouse.storage.types import to_delta
+from lakehouse.tables.source import Source
+from lakehouse.tables.table import Table
+from lakehouse.tables.types import Columns
+
+
+def compile_source(source: Source, zone: ZoneInfo) -> CompiledSource:
+    if not source.columns:
+        raise DeclarationError(source.name, "give its columns, like columns={'id': int}.")
+    columns = [(c.aliases, c.optional, c.nulls, c.format) for c in source.described.values()]
+    notation = [source.format, source.encoding, source.separator, source.decimal, source.dates]
+    where = [source.records, source.sheet]
+    code = hash_of(to_delta(source.types), columns, source.nulls, notation, where, zone.key)
+    return CompiledSource(source, code)
+
+
+def compile_table(
+    table: Table, upstream: Mapping[str, Compiled], zone: ZoneInfo, db: duckdb.DuckDBPyConnection
+) -> CompiledTable:
+    source = upstream[table.source].declared if table.source else None
+    if isinstance(source, Source) and source.database and not table.is_keyed:
+        raise DeclarationError(table.name, f"pulls from {source.name} overlap. Give it a key=.")
+    declared = declared_columns(table)
+    query = _query(table, upstream, zone)
+    output = _output_types(table, query, upstream, db)
+    columns = settle_columns(table, declared, output)
+    check_named_columns(table, columns, output)
+    rules = Rules(table, columns, zone)
+    shape = (
+        [table.grain, table.partition_by, table.event_time, table.key, table.group],
+        [table.version, table.deleted, table.history, table.lateness and _policy(table)],
+        [(read.name, read.reach, read.count, read.grain) for read in table.reads],
+        [to_delta(columns), [str(c.dtype) for c in table.pandera.columns.values()], rules.required],
+    )
+    reading = upstream[table.source].code if table.source else None
+    params = Described(dict(sorted(table.params.items()))).text
+    return CompiledTable(
+        table,
+        query,
+        rules,
+        columns,
+        output,
+        code=hash_of(query.code, reading, params, shape, _code_of(rules.for_rows, table), zone.key),
+        contract=hash_of(
+            table.max_invalid,
+            table.contract.wait,
+            rules.unique,
+            _code_of(rules.for_partitions, table),
+        ),
+    )
+
+
+def _code_of(rules: list[Rule], table: Table) -> list[str]:
+    described = []
+    for rule in rules:
+        check = rule.check
+        own = Described(rule.function, owner=table.schema).text
+        options = [check._check_kwargs, check.element_wise, check.ignore_na, check.raise_warning]
+        described.append(hash_of(str(rule.breach), own, Described(options).text))
+    return described
+
+
+def _policy(table: Table) -> object:
+    lateness = table.lateness
+    if lateness is None or lateness.policy == "revise":
+        return None
+    return lateness.policy, lateness.horizon.total_seconds(), lateness.reverse
+
+
+def _query(table: Table, upstream: Mapping[str, Compiled], zone: ZoneInfo) -> Query:
+    if table.polars is not None:
+        return FunctionQuery(table, table.polars, zone)
+    inputs = {read.name: upstream[read.name].declared for read in table.reads}
+    partition_columns = {name: getattr(t, "partition_by", None) for name, t in inputs.items()}
+    return SqlQuery(table, str(table.sql), partition_columns)
+
+
+def _output_types(
+    table: Table, query: Query, upstream: Mapping[str, Compiled], db: duckdb.DuckDBPyConnection
+) -> Columns:
+    """Run the query on no rows."""
+    inputs = {PARTITIONS: PARTITION_COLUMNS} if table.grain and not table.source else {}
+    for read in table.reads:
+        given = upstream[read.name]
+        if read.reach != "as_known":
+            inputs[read.name] = given.columns
+        elif isinstance(given, CompiledTable) and given.declared.history:
+            inputs[read.name] = given.timeline_columns
+        else:
+            raise DeclarationError(
+                table.name, f"as_known needs a table with history. Give {read.name} history=."
+            )
+    try:
+        return query.run(
+            {name: pl.DataFrame(schema=dict(c)) for name, c in inputs.items()}, db
+        ).schema
+    except QueryFailed as error:
+        offered = "; ".join(f"{r.name} has {', '.join(inputs[r.name])}" for r in table.reads)
+        raise DeclarationError(
+            table.name, f"its query cannot run: {str(error).rstrip('.')}. Mend it: {offered}."
+        ) from error
