@@ -34,9 +34,12 @@ def plan(
     if as_json:
         fields = ("table", "partition", "reason", "action")
         listed = [{name: getattr(step, name) for name in fields} for step in steps]
-        kept = [step for step in listed if step["action"] == "keep"]
+        kept = [step for step in listed if step["action"] == "stay_rolled_back"]
         print_json(
-            {"stale": [step for step in listed if step["action"] != "keep"], "rolled_back": kept}
+            {
+                "stale": [step for step in listed if step["action"] != "stay_rolled_back"],
+                "rolled_back": kept,
+            }
         )
     elif steps:
         groups = defaultdict(list)

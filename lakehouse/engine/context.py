@@ -56,6 +56,10 @@ class Context:
     def batch_rows(self) -> int:
         return max(1, self.workspace.settings.memory // _BYTES_PER_ROW)
 
+    @property
+    def batch_limit(self) -> int:
+        return -1 if self.one_at_a_time else self.batch_rows
+
     @cached_property
     def db(self) -> duckdb.DuckDBPyConnection:
         spill = self.resources.enter_context(self.store.temporary())

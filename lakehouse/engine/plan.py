@@ -19,8 +19,8 @@ Action = Literal[
     "build",
     "recheck",  # judge the published rows again
     "hold",  # because of an input
-    "leave",  # it is held, and nothing about it has changed
-    "keep",  # it was rolled back, and nothing about it has changed since
+    "stay_held",  # since nothing about it has changed
+    "stay_rolled_back",  # likewise
 ]
 
 
@@ -31,6 +31,10 @@ class Step:
     action: Action
     reason: str
     recipe: Recipe
+
+    @property
+    def is_work(self) -> bool:
+        return self.action not in ("stay_held", "stay_rolled_back")
 
 
 @dataclass(frozen=True)
@@ -46,10 +50,9 @@ class Planner:
             if not isinstance(table, CompiledTable) or len(wanted[name]) == len(grid.keys):
                 continue
             for read in table.declared.reads:
-                other_grain = self.tables[read.name].declared.grain != table.declared.grain
-                if read.name in wanted and (
-                    read.reach == "trailing" or (read.reach == "same" and not other_grain)
-                ):
+                is_same_grain = self.tables[read.name].declared.grain == table.declared.grain
+                is_needed = read.reach == "trailing" or (read.reach == "same" and is_same_grain)
+                if read.name in wanted and is_needed:
                     periods = (read.period(grid.period(key), self.calendar) for key in wanted[name])
                     needed = {key for p in periods for key in self._grid(read.name).within(p)}
                     wanted[read.name] |= needed - lake.table(read.name).published.keys()
@@ -74,16 +77,14 @@ class Planner:
         table, state = self.tables[name], now.table(name)
         stale = self.stale(name, now, forced)
         chosen = stale.keys() & requested
-        chosen |= self._made_wrong(
-            table, before, now, [s for k, s in stale.items() if k not in chosen]
-        )
+        others = [step for key, step in stale.items() if key not in chosen]
+        chosen |= self._made_wrong(table, before, now, others)
         groups = linked_groups(state)
         if isinstance(table, CompiledTable) and has_other_columns(table, state):
-            groups.append(
-                {*chosen, *state.published, *(k for k, p in state.partitions.items() if p.hold)}
-            )
+            held = (key for key, part in state.partitions.items() if part.hold)
+            groups.append({*chosen, *state.published, *held})
         for group in groups:
-            if any(stale[key].action not in ("leave", "keep") for key in group & chosen):
+            if any(stale[key].is_work for key in group & chosen):
                 stale |= {key: _with_its_group(stale[key], state) for key in group & stale.keys()}
                 chosen |= group
         return [step for key, step in stale.items() if key in chosen]
@@ -115,7 +116,9 @@ class Planner:
 def _with_its_group(step: Step, state: TableState) -> Step:
     """What was left only for the sake of others is built when they are."""
     hold = state.partition(step.partition).hold
-    if step.action == "keep" or (step.action == "leave" and hold and hold.cause == "link"):
+    if step.action == "stay_rolled_back" or (
+        step.action == "stay_held" and hold and hold.cause == "link"
+    ):
         return replace(step, action="build", reason="it goes with a partition that is being built")
     return step
 
@@ -125,15 +128,15 @@ def _due(
 ) -> tuple[Action, str] | None:
     hold = part.hold
     if part.rolled_back_from == recipe.fingerprint:
-        return "keep", "rolled back"
+        return "stay_rolled_back", "rolled back"
+    if blocker and hold and hold.reason == blocker:
+        return "stay_held", f"held: {blocker}"
     if blocker:
-        return (
-            ("leave", f"held: {blocker}") if hold and hold.reason == blocker else ("hold", blocker)
-        )
+        return "hold", blocker
     if hold and hold.cause == "input":
         return "build", "its input is no longer held"
     if hold and hold.recipe == recipe:
-        return "leave", f"held: {hold.reason}"
+        return "stay_held", f"held: {hold.reason}"
     last = hold or part.published
     if last is None:
         return "build", "missing"

@@ -42,7 +42,7 @@ def manifest_of(context: Context, steps: Sequence[Step], run_id: str) -> Manifes
         tables[name] = replace(
             state.header, pages=write_pages(draft.store, state), release=draft.number
         )
-    done = [step for step in steps if step.action not in ("leave", "keep")]
+    done = [step for step in steps if step.is_work]
     return Manifest(
         FORMAT_VERSION,
         draft.number,

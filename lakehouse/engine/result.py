@@ -66,7 +66,7 @@ def outcome(context: Context, scope: Scope, steps: Sequence[Step], run_id: str) 
         built=built,
         rechecked=by_table(step for step in passed if step.action == "recheck"),
         incomplete=by_table(s for s in passed if s.action == "build" and part_of(draft, s).gaps),
-        rolled_back=by_table(step for step in passed if step.action == "keep"),
+        rolled_back=by_table(step for step in passed if step.action == "stay_rolled_back"),
         held=held,
         held_because={
             name: {k: hold.reason for k in keys if (hold := draft.table(name).partition(k).hold)}

@@ -3,7 +3,7 @@
 Files land in their table's folder, where no reader looks until a release names them.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
@@ -56,34 +56,29 @@ def stage_source(
 def stage_table(context: Context, table: CompiledTable, steps: Sequence[Step]) -> Iterator[Outcome]:
     """An outcome for each step, in order."""
     producer = (FromLedger if table.declared.source else FromTables)(context, table)
-    state, known = context.draft.table(table.name), context.done
-    identities = {
-        step.partition: (
-            "stage",
-            table.name,
-            step.partition,
-            step.recipe,
-            state.partition(step.partition).approved,
-        )
-        for step in steps
-    }
-    recipes = {
-        step.partition: step.recipe for step in steps if identities[step.partition] not in known
-    }
-    limit, done = -1 if context.one_at_a_time else context.batch_rows, 0
-    for keys in batches(recipes, producer.size, limit):
+    state, recipes = context.draft.table(table.name), {s.partition: s.recipe for s in steps}
+
+    def identity(key: str) -> Hashable:
+        return "stage", table.name, key, recipes[key], state.partition(key).approved
+
+    todo, done = [key for key in recipes if identity(key) not in context.done], 0
+    for keys in batches(todo, producer.size, context.batch_limit):
         for product in producer.produce(keys):
             if isinstance(product, Failure):
-                key, verdicts = product.partition, (SCHEMA.failure(product.message),)
-                known[identities[key]] = Hold(
-                    recipes[key], "check", product.message, verdicts, query_failed=True
+                context.done[identity(product.partition)] = _failed(
+                    product, recipes[product.partition]
                 )
             else:
                 outcomes = _Staging(context, table, product).outcomes(recipes)
-                known.update(zip(map(identities.get, product.evidence), outcomes, strict=True))
+                context.done.update(zip(map(identity, product.evidence), outcomes, strict=True))
         done += len(keys)
-        context.progress(table.name, done, len(recipes))
-    return (known[identity] for identity in identities.values())
+        context.progress(table.name, done, len(todo))
+    return (context.done[identity(key)] for key in recipes)
+
+
+def _failed(failure: Failure, recipe: Recipe) -> Hold:
+    verdicts = (SCHEMA.failure(failure.message),)
+    return Hold(recipe, "check", failure.message, verdicts, query_failed=True)
 
 
 @dataclass(frozen=True)
@@ -138,10 +133,8 @@ class _Staging:
         self, key: str, rows: pl.DataFrame, digest: str, last: Version | None
     ) -> tuple[DataFile, ...]:
         is_forced = key in self.context.forced.get(self.table.name, ())
-        is_same = (
-            last and last.digest == digest and last.files[0].layout == layout_of(self.table.columns)
-        )
-        if last and is_same and not is_forced:
+        layout = layout_of(self.table.columns)
+        if last and last.digest == digest and last.files[0].layout == layout and not is_forced:
             return last.files
         folder = partition_folder(self.table.name, self._header, key)
         return (write_rows(self.context.store, folder, rows.drop("_partition")),)

@@ -95,12 +95,12 @@ def _table_status(
         table.name,
         rows=sum(version.rows for version in versions),
         published=len(versions),
-        stale=sum(
-            step.table == table.name and step.action not in ("leave", "keep") for step in steps
-        ),
+        stale=sum(step.table == table.name and step.is_work for step in steps),
         quarantined=quarantined_rows(state),
         incomplete=[part.key for part in parts if part.is_incomplete(calendar.now)],
-        rolled_back=[s.partition for s in steps if s.table == table.name and s.action == "keep"],
+        rolled_back=[
+            s.partition for s in steps if s.table == table.name and s.action == "stay_rolled_back"
+        ],
         held={part.key: part.hold.reason for part in parts if part.hold},
         unreadable=unreadable(deliveries),
         undeclared_columns=undeclared_columns(table, deliveries)

@@ -104,4 +104,4 @@ def _has_work(workspace: Workspace) -> bool:
     if pulls or any(_new_files(workspace, timedelta())):
         return True
     steps = plan(workspace, Scope(tuple(workspace.tables), settle=None))
-    return any(step.action not in ("leave", "keep") for step in steps)
+    return any(step.is_work for step in steps)

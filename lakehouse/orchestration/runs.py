@@ -1,8 +1,8 @@
 """What a Dagster run does: turn its selection into a scope, call the engine, and report."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import Any
 
 import dagster as dg
@@ -24,41 +24,66 @@ RETRIES = dg.RetryPolicy(max_retries=3, delay=10, backoff=dg.Backoff.EXPONENTIAL
 _MAX_LISTED = 10
 
 
+@dataclass
+class _Findings:
+    verdicts: dict[str, dict[str, Sequence[Verdict]]] = field(default_factory=dict)
+    problems: list[str] = field(default_factory=list)
+    may_pass: bool = False
+
+
 def run_assets(context: dg.AssetExecutionContext, workspace: Workspace) -> Iterator[Any]:
     """Build the selected assets, and check those of which only the checks are selected."""
-    reporter = Reporter(context.op_execution_context, workspace)
     to_build = {table_name(key) for key in context.selected_asset_keys}
     to_check = {table_name(key.asset_key) for key in context.selected_asset_check_keys} - to_build
-    verdicts: dict[str, dict[str, Sequence[Verdict]]] = defaultdict(dict)
-    problems, has_outage = [], False
+    reporter, found = Reporter(context.op_execution_context, workspace), _Findings()
     with _plain_failures():
         period = _period(context, workspace, to_build | to_check)
         if to_build:
-            scope = Scope(workspace.project.select(to_build), period)
-            result = build(workspace, scope, run_id=context.run.run_id)
-            release = workspace.current_release()
-            calendar, tables = workspace.calendar(release), workspace.project.tables
-            requested = {
-                n: set(calendar.grid(tables[n].grain).within(period)) for n in scope.tables
-            }
-            if result.passed:
-                yield from _outputs_for_other_steps(context, scope)
-            yield from report_build(reporter, result, requested)
-            problems += result.problems
-            has_outage = bool(result.outages)
-            for name, keys in requested.items():
-                verdicts[name] = {key: release.table(name).partition(key).verdicts for key in keys}
+            yield from _build(
+                context, reporter, Scope(workspace.project.select(to_build), period), found
+            )
         if to_check:
-            report = check(workspace, Scope(workspace.project.select(to_check), period))
-            for found in report.results:
-                own = verdicts[found.table]
-                own[found.partition] = [*own.get(found.partition, ()), found.verdict]
-            problems += [] if report.passed() else report.problems
-            for name in to_check:
-                yield from reporter.evaluations(name, verdicts[name])
+            yield from _check(reporter, Scope(workspace.project.select(to_check), period), found)
     for key in context.selected_asset_check_keys:
-        yield from _summary(key, verdicts[table_name(key.asset_key)])
-    _fail_on(problems, may_pass=has_outage)
+        yield from _summary(key, found.verdicts.get(table_name(key.asset_key), {}))
+    _fail_on(found.problems, may_pass=found.may_pass)
+
+
+def _build(
+    context: dg.AssetExecutionContext, reporter: Reporter, scope: Scope, found: _Findings
+) -> Iterator[Any]:
+    workspace = reporter.workspace
+    result = build(workspace, scope, run_id=context.run.run_id)
+    found.problems += result.problems
+    found.may_pass = bool(result.outages)
+    release, requested = workspace.current_release(), {}
+    for name in scope.tables:
+        grid, state = (
+            workspace.calendar(release).grid(workspace.project.tables[name].grain),
+            release.table(name),
+        )
+        requested[name] = set(grid.within(scope.period))
+        found.verdicts[name] = {key: state.partition(key).verdicts for key in requested[name]}
+        # A run must not end well without a partition that it was asked for.
+        absent = (
+            requested[name].intersection(result.rolled_back.get(name, ())) - state.published.keys()
+        )
+        found.problems += [
+            f"{name} {key} is rolled back. Build it with --force." for key in sorted(absent)
+        ]
+    if not found.problems:
+        yield from _outputs_for_other_steps(context, scope)
+    yield from report_build(reporter, result, requested)
+
+
+def _check(reporter: Reporter, scope: Scope, found: _Findings) -> Iterator[Any]:
+    report = check(reporter.workspace, scope)
+    found.problems += [] if report.passed() else report.problems
+    for result in report.results:
+        own = found.verdicts.setdefault(result.table, {})
+        own[result.partition] = [*own.get(result.partition, ()), result.verdict]
+    for name in scope.tables:
+        yield from reporter.evaluations(name, found.verdicts.get(name, {}))
 
 
 def stale_job(
@@ -77,7 +102,7 @@ def stale_job(
 
     @dg.job(
         name=STALE_JOB,
-        description="Builds every stale partition, however old, in one release.",
+        description="Builds every stale partition, however old.",
         executor_def=dg.in_process_executor,
         tags={"dagster/priority": "10"},  # ahead of any backfill in the queue
     )
@@ -138,14 +163,13 @@ def _summary(key: dg.AssetCheckKey, verdicts: Verdicts) -> Iterator[dg.AssetChec
     failed = [partition for partition, verdict in own.items() if not verdict.passed]
     if own:
         shown = max(own.values(), key=lambda verdict: (verdict.blocks, not verdict.passed))
+        summary = f"Failed on {_listed(failed, ', ')}: {markdown_code(shown.message)}"
         yield dg.AssetCheckResult(
             asset_key=key.asset_key,
             check_name=key.name,
             passed=not failed,
             severity=severity(shown),
-            description=f"Failed on {_listed(failed, ', ')}: {markdown_code(shown.message)}"
-            if failed
-            else None,
+            description=summary if failed else None,
             metadata=evidence(shown) if failed or len(own) == 1 else {"partitions": len(own)},
         )
 

@@ -219,3 +219,18 @@ def test_a_files_name_cannot_become_markdown(shop, dagster):
     dagster.run("build", *march(1, 1))
     description = dagster.evaluation(BRONZE, "readable", "2011-03-01").description
     assert (description[0], description[-1], description.count("`")) == ("`", "`", 2)
+
+
+def test_dagster_follows_a_rollback(shop, dagster):
+    shop.trade(1)
+    dagster.run("build", *march(1, 1))
+    shop.deliver(1, sale(1, 1))
+    shop.trade(2)
+    dagster.run("build", *march(1, 2))
+
+    assert shop.cli("rollback", "1").status == 0
+
+    assert dagster.facts(SILVER, "2011-03-01")["dagster/row_count"] == 3
+    assert dagster.run("build", *march(1, 1)).success
+    assert not dagster.run("build", *march(2, 2)).success
+    assert shop.revenue() == {1: 3}

@@ -50,8 +50,8 @@ def enter_deliveries(context: Context, table: CompiledTable) -> None:
             )
 
     todo = [delivery for delivery in unread if intake.identity(delivery) not in context.done]
-    limit, done = -1 if context.one_at_a_time else context.batch_rows, 0
-    for batch in batches(todo, lambda delivery: delivery.rows, limit):
+    done = 0
+    for batch in batches(todo, lambda delivery: delivery.rows, context.batch_limit):
         context.done.update(zip(map(intake.identity, batch), intake.enter(batch), strict=True))
         done += len(batch)
         context.progress(f"{table.name}: deliveries", done, len(todo))
