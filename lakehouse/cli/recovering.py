@@ -22,7 +22,9 @@ def repair(as_json: Json = False) -> int:
             tell_dagster(workspace, result, progress)
     if as_json:
         damage = {"damaged": list(map(str, found)), "unrepaired": list(map(str, left))}
-        print_json({"release": result.release, "built": result.built, **damage})
+        print_json(
+            {"release": result.release, "built": result.built, "notes": result.notes, **damage}
+        )
     elif not found:
         print("No file is damaged.")
     else:
@@ -30,10 +32,11 @@ def repair(as_json: Json = False) -> int:
             [f"{damage}{', and cannot be rebuilt' * (damage in left)}" for damage in found],
             "see --json.",
         )
+        print_lines([*result.notes, *result.problems], "see `lakehouse status`.")
         print(f"Repaired {len(found) - len(left):,} of {counted(len(found), 'file')}.")
         if left:
             print("Land a lost delivery again, or mend a held partition, and then repair again.")
-    return 1 if left else 0
+    return 1 if left or not result.passed else 0
 
 
 def drill(

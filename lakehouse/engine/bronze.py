@@ -10,10 +10,12 @@ from msgspec.structs import replace
 from lakehouse.engine.compiled import DELIVERY_COLUMNS, CompiledSource
 from lakehouse.engine.context import Context, in_parallel
 from lakehouse.engine.deliveries import in_order
+from lakehouse.errors import StorageError, one_line
 from lakehouse.sources.formats.rows import Reading
 from lakehouse.sources.limits import Unreadable
 from lakehouse.sources.naming import PROBLEM, Names
 from lakehouse.sources.reader import folder_values, read_delivery
+from lakehouse.sources.text import storable
 from lakehouse.storage.parquet import partition_folder, write_rows
 from lakehouse.storage.records import Delivery, TableHeader
 from lakehouse.storage.types import to_delta
@@ -89,6 +91,13 @@ def _read(context: Context, source: CompiledSource, names: Names, delivery: Deli
         delivery.arrived_at,
         delivery.day,
     )
+    earlier = context.draft.table(source.name).deliveries[delivery.key]
+    if earlier.code and not context.store.holds(delivery.raw_path, delivery.sha256):
+        if delivery.withdrawn:
+            return replace(delivery, files=(), rows=0)
+        raise StorageError(
+            f"The lake's copy of {delivery.name} is damaged. Run `lakehouse repair` or withdraw it."
+        )
     if identity not in context.done:
         context.done[identity] = _parse(context, source, names, delivery)
     return replace(delivery, **context.done[identity])
@@ -112,8 +121,15 @@ def _parse(
             columns |= dict.fromkeys(name for name in rows.columns if name not in BRONZE_COLUMNS)
             constants = [column.new_from_index(0, rows.height) for column in provenance]
             files.append(write_rows(context.store, folder, rows.hstack(constants)))
-    except Unreadable as error:
-        return {"files": (), "rows": 0, "columns": (), "notes": (), "error": str(error)}
+    except (OSError, MemoryError):
+        raise
+    except (Exception, pl.exceptions.PanicException) as error:  # no file may stop the others
+        reason = (
+            str(error)
+            if isinstance(error, Unreadable)
+            else f"{type(error).__name__}: {one_line(error)}"
+        )
+        return {"files": (), "rows": 0, "columns": (), "notes": (), "error": storable(reason)}
     return {
         "files": tuple(files),
         "rows": sum(file.rows for file in files),

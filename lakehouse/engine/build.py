@@ -95,6 +95,8 @@ class _Build:
                     self.releases.append(manifest.release)
                 else:
                     return None
+            elif self.candidate:  # what was staged under this name is no longer what a build gives
+                self.workspace.log.discard(self.candidate)
             self._steps += walk.steps
             self._notes = context.notes
             self._done.clear()

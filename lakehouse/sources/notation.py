@@ -42,7 +42,10 @@ class Readings:
                 else times.formatted(texts, form)
             )
             return cls(table.with_columns(first=plain, second=plain))
-        day_first, month_first = times.readings(texts)
+        written = texts
+        if source.dates == "month-first":  # even with dots, which otherwise put the day first
+            written = texts.str.replace(r"^([0-9]{1,2})\. ?([0-9]{1,2})\. ?", "$1/$2/")
+        day_first, month_first = times.readings(written)
         table = table.with_columns(first=day_first, second=month_first)
         if day_first.has_nulls():
             table = table.with_columns(numbered=times.numbered(texts, None))

@@ -1,5 +1,6 @@
 """The files inside a delivery: through gzip, zstd and zip, known by their first bytes."""
 
+import errno
 import re
 import zipfile
 import zlib
@@ -77,10 +78,12 @@ def _zipped(path: Path, name: str) -> Iterator[Member]:
                 yield Member(f"{name}.xlsx", iter([b"PK"]), path)
                 return
             for info in sorted(files, key=lambda info: tie_breaker(info.filename)):
-                if not any(map(is_ignored, info.filename.split("/"))):
+                if not info.filename.startswith("__MACOSX/") and not is_ignored(
+                    PurePosixPath(info.filename).name
+                ):
                     with archive.open(info) as stream:
                         yield Member(info.filename, _blocks(stream.read, lambda: size))
-    except _DAMAGE as error:
+    except (*_DAMAGE, OSError) as error:
         raise _damaged(error) from error
 
 
@@ -90,8 +93,6 @@ def _blocks(read: Callable[[int], bytes], consumed: Callable[[], int]) -> Iterat
         try:
             block = b"".join(_pieces(read))
         except (*_DAMAGE, OSError) as error:
-            if getattr(error, "errno", None):  # the machine's fault, not the file's
-                raise
             raise _damaged(error) from error
         if not block:
             return
@@ -108,5 +109,7 @@ def _pieces(read: Callable[[int], bytes]) -> Iterator[bytes]:
         yield piece
 
 
-def _damaged(error: Exception) -> Unreadable:
+def _damaged(error: Exception) -> Exception:
+    if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
+        return error  # the machine's fault, not the file's
     return Unreadable(f"it is truncated, corrupt or encrypted ({one_line(error)}). Send it again")

@@ -45,6 +45,10 @@ def scan(store: Store, files: Iterable[DataFile]) -> pl.LazyFrame:
     return pl.scan_parquet(paths, glob=False, hive_partitioning=False)
 
 
+def is_intact(store: Store, file: DataFile) -> bool:
+    return store.holds(file.path, file.sha256)
+
+
 def count_rows(store: Store, files: Iterable[DataFile]) -> int:
     """What the files hold now, whatever was recorded. One that cannot be read holds nothing."""
     total = 0

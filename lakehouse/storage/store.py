@@ -27,6 +27,9 @@ class Store:
     def exists(self, name: str) -> bool:
         return self.path(name).exists()
 
+    def holds(self, name: str, sha256: str) -> bool:
+        return self.exists(name) and sha256_of(self.path(name)) == sha256
+
     def read(self, name: str) -> bytes:
         return self.path(name).read_bytes()
 

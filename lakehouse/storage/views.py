@@ -6,7 +6,7 @@ from pathlib import Path
 import duckdb
 from filelock import FileLock
 
-from lakehouse.quoting import identifier, qualified
+from lakehouse.quoting import identifier, literal, qualified
 from lakehouse.storage import meta
 from lakehouse.storage.duck import connect
 from lakehouse.storage.log import ReleaseLog
@@ -20,7 +20,6 @@ def view_names(release: Release) -> list[str]:
 
 
 def create_views(db: duckdb.DuckDBPyConnection, release: Release, names: list[str]) -> None:
-    db.execute("BEGIN")
     for schema in {"internal", *map(layer_of, names)}:
         db.execute(f"CREATE SCHEMA {identifier(schema)}")
     for name in names:
@@ -32,8 +31,16 @@ def create_views(db: duckdb.DuckDBPyConnection, release: Release, names: list[st
             query = meta.VIEWS[name](release)
         else:
             query = release.table(name).rows(release.store).sql()
-        db.execute(f"CREATE VIEW {qualified(name)} AS {query}")
-    db.execute("COMMIT")
+        try:
+            db.execute(f"CREATE VIEW {qualified(name)} AS {query}")
+        except (duckdb.IOException, duckdb.InvalidInputException) as error:
+            if "parquet" not in str(error).lower():
+                raise
+            # One damaged table must not keep the others, or its own repair, from being published.
+            problem = literal(f"A file of {name} is damaged. Run `lakehouse repair`.")
+            db.execute(
+                f"CREATE VIEW {qualified(name)} AS SELECT 1 AS damaged WHERE error({problem})"
+            )
 
 
 def refresh_views_file(path: Path, log: ReleaseLog) -> None:

@@ -153,6 +153,8 @@ class Source:
                 self._refuse(f"{setting} is one of {', '.join(map(repr, choices))}.")
         if self.separator is not None and (len(self.separator) != 1 or self.separator in '"\r\n'):
             self._refuse("separator is one character, and not a quote or a line end.")
+        if self.database and self.decimal:
+            self._refuse("a database's numbers are not written in any notation. Remove decimal=.")
         try:
             codecs.lookup(self.encoding or "utf-8")
         except LookupError:

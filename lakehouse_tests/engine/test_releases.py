@@ -264,3 +264,11 @@ def test_withdrawing_a_replacement_brings_back_the_bytes_before_it(shop):
     shop.build()
     assert withdraw(shop.workspace, "2011-03-02.csv", "bad export").passed
     assert (shop.build().passed, shop.revenue(), shop.quarantine()) == (True, {2: 3}, [])
+
+
+def test_staging_nothing_discards_what_was_staged_under_that_name(shop):
+    shop.build()
+    path = shop.deliver(1, sale(1, 1))
+    shop.build(candidate="x")
+    path.unlink()
+    assert (shop.build(candidate="x").candidate, shop.workspace.log.candidates()) == (None, [])

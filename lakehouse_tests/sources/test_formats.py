@@ -1,9 +1,13 @@
 """An ordinary file gives the same rows as a clean one. Any other says what is wrong with it."""
 
 import gzip
+import io
 import json
+from datetime import UTC, datetime
 
 import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import lakehouse as lh
@@ -53,6 +57,8 @@ ORDINARY = {
     "packed.csv.zst": zstd(CSV),
     "packed.zip": zipped(**{"a/sales.csv": CSV, "__MACOSX/a/._sales.csv": "x"}),
     "parts.zip": zipped(**{"10.csv": HEAD + SECOND, "9.csv": HEAD + FIRST, "README.txt": "Hello"}),
+    "dotted.zip": zipped(**{"./_export/sales.csv": CSV}),
+    "two-line name.csv": CSV.replace("item_id", '"item\nid"'),
     "lines.jsonl": LINES,
     "lines.ndjson.gz": gzipped(f"\n{LINES}\n"),
     "lines.json": LINES,
@@ -116,6 +122,10 @@ DAMAGED = {
     "other.csv": ("a,b\n1,2\n", "none of the declared columns"),
     "error.json": ('{"error": "rate limit"}', "none of the declared columns"),
     "twice.csv": ("item_id,name,n,n\n1,a,2,3\n", "could be the column n"),
+    "open header.csv": ('item_id,n,"name\n1,2,a\n2,3,b\n', "never closed"),
+    "reshuffled.csv": (f"{CSV}n,name,item_id\n1,a,2\n", "another order"),
+    "two levels.json": (json.dumps({**RECORDS[0], "items": RECORDS}), "Set records="),
+    "offset.zip": (ORDINARY["packed.zip"][:-4] + b"\xa2" + ORDINARY["packed.zip"][-3:], "corrupt"),
     "old.xls": (b"\xd0\xcf\x11\xe0" + bytes(99), "Save it as plain .xlsx"),
     "long.csv": (HEAD + "x" * (17 << 20), "limit of 16 MiB"),
     "long.json": (f'[{{"name": "{"x" * (18 << 20)}"}}]', "limit of 16 MiB"),
@@ -145,6 +155,7 @@ EMPTY = {
     "header.xlsx": workbook(data=SHEET[:1]),
     "list.json": "[]",
     "wrapped.json": '{"data": []}',
+    "lists.json": '{"data": [], "errors": []}',
     "none.parquet": parquet(pl.DataFrame(RECORDS).clear()),
 }
 
@@ -207,3 +218,48 @@ def test_a_workbooks_errors_and_sums_are_what_excel_shows():
         ["0.300", "0.001"],
         {3: "x: is not a number"},
     )
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.xlsx", workbook(s=[["x"], [1.234], ["2,5"]])),
+        ("a.jsonl", '{"x": 1.234}\n{"x": "2,5"}'),
+        ("a.json", '[{"x": 1.234}, {"x": 2.5}]'),
+        ("a.parquet", parquet(pl.DataFrame({"x": [1.234, 2.5]}))),
+    ],
+    ids=lambda value: str(value)[:9] if isinstance(value, str) else "",
+)
+def test_a_declared_decimal_comma_leaves_typed_numbers_alone(name, content):
+    assert read(name, content, {"x": float}, decimal=",").rows == [(1.234,), (2.5,)]
+
+
+def test_what_cannot_be_a_value_costs_only_its_row():
+    document = read(
+        "a.json", '[{"x": NaN, "y": "a NaN"}, {"x": 1, "y": "a NaN"}]', {"x": float, "y": str}
+    )
+    assert (document.rows, list(document.problems)) == ([(1, "a NaN")], [1])
+    sheet = read("a.xlsx", workbook(s=[["x", "y"], ["=1+1", 1], ["a", "=2+2"]]), {"x": str})
+    assert (sheet.rows, "a formula with no value" in sheet.problems[2]) == ([("a",)], True)
+    assert list(read("a.csv", "1,2\nx,y\n5,6\n", {"x": int, "y": int}).problems) == [1]
+    assert read("a.csv", b"\xef\xbb\xbfn\xb0,x\n1,2\n", {"x": int}).rows == [(2,)]
+
+
+def test_parquets_older_and_rarer_types():
+    far, near = datetime(9999, 1, 1, tzinfo=UTC), datetime(2011, 1, 1, tzinfo=UTC)
+    columns = {
+        "x": pa.array([far], pa.timestamp("us", "UTC")),
+        "wide": pa.array([5], pa.decimal256(50, 0)),
+    }
+    pq.write_table(
+        pa.table(columns),
+        old := io.BytesIO(),
+        use_deprecated_int96_timestamps=True,
+        store_schema=False,
+    )
+    pq.write_table(
+        pa.table({"x": pa.array([near], pa.timestamp("us", "+05:30"))}), new := io.BytesIO()
+    )
+
+    assert read("a.parquet", old.getvalue(), {"x": datetime, "wide": int}).rows == [(far, 5)]
+    assert read("a.parquet", new.getvalue(), {"x": datetime}).rows == [(near,)]

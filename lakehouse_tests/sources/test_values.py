@@ -169,3 +169,4 @@ def test_declared_null_words_and_formats():
     assert values(lh.Column(datetime, format="epoch_ms"), "1000") == [
         datetime.fromisoformat("1970-01-01T00:00:01Z")
     ]
+    assert values(date, "03.05.2011", dates="month-first") == [date(2011, 3, 5)]

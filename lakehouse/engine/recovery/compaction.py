@@ -9,7 +9,8 @@ from msgspec.structs import replace
 from lakehouse.engine.context import Context, batches
 from lakehouse.engine.ledger.reading import Ledger
 from lakehouse.engine.placing import grouped
-from lakehouse.storage.parquet import partition_folder, scan, write_rows
+from lakehouse.errors import StorageError
+from lakehouse.storage.parquet import is_intact, partition_folder, scan, write_rows
 from lakehouse.storage.records import DataFile, Delivery
 
 _SMALL_ROWS = 50_000
@@ -30,6 +31,7 @@ def compact_bronze(context: Context, source: str, expiring: Set[str]) -> int:
         merged: dict[DataFile, DataFile] = {}
         for batch in batches(small, lambda file: file.rows, context.batch_rows):
             if len(batch) > 1 or batch[0] in tainted:
+                _require_intact(context, batch)
                 rows = pl.concat(
                     [scan(context.store, [file]).collect() for file in batch], how="diagonal"
                 )
@@ -65,6 +67,7 @@ def compact_ledger(context: Context, table: str) -> int:
     for batch in batches(sharing, lambda file: file.rows, context.batch_rows):
         moving = [entry for file in batch for entry in sharing[file]]
         if len(batch) > 1 and (rows := ledger.scan(moving)) is not None:
+            _require_intact(context, batch)
             file = write_rows(context.store, f"_ledgers/{table}", grouped(rows.collect()))
             entries |= {entry.key: replace(entry, files=(file,)) for entry in moving}
             saved += len(batch) - 1
@@ -78,9 +81,17 @@ def forget_raw_values(context: Context, table: str, expiring: Collection[str]) -
     is_expiring = pl.col("_delivery").is_in(list(expiring))
     for key, feed in feeds.items():
         if expiring and feed.quarantined and feed.exceptions:
+            _require_intact(context, [feed.exceptions])
             rows = scan(context.store, [feed.exceptions]).collect()
             if rows.filter(is_expiring).height:
                 rows = rows.with_columns(raw=pl.when(~is_expiring).then("raw"))
                 file = write_rows(context.store, f"_ledgers/{table}/exceptions", rows)
                 feeds[key] = replace(feed, exceptions=file)
     context.draft.update(table, feeds=feeds)
+
+
+def _require_intact(context: Context, files: list[DataFile]) -> None:
+    """A rewrite would give damage a good hash, and nothing could find it again."""
+    for file in files:
+        if not is_intact(context.store, file):
+            raise StorageError(f"{file.path} is damaged. Run `lakehouse repair` first.")

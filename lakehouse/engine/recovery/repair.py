@@ -3,6 +3,8 @@
 import shutil
 from collections import defaultdict
 
+from msgspec.structs import replace
+
 from lakehouse.engine.build import build
 from lakehouse.engine.check import find_damage
 from lakehouse.engine.context import Context, Progress, no_progress
@@ -11,7 +13,7 @@ from lakehouse.engine.result import BuildResult
 from lakehouse.engine.scope import NO_DAYS, Scope
 from lakehouse.engine.workspace import Workspace
 from lakehouse.storage.inventory import Damage
-from lakehouse.storage.records import Decision
+from lakehouse.storage.records import DataFile, Decision
 from lakehouse.storage.store import sha256_of
 from lakehouse.tables.source import Source
 
@@ -24,19 +26,14 @@ def repair(
     found = find_damage(workspace.published_release(), tables, progress)
 
     def amend(context: Context) -> Decision | None:
-        lost = {
-            d.item.partition: d.item.table
-            for d in found
-            if d.item.role == "raw" and not _restore_raw(context, d)
-        }
-        forced = defaultdict(set)
+        paths = {damage.item.path for damage in found}
+        lost = {d.item.path for d in found if d.item.role == "raw" and not _restore_raw(context, d)}
+        forced: dict[str, set[str]] = defaultdict(set)
         for item in (damage.item for damage in found):
-            state = context.draft.table(item.table)
-            if item.role == "rows" and lost.get(item.partition) != item.table:
-                forced[item.table].add(item.partition)
-            elif item.role == "ledger" and not _has_expired(context, state.header.source):
-                context.draft.update(item.table, entries={}, feeds={})  # it is read afresh
-                forced[item.table] |= set()
+            if item.role != "raw":
+                forced[item.table] |= {item.partition} if item.role == "rows" else set()
+        for name in forced:
+            _forget(context, name, paths, lost)
         context.forced = dict(forced)
         context.reread = {name: keys for name, keys in forced.items() if name.startswith("bronze.")}
         return (
@@ -52,8 +49,29 @@ def repair(
     return result, found, find_damage(workspace.current_release(), suspect)
 
 
-def _has_expired(context: Context, source: str | None) -> bool:
-    return any(d.expired for d in context.draft.table(str(source)).deliveries.values())
+def _forget(context: Context, table: str, damaged: set[str], lost: set[str]) -> None:
+    """Drop the records of damaged files, so that the build reads what is upstream of them."""
+    state = context.draft.table(table)
+
+    def is_damaged(*files: DataFile | None) -> bool:
+        return any(file and file.path in damaged for file in files)
+
+    # With neither its bytes nor its rows, a delivery is as one that has expired.
+    gone = {
+        key: replace(delivery, files=(), expired=True)
+        for key, delivery in state.deliveries.items()
+        if delivery.raw_path in lost and is_damaged(*delivery.files)
+    }
+    for delivery in gone.values():
+        context.notes.append(f"{table}: {delivery.name} is lost, and can no longer be replayed.")
+    context.draft.update(table, deliveries={**state.deliveries, **gone})
+    files = [f for entry in state.entries.values() for f in entry.files]
+    if is_damaged(*files, *(feed.exceptions for feed in state.feeds.values())):
+        entries = {  # none counts yet, so every feed is worked out again
+            key: replace(entry, counts=False, code="" if is_damaged(*entry.files) else entry.code)
+            for key, entry in state.entries.items()
+        }
+        context.draft.update(table, entries=entries, feeds={})
 
 
 def _restore_raw(context: Context, damage: Damage) -> bool:

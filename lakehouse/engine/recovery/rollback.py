@@ -16,7 +16,8 @@ from lakehouse.engine.result import BuildResult
 from lakehouse.engine.scope import NOTHING
 from lakehouse.engine.settle import hand_down
 from lakehouse.engine.workspace import Workspace
-from lakehouse.errors import UsageError
+from lakehouse.errors import Refused, UsageError
+from lakehouse.storage.parquet import is_intact
 from lakehouse.storage.records import Decision, Version
 from lakehouse.storage.release import Release, TableState
 
@@ -56,6 +57,10 @@ def _restore(context: Context, table: CompiledTable, target: Release) -> list[st
         is_made_stale = current.recipe.inputs == before[key].inputs != wanted[key].inputs
         if _same_rows(current, earlier) and not is_made_stale:
             continue
+        if earlier and not all(is_intact(context.store, file) for file in earlier.files):
+            raise Refused(
+                f"Release {target.number} has a damaged file in {name} {key}. Choose another."
+            )
         # The code that is rolled back from is the code that last built it, not today's.
         held_back = replace(wanted[key], code=current.recipe.code)
         is_current = earlier is not None and earlier.recipe.fingerprint == held_back.fingerprint

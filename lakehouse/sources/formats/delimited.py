@@ -20,7 +20,7 @@ from lakehouse.sources.formats.rows import (
     find_header,
     rejected,
 )
-from lakehouse.sources.limits import MAX_ROW_BYTES
+from lakehouse.sources.limits import MAX_ROW_BYTES, Unreadable
 from lakehouse.sources.naming import LINE, PROBLEM, Names
 from lakehouse.sources.text import decoded, has_bad_bytes, utf8_lines
 from lakehouse.sources.unpacking import Member
@@ -47,6 +47,8 @@ def read_delimited(member: Member, reading: Reading) -> Iterator[pl.DataFrame]:
     lines = first.split(b"\n", HEAD_ROWS)[:-1]
     separator, head, position = _layout([decoded(text) for text in lines], separators, names)
     reading.point = "unsure" if separator == ";" else "usually"
+    if position and all(text.count(b'"') % 2 for text in lines[position - 1 : position + 1]):
+        position -= 1  # that was the second line of a header whose first name has a line break
     cells, used = _header_cells(lines[position:], separator)
     below = [row for row in head[position + used :] if any(row)]
     if len(below) > 1 and all(len(row) == len(cells) + 1 and not row[-1] for row in below):
@@ -88,9 +90,12 @@ def _split(line: str, separator: str) -> list[str]:
 
 def _header_cells(lines: list[bytes], separator: str) -> tuple[list[str], int]:
     """The cells and how many lines they take: a name in quotes may have a line break in it."""
-    texts = (decoded(line) + "\n" for line in lines)
-    reader = csv.reader(texts, delimiter=separator, skipinitialspace=separator != " ")
-    return next(reader), reader.line_num
+    options = {"delimiter": separator, "skipinitialspace": separator != " "}
+    reader = csv.reader((f"{decoded(line)}\n" for line in lines), **options)  # type: ignore[arg-type]
+    cells = next(reader)
+    if any(cell.endswith("\n") or separator in cell.partition("\n")[2] for cell in cells):
+        raise Unreadable("a quote in its header is never closed. Mend the header")
+    return cells, reader.line_num
 
 
 class _Body:
@@ -137,7 +142,7 @@ class _Body:
             return None
         # Only a row that starts like the header, or with nothing, can be the header again or empty.
         starts = pc.utf8_lower(pc.utf8_trim(table.column(0).fill_null(""), " \t\xa0\ufeff"))
-        doubtful = table.filter(pc.is_in(starts, pa.array(["", self._header.first_cell])))
+        doubtful = table.filter(pc.is_in(starts, pa.array(["", *self._header.words])))
         for batch in doubtful.to_batches(1000):
             for cells in zip(*(column.fill_null("").to_pylist() for column in batch), strict=True):
                 if self._header.row(0, cells, "") is None:

@@ -1,6 +1,7 @@
 """JSON Lines and JSON documents. Nested fields become columns like `customer.id`."""
 
 import json
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
@@ -12,11 +13,13 @@ import ijson
 import polars as pl
 
 from lakehouse.errors import one_line
-from lakehouse.sources.formats.rows import Reading, Row, as_text, chunks, rejected
+from lakehouse.sources.formats.rows import Reading, Row, as_text, chunks, rejected, typed_number
 from lakehouse.sources.limits import MAX_NESTING, MIB, Unreadable, check_nesting, check_row_size
 from lakehouse.sources.naming import LINE, Names
 from lakehouse.sources.text import decoded, has_bad_bytes, utf8, whole_lines
 from lakehouse.sources.unpacking import Member
+
+_STRING_OR_CONSTANT = re.compile(rb'("(?:[^"\\\n]|\\.)*+")|NaN|-?Infinity')
 
 
 class _Muddled(ValueError):
@@ -32,8 +35,10 @@ class _Number(str):
 def read_json(member: Member, reading: Reading) -> Iterator[pl.DataFrame]:
     names = reading.names
     blocks = utf8(member.blocks, names.source.encoding)
-    first = next(blocks, b"")
-    blocks = chain([first], blocks)
+    first, second = next(blocks, b""), next(blocks, b"")
+    if not second and (b"NaN" in first or b"Infinity" in first):  # as Python writes them
+        first = _STRING_OR_CONSTANT.sub(lambda found: found[1] or b'"%s"' % found[0], first)
+    blocks = chain([first, second], blocks)
     is_lines = member.extension != "json" and not first.lstrip().startswith((b"[", b"{\n", b"{\r"))
     path = names.source.records
     rows: Iterator[Row | None]
@@ -145,6 +150,8 @@ def _fields(
             yield from _fields(value, f"{name}.", names, depth + 1)
         elif isinstance(value, dict | list):
             yield name, _json_text(value, depth + 1)
+        elif isinstance(value, _Number | Decimal):
+            yield name, typed_number(str(value), names)
         else:
             yield name, as_text(value)
 
@@ -176,8 +183,8 @@ def _events(head: bytes) -> Iterator[tuple[str, str, Any]]:
 
 def _declared_path(head: bytes, path: str) -> str:
     kind = next((event for prefix, event, _ in _events(head) if prefix == path), None)
-    if kind is None and head.strip():
-        raise Unreadable(f"it has nothing at {path!r}. Mend records=")
+    if kind not in ("start_array", "start_map") and head.strip():
+        raise Unreadable(f"it has no records at {path!r}. Mend records=")
     return path if kind == "start_map" else f"{path}.item".lstrip(".")
 
 
@@ -195,7 +202,8 @@ def _find_path(head: bytes, names: Names) -> str:
     score = names.matches if names.source.columns else len
     scores = {path: score(found - {""}) for path, found in fields.items()}
     best = [path for path in scores if scores[path] == max(scores.values()) > 0]
-    if len(best) > 1 and "" not in best:
+    if len(best) > 1:
         choices = " or ".join(repr(path.removesuffix(".item")) for path in best)
         raise Unreadable(f"its records could be at {choices}. Set records=")
-    return min(best, key=len) if best else lists.pop() if len(lists) == 1 else ""
+    is_empty = len(lists) == 1 or not any(found - {""} for found in fields.values())
+    return best[0] if best else min(lists, default="") if is_empty else ""

@@ -28,7 +28,9 @@ def read_parquet(member: Member, reading: Reading) -> Iterator[pl.DataFrame]:
     names = reading.names
     with member.on_disk() as path:
         try:
-            with pq.ParquetFile(path, page_checksum_verification=True) as file:
+            with pq.ParquetFile(
+                path, page_checksum_verification=True, coerce_int96_timestamp_unit="us"
+            ) as file:
                 metadata, line = file.metadata, 1
                 check_columns(metadata.num_columns)
                 size = sum(
@@ -39,13 +41,19 @@ def read_parquet(member: Member, reading: Reading) -> Iterator[pl.DataFrame]:
                 rows = min(_CHUNK_ROWS, 1 + _CHUNK_BYTES * metadata.num_rows // max(size, 1))
                 for batch in file.iter_batches(rows):
                     columns = [
-                        c for column in pl.DataFrame(batch) for c in _flattened(column, names, 1)
+                        c
+                        for column in pl.DataFrame(batch.cast(_for_polars(batch.schema)))
+                        for c in _flattened(column, names, 1)
                     ]
                     given = [column.name for column in columns]
                     if names.source.columns and not names.matches(given):
                         raise names.not_found(given, "")
                     frame = pl.DataFrame(
-                        dict(zip(names.header(given), map(_text, columns), strict=True))
+                        dict(
+                            zip(
+                                names.header(given), (_text(c, names) for c in columns), strict=True
+                            )
+                        )
                     )
                     numbers = pl.int_range(line, line + frame.height)
                     yield frame.with_columns(
@@ -58,6 +66,16 @@ def read_parquet(member: Member, reading: Reading) -> Iterator[pl.DataFrame]:
             raise Unreadable(f"it is truncated or not Parquet ({one_line(error)})") from error
 
 
+def _for_polars(schema: pa.Schema) -> pa.Schema:
+    """It has no 256-bit decimals, and no zones that are only an offset."""
+    for position, field in enumerate(schema):
+        if pa.types.is_decimal256(field.type):
+            schema = schema.set(position, field.with_type(pa.string()))
+        elif pa.types.is_timestamp(field.type) and str(field.type.tz)[0] in "+-":
+            schema = schema.set(position, field.with_type(pa.timestamp(field.type.unit, "UTC")))
+    return schema
+
+
 def _flattened(column: pl.Series, names: Names, depth: int) -> Iterator[pl.Series]:
     check_nesting(depth)
     if column.dtype == pl.Struct and not names.declared(column.name):
@@ -67,7 +85,7 @@ def _flattened(column: pl.Series, names: Names, depth: int) -> Iterator[pl.Serie
         yield column
 
 
-def _text(column: pl.Series) -> pl.Series:
+def _text(column: pl.Series, names: Names) -> pl.Series:
     kind = column.dtype
     if kind == pl.Binary:  # older writers store text without saying so
         text = pl.Series(
@@ -78,6 +96,8 @@ def _text(column: pl.Series) -> pl.Series:
         text = pl.Series([as_text(value) for value in column.to_list()], dtype=pl.String)
     elif isinstance(kind, pl.Datetime):
         text = column.dt.to_string("%F %T%.f%:z" if kind.time_zone else "%F %T%.f")
+    elif kind.is_numeric() and names.source.decimal == ",":  # the notation that text is read in
+        text = column.cast(pl.String).str.replace(".", ",", literal=True)
     else:
         text = column.cast(pl.String)
     check_row_size(text.str.len_bytes().max() or 0)  # type: ignore[arg-type]

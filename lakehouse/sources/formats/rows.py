@@ -8,7 +8,7 @@ from datetime import date, time
 
 import polars as pl
 
-from lakehouse.sources.limits import MIB, check_columns
+from lakehouse.sources.limits import MIB, Unreadable, check_columns
 from lakehouse.sources.naming import LINE, PROBLEM, TEXT, UNNAMED, Names
 from lakehouse.sources.text import storable
 
@@ -50,7 +50,8 @@ class Header:
     def __init__(self, cells: Sequence[str], names: Names) -> None:
         self.columns = names.header(cells)
         self._cells = [cell.strip().lower() for cell in cells]
-        self.first_cell = self._cells[0]
+        self.words = [storable(cell) for cell in self._cells]
+        self._sorted = sorted(self._cells)
         named = [n for n, name in enumerate(self.columns, start=1) if not name.startswith(UNNAMED)]
         self._needed = max(named, default=0)
         self._named = len(named)
@@ -67,14 +68,21 @@ class Header:
 
     def above(self, line: int, cells: Sequence[str], text: str) -> Row | None:
         """A title is dropped. A row that is as full as data is not."""
-        is_full = sum(map(bool, map(str.strip, cells))) > max(2, self._named / 2)
+        filled = sum(map(bool, map(str.strip, cells)))
+        is_full = filled > max(2, self._named / 2) or filled == self._named == 2
         return rejected(line, "is above the header", text) if is_full else None
 
     def is_repeated_by(self, cells: Sequence[str]) -> bool:
-        if len(cells) != len(self._cells):
+        if len(cells) != len(self._cells) or _as_name(cells[0]) not in self._cells:
             return False
-        pairs = zip(cells, self._cells, strict=True)
-        return all(cell.strip().lstrip("\ufeff").lower() == own for cell, own in pairs)
+        names = list(map(_as_name, cells))
+        if names != self._cells and sorted(names) == self._sorted:
+            raise Unreadable("its header comes again in another order. Deliver each part as a file")
+        return names == self._cells
+
+
+def _as_name(cell: str) -> str:
+    return cell.strip().lstrip("\ufeff").lower()
 
 
 def rejected(line: int, problem: str, text: str) -> Row:
@@ -119,3 +127,8 @@ def as_text(value: object) -> str | None:
     if isinstance(value, bool | list | dict):
         return json.dumps(value, default=as_text, ensure_ascii=False)
     return str(value)
+
+
+def typed_number(text: str, names: Names) -> str:
+    """A number that came as a number, in the notation that the source says its text is in."""
+    return text.replace(".", ",") if names.source.decimal == "," else text

@@ -4,14 +4,22 @@ import re
 import warnings
 import zipfile
 from collections.abc import Iterator
-from contextlib import closing
-from itertools import chain, islice
+from itertools import chain, islice, repeat
 from typing import Any
 
 import polars as pl
 
 from lakehouse.errors import one_line, suggest
-from lakehouse.sources.formats.rows import HEAD_ROWS, Header, Reading, as_text, chunks, find_header
+from lakehouse.sources.formats.rows import (
+    HEAD_ROWS,
+    Header,
+    Reading,
+    Row,
+    as_text,
+    chunks,
+    find_header,
+    typed_number,
+)
 from lakehouse.sources.limits import (
     MAX_WORKBOOK_TEXT_BYTES,
     MIB,
@@ -19,8 +27,11 @@ from lakehouse.sources.limits import (
     check_expansion,
     check_row_size,
 )
+from lakehouse.sources.naming import PROBLEM, Names
 from lakehouse.sources.unpacking import Member
 
+_FORMULA_WITH_NO_VALUE = re.compile(rb"</f>(<v ?/>|<v></v>)?</c>")
+_UNCALCULATED = "#UNCALCULATED!"
 _DIGITS_THAT_EXCEL_SHOWS = 15
 
 warnings.filterwarnings("ignore", category=UserWarning, module="openpyxl")  # styles that it skips
@@ -31,9 +42,14 @@ def read_workbook(member: Member, reading: Reading) -> Iterator[pl.DataFrame]:
 
     with member.on_disk() as path, path.open("rb") as file:
         try:
-            _check_size(zipfile.ZipFile(file), path.stat().st_size)
-            with closing(openpyxl.load_workbook(file, read_only=True, data_only=True)) as book:
-                yield from _read_sheet(book, reading)
+            archive = zipfile.ZipFile(file)
+            _check_size(archive, path.stat().st_size)
+            book = openpyxl.load_workbook(file, read_only=True, data_only=True)
+            # A cell whose formula was never worked out looks empty, until it is read as a formula.
+            formulas = (
+                openpyxl.load_workbook(file, read_only=True) if _lacks_values(archive) else None
+            )
+            yield from _read_sheet(book, formulas, reading)
         except (Unreadable, MemoryError):
             raise
         except Exception as error:  # openpyxl raises whatever the damage happens to cause
@@ -49,13 +65,28 @@ def _check_size(archive: zipfile.ZipFile, size: int) -> None:
         )
 
 
-def _read_sheet(book: Any, reading: Reading) -> Iterator[pl.DataFrame]:
+def _lacks_values(archive: zipfile.ZipFile) -> bool:
+    for name in (name for name in archive.namelist() if name.startswith("xl/worksheets/")):
+        with archive.open(name) as sheet:
+            end = b""
+            while block := sheet.read(MIB):
+                if _FORMULA_WITH_NO_VALUE.search(end + block):
+                    return True
+                end = block[-64:]
+    return False
+
+
+def _read_sheet(book: Any, formulas: Any, reading: Reading) -> Iterator[pl.DataFrame]:
     names, wanted = reading.names, reading.names.source.sheet
     sheets = {sheet.title: sheet for sheet in book.worksheets}
+
+    def cells_of(title: str) -> Iterator[list[str]]:
+        return _cells(sheets[title], formulas[title] if formulas else None, names)
+
     if wanted is not None and wanted not in sheets:
         raise Unreadable(f"it has no sheet {wanted!r}. {suggest(wanted, sheets)} Mend sheet=")
     heads = {
-        title: list(islice(_cells(sheets[title]), HEAD_ROWS))
+        title: list(islice(cells_of(title), HEAD_ROWS))
         for title in sheets
         if wanted in (None, title)
     }
@@ -76,30 +107,47 @@ def _read_sheet(book: Any, reading: Reading) -> Iterator[pl.DataFrame]:
     width = max(map(len, head))
     header = Header(head[position] + [""] * (width - len(head[position])), names)
     titles = (header.above(n + 1, head[n], "\t".join(head[n])) for n in range(position))
-    body = enumerate(islice(_cells(sheets[title]), position + 1, None), start=position + 2)
+    body = enumerate(islice(cells_of(title), position + 1, None), start=position + 2)
     rows = (
         header.row(n, cells + [""] * (width - len(cells)), "\t".join(cells)) for n, cells in body
     )
-    yield from chunks(chain(titles, rows), header.columns)
+    yield from chunks(chain(titles, (_if_calculated(row, names) for row in rows)), header.columns)
 
 
-def _cells(sheet: Any) -> Iterator[list[str]]:
-    sheet.reset_dimensions()  # many programs write them wrong
-    for row in sheet.iter_rows():
-        cells = [_text(cell) for cell in row]
+def _if_calculated(row: Row | None, names: Names) -> Row | None:
+    for name in names.source.columns if row else ():
+        if row and row.get(name) == _UNCALCULATED:
+            row[PROBLEM] = f"{name}: is a formula with no value. Open and save the workbook"
+    return row
+
+
+def _cells(sheet: Any, formulas: Any, names: Names) -> Iterator[list[str]]:
+    for view in filter(None, (sheet, formulas)):
+        view.reset_dimensions()  # many programs write them wrong
+    for row, written in zip(
+        sheet.iter_rows(), formulas.iter_rows() if formulas else repeat(()), strict=False
+    ):
+        cells = [_text(cell, names) for cell in row]
+        for position, cell in enumerate(written):
+            if (
+                cell.data_type == "f"
+                and row[position].value is None
+                and row[position].data_type == "n"
+            ):
+                cells[position] = _UNCALCULATED
         while cells and not cells[-1]:
             cells.pop()
         check_row_size(sum(map(len, cells)))
         yield cells
 
 
-def _text(cell: Any) -> str:
+def _text(cell: Any, names: Names) -> str:
     value = cell.value
     if isinstance(value, str):
         plain = re.sub("_x00([01][0-9A-F])_", lambda escape: chr(int(escape[1], 16)), value)
         return plain.replace("\r\n", "\n")
     if isinstance(value, float):
-        return f"{value:.{_DIGITS_THAT_EXCEL_SHOWS}g}"
+        return typed_number(f"{value:.{_DIGITS_THAT_EXCEL_SHOWS}g}", names)
     if type(value) is int and re.fullmatch("0+", cell.number_format or ""):
         return str(value).zfill(len(cell.number_format))  # a code that is shown with its zeros
     return as_text(value) or ""

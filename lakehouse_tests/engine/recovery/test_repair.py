@@ -7,7 +7,9 @@ import pytest
 import lakehouse as lh
 from lakehouse.engine.check import check
 from lakehouse.engine.recovery.drill import drill
+from lakehouse.engine.recovery.maintain import maintain
 from lakehouse.engine.recovery.repair import repair
+from lakehouse.engine.recovery.rollback import rollback
 from lakehouse.examples.retail.silver import sales_lines
 from lakehouse.storage.inventory import inventory
 from lakehouse_tests.lakes import BRONZE, GOLD, SILVER, sale, schema
@@ -98,3 +100,41 @@ def test_a_drill_fails_if_the_replay_differs(shop):
     done = drill(shop.workspace, None, None, "day")
 
     assert (done.is_sound, done.differences[0].startswith("gold.t 2011-03-01")) == (False, True)
+
+
+def test_damage_is_never_built_on_compacted_away_or_rolled_back_to(shop):
+    for day in (1, 2):
+        shop.deliver(day, sale(day, 1), sale(f"{day}0", 1))
+        shop.build()
+    (old,) = shop.workspace.log.release(1).table(GOLD).published["2011-03-01"].files
+    (shop.home / "lake" / old.path).unlink()
+    raw, ledger = paths(shop, BRONZE, "raw")[0], paths(shop, SILVER, "ledger")[0]
+    raw.write_bytes(raw.read_bytes().replace(b"1.00", b"7.00"))
+    pl.read_parquet(ledger.read_bytes()).head(1).write_parquet(ledger)
+
+    for attempt in (
+        lambda: rollback(shop.workspace, 1, "a test"),
+        lambda: maintain(shop.workspace, dry_run=False),
+        lambda: shop.build(force=True),
+    ):
+        with pytest.raises(lh.LakehouseError, match="damaged"):
+            attempt()
+    assert (repair(shop.workspace)[2], shop.revenue()) == ([], {1: 4})
+
+
+def test_a_delivery_that_is_wholly_lost_holds_its_own_day_and_the_rest_is_repaired(shop):
+    shop.trade(1, 2)
+    shop.build()
+    (shop.home / "landing/sales/2011-03-01.csv").unlink()
+    (shop.home / "lakehouse.duckdb").unlink()
+    for path in (
+        paths(shop, BRONZE, "raw")[0],
+        paths(shop, BRONZE, "rows")[0],
+        *set(paths(shop, SILVER, "ledger")),
+    ):
+        path.unlink()
+
+    result, _, left = repair(shop.workspace)
+
+    assert (left, result.held[SILVER], shop.revenue()) == ([], ("2011-03-01",), {1: 3, 2: 3})
+    assert "2011-03-01.csv is lost" in result.notes[0]
