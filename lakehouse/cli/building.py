@@ -128,6 +128,8 @@ def print_result(workspace: "Workspace", result: "BuildResult") -> None:
         print(f"Checked {counted(len(keys), 'partition')} of {name} again.")
     for name, keys in result.incomplete.items():
         print(f"Incomplete, for want of inputs that are missing or held: {name} {span(keys)}")
+    for name, count in result.quarantined.items() if result.releases else ():
+        print(f"{name} has {counted(count, 'row')} in quarantine. See `lakehouse quarantine`.")
     print_lines(result.notes, "see --json.")
     print_lines(result.problems, "see `lakehouse status`.")
     if result.held:

@@ -24,7 +24,8 @@ _NEXT_STEPS = """
 Try next:
   {lakehouse} status
   {lakehouse} query "SELECT * FROM gold.daily_revenue ORDER BY day DESC, revenue DESC LIMIT 10"
-  {lakehouse} query "SELECT delivery, line, reason FROM meta.quarantine"
+  {lakehouse} quarantine
+  {lakehouse} verify
   {lakehouse} ui"""
 
 

@@ -8,6 +8,7 @@ from lakehouse.engine.context import Context
 from lakehouse.engine.draft import Lake
 from lakehouse.engine.plan import Step
 from lakehouse.engine.scope import Scope
+from lakehouse.storage.meta import quarantined_rows
 from lakehouse.storage.records import CheckResult, Partition
 
 Partitions = Mapping[str, tuple[str, ...]]  # by table
@@ -27,6 +28,7 @@ class BuildResult:
     held_because: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     failed: tuple[CheckResult, ...] = ()  # blocking checks, those on bronze among them
     rows: Mapping[str, int] = field(default_factory=dict)  # in the partitions that were built
+    quarantined: Mapping[str, int] = field(default_factory=dict)  # in all, in the selected tables
     notes: tuple[str, ...] = ()
     outages: tuple[str, ...] = ()
 
@@ -82,6 +84,7 @@ def outcome(context: Context, scope: Scope, steps: Sequence[Step], run_id: str) 
             name: sum(file.rows for file in draft.table(name).rows(draft.store, keys).files)
             for name, keys in built.items()
         },
+        quarantined={n: rows for n in scope.tables if (rows := quarantined_rows(draft.table(n)))},
         notes=tuple(dict.fromkeys(context.notes)),
         outages=tuple(dict.fromkeys(context.outages)),
     )

@@ -48,6 +48,7 @@ table = lh.Table(
     """,
 )
 
+# Rows outside this calendar are quarantined. With no end, it runs through today.
 project = lh.Project([table], {calendar}, timezone={zone!r})
 '''
 

@@ -15,6 +15,7 @@ def test_the_demo_builds_ninety_days_and_is_safe_to_run_twice(demo):
 
     assert first.status == 0
     assert "This data is generated" in first.out
+    assert "rows in quarantine" in first.out
     assert "Try next" in first.out
     assert demo.value("SELECT count(DISTINCT day) FROM gold.daily_revenue") in (77, 78)
     assert (
