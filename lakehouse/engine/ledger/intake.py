@@ -105,13 +105,14 @@ class _Intake:
         files: dict[str, list[DataFile]] = defaultdict(list)
         booked: dict[str, Counter[str]] = defaultdict(Counter)
         happened: dict[str, Counter[str]] = defaultdict(Counter)
-        for output in self._query(batch, converter):
-            rows = judge.ledger_rows(output)
-            file = write_rows(context.store, f"_ledgers/{self.table.name}", grouped(rows))
-            for key in _count(rows, pl.col("_partition"), booked):
-                files[key].append(file)
-            if declared.books_corrections:
-                _count(rows, pl.coalesce("corrects", "_partition"), happened)
+        with context.store.temporary() as folder:
+            for output in self._query(batch, converter, Store(folder, base=context.store)):
+                rows = judge.ledger_rows(output)
+                file = write_rows(context.store, f"_ledgers/{self.table.name}", grouped(rows))
+                for key in _count(rows, pl.col("_partition"), booked):
+                    files[key].append(file)
+                if declared.books_corrections:
+                    _count(rows, pl.coalesce("corrects", "_partition"), happened)
         faults = converter.faults.by_delivery()
         return [
             replace(
@@ -146,7 +147,9 @@ class _Intake:
         for chunk in chunks:
             yield FileSet(self.context.store, tuple(chunk), columns).lazy().filter(is_own).collect()
 
-    def _query(self, batch: list[Delivery], converter: Converter) -> Iterator[pl.DataFrame]:
+    def _query(
+        self, batch: list[Delivery], converter: Converter, scratch: Store
+    ) -> Iterator[pl.DataFrame]:
         """The query's output, each row with the `_problem` that its delivered row had."""
         context, name, found = self.context, self.source.name, []
 
@@ -155,14 +158,12 @@ class _Intake:
                 found.append(rows.filter(pl.col(PROBLEM).is_not_null()).select(*ROW, PROBLEM))
                 yield rows.select(list(self.source.columns))
 
-        with context.store.temporary() as folder:
-            scratch = Store(folder, base=context.store)
-            outputs: Iterable[pl.DataFrame]
-            if sum(delivery.rows for delivery in batch) <= context.batch_rows:
-                outputs = [self.table.query.run({name: next(typed())}, context.db)]
-            else:
-                outputs = run_in_pieces(context, self.table.query, self.source, typed(), scratch)
-            yield from _with_problems(outputs, pl.concat(found), self.table.output_columns)
+        outputs: Iterable[pl.DataFrame]
+        if sum(delivery.rows for delivery in batch) <= context.batch_rows:
+            outputs = [self.table.query.run({name: next(typed())}, context.db)]
+        else:
+            outputs = run_in_pieces(context, self.table.query, self.source, typed(), scratch)
+        return _with_problems(outputs, pl.concat(found), self.table.output_columns)
 
 
 def _with_problems(
