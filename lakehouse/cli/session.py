@@ -24,10 +24,9 @@ def open_workspace(settings: "Settings | None" = None) -> "Workspace":
 def open_log() -> "ReleaseLog":
     """The lake alone, for a command that needs no project."""
     from lakehouse.settings import read_settings
-    from lakehouse.storage.log import ReleaseLog
-    from lakehouse.storage.store import Store
+    from lakehouse.storage import log
 
-    return ReleaseLog(Store(read_settings().lake_path))
+    return log.open_log(read_settings())
 
 
 @contextmanager

@@ -47,10 +47,8 @@ def read_deliveries(context: Context, source: CompiledSource) -> None:
     delivered = [name for d in in_order(deliveries.values()) for name in d.columns]
     text = dict.fromkeys([*source.declared.types, *delivered], pl.String())
     columns = to_delta({**text, **BRONZE_COLUMNS})
-    header = replace(
-        _HEADER, columns=columns, pages=state.header.pages, release=state.header.release
-    )
-    context.draft.update(source.name, deliveries=deliveries, header=header)
+    context.draft.update(source.name, deliveries=deliveries)
+    context.draft.describe(source.name, replace(_HEADER, columns=columns))
 
 
 def undeclared_columns(source: Source, deliveries: Iterable[Delivery]) -> dict[str, str]:

@@ -4,7 +4,9 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, Protocol
 
-from lakehouse.storage.records import Partition
+from msgspec import structs
+
+from lakehouse.storage.records import Partition, TableHeader
 from lakehouse.storage.release import Release, TableState
 from lakehouse.storage.store import Store
 
@@ -28,6 +30,11 @@ class Draft:
 
     def update(self, name: str, **changes: Any) -> None:
         self._tables[name] = replace(self.table(name), **changes)
+
+    def describe(self, name: str, header: TableHeader) -> None:
+        """Give a table another shape. Its pages and its release are for the commit to set."""
+        own = self.table(name).header
+        self.update(name, header=structs.replace(header, pages=own.pages, release=own.release))
 
     def put(self, name: str, partitions: Iterable[Partition]) -> None:
         if changed := {partition.key: partition for partition in partitions}:

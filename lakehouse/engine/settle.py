@@ -30,8 +30,7 @@ def settle(context: Context, table: Compiled, outcomes: dict[str, Outcome]) -> N
             )
             _hold(outcomes, set(outcomes), reason)
         else:
-            header = replace(table.header, pages=state.header.pages, release=state.header.release)
-            draft.update(table.name, header=header)
+            draft.describe(table.name, table.header)
 
     draft.put(table.name, [_recorded(context, table, state, *item) for item in outcomes.items()])
     if groups:

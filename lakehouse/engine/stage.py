@@ -22,7 +22,7 @@ from lakehouse.engine.produce import Batch, Failure, FromTables
 from lakehouse.engine.recipes import deliveries_by_day
 from lakehouse.hashing import digests, hash_of
 from lakehouse.storage.meta import EXCEPTIONS
-from lakehouse.storage.parquet import partition_folder, write_rows
+from lakehouse.storage.parquet import ledger_folder, partition_folder, write_rows
 from lakehouse.storage.records import DataFile, Hold, Recipe, TableHeader, Timeline, Version
 from lakehouse.storage.types import layout_of
 from lakehouse.tables.verdict import Verdict
@@ -149,7 +149,7 @@ class _Staging:
             pl.col(name) if name in rejects else pl.lit(known.get(name), kind).alias(name)
             for name, kind in EXCEPTIONS.items()
         )
-        return write_rows(self.context.store, f"_ledgers/{declared.name}/exceptions", rows)
+        return write_rows(self.context.store, ledger_folder(declared.name, "exceptions"), rows)
 
     def _write_timeline(self) -> Timeline | None:
         if self.batch.timeline is None or self.batch.timeline.is_empty():
@@ -158,7 +158,7 @@ class _Staging:
         local = rows["known_from"].dt.convert_time_zone(self.context.calendar.zone.key)
         runs = local.dt.truncate("1h").dt.convert_time_zone("UTC").rle().struct.unnest()
         hours = zip(runs["value"], digests(rows, runs["len"]), strict=True)
-        file = write_rows(self.context.store, f"_ledgers/{self.table.name}/timeline", rows)
+        file = write_rows(self.context.store, ledger_folder(self.table.name, "timeline"), rows)
         return Timeline(file, tuple(hours))
 
     def _newest_events(self) -> dict[str, datetime]:

@@ -13,10 +13,9 @@ from lakehouse.engine.loader import configured_location, is_path, load_project
 from lakehouse.errors import UsageError
 from lakehouse.settings import Settings
 from lakehouse.storage.duck import connect
-from lakehouse.storage.log import ReleaseLog, require_published
+from lakehouse.storage.log import ReleaseLog, open_log, require_published
 from lakehouse.storage.records import Identity
 from lakehouse.storage.release import Release
-from lakehouse.storage.store import Store
 from lakehouse.tables.calendar import Calendar
 from lakehouse.tables.project import Project
 from lakehouse.tables.source import Source
@@ -26,10 +25,6 @@ Clock = Callable[[], datetime]
 
 def system_clock() -> datetime:
     return datetime.now(UTC)
-
-
-def open_log(settings: Settings) -> ReleaseLog:
-    return ReleaseLog(Store(settings.lake_path))
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import Literal
 
 from lakehouse.storage.records import DataFile
 from lakehouse.storage.release import Release
-from lakehouse.storage.store import Store, sha256_of
+from lakehouse.storage.store import Store
 
 Role = Literal["rows", "raw", "ledger"]
 
@@ -50,7 +50,6 @@ def inventory(release: Release, table: str) -> Iterator[Item]:
 
 
 def damage_to(store: Store, item: Item) -> Damage | None:
-    try:
-        return None if sha256_of(store.path(item.path)) == item.sha256 else Damage(item, "altered")
-    except FileNotFoundError:
-        return Damage(item, "missing")
+    if store.holds(item.path, item.sha256):
+        return None
+    return Damage(item, "altered" if store.exists(item.path) else "missing")

@@ -10,6 +10,7 @@ from uuid import uuid4
 import msgspec
 
 from lakehouse.errors import StorageError, UsageError, suggest
+from lakehouse.settings import Settings
 from lakehouse.storage.records import FORMAT_VERSION, CheckResult, Manifest
 from lakehouse.storage.release import Release
 from lakehouse.storage.store import Store
@@ -149,6 +150,10 @@ class ReleaseLog:
         """Add verdicts to the history without a release."""
         content = msgspec.json.encode({"release": release, "checked_at": at, "checks": checks})
         self.store.write(f"{CHECKS}/{release:010d}-{uuid4().hex}.json", content)
+
+
+def open_log(settings: Settings) -> ReleaseLog:
+    return ReleaseLog(Store(settings.lake_path))
 
 
 def manifest_name(number: int) -> str:

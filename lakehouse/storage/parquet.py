@@ -17,11 +17,16 @@ from lakehouse.storage.store import Store
 from lakehouse.storage.types import layout_of, sql_type
 from lakehouse.tables.types import Columns
 
+LEDGERS = "_ledgers"
 _ROW_GROUP = 65_536
 
 
 def table_folder(table: str) -> str:
     return table.replace(".", "/")
+
+
+def ledger_folder(table: str, *within: str) -> str:
+    return "/".join([LEDGERS, table, *within])
 
 
 def partition_folder(table: str, header: TableHeader, key: str) -> str:

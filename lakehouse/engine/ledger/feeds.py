@@ -17,7 +17,7 @@ from lakehouse.engine.links import link
 from lakehouse.engine.placing import split
 from lakehouse.hashing import digest, hash_of
 from lakehouse.storage.meta import EXCEPTIONS
-from lakehouse.storage.parquet import FileSet, write_rows
+from lakehouse.storage.parquet import FileSet, ledger_folder, write_rows
 from lakehouse.storage.records import Delivery, Entry, Feed
 from lakehouse.storage.release import TableState
 from lakehouse.tables.calendar import Grid
@@ -158,7 +158,7 @@ class _Update:
             relevant = exceptions.filter(pl.col("_delivery").is_in(deliveries))
             left_out = digest(relevant.select("_delivery", "line", "outcome"))
             file = write_rows(
-                self.context.store, f"_ledgers/{self.table.name}/exceptions", exceptions
+                self.context.store, ledger_folder(self.table.name, "exceptions"), exceptions
             )
         return Feed(
             key,

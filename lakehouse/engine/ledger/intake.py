@@ -18,7 +18,7 @@ from lakehouse.engine.queries.base import QueryFailed
 from lakehouse.hashing import hash_of
 from lakehouse.sources.naming import PROBLEM
 from lakehouse.sources.values import Converter
-from lakehouse.storage.parquet import FileSet, write_rows
+from lakehouse.storage.parquet import FileSet, ledger_folder, write_rows
 from lakehouse.storage.records import DataFile, Delivery, Entry
 from lakehouse.storage.store import Store
 from lakehouse.tables.types import Columns
@@ -108,7 +108,7 @@ class _Intake:
         with context.store.temporary() as folder:
             for output in self._query(batch, converter, Store(folder, base=context.store)):
                 rows = judge.ledger_rows(output)
-                file = write_rows(context.store, f"_ledgers/{self.table.name}", grouped(rows))
+                file = write_rows(context.store, ledger_folder(self.table.name), grouped(rows))
                 for key in _count(rows, pl.col("_partition"), booked):
                     files[key].append(file)
                 if declared.books_corrections:

@@ -10,7 +10,7 @@ from lakehouse.engine.context import Context, batches
 from lakehouse.engine.ledger.reading import Ledger
 from lakehouse.engine.placing import grouped
 from lakehouse.errors import StorageError
-from lakehouse.storage.parquet import is_intact, partition_folder, scan, write_rows
+from lakehouse.storage.parquet import is_intact, ledger_folder, partition_folder, scan, write_rows
 from lakehouse.storage.records import DataFile, Delivery
 
 _SMALL_ROWS = 50_000
@@ -68,7 +68,7 @@ def compact_ledger(context: Context, table: str) -> int:
         moving = [entry for file in batch for entry in sharing[file]]
         if len(batch) > 1 and (rows := ledger.scan(moving)) is not None:
             _require_intact(context, batch)
-            file = write_rows(context.store, f"_ledgers/{table}", grouped(rows.collect()))
+            file = write_rows(context.store, ledger_folder(table), grouped(rows.collect()))
             entries |= {entry.key: replace(entry, files=(file,)) for entry in moving}
             saved += len(batch) - 1
     context.draft.update(table, entries=entries)
@@ -85,7 +85,7 @@ def forget_raw_values(context: Context, table: str, expiring: Collection[str]) -
             rows = scan(context.store, [feed.exceptions]).collect()
             if rows.filter(is_expiring).height:
                 rows = rows.with_columns(raw=pl.when(~is_expiring).then("raw"))
-                file = write_rows(context.store, f"_ledgers/{table}/exceptions", rows)
+                file = write_rows(context.store, ledger_folder(table, "exceptions"), rows)
                 feeds[key] = replace(feed, exceptions=file)
     context.draft.update(table, feeds=feeds)
 

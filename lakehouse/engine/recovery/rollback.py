@@ -77,8 +77,7 @@ def _restore(context: Context, table: CompiledTable, target: Release) -> list[st
         keys.append(key)
     draft.put(name, parts)
     if keys and then.header.columns:
-        header = replace(then.header, pages=now.header.pages, release=now.header.release)
-        draft.update(name, header=header)
+        draft.describe(name, then.header)
     if table.declared.source and table.declared.is_keyed and table.declared.grain:
         moves = _moves(context, table, now, draft.table(name), keys)
         link(draft, name, moves)
