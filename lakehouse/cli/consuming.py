@@ -121,7 +121,7 @@ def attest(
 
     log = open_log()
     if kind is None:
-        listed = log.attestations()
+        listed = log.journal.attestations()
     elif owner.strip() and expires and (table or release):
         listed = [attest(log, kind, table, release, owner, expires, note, datetime.now(UTC))]
     else:

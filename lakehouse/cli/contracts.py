@@ -38,7 +38,7 @@ def check(
 ) -> int:
     """Check what is published against its contracts. Nothing is built."""
     from lakehouse.engine.check import CheckReport, check
-    from lakehouse.engine.publish import catch_up
+    from lakehouse.engine.follow import catch_up
     from lakehouse.engine.scope import scope_of
     from lakehouse.observe.junit import as_junit
 
@@ -81,7 +81,9 @@ def check(
 def _print_check(report: "CheckReport") -> None:
     from lakehouse.contracts.catalog import CLAUSES
 
-    counts = Counter((r.table, r.verdict.contract, r.verdict.outcome) for r in report.results)
+    counts = Counter[tuple[str, ...]](
+        (r.table, r.verdict.contract, r.verdict.outcome) for r in report.results
+    )
     rows = [
         (table, clause, *(Count(n) if n else None for n in own))
         for table in dict.fromkeys(result.table for result in report.results)

@@ -26,7 +26,7 @@ def status(
     select: Select = None, first: First = None, last: Last = None, as_json: Json = False
 ) -> None:
     """Show what is published, stale, held and quarantined."""
-    from lakehouse.engine.publish import catch_up
+    from lakehouse.engine.follow import catch_up
     from lakehouse.engine.scope import scope_of
     from lakehouse.observe.status import status
 

@@ -5,7 +5,7 @@ on which days were built together, and an environment variable can switch it off
 """
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -67,9 +67,8 @@ class Rules:
 
         self.for_rows: list[Rule] = []
         self.for_partitions: list[Rule] = []  # those that give one answer, and those that only warn
-        nothing = self._as_declared(pl.DataFrame(schema=dict(columns)))
         for rule in self.all:
-            is_per_row = not rule.check.raise_warning and self._answers(rule, nothing) == 0
+            is_per_row = not rule.check.raise_warning and self._answers_to_no_rows(rule) == 0
             (self.for_rows if is_per_row else self.for_partitions).append(rule)
 
         keys = {*table.key, *table.group}
@@ -85,13 +84,15 @@ class Rules:
         A user's check may look at other rows, so it sees those of one value of `apart` at a time.
         """
         broken = {Breach(name, "is empty"): rows[name].is_null() for name in self.required}
-        declared = self._as_declared(rows)
+        own = [rule for rule in self.for_rows if rule.function]
+        checked = {rule.column for rule in self.for_rows}
+        declared = self._as_declared(rows, None if own or None in checked else checked)
         for name in declared.columns:
             if declared[name].null_count() > rows[name].null_count():
                 lost = declared[name].is_null() & rows[name].is_not_null()
                 broken[Breach(name, "is not a value of its type")] = lost
         broken |= dict(rule.broken_by(declared) for rule in self.for_rows if not rule.function)
-        if own := [rule for rule in self.for_rows if rule.function]:
+        if own:
             nobody = pl.repeat(False, rows.height, eager=True)
             for group in rows.select(apart).with_row_index().group_by(apart).agg("index")["index"]:
                 for breach, mask in (rule.broken_by(declared[group]) for rule in own):
@@ -107,12 +108,14 @@ class Rules:
                 if mask.any():
                     yield rule, breach
 
-    def _as_declared(self, rows: pl.DataFrame) -> pl.DataFrame:
+    def _as_declared(
+        self, rows: pl.DataFrame, checked: Container[str | None] | None = None
+    ) -> pl.DataFrame:
         """Checks are written against the schema's own types, in which a plain time is local."""
         columns = []
         for name, stored in self._columns.items():
             kind, column = self._table.pandera.columns[name].dtype.type, pl.col(name)
-            if stored == pl.Datetime:
+            if stored == pl.Datetime and (checked is None or name in checked):
                 own_zone = getattr(kind, "time_zone", None)
                 column = column.dt.convert_time_zone(own_zone or self._zone.key)
                 column = column if own_zone else column.dt.replace_time_zone(None)
@@ -121,7 +124,8 @@ class Rules:
             columns.append(column)
         return rows.select(columns)
 
-    def _answers(self, rule: Rule, nothing: pl.DataFrame) -> int:
+    def _answers_to_no_rows(self, rule: Rule) -> int:
+        nothing = self._as_declared(pl.DataFrame(schema=dict(self._columns)))
         try:
             return len(rule.passes(nothing))
         except (TypeError, ZeroDivisionError, IndexError):  # plain Python on a total of no rows

@@ -12,8 +12,9 @@ from lakehouse.engine.chunks import first_chunk
 from lakehouse.engine.clauses.meaning import refuse_breaking_changes
 from lakehouse.engine.context import Context, Progress, no_progress
 from lakehouse.engine.draft import Draft
+from lakehouse.engine.follow import finish, recover
 from lakehouse.engine.plan import Planner, Step
-from lakehouse.engine.publish import finish, has_news, manifest_of, recover
+from lakehouse.engine.publish import has_news, manifest_of
 from lakehouse.engine.reshape import drop_misfits
 from lakehouse.engine.result import BuildResult, outcome, warnings_among
 from lakehouse.engine.retries import patiently
@@ -22,7 +23,7 @@ from lakehouse.engine.turns import Turns
 from lakehouse.engine.walk import Walk
 from lakehouse.engine.workspace import Workspace
 from lakehouse.errors import DeclarationError, Refused, ServiceError, UsageError, one_line
-from lakehouse.storage.leases import leased
+from lakehouse.storage.leases import Confirm, leased
 from lakehouse.storage.records import CheckResult, Decision, Failure, Manifest, Usage
 from lakehouse.storage.store import Store
 from lakehouse.tables.calendar import Period
@@ -65,12 +66,12 @@ def build(
         workspace, scope, force, atomic, progress, candidate, amend, run_id or str(uuid4())
     )
     refuse_breaking_changes(workspace, workspace.current_release(), scope.tables)
-    with leased(workspace.log), _counting_failures(workspace, scope):
+    with leased(workspace.log) as confirm, _counting_failures(workspace, scope):
         patiently(lambda: recover(workspace))
         while True:
             published = len(job.releases)
             with job.turns.taken() if job.has_lost else nullcontext():
-                result = patiently(job.attempt)
+                result = patiently(lambda: job.attempt(confirm))
             if len(job.releases) > published:
                 patiently(lambda: finish(workspace))
                 time.sleep(0 if result else workspace.settings.throttle)
@@ -99,7 +100,7 @@ def _record_outages(workspace: Workspace, outages: Sequence[str]) -> None:
 
 def _record_failure(workspace: Workspace, tables: tuple[str, ...], message: str) -> None:
     with suppress(OSError, ServiceError):  # the fault may be the lake's own
-        workspace.log.record_failure(Failure(workspace.clock(), tables, message))
+        workspace.log.journal.record_failure(Failure(workspace.clock(), tables, message))
 
 
 @dataclass
@@ -122,7 +123,7 @@ class _Build:
     _verdicts: dict[tuple[str, str, str], CheckResult] = field(default_factory=dict)
     _reached: Period | None = None  # what is left of the scope, once a chunk is published
 
-    def attempt(self) -> BuildResult | None:
+    def attempt(self, confirm_lease: Confirm) -> BuildResult | None:
         """Try for one release. None if more is to come, or another writer got there first."""
         with self.walking(self.workspace.log.store) as (walk, chunk):
             context = walk.context
@@ -131,6 +132,7 @@ class _Build:
                 manifest = manifest_of(
                     context, walk.steps, self.run_id, staged=bool(self.candidate)
                 )
+                confirm_lease()
                 if self.candidate:
                     self.workspace.log.stage(self.candidate, manifest)
                 elif self._commit(manifest):
@@ -138,7 +140,7 @@ class _Build:
                 else:
                     return None
                 self._verdicts |= {
-                    (c.table, c.partition, c.verdict.check): c for c in manifest.checks
+                    (c.table, c.partition, c.verdict.check): c for c in manifest.check_results()
                 }
             elif self.candidate:  # what was staged under this name is no longer what a build gives
                 self.workspace.log.discard(self.candidate)

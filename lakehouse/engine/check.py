@@ -8,7 +8,6 @@ from datetime import datetime
 from functools import partial
 
 import duckdb
-from msgspec.structs import replace
 
 from lakehouse.contracts.catalog import FILES
 from lakehouse.engine.clauses.compare import compare
@@ -122,7 +121,7 @@ def _partition_checks(
     for (key, version), verdicts in zip(
         served.items(), recheck(context, table, list(served)), strict=True
     ):
-        outcomes[key] = hold_for(version.recipe, verdicts) or replace(version, verdicts=verdicts)
+        outcomes[key] = hold_for(version.recipe, verdicts) or version.with_verdicts(verdicts)
     results = []
     if isinstance(table, CompiledTable) and not has_other_columns(
         table, context.draft.table(table.name)
@@ -147,9 +146,9 @@ def record(
 ) -> None:
     """`proofs` are by table and check, and stand until the next of their kind."""
     with leased(log):
-        log.record_checks(release.number, results, now)
+        log.journal.record_checks(release.number, results, now)
         for (table, name), proof in (proofs or {}).items():
-            log.record_proof(table, name, proof)
+            log.journal.record_proof(table, name, proof)
 
 
 def find_damage(

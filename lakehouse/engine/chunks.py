@@ -7,7 +7,7 @@ from lakehouse.engine.plan import Planner
 from lakehouse.engine.scope import Scope
 from lakehouse.tables.calendar import Period
 
-_CHUNK_ROWS = 5_000_000
+_CHUNK_ROWS = 20_000_000
 
 
 def first_chunk(context: Context, scope: Scope, *, force: bool) -> Period:

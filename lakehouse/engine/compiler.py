@@ -22,6 +22,7 @@ from lakehouse.engine.queries.python_code import Described
 from lakehouse.engine.queries.sql import SqlQuery
 from lakehouse.errors import DeclarationError, suggest
 from lakehouse.hashing import hash_of
+from lakehouse.storage.parquet import no_rows
 from lakehouse.storage.types import to_delta
 from lakehouse.tables.names import as_names
 from lakehouse.tables.rhythm import Rhythm
@@ -158,9 +159,7 @@ def _output_types(
                 table.name, f"as_known needs a table with history. Give {read.name} history=."
             )
     try:
-        return query.run(
-            {name: pl.DataFrame(schema=dict(c)) for name, c in inputs.items()}, db
-        ).schema
+        return query.run({name: no_rows(c) for name, c in inputs.items()}, db).schema
     except QueryFailed as error:
         listed = "; ".join(f"{r.name} has {', '.join(inputs[r.name])}" for r in table.reads)
         raise DeclarationError(

@@ -15,6 +15,7 @@ import duckdb
 from lakehouse.engine.draft import Draft
 from lakehouse.engine.plan import Step
 from lakehouse.engine.workspace import Workspace
+from lakehouse.sources.landing import LandedFile
 from lakehouse.storage.duck import connect
 from lakehouse.storage.records import Decision, Manifest, Usage
 from lakehouse.storage.store import Store
@@ -47,6 +48,7 @@ class Context:
     adopted: list[Step] = field(default_factory=list)  # carried out by an earlier build
     candidate: Manifest | None = None  # which those were staged as
     outages: list[str] = field(default_factory=list)  # sources that could not be reached
+    landed: dict[str, list[LandedFile]] = field(default_factory=dict)  # what a scan found unknown
     # Work by what went into it, so that a writer that must plan again need not do it again.
     done: dict[Hashable, Any] = field(default_factory=dict)
     usage: dict[str, Usage] = field(default_factory=dict)  # by table
@@ -60,6 +62,11 @@ class Context:
     @property
     def batch_rows(self) -> int:
         return max(1, self.workspace.settings.memory // _BYTES_PER_ROW // _batches_at_once())
+
+    @property
+    def most_rows(self) -> int:
+        """Of one delivery or partition that is taken whole, since cutting it up has a price."""
+        return 2 * self.batch_rows
 
     @property
     def batch_limit(self) -> int:

@@ -1,5 +1,6 @@
 """Which of a source's deliveries stand, and in what order."""
 
+from collections import Counter
 from collections.abc import Iterable
 
 from lakehouse.errors import UsageError, suggest
@@ -10,7 +11,12 @@ from lakehouse.tables.names import short_name
 
 
 def in_order(deliveries: Iterable[Delivery]) -> list[Delivery]:
-    return sorted(deliveries, key=lambda d: (d.arrived_at, tie_breaker(d.name), d.revision))
+    deliveries = list(deliveries)
+    at_once = Counter(delivery.arrived_at for delivery in deliveries)
+    return sorted(
+        deliveries,
+        key=lambda d: (d.arrived_at, at_once[d.arrived_at] > 1 and tie_breaker(d.name), d.revision),
+    )
 
 
 def latest_revisions(deliveries: Iterable[Delivery]) -> dict[str, Delivery]:

@@ -34,5 +34,5 @@ def attest(
         note,
     )
     with leased(log):
-        log.attest(attestation)
+        log.journal.attest(attestation)
     return attestation

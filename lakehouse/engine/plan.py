@@ -70,6 +70,8 @@ class Planner:
         steps = {}
         for key, recipe in recipes(table, lake, self.calendar).items():
             part = state.partition(key)
+            if _is_settled(part, recipe) and key not in blocked and key not in forced:
+                continue
             due = _due(table, part, recipe, blocked.get(key)) or self._has_ended(table, part)
             if (not due or due[0] == "stay_held") and key not in blocked and _has_moved(part, lake):
                 due = "build" if part.hold else "recheck", _COMPARED
@@ -143,6 +145,16 @@ def _fed_since(name: str, lake: Lake, release: int) -> set[str]:
     taken = (key for key, delivery in deliveries.items() if delivery.release > release)
     fresh = filter(None, map(state.entries.get, taken))
     return {key for entry in fresh for key in entry.partitions}
+
+
+def _is_settled(part: Partition, recipe: Recipe) -> bool:
+    """As nearly all are: published as it should be, with nothing that could reopen it."""
+    version = part.published
+    return (
+        version is not None
+        and version.recipe == recipe
+        and not (version.against or part.hold or part.open_until or part.rolled_back_from)
+    )
 
 
 def _has_moved(part: Partition, lake: Lake) -> bool:

@@ -1,15 +1,14 @@
-"""Publish: one entry in the release log, then the Delta tables and the views that follow it."""
+"""Publish: a draft as the one entry in the release log that makes it visible."""
 
 import platform
-import shutil
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace as replace_state
 from datetime import datetime
 from functools import cache
 from importlib.metadata import version
 
+import msgspec
 from msgspec.structs import replace
 
 from lakehouse.engine.activity import record_activity
@@ -19,13 +18,8 @@ from lakehouse.engine.context import Context
 from lakehouse.engine.gaps import mark_gaps
 from lakehouse.engine.plan import Step
 from lakehouse.engine.result import by_table, part_of
-from lakehouse.engine.workspace import Workspace
-from lakehouse.storage.leases import leased, live_leases
-from lakehouse.storage.parquet import table_folder
 from lakehouse.storage.records import FORMAT_VERSION, CheckResult, Manifest
-from lakehouse.storage.release import TableState, write_pages
-from lakehouse.storage.store import TEMPORARY
-from lakehouse.storage.views import refresh_views_file
+from lakehouse.storage.release import TableState
 
 _LIBRARIES = ("lakehouse", "duckdb", "polars", "pandera", "pyarrow", "deltalake", "sqlglot")
 
@@ -56,12 +50,17 @@ def manifest_of(context: Context, steps: Sequence[Step], run_id: str, *, staged:
     for name in changed:
         state = _stamped(draft.table(name), now)
         tables[name] = replace(
-            state.header, pages=write_pages(draft.store, state), release=draft.number
+            state.header, pages=draft.base.write_pages(state), release=draft.number
         )
     done = list({(step.table, step.partition): step for step in steps if step.is_work}.values())
     builds = defaultdict(list)
     for step in (step for step in done if step.action == "build"):
         builds[step.table].append(step)
+    judged = [
+        CheckResult(step.table, step.partition, verdict)
+        for step in done
+        for verdict in part_of(draft, step).verdicts
+    ]
     if candidate := context.candidate:  # the project may have changed since it was staged
         code, checkout = candidate.code, candidate.checkout
     else:
@@ -77,12 +76,7 @@ def manifest_of(context: Context, steps: Sequence[Step], run_id: str, *, staged:
         tables=tables,
         built=dict(by_table(s for s in done if s.action == "build" and not part_of(draft, s).hold)),
         held=dict(by_table(step for step in done if part_of(draft, step).hold)),
-        checks=tuple(
-            CheckResult(step.table, step.partition, verdict)
-            for step in done
-            for verdict in part_of(draft, step).verdicts
-        )
-        + tuple(measured),
+        checks=msgspec.Raw(msgspec.json.encode([*judged, *measured])),
         usage=usage,
         code=code,
         checkout=checkout,
@@ -99,42 +93,3 @@ def _stamped(state: TableState, now: datetime) -> TableState:
         if part.published and part.published.published_at is None
     }
     return replace_state(state, partitions={**state.partitions, **fresh})
-
-
-def finish(workspace: Workspace) -> None:
-    """Roll the last release forward, whoever committed it and however far they got."""
-    log = workspace.log
-    finished, release = log.finished_number(), log.latest()
-    if not release.number:
-        return
-    behind = [
-        name
-        for name, header in release.manifest.tables.items()
-        if header.columns
-        if header.release > finished or not log.store.has_folder(f"{table_folder(name)}/_delta_log")
-    ]
-    refresh_views_file(workspace.settings.views_path, log)
-    for name in behind:
-        from lakehouse.storage.delta import follow_release  # slow to import, and seldom needed
-
-        follow_release(release, name)
-    if finished < release.number:
-        log.mark_finished(release.number)
-
-
-def recover(workspace: Workspace) -> None:
-    """Discard what writers that died left half written, and finish what they committed."""
-    store = workspace.log.store
-    cut_off = min(lease.since for lease in live_leases(store))  # the caller holds one
-    for path in (store.root / TEMPORARY).glob("*"):
-        with suppress(FileNotFoundError):
-            if path.stat().st_mtime < cut_off:
-                shutil.rmtree(path) if path.is_dir() else path.unlink()
-    finish(workspace)
-
-
-def catch_up(workspace: Workspace) -> None:
-    """For a command that only reads: recover too, if a writer died and the lake can be written."""
-    if workspace.log.finished_number() < workspace.current_release().number:
-        with suppress(PermissionError), leased(workspace.log):
-            recover(workspace)

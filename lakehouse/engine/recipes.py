@@ -81,7 +81,7 @@ def _feeds(state: TableState, source: TableState, has_history: bool) -> dict[str
     else:
         bases = {key: feed.basis for key, feed in state.feeds.items() if feed.basis}
     faults = suspects(state, source.deliveries)
-    return {key: hash_of(bases.get(key), faults.get(key)) for key in {*bases, *faults}}
+    return bases | {key: hash_of(bases.get(key), found) for key, found in faults.items()}
 
 
 def _input_digests(
@@ -89,20 +89,20 @@ def _input_digests(
 ) -> dict[str, str]:
     columns = [_each_partitions(read, grid, lake, calendar) for read in reads]
     return {
-        key: ",".join(f"{digest % 2**96:x}" if digest else "" for digest in digests)
-        for key, digests in zip(grid.keys, zip(*columns, strict=True), strict=True)
-        if any(digests)
+        key: ",".join(column.get(key, "") for column in columns) for key in set().union(*columns)
     }
 
 
-def _each_partitions(read: Input, grid: Grid, lake: Lake, calendar: Calendar) -> list[int]:
-    """For each partition, one number for the rows of an input that it reads."""
+def _each_partitions(read: Input, grid: Grid, lake: Lake, calendar: Calendar) -> dict[str, str]:
+    """One number for the rows of an input, for each partition that reads any."""
     state = lake.table(read.name)
     if read.reach == "same" and calendar.grid(state.header.grain) is grid:  # as most are
-        digests = {key: version.digest for key, version in state.published.items()}
-        return [int(digests.get(key) or "0", 16) for key in grid.keys]
-    over = _digest_over(read, lake, calendar)
-    return [over(read.period(grid.period(key), calendar)) for key in grid.keys]
+        published = state.published.items()
+        found = ((key, int(v.digest, 16)) for key, v in published if v.digest and key in grid)
+    else:
+        over = _digest_over(read, lake, calendar)
+        found = ((key, over(read.period(grid.period(key), calendar))) for key in grid.keys)
+    return {key: f"{digest % 2**96:x}" for key, digest in found if digest}
 
 
 def _digest_over(read: Input, lake: Lake, calendar: Calendar) -> Callable[[Period], int]:

@@ -21,23 +21,27 @@ def drop_misfits(
     for name in (name for name in tables if name in draft.base.manifest.tables):
         table = tables[name]
         state, grid = draft.table(name), calendar.grid(table.declared.grain)
-        kept = {key: part for key, part in state.partitions.items() if key in grid}
+        kept = state.partitions.keys() & grid.positions.keys()
         if isinstance(table, CompiledTable) and state.published:
             was, now = state.header, table.header
             if (was.grain, was.folder_column) != (now.grain, now.folder_column):
                 problems.append(f"{name} is published with other partitions than it now declares")
-                kept = {}
+                kept = set()
         # An open calendar only grows, so a partition past its end means a clock that is behind.
         if calendar.end is None and kept and table.declared.grain:
-            kept |= {key: part for key, part in state.partitions.items() if key > grid.keys[-1]}
-        if dropped := sorted(state.published.keys() - kept.keys()):
+            kept |= {key for key in state.partitions.keys() - kept if key > grid.keys[-1]}
+        if dropped := sorted(state.published.keys() - kept):
             problems.append(
                 f"The calendar {calendar} leaves out {len(dropped):,} published partitions of "
                 f"{name}, from {dropped[0]} to {dropped[-1]}"
             )
         if len(kept) < len(state.partitions):
-            links = {key: tuple(k for k in part.links if k in kept) for key, part in kept.items()}
-            draft.update(name, partitions={k: replace(p, links=links[k]) for k, p in kept.items()})
+            parts = {
+                key: replace(part, links=tuple(other for other in part.links if other in kept))
+                for key, part in state.partitions.items()
+                if key in kept
+            }
+            draft.update(name, partitions=parts)
     if problems and not force:
         raise UsageError(
             f"{problems[0]}. Undo that change (--from and --to narrow a build), "
@@ -51,4 +55,4 @@ def has_other_columns(table: CompiledTable, state: TableState) -> bool:
     was, now = state.header.columns, table.header.columns
     added = now.keys() - was.keys()
     is_extended = was.items() <= now.items() and added.isdisjoint(table.rules.required)
-    return bool(state.published) and not is_extended
+    return not is_extended and bool(state.published)

@@ -10,6 +10,7 @@ from lakehouse.engine.plan import Step
 from lakehouse.engine.scope import Scope
 from lakehouse.storage.meta import quarantined_rows
 from lakehouse.storage.records import TABLE_WIDE, CheckResult, Partition
+from lakehouse.tables.names import layer_of
 
 Partitions = Mapping[str, tuple[str, ...]]  # by table
 
@@ -83,7 +84,8 @@ def outcome(context: Context, scope: Scope, steps: Sequence[Step], run_id: str) 
         failed=tuple(
             CheckResult(name, key, verdict)
             for name, key in sorted(covered)
-            for verdict in draft.table(name).partition(key).verdicts
+            if (part := draft.table(name).partition(key)).hold or layer_of(name) == "bronze"
+            for verdict in part.verdicts
             if verdict.blocks
         ),
         rows={

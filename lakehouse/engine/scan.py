@@ -1,7 +1,7 @@
 """Scan: taking new deliveries, from the landing folder or a database, and keeping their bytes."""
 
 import os
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import timedelta
 from fnmatch import fnmatchcase
 from functools import partial
@@ -22,30 +22,24 @@ from lakehouse.storage.store import sha256_of
 from lakehouse.tables.source import Database, Source
 
 
-def landed_files(source: Source, settings: Settings, settle: timedelta) -> list[LandedFile]:
+def landed_files(
+    source: Source, settings: Settings, settle: timedelta = timedelta()
+) -> list[LandedFile]:
     """A source's files that have settled."""
     listed = [] if source.database else list_files(settings.landing_path, source.path)
     files = (file for file in listed if file.has_settled(settle))
     return [file for file in files if fnmatchcase(file.name.lower(), source.files.lower())]
 
 
-def _unknown_files(
-    source: Source, settings: Settings, deliveries: Iterable[Delivery], settle: timedelta
-) -> list[LandedFile]:
+def _unknown(files: Iterable[LandedFile], latest: Mapping[str, Delivery]) -> list[LandedFile]:
     """Those that are new to the lake, or have been touched since."""
-    stamps = {name: delivery.stamp for name, delivery in latest_revisions(deliveries).items()}
-    return [f for f in landed_files(source, settings, settle) if stamps.get(f.name) != f.stamp]
+    return [f for f in files if f.name not in latest or latest[f.name].stamp != f.stamp]
 
 
-def new_files(
-    source: Source,
-    settings: Settings,
-    deliveries: Collection[Delivery],
-    settle: timedelta = timedelta(),
-) -> Iterator[LandedFile]:
+def new_files(files: Iterable[LandedFile], deliveries: Iterable[Delivery]) -> Iterator[LandedFile]:
     """Those whose bytes a build would take."""
     latest = latest_revisions(deliveries)
-    for file in _unknown_files(source, settings, deliveries, settle):
+    for file in _unknown(files, latest):
         known = latest.get(file.name)
         if (
             not known
@@ -61,8 +55,10 @@ def scan(context: Context, source: Source, settle: timedelta) -> None:
         taken = _pull(context, source.name, source.database)
     else:
         _check_folder(context, source)
-        settings, latest = context.workspace.settings, latest_revisions(deliveries.values())
-        files = _unknown_files(source, settings, deliveries.values(), settle)
+        latest = latest_revisions(deliveries.values())
+        landed = landed_files(source, context.workspace.settings)
+        unknown = context.landed[source.name] = _unknown(landed, latest)
+        files = (file for file in unknown if file.has_settled(settle))
         taken = list(filter(None, in_parallel(partial(_take, context, source, latest), files)))
     if any(delivery.key not in deliveries for delivery in taken):  # a stamp alone is no news
         context.draft.update(source.name, deliveries={**deliveries, **{d.key: d for d in taken}})

@@ -50,9 +50,8 @@ def stage_source(
             step.recipe,
             digest=hash_of([(d.key, d.sha256, d.code) for d in deliveries]) if deliveries else "",
             files=tuple(dict.fromkeys(file for delivery in deliveries for file in delivery.files)),
-            verdicts=(readable(unreadable(deliveries)),),
             newest_event=max((delivery.arrived_at for delivery in deliveries), default=None),
-        )
+        ).with_verdicts([readable(unreadable(deliveries))])
 
 
 def stage_table(context: Context, table: CompiledTable, steps: Sequence[Step]) -> Iterator[Outcome]:
@@ -141,14 +140,13 @@ class _Staging:
                 files=self._write(key, parts[key], hashed[key], last)
                 if key in parts
                 else written.get(key, ()),
-                verdicts=verdicts[key],
                 nulls=nulls.get(key, {}),
                 rejected=feed.quarantined if feed else rejects.rows if rejects else 0,
                 rejects=rejects,
                 timeline=self._write_timeline(),
                 earlier=keep_earlier(self.context, table, parts.get(key), last),
                 newest_event=newest.get(key),
-            )
+            ).with_verdicts(verdicts[key])
 
         return in_parallel(outcome, batch.evidence)
 

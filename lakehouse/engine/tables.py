@@ -48,4 +48,6 @@ class CompiledTables(Mapping[str, Compiled]):
 
     @cached_property
     def _db(self) -> duckdb.DuckDBPyConnection:
-        return connect(self._project.zone.key)
+        db = connect(self._project.zone.key)
+        db.execute("SET threads = 1; PRAGMA disable_optimizer")  # it is shown no rows
+        return db

@@ -92,7 +92,7 @@ class Walk:
         published = context.draft.table(table.name).published
         judged = recheck(context, table, [step.partition for step in rechecks])
         for step, verdicts in zip(rechecks, judged, strict=True):
-            version = replace(published[step.partition], recipe=step.recipe, verdicts=verdicts)
+            version = replace(published[step.partition], recipe=step.recipe).with_verdicts(verdicts)
             yield step.partition, hold_for(step.recipe, verdicts) or version
 
 

@@ -16,7 +16,7 @@ def in_full(release: Release) -> dict[str, Any]:
             name: {"code": code, "partitions": list(_partitions(release, name))}
             for name, code in manifest.code.items()
         },
-        "checks": manifest.checks,
+        "checks": manifest.check_results(),
     }
 
 

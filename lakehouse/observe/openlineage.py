@@ -42,9 +42,10 @@ def send(workspace: Workspace, target: str, releases: list[Release]) -> None:
     )
     try:
         for release in releases:
+            results = release.manifest.check_results()
             for table in workspace.tables:
                 if table in release.manifest.built or table in release.manifest.held:
-                    for event in _Run(workspace, release, table).events():
+                    for event in _Run(workspace, release, table, results).events():
                         client.emit(event)
     finally:
         client.close(_SECONDS)
@@ -57,7 +58,10 @@ def _transport(target: str) -> Transport:
 
 
 class _Run:
-    def __init__(self, workspace: Workspace, release: Release, table: str) -> None:
+    def __init__(
+        self, workspace: Workspace, release: Release, table: str, results: list[CheckResult]
+    ) -> None:
+        self._results = results
         self._workspace, self._release, self._name = workspace, release, table
         self._table = workspace.tables[table]
 
@@ -123,7 +127,7 @@ class _Run:
             if not origin.unknown and column in self._table.columns
         }
         own["columnLineage"] = facets.column_lineage_dataset.ColumnLineageDatasetFacet(known)
-        assertions = _assertions([result for result in manifest.checks if result.table == name])
+        assertions = _assertions([result for result in self._results if result.table == name])
         own["dataQualityAssertions"] = (
             facets.data_quality_assertions_dataset.DataQualityAssertionsDatasetFacet(assertions)
         )

@@ -8,7 +8,7 @@ from functools import partial
 import dagster as dg
 
 from lakehouse.engine.build import build, plan
-from lakehouse.engine.scan import new_files
+from lakehouse.engine.scan import landed_files, new_files
 from lakehouse.engine.scope import Scope
 from lakehouse.engine.workspace import Workspace
 from lakehouse.hashing import hash_of
@@ -46,7 +46,7 @@ def build_stale(workspace: Workspace, context: dg.OpExecutionContext) -> Bulleti
         for key in manifest.held[name]
     }
     held = {name: tuple(k for k in keys if (name, k) in new) for name, keys in result.held.items()}
-    judged = [check for manifest in manifests for check in manifest.checks if check.verdict.blocks]
+    judged = [c for manifest in manifests for c in manifest.check_results() if c.verdict.blocks]
     failed = tuple(check for check in result.failed if check in judged)
     result = replace(
         result, held={name: keys for name, keys in held.items() if keys}, failed=failed
@@ -138,7 +138,7 @@ def _new_files(workspace: Workspace, settle: timedelta) -> Iterator[LandedFile]:
     for name, source in workspace.project.tables.items():
         if isinstance(source, Source):
             deliveries = release.table(name).deliveries.values()
-            yield from new_files(source, workspace.settings, deliveries, settle)
+            yield from new_files(landed_files(source, workspace.settings, settle), deliveries)
 
 
 def _has_work(workspace: Workspace) -> bool:

@@ -97,7 +97,7 @@ def _measured_since(
     last = {name: header.release for name, header in now.manifest.tables.items()}
     for number in {number for number in last.values() if number > known}:
         release = now if number == now.number else workspace.log.release(number)
-        for result in release.manifest.checks:
+        for result in release.manifest.check_results():
             if result.partition == TABLE_WIDE and last.get(result.table) == number:
                 found.setdefault(result.table, []).append(result.verdict)
     return found

@@ -1,13 +1,12 @@
 """A landing folder on S3, where an object appears whole and so need not settle."""
 
-import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from pathlib import Path, PurePosixPath
 
 from lakehouse.buckets import Bucket, Object
-from lakehouse.sources.landing import is_ignored
+from lakehouse.sources.landing import copy_blocks, is_ignored
 
 
 @dataclass(frozen=True)
@@ -37,15 +36,10 @@ class _InBucket:
         return True
 
     def copy_to(self, target: Path) -> str | None:
-        sha256 = hashlib.sha256()
         try:
-            with target.open("wb") as copy:
-                for block in self.bucket.blocks(self.found.name, tag=self.found.tag):
-                    sha256.update(block)
-                    copy.write(block)
+            return copy_blocks(self.bucket.blocks(self.found.name, tag=self.found.tag), target)
         except FileNotFoundError:
             return None
-        return sha256.hexdigest()
 
 
 def list_objects(landing: str, folder: PurePosixPath) -> Iterator[_InBucket]:

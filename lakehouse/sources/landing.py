@@ -49,7 +49,7 @@ class LandedFile(Protocol):
 @dataclass(frozen=True)
 class _OnDisk:
     name: str
-    path: Path
+    path: str
     status: os.stat_result
 
     @property
@@ -83,15 +83,22 @@ class _OnDisk:
         )
 
     def copy_to(self, target: Path) -> str | None:
-        sha256 = hashlib.sha256()
         try:
-            with self.path.open("rb") as source, target.open("wb") as copy:
-                while block := source.read(_BLOCK):
-                    sha256.update(block)
-                    copy.write(block)
-            return sha256.hexdigest() if _stamp(self.path.stat()) == self.stamp else None
+            with open(self.path, "rb") as source:
+                sha256 = copy_blocks(iter(lambda: source.read(_BLOCK), b""), target)
+            return sha256 if _stamp(os.stat(self.path)) == self.stamp else None
         except FileNotFoundError:
             return None
+
+
+def copy_blocks(blocks: Iterable[bytes], target: Path) -> str:
+    """Gives their SHA-256."""
+    sha256 = hashlib.sha256()
+    with target.open("wb") as copy:
+        for block in blocks:
+            sha256.update(block)
+            copy.write(block)
+    return sha256.hexdigest()
 
 
 def is_ignored(name: str) -> bool:
@@ -126,7 +133,7 @@ def _walk(folder: Path, prefix: str, above: frozenset[Path]) -> Iterator[LandedF
             if entry.is_dir():
                 yield from _walk(Path(entry.path), f"{name}/", above | {real})
             elif entry.is_file():
-                yield _OnDisk(name, Path(entry.path), entry.stat())
+                yield _OnDisk(name, entry.path, entry.stat())
         except FileNotFoundError:
             continue
 

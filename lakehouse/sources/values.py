@@ -1,7 +1,7 @@
 """Turning bronze's text into typed values. A value that does not fit is named, never bent."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from zoneinfo import ZoneInfo
@@ -18,13 +18,14 @@ _TRUTHS = dict.fromkeys(["true", "t", "yes", "y", "1", "1.0"], True)
 _TRUTHS |= dict.fromkeys(["false", "f", "no", "n", "0", "0.0"], False)
 
 
-def tidy(text: pl.Series, nulls: Iterable[str]) -> pl.Series:
+def tidy(text: pl.Series, nulls: Sequence[str]) -> pl.Series:
     """Without what cannot be seen: padding, no-break spaces, and accents stored apart."""
     text = text.str.strip_chars()
-    if len(rare := (text.str.len_bytes() != text.str.len_chars()).arg_true()):
+    sizes = text.str.len_bytes()
+    if len(rare := (sizes != text.str.len_chars()).arg_true()):
         plain = text[rare].str.normalize("NFC").str.replace_all("\u00a0", " ", literal=True)
         text = text.scatter(rare, plain)
-    return text.replace(["", *nulls], None)
+    return text.replace(["", *nulls], None) if nulls or sizes.min() == 0 else text
 
 
 @dataclass

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import cached_property, lru_cache
+from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from uuid import uuid4
@@ -24,7 +24,6 @@ class BucketStore(Store):
         super().__init__(Path(self._scratch.name))
         self.bucket, self.location = Bucket(url), url
         self.options = self.bucket.options
-        self._read_page = lru_cache(maxsize=256)(self._download)
 
     def url(self, name: str) -> str:
         return f"{self.location}/{name}"
@@ -34,6 +33,10 @@ class BucketStore(Store):
 
     def exists(self, name: str) -> bool:
         return self.bucket.find(name) is not None
+
+    def stamp(self, name: str) -> str | None:
+        found = self.bucket.find(name)
+        return found.tag if found else None
 
     def has_folder(self, name: str) -> bool:
         return next(self.bucket.under(name), None) is not None
@@ -65,7 +68,7 @@ class BucketStore(Store):
         return is_old
 
     def read(self, name: str) -> bytes:
-        return self._read_page(name) if name.startswith("_pages/") else self._download(name)
+        return b"".join(self.bucket.blocks(name))
 
     @contextmanager
     def local(self, name: str) -> Iterator[Path]:
@@ -92,10 +95,10 @@ class BucketStore(Store):
                 "both take one release. Use a store that honours If-None-Match."
             )
         try:
-            return self.bucket.put_if_absent(name, content) or self._download(name) == content
+            return self.bucket.put_if_absent(name, content) or self.read(name) == content
         except StorageError:
             with suppress(FileNotFoundError):
-                return self._download(name) == content
+                return self.read(name) == content
             raise
 
     @cached_property
@@ -106,6 +109,3 @@ class BucketStore(Store):
             return not self.bucket.put_if_absent(name, b"again")
         finally:
             self.delete(name)
-
-    def _download(self, name: str) -> bytes:
-        return b"".join(self.bucket.blocks(name))

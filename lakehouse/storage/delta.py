@@ -2,18 +2,22 @@
 
 import json
 import time
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 from urllib.parse import unquote
 
 import polars as pl
 from deltalake import CommitProperties, DeltaTable, Schema, Transaction
-from deltalake.exceptions import DeltaError
+from deltalake.exceptions import DeltaError, TableNotFoundError
 from deltalake.transaction import AddAction, RemoveAction, create_table_with_add_actions
 from tenacity import retry, retry_if_exception_type, stop_after_attempt, wait_random_exponential
 
 from lakehouse.errors import StorageError, one_line
 from lakehouse.settings import is_local
 from lakehouse.storage.parquet import table_folder
+from lakehouse.storage.records import DataFile
 from lakehouse.storage.release import Release, TableState
 from lakehouse.storage.store import sync_path
 from lakehouse.storage.types import delta_struct
@@ -48,20 +52,30 @@ def _commit_difference(
     header = state.header
     schema = Schema.from_json(json.dumps(delta_struct(header.columns)))
     partition_by = [header.folder_column] if header.folder_column else []
-    wanted = _add_actions(table, state)
+    inside = f"{table_folder(table)}/"
+    wanted = {
+        file.path.removeprefix(inside): (key, file)
+        for key, version in state.published.items()
+        for file in version.files
+    }
+
+    def added(paths: Iterable[str]) -> list[Any]:
+        return [_add_action(path, *wanted[path], header.folder_column) for path in paths]
+
     properties = CommitProperties(
         max_commit_retries=0, app_transactions=[Transaction(_APP, header.release)]
     )
 
-    exists = DeltaTable.is_deltatable(folder, options)
-    delta = DeltaTable(folder, storage_options=options) if exists else None
+    delta = None
+    with suppress(TableNotFoundError):
+        delta = DeltaTable(folder, storage_options=options)
     if delta and (delta.transaction_version(_APP) or 0) >= header.release:
         return
     if delta is None or delta.metadata().partition_columns != partition_by:
         create_table_with_add_actions(
             folder,
             schema,
-            list(wanted.values()),
+            added(wanted),
             mode="overwrite" if delta else "error",
             partition_by=partition_by,
             configuration=_CONFIGURATION,
@@ -70,9 +84,11 @@ def _commit_difference(
         )
     elif delta.schema() != schema:
         delta.create_write_transaction(
-            list(wanted.values()), "overwrite", schema, partition_by, commit_properties=properties
+            added(wanted), "overwrite", schema, partition_by, commit_properties=properties
         )
-    elif actions := _difference(delta, wanted):
+    elif (present := _paths(delta)) != wanted.keys():
+        removed = (RemoveAction(path, True, _now_ms()) for path in present - wanted.keys())
+        actions: list[Any] = [*added(sorted(wanted.keys() - present)), *removed]
         delta.create_write_transaction(
             actions, "append", schema, partition_by, commit_properties=properties
         )
@@ -80,35 +96,27 @@ def _commit_difference(
         return
     if is_local(folder):
         log = Path(folder, "_delta_log")
-        sync_path(log / f"{delta_version(log):020d}.json")
+        sync_path(log / f"{_last_version(log):020d}.json")
         sync_path(log)
 
 
-def delta_version(log: Path) -> int:
+def _last_version(log: Path) -> int:
     return max(int(path.stem) for path in log.glob("*.json") if path.stem.isdigit())
 
 
-def _difference(delta: DeltaTable, wanted: dict[str, AddAction]) -> list[AddAction | RemoveAction]:
-    present = set(map(unquote, pl.DataFrame(delta.get_add_actions(flatten=True))["path"]))
-    added = [action for path, action in wanted.items() if path not in present]
-    return [*added, *(RemoveAction(path, True, _now_ms()) for path in present - wanted.keys())]
+def _paths(delta: DeltaTable) -> set[str]:
+    return set(map(unquote, pl.DataFrame(delta.get_add_actions(flatten=True))["path"]))
 
 
-def _add_actions(table: str, state: TableState) -> dict[str, AddAction]:
-    column, now = state.header.folder_column, _now_ms()
-    actions = (
-        AddAction(
-            path=file.path.removeprefix(f"{table_folder(table)}/"),
-            size=file.size,
-            partition_values={column: key} if column else {},
-            modification_time=now,
-            data_change=True,
-            stats=json.dumps({"numRecords": file.rows}),
-        )
-        for key, version in state.published.items()
-        for file in version.files
+def _add_action(path: str, key: str, file: DataFile, column: str | None) -> AddAction:
+    return AddAction(
+        path=path,
+        size=file.size,
+        partition_values={column: key} if column else {},
+        modification_time=_now_ms(),
+        data_change=True,
+        stats=json.dumps({"numRecords": file.rows}),
     )
-    return {action.path: action for action in actions}
 
 
 def _now_ms() -> int:

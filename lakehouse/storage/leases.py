@@ -6,7 +6,7 @@ On S3 it is an object that its holder puts again each minute, and that lapses af
 
 import fcntl
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from threading import Event, Thread
@@ -18,7 +18,8 @@ from lakehouse.storage.log import ReleaseLog
 from lakehouse.storage.store import Store
 
 RUNNING = "_running"
-_RENEWED_EVERY, _LAPSES_AFTER = 60, 600  # seconds
+# Seconds. The time between the last two is for a commit that is under way, with its retries.
+_RENEWED_EVERY, _TRUSTED_FOR, _LAPSES_AFTER = 60, 300, 600
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,11 @@ class Lease:
     since: float  # and may own any file written from then on, by the file system's clock
 
 
-def leased(log: ReleaseLog) -> AbstractContextManager[None]:
+Confirm = Callable[[], None]
+
+
+def leased(log: ReleaseLog) -> AbstractContextManager[Confirm]:
+    """Call what it gives before relying on any file that was staged under it."""
     return _locked(log) if is_local(log.store.location) else _renewed(log)
 
 
@@ -37,16 +42,16 @@ def live_leases(store: Store) -> list[Lease]:
 
 
 @contextmanager
-def _locked(log: ReleaseLog) -> Iterator[None]:
+def _locked(log: ReleaseLog) -> Iterator[Confirm]:
     path = log.store.root / RUNNING / uuid4().hex
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}")
     try:
         with draft.open("w") as file:
             fcntl.flock(file, fcntl.LOCK_EX)
-            print(log.latest_number(), file=file, flush=True)
+            print(log.known_number(), file=file, flush=True)
             draft.replace(path)
-            yield
+            yield lambda: None
     finally:
         draft.unlink(missing_ok=True)
         path.unlink(missing_ok=True)
@@ -65,28 +70,38 @@ def _still_locked(store: Store) -> list[Lease]:
 
 
 @contextmanager
-def _renewed(log: ReleaseLog) -> Iterator[None]:
+def _renewed(log: ReleaseLog) -> Iterator[Confirm]:
     """The first object says since when, by the store's clock. The second says that it lives."""
-    name, ended = f"{RUNNING}/{log.latest_number()}-{uuid4().hex}", Event()
+    name, ended = f"{RUNNING}/{log.known_number()}-{uuid4().hex}", Event()
+    start = renewed = time.time()  # not monotonic, which stands still while a machine sleeps
+
+    def confirm() -> None:
+        if time.time() - renewed > _TRUSTED_FOR:
+            raise StorageError(
+                f"This writer lost touch with {log.store.location} for minutes, so `maintain` may "
+                "have removed the files that it staged. They were not published. Run it again."
+            )
 
     def renew() -> None:
+        nonlocal renewed
         while not ended.wait(_RENEWED_EVERY):
             with suppress(StorageError):
+                began = time.time()
                 log.store.write(f"{name}.alive", b"")
-        if time.monotonic() - start > _RENEWED_EVERY / 2:
-            with suppress(StorageError):
-                log.store.delete(f"{name}.alive")
+                confirm()  # once in doubt, it stays so
+                renewed = began
 
     log.store.write(name, b"")
-    start, renewing = time.monotonic(), Thread(target=renew, daemon=True)
-    renewing.start()
+    (renewing := Thread(target=renew, daemon=True)).start()
     try:
-        yield
+        yield confirm
     finally:
         ended.set()
         renewing.join()
         with suppress(StorageError):  # it will lapse
             log.store.delete(name)
+            if time.time() - start >= _RENEWED_EVERY:
+                log.store.delete(f"{name}.alive")
 
 
 def _still_renewed(store: Store) -> list[Lease]:

@@ -1,25 +1,19 @@
 """The release log. Creating its next entry is the one commit point of the whole lake."""
 
 import re
-from collections.abc import Sequence
 from contextlib import suppress
-from datetime import UTC, datetime
 from pathlib import Path
-from uuid import uuid4
 
 import msgspec
 from msgspec.structs import replace
 
 from lakehouse.errors import StorageError, UsageError, suggest
 from lakehouse.settings import Settings
+from lakehouse.storage.journal import CHECKS, Journal
 from lakehouse.storage.records import (
     FORMAT_VERSION,
-    Attestation,
-    CheckResult,
-    Failure,
     Manifest,
     Pin,
-    Proof,
 )
 from lakehouse.storage.release import Release
 from lakehouse.storage.store import Store
@@ -27,10 +21,6 @@ from lakehouse.storage.store import Store
 RELEASES = "_releases"
 CANDIDATES = "_candidates"
 PINS = "_pins"
-CHECKS = "_checks"
-_PROOFS = "_proofs"
-_EVIDENCE = "_evidence"
-_FAILURES = "_failures"
 _FINISHED = f"{RELEASES}/finished"
 
 
@@ -40,7 +30,8 @@ class _AnyFormat(msgspec.Struct):
 
 class ReleaseLog:
     def __init__(self, store: Store) -> None:
-        self.store = store
+        self.store, self.journal = store, Journal(store)
+        self._seen: tuple[Release, str | None] | None = None  # the latest, and its stamp
 
     def latest_number(self) -> int:
         """Probe on from the last finished release, so the cost does not grow with the log."""
@@ -51,13 +42,27 @@ class ReleaseLog:
 
     def latest(self) -> Release:
         """The current release. Before the first, that is an empty release 0."""
-        number = self.latest_number()
-        return self.release(number) if number else self.empty()
+        seen = self._seen
+        if not seen or self.store.exists(manifest_name(seen[0].number + 1)) or not self._has(seen):
+            number = self.latest_number()
+            stamp = self.store.stamp(manifest_name(number))
+            seen = self._seen = self._read(manifest_name(number)) if number else self.empty(), stamp
+        return seen[0]
+
+    def known_number(self) -> int:
+        """A release that the current one is no older than."""
+        return self._seen[0].number if self._seen else self.latest_number()
+
+    def _has(self, seen: tuple[Release, str | None]) -> bool:
+        """A lake may have been deleted and built again since."""
+        return self.store.stamp(manifest_name(seen[0].number)) == seen[1]
 
     def empty(self) -> Release:
         return Release(self.store, Manifest(FORMAT_VERSION, 0))
 
     def release(self, number: int) -> Release:
+        if (seen := self._seen) and 0 < number == seen[0].number and self._has(seen):
+            return seen[0]
         try:
             return self._read(manifest_name(number))
         except (FileNotFoundError, NotADirectoryError):
@@ -92,7 +97,7 @@ class ReleaseLog:
     def consumers(self) -> dict[str, Pin]:
         return {
             name: msgspec.json.decode(self.store.read(_labelled(PINS, name)), type=Pin)
-            for name in self._labels(PINS)
+            for name in self.store.labels(PINS)
         }
 
     def pin(self, name: str, pin: Pin) -> None:
@@ -113,17 +118,22 @@ class ReleaseLog:
     def _read(self, name: str) -> Release:
         content = self.store.read(name)
         try:
-            written_as = msgspec.json.decode(content, type=_AnyFormat).format
-            if written_as > FORMAT_VERSION:
-                raise UsageError(
-                    f"The lake at {self.store.location} has format {written_as}, and this version "
-                    f"of lakehouse reads up to {FORMAT_VERSION}. Upgrade lakehouse."
-                )
-            return Release(self.store, msgspec.json.decode(content, type=Manifest))
+            manifest = msgspec.json.decode(content, type=Manifest)
         except msgspec.DecodeError as error:
+            with suppress(msgspec.DecodeError):
+                self._check_format(msgspec.json.decode(content, type=_AnyFormat).format)
             raise StorageError(
                 f"{self.store.url(name)} is damaged ({error}). Restore it from a backup."
             ) from None
+        self._check_format(manifest.format)
+        return Release(self.store, manifest, self._seen[0].pages if self._seen else None)
+
+    def _check_format(self, written_as: int) -> None:
+        if written_as > FORMAT_VERSION:
+            raise UsageError(
+                f"The lake at {self.store.location} has format {written_as}, and this version "
+                f"of lakehouse reads up to {FORMAT_VERSION}. Upgrade lakehouse."
+            )
 
     def stage(self, name: str, manifest: Manifest) -> None:
         """Keep a would-be release under a name, where no reader looks."""
@@ -132,7 +142,7 @@ class ReleaseLog:
         self.store.sync()
 
     def candidates(self) -> list[str]:
-        return self._labels(CANDIDATES)
+        return self.store.labels(CANDIDATES)
 
     def candidate(self, name: str) -> Release:
         if name not in self.candidates():
@@ -141,11 +151,6 @@ class ReleaseLog:
 
     def discard(self, name: str) -> None:
         self.store.delete(_labelled(CANDIDATES, name))
-
-    def _labels(self, folder: str) -> list[str]:
-        return sorted(
-            n.removesuffix(".json") for n in self.store.names(folder) if n.endswith(".json")
-        )
 
     def commit(self, manifest: Manifest) -> bool:
         """False if another writer took this release's number first."""
@@ -165,43 +170,6 @@ class ReleaseLog:
 
     def mark_finished(self, number: int) -> None:
         self.store.write(_FINISHED, str(number).encode())
-
-    def record_checks(self, release: int, checks: Sequence[CheckResult], at: datetime) -> None:
-        """Add verdicts to the history without a release."""
-        content = msgspec.json.encode({"release": release, "checked_at": at, "checks": checks})
-        self.store.write(f"{CHECKS}/{release:010d}-{uuid4().hex}.json", content)
-
-    def record_failure(self, failure: Failure) -> None:
-        name = f"{_sortable(failure.at)}-{uuid4().hex}"
-        self.store.write(f"{_FAILURES}/{name}.json", msgspec.json.encode(failure))
-
-    def failures(self, since: datetime) -> list[Failure]:
-        names = (n for n in self._labels(_FAILURES) if n >= _sortable(since))
-        contents = (self.store.read(f"{_FAILURES}/{name}.json") for name in names)
-        return [msgspec.json.decode(content, type=Failure) for content in contents]
-
-    def forget_failures(self, before: datetime) -> None:
-        for name in (name for name in self._labels(_FAILURES) if name < _sortable(before)):
-            self.store.delete(f"{_FAILURES}/{name}.json")
-
-    def attest(self, attestation: Attestation) -> None:
-        self.store.write(f"{_EVIDENCE}/{uuid4().hex}.json", msgspec.json.encode(attestation))
-        self.store.sync()
-
-    def attestations(self) -> list[Attestation]:
-        """Oldest first."""
-        contents = (self.store.read(f"{_EVIDENCE}/{name}.json") for name in self._labels(_EVIDENCE))
-        found = (msgspec.json.decode(content, type=Attestation) for content in contents)
-        return sorted(found, key=lambda attestation: attestation.at)
-
-    def record_proof(self, table: str, check: str, proof: Proof) -> None:
-        self.store.write(f"{_PROOFS}/{table}/{check}.json", msgspec.json.encode(proof))
-
-    def proof(self, table: str, check: str) -> Proof | None:
-        with suppress(FileNotFoundError):
-            content = self.store.read(f"{_PROOFS}/{table}/{check}.json")
-            return msgspec.json.decode(content, type=Proof)
-        return None
 
 
 def open_log(settings: Settings) -> ReleaseLog:
@@ -235,7 +203,3 @@ def check_label(name: str) -> str:
 
 def _labelled(folder: str, name: str) -> str:
     return f"{folder}/{check_label(name)}.json"
-
-
-def _sortable(moment: datetime) -> str:
-    return f"{moment.astimezone(UTC):%Y%m%dT%H%M%S}"

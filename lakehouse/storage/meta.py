@@ -1,14 +1,16 @@
 """The `meta` tables, in which the lake describes itself."""
 
 import glob
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import datetime
 
+import msgspec
 import polars as pl
 
 from lakehouse.quoting import literal, literal_list
 from lakehouse.storage.indicators import indicator_history, indicators
-from lakehouse.storage.log import CHECKS, RELEASES
+from lakehouse.storage.journal import CHECKS
+from lakehouse.storage.log import RELEASES
 from lakehouse.storage.parquet import FileSet
 from lakehouse.storage.records import DataFile, Usage
 from lakehouse.storage.release import Release, TableState
@@ -68,7 +70,7 @@ def partitions(release: Release) -> pl.DataFrame:
         "missing_inputs": pl.Boolean(),
         "open_until": INSTANT,
     }
-    return pl.DataFrame(rows, schema=columns, orient="row")
+    return _frame(rows, columns)
 
 
 def deliveries(release: Release) -> pl.DataFrame:
@@ -89,7 +91,7 @@ def deliveries(release: Release) -> pl.DataFrame:
         **dict.fromkeys(["withdrawn", "expired"], pl.Boolean()),
         "columns": pl.List(TEXT),
     }
-    return pl.DataFrame(rows, schema=columns, orient="row")
+    return _frame(rows, columns)
 
 
 def arrivals(release: Release) -> pl.DataFrame:
@@ -115,7 +117,13 @@ def arrivals(release: Release) -> pl.DataFrame:
         **dict.fromkeys(["revision", "rows", "release"], NUMBER),
         "arrived_at": INSTANT,
     }
-    return pl.DataFrame(rows, schema=columns, orient="row")
+    return _frame(rows, columns)
+
+
+def _frame(rows: Sequence[Sequence[object]], columns: Columns) -> pl.DataFrame:
+    """Through JSON, which Polars reads far sooner than it converts Python's values."""
+    records = msgspec.json.encode([dict(zip(columns, row, strict=True)) for row in rows])
+    return pl.read_json(records, schema=dict(columns))
 
 
 def quarantined_rows(state: TableState) -> int:

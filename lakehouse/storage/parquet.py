@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import groupby
+from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
@@ -111,6 +112,8 @@ class FileSet:
         types = {identifier(name): sql_type(kind) for name, kind in columns.items()}
         casts = ", ".join(f"{name}::{kind} AS {name}" for name, kind in types.items())
         nulls = ", ".join(f"NULL::{kind} AS {name}" for name, kind in types.items())
+        if not self.files:
+            return f"SELECT {nulls} WHERE false"
         groups = self._by_layout()
         readers = [self._read_parquet(files, named) for files in groups.values()]
         if list(groups) == [layout_of(self.columns)]:
@@ -119,7 +122,9 @@ class FileSet:
         return f"SELECT {casts} FROM ({' UNION ALL BY NAME '.join(parts)})"
 
     def _read_parquet(self, files: list[DataFile], named: bool) -> str:
-        paths = literal_list(map(glob.escape, _to_read(self.store, files)))
+        # DuckDB parses one long text far sooner than thousands of short ones.
+        joined = literal(glob.escape("\x1f".join(_to_read(self.store, files))))
+        paths = f"string_split({joined}, chr(31))"
         options = "hive_partitioning = false"
         # DuckDB would take a column from any `name=value` folder, even one above the lake.
         if self.folder_column and "=" not in self.store.location:
@@ -144,6 +149,10 @@ class FileSet:
         for file in self.files:
             groups[file.layout].append(file)
         return groups
+
+
+def no_rows(columns: Columns) -> FileSet:
+    return FileSet(Store(Path()), (), columns)
 
 
 def labelled(store: Store, columns: Columns, versions: Mapping[str, Version]) -> str:

@@ -1,10 +1,11 @@
 """What the lake remembers. These records are its format: add fields with defaults, remove none."""
 
+from collections.abc import Sequence
 from datetime import date, datetime
 from typing import Any, Literal
 
-from msgspec import Struct
-from msgspec.structs import astuple
+from msgspec import Raw, Struct, field, json
+from msgspec.structs import astuple, replace
 
 from lakehouse.hashing import hash_of
 from lakehouse.tables.band import Band
@@ -14,6 +15,10 @@ from lakehouse.tables.verdict import Verdict
 
 FORMAT_VERSION = 1
 TABLE_WIDE = ""  # in place of a partition, for a check on a table as a whole
+
+# Verdicts are most of what the lake records, and a plan needs none. They stay JSON until asked for.
+_NONE = Raw(b"[]")
+_VERDICTS = json.Decoder(tuple[Verdict, ...])
 
 
 class Record(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -63,7 +68,7 @@ class Version(Record, frozen=True):
     recipe: Recipe
     digest: str = ""
     files: tuple[DataFile, ...] = ()
-    verdicts: tuple[Verdict, ...] = ()
+    packed_verdicts: Raw = field(default=_NONE, name="verdicts")
     nulls: dict[str, int] = {}  # by column
     against: tuple[Comparand, ...] = ()  # it is checked again when these change
     rejected: int = 0
@@ -78,6 +83,13 @@ class Version(Record, frozen=True):
     @property
     def rows(self) -> int:
         return sum(file.rows for file in self.files)
+
+    @property
+    def verdicts(self) -> tuple[Verdict, ...]:
+        return _VERDICTS.decode(self.packed_verdicts)
+
+    def with_verdicts(self, verdicts: Sequence[Verdict]) -> "Version":
+        return replace(self, packed_verdicts=Raw(json.encode(verdicts)))
 
 
 class Hold(Record, frozen=True):
@@ -237,6 +249,10 @@ class TableHeader(Record, frozen=True):
     release: int = 0  # the last one that changed it
 
     @property
+    def page_names(self) -> set[str]:
+        return {name for names in self.pages.values() for name in names}
+
+    @property
     def folder_column(self) -> str | None:
         """Delta partitions by a date. Other tables are laid out by file alone."""
         dated = self.grain == "day" and self.columns.get(self.partition_by or "") == "date"
@@ -353,10 +369,13 @@ class Manifest(Record, frozen=True):
     tables: dict[str, TableHeader] = {}
     built: dict[str, tuple[str, ...]] = {}
     held: dict[str, tuple[str, ...]] = {}
-    checks: tuple[CheckResult, ...] = ()
+    checks: Raw = _NONE
     usage: dict[str, Usage] = {}
     code: dict[str, Code] = {}
     checkout: Checkout | None = None
     decisions: tuple[Decision, ...] = ()
     kept_from: int = 1  # earlier releases have expired, unless they are pinned
     libraries: dict[str, str] = {}
+
+    def check_results(self) -> list[CheckResult]:
+        return json.decode(self.checks, type=list[CheckResult])

@@ -1,15 +1,11 @@
 """A release as a value: its manifest, and each table's records, read when first asked for."""
 
-import gzip
-import hashlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
-from typing import Any
-
-import msgspec
+from functools import cached_property
 
 from lakehouse.hashing import hash_of
+from lakehouse.storage.pages import KINDS, Pages
 from lakehouse.storage.parquet import FileSet
 from lakehouse.storage.records import (
     Activity,
@@ -23,16 +19,6 @@ from lakehouse.storage.records import (
 )
 from lakehouse.storage.store import Store
 from lakehouse.storage.types import from_delta
-
-# Pages are named by their content, so a release shares all that it did not change.
-_PAGE_SIZE = 256
-_DECODERS: dict[str, msgspec.json.Decoder[Any]] = {
-    "partitions": msgspec.json.Decoder(list[Partition]),
-    "deliveries": msgspec.json.Decoder(list[Delivery]),
-    "entries": msgspec.json.Decoder(list[Entry]),
-    "activity": msgspec.json.Decoder(list[Activity]),
-    "feeds": msgspec.json.Decoder(list[Feed]),
-}
 
 
 @dataclass(frozen=True)
@@ -67,9 +53,10 @@ class TableState:
 
 
 class Release:
-    def __init__(self, store: Store, manifest: Manifest) -> None:
-        self.store = store
-        self.manifest = manifest
+    def __init__(self, store: Store, manifest: Manifest, known: Pages | None = None) -> None:
+        self.store, self.manifest = store, manifest
+        own = (name for header in manifest.tables.values() for name in header.page_names)
+        self.pages = known.only(own) if known else Pages(store)
         self._tables: dict[str, TableState] = {}
 
     @property
@@ -79,33 +66,14 @@ class Release:
     def table(self, name: str) -> TableState:
         if name not in self._tables:
             header = self.manifest.tables.get(name, TableHeader())
-            records = {kind: self._read(kind, pages) for kind, pages in header.pages.items()}
+            records = {kind: self.pages.read(kind, names) for kind, names in header.pages.items()}
             self._tables[name] = TableState(header, **records)
         return self._tables[name]
 
-    def _read(self, kind: str, pages: Iterable[str]) -> dict[str, Any]:
-        contents = map(self.store.read, pages)
-        return {record.key: record for content in contents for record in _decoded(kind, content)}
-
-
-@lru_cache(maxsize=256)  # a build reads several releases, which differ in a few pages
-def _decoded(kind: str, page: bytes) -> Any:
-    return _DECODERS[kind].decode(gzip.decompress(page))
-
-
-def write_pages(store: Store, state: TableState) -> dict[str, tuple[str, ...]]:
-    known = {page for pages in state.header.pages.values() for page in pages}
-    pages = {}
-    for kind in _DECODERS:
-        records = [record for _, record in sorted(getattr(state, kind).items())]
-        starts = range(0, len(records), _PAGE_SIZE)
-        pages[kind] = tuple(_write_page(store, records[i : i + _PAGE_SIZE], known) for i in starts)
-    return {kind: names for kind, names in pages.items() if names}
-
-
-def _write_page(store: Store, records: list[Any], known: set[str]) -> str:
-    content = msgspec.json.encode(records)
-    name = f"_pages/{hashlib.sha256(content).hexdigest()[:32]}.json.gz"
-    if name not in known:
-        store.write(name, gzip.compress(content, compresslevel=3, mtime=0))
-    return name
+    def write_pages(self, state: TableState) -> dict[str, tuple[str, ...]]:
+        """For the next release."""
+        return {
+            kind: self.pages.write(kind, records, state.header.pages.get(kind, ()))
+            for kind in KINDS
+            if (records := getattr(state, kind))
+        }

@@ -68,6 +68,13 @@ class Store:
         base = self._holder(name)
         return base.exists(name) if base else (self.root / name).exists()
 
+    def stamp(self, name: str) -> str | None:
+        """Changes if the file is written again. None if there is none."""
+        with suppress(FileNotFoundError, NotADirectoryError):
+            status = (self.root / name).stat()
+            return f"{status.st_ino} {status.st_size} {status.st_mtime_ns}"
+        return None
+
     def has_folder(self, name: str) -> bool:
         return (self.root / name).is_dir()
 
@@ -79,6 +86,10 @@ class Store:
     def names(self, folder: str) -> list[str]:
         """The files directly in a folder, in order."""
         return sorted(path.name for path in (self.root / folder).glob("[!.]*"))
+
+    def labels(self, folder: str) -> list[str]:
+        """Its JSON files, without their extension."""
+        return sorted(n.removesuffix(".json") for n in self.names(folder) if n.endswith(".json"))
 
     def walk(self, folder: str) -> Iterator[Stored]:
         for parent, _, names in os.walk(self.root / folder):

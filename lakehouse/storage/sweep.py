@@ -9,13 +9,14 @@ from lakehouse.settings import is_local
 from lakehouse.storage.inventory import inventory
 from lakehouse.storage.leases import leased, live_leases
 from lakehouse.storage.log import ReleaseLog
+from lakehouse.storage.pages import PAGES
 from lakehouse.storage.parquet import LEDGERS
 from lakehouse.storage.release import Release
 from lakehouse.tables.names import INDICATORS
 
 # The lake's own files. Whatever else someone has put there is not ours to remove.
 _OURS = re.compile(r"([0-9a-f]{32}\.(parquet|json\.gz)|[0-9a-f]{64})")
-_FOLDERS = ("_pages", "_raw", LEDGERS, "bronze", "silver", "gold", INDICATORS)
+_FOLDERS = (PAGES, "_raw", LEDGERS, "bronze", "silver", "gold", INDICATORS)
 
 
 def sweep(log: ReleaseLog, kept_from: int | None, *, dry_run: bool) -> tuple[int, int]:
@@ -27,7 +28,7 @@ def sweep(log: ReleaseLog, kept_from: int | None, *, dry_run: bool) -> tuple[int
         needed = _needed(log, kept_from, min(lease.release for lease in leases))
         files = size = 0
         # On S3, a file that is named by its content could be written again just as it is removed.
-        spared = () if len(leases) == 1 or is_local(log.store.location) else ("_pages", "_raw")
+        spared = () if len(leases) == 1 or is_local(log.store.location) else (PAGES, "_raw")
         for folder in (folder for folder in _FOLDERS if folder not in spared):
             for each in log.store.walk(folder):
                 is_ours = _OURS.fullmatch(each.name.rpartition("/")[2])
@@ -50,7 +51,6 @@ def _needed(log: ReleaseLog, kept_from: int | None, oldest_in_use: int) -> set[s
     needed: set[str] = set()
     for release in chain(releases, map(log.release, sorted(numbers))):
         for table, header in release.manifest.tables.items():
-            pages = {page for kind in header.pages.values() for page in kind}
-            if not pages <= needed:
-                needed |= pages | {item.path for item in inventory(release, table)}
+            if not header.page_names <= needed:
+                needed |= header.page_names | {item.path for item in inventory(release, table)}
     return needed

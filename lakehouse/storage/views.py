@@ -56,16 +56,20 @@ def _refusing(message: str, columns: Mapping[str, Any]) -> str:
     return f"SELECT {', '.join(listed) or 1} WHERE {error}"
 
 
-def refresh_views_file(path: Path, log: ReleaseLog) -> None:
-    """Make the file show the current release, if it does not already."""
-    path.parent.mkdir(parents=True, exist_ok=True)
+def refresh_views_file(path: Path, log: ReleaseLog, release: Release) -> None:
+    """Make the file show this release or a later one, if it does not already."""
     note = path.with_name(f".{path.name}.shows")
-    # Writers take turns, so that a slow one cannot put an older release back.
-    with FileLock(path.with_name(f".{path.name}.lock")):
-        release = log.latest()
-        if not (path.exists() and note.exists() and note.read_text() == _identify(path, release)):
-            _swap_in(path, release)
-            note.write_text(_identify(path, release))
+
+    def shows(release: Release) -> bool:
+        return path.exists() and note.exists() and note.read_text() == _identify(path, release)
+
+    if not shows(release):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        # Writers take turns, so that a slow one cannot put an older release back.
+        with FileLock(path.with_name(f".{path.name}.lock")):
+            if not shows(latest := log.latest()):
+                _swap_in(path, latest)
+                note.write_text(_identify(path, latest))
 
 
 def _identify(path: Path, release: Release) -> str:

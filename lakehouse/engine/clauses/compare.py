@@ -42,8 +42,9 @@ def compare(
             c for f, v in errors if v.blocks or v.check == VOLUME.name for c in f.against
         )
         against = (*version.against, *watched)
-        version = replace(version, verdicts=(*version.verdicts, *verdicts), against=against)
-        hold = hold_for(version.recipe, version.verdicts, version.rejects)
+        verdicts = (*version.verdicts, *verdicts)
+        version = replace(version, against=against).with_verdicts(verdicts)
+        hold = hold_for(version.recipe, verdicts, version.rejects)
         result[key] = replace(hold, against=against) if hold else version
 
     found = defaultdict(list)

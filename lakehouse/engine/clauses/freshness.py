@@ -11,7 +11,7 @@ from lakehouse.engine.compiled import Compiled, CompiledSource, CompiledTable
 from lakehouse.engine.context import Context
 from lakehouse.engine.deliveries import counting, usable
 from lakehouse.engine.recipes import recipes
-from lakehouse.engine.scan import new_files
+from lakehouse.engine.scan import landed_files, new_files
 from lakehouse.tables.calendar import Grain, period_of
 from lakehouse.tables.verdict import Verdict
 
@@ -99,23 +99,28 @@ class Freshness:
         context, table = self._context, self._tables[name]
         draft, state = context.draft, context.draft.table(name)
         if isinstance(table, CompiledSource):
-            files = new_files(table.declared, context.workspace.settings, state.deliveries.values())
+            if (landed := context.landed.get(name)) is None:
+                landed = landed_files(table.declared, context.workspace.settings)
+            files = new_files(landed, state.deliveries.values())
             return min((file.landed_at for file in files), default=None)
         times: list[datetime] = []
         if table.declared.source:
             deliveries = draft.table(table.declared.source).deliveries
             counts = counting(deliveries.values(), is_keyed=table.declared.is_keyed)
             times += [deliveries[key].seen_at for key in counts - state.entries.keys()]
-        for key, recipe in recipes(table, draft, context.calendar).items():
-            version = state.partition(key).published
-            if recipe.inputs == (version.recipe.inputs if version else ""):
-                continue
-            if table.declared.source:
-                shown = version.first_published if version else {}
-                entries = state.entries.values()
-                fed = (e for e in entries if e.counts and (key in e.partitions or key == e.arrival))
-                times += [deliveries[e.key].seen_at for e in fed if e.key not in shown]
-            else:
+        behind = {
+            key: version
+            for key, recipe in recipes(table, draft, context.calendar).items()
+            for version in [state.partition(key).published]
+            if recipe.inputs != (version.recipe.inputs if version else "")
+        }
+        if table.declared.source:
+            for entry in (entry for entry in state.entries.values() if entry.counts and behind):
+                fed = (behind[key] for key in (*entry.partitions, entry.arrival) if key in behind)
+                if any(not version or entry.key not in version.first_published for version in fed):
+                    times.append(deliveries[entry.key].seen_at)
+        else:
+            for key, version in behind.items():
                 times += self._input_times(table, key, version.release if version else 0)
         return min(times, default=None)
 

@@ -19,7 +19,7 @@ from lakehouse.tables.verdict import Verdict
 def reproducibility(context: Context, table: Compiled) -> Iterator[Verdict]:
     if not isinstance(table, CompiledTable):
         return
-    proof = context.workspace.log.proof(table.name, REPRODUCED.name)
+    proof = context.workspace.log.journal.proof(table.name, REPRODUCED.name)
     never = f"never reproduced. Run `lakehouse reproduce {table.name}`"
     if proof is None:
         yield REPRODUCED.unmeasured(never, 0)
@@ -36,7 +36,7 @@ def evidence(context: Context, table: Compiled) -> Iterator[Verdict]:
     digest = context.draft.table(table.name).digest
     latest = {
         (each.kind, each.table, each.release): each
-        for each in context.workspace.log.attestations()
+        for each in context.workspace.log.journal.attestations()
         if (each.digests.get(table.name) == digest if each.release else each.table == table.name)
     }
     for kind in kinds:
@@ -56,7 +56,7 @@ def recoverability(context: Context, table: Compiled) -> Iterator[Verdict]:
     contract, times = table.declared.contract, []
     for extent, check in DRILLS.items():
         proof, limit = (
-            context.workspace.log.proof(table.name, check.name),
+            context.workspace.log.journal.proof(table.name, check.name),
             contract.seconds(f"replay_{extent}"),
         )
         if proof is None:

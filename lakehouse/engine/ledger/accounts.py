@@ -83,6 +83,6 @@ def unaccounted_in_records(table: CompiledTable, lake: Lake, calendar: Calendar)
     lost = abs(sum(entry.rows for entry in entries) - resolved)
     for key, recipe in () if table.declared.history else recipes(table, lake, calendar).items():
         version, feed = state.partition(key).published, state.feeds.get(key)
-        if version and version.recipe.fingerprint == recipe.fingerprint:
+        if version and (version.recipe.code, version.recipe.inputs) == (recipe.code, recipe.inputs):
             lost += abs(version.rows - (feed.accepted + feed.reversals if feed else 0))
     return invented + lost

@@ -164,17 +164,21 @@ class _Intake:
             return ""
         return f"it has no column {', '.join(missing)}. Send it again, or declare an alias"
 
+    def _is_large(self, batch: list[Delivery]) -> bool:
+        return sum(delivery.rows for delivery in batch) > self.context.most_rows
+
     def _text(self, batch: list[Delivery]) -> Iterator[pl.DataFrame]:
-        """In one chunk, unless it is a lone delivery that is larger than a batch."""
+        """In one chunk, unless it is a lone delivery that is too large for that."""
         columns = {
             **dict.fromkeys([*self.source.declared.types, PROBLEM], pl.String()),
             **DELIVERY_COLUMNS,
         }
         files = dict.fromkeys(file for delivery in batch for file in delivery.files)
         is_own = pl.col("_delivery").is_in([delivery.key for delivery in batch])
-        is_large = sum(delivery.rows for delivery in batch) > self.context.batch_rows
         chunks = (
-            batches(files, lambda file: file.rows, self.context.batch_rows) if is_large else [files]
+            batches(files, lambda file: file.rows, self.context.batch_rows)
+            if self._is_large(batch)
+            else [files]
         )
         for chunk in chunks:
             yield FileSet(self.context.store, tuple(chunk), columns).lazy().filter(is_own).collect()
@@ -191,7 +195,7 @@ class _Intake:
                 yield rows.select(list(self.source.columns))
 
         outputs: Iterable[pl.DataFrame]
-        if sum(delivery.rows for delivery in batch) <= context.batch_rows:
+        if not self._is_large(batch):
             outputs = [self.table.query.run({name: next(typed())}, context.db)]
         else:
             outputs = run_in_pieces(context, self.table.query, self.source, typed(), scratch)

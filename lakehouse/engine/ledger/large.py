@@ -12,8 +12,6 @@ from lakehouse.storage.parquet import FileSet, scan, write_rows
 from lakehouse.storage.records import DataFile
 from lakehouse.storage.store import Store
 
-_MOST_BATCHES_AT_ONCE = 2
-
 
 def run_in_pieces(
     context: Context,
@@ -29,7 +27,7 @@ def run_in_pieces(
     if together == ():
         pieces: Iterable[pl.LazyFrame] | None = (scan(scratch, [file]) for file in files)
     elif together and (columns := [c for c in source.columns if c.lower() in together]):
-        pieces = _by_group(scratch, files, columns, context.batch_rows * _MOST_BATCHES_AT_ONCE)
+        pieces = _by_group(scratch, files, columns, context.most_rows)
     else:
         pieces = None
     if pieces is None:  # the query's own engine has to spill, which is several times slower

@@ -18,8 +18,6 @@ from lakehouse.engine.spilling import repeating, spill
 from lakehouse.storage.records import Feed
 from lakehouse.tables.calendar import WHOLE
 
-_MOST_BATCHES = 2  # that one partition may take in memory
-
 
 @dataclass(frozen=True)
 class FromLedger:
@@ -48,7 +46,7 @@ class FromLedger:
             return
         found = (self.ledger.accepted(keys, exceptions), self._reversals(exceptions))
         frames = [rows.select(nothing.columns) for rows in found if rows is not None]
-        is_large = len(keys) == 1 and self.size(keys[0]) > _MOST_BATCHES * self.context.batch_rows
+        is_large = len(keys) == 1 and self.size(keys[0]) > self.context.most_rows
         if frames and is_large and not self.table.rules.for_partitions:  # those see all its rows
             spilled = spill(self.context, self.table, keys[0], pl.concat(frames))
             repeats = repeating(self.context, self.table, spilled)

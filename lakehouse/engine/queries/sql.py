@@ -28,10 +28,11 @@ class SqlQuery:
         self.tree = _parse(table.name, text)
         check_sql(table, self.tree, partition_columns)
         self._text = text
-        rewritten = self.tree.transform(_truncate_instants)
+        truncates = self.tree.find(exp.TimestampTrunc, exp.DateTrunc)
+        rewritten = self.tree.transform(_truncate_instants) if truncates else self.tree
         rewritten = _carry_provenance(rewritten) if table.source else rewritten
         self._runnable = (
-            text.rstrip("; \n\t") if rewritten == self.tree else rewritten.sql("duckdb")
+            text.rstrip("; \n\t") if rewritten is self.tree else rewritten.sql("duckdb")
         )
         self._spellings = {str(name).lower(): name for name in table.pandera.columns}
         used = {node.name for node in self.tree.find_all(exp.Placeholder)}
@@ -88,7 +89,8 @@ class SqlQuery:
 
     def _as_declared(self, rows: pl.DataFrame) -> pl.DataFrame:
         """SQL's names have no letter case."""
-        return rows.rename(lambda name: self._spellings.get(name.lower(), name))
+        names = {name: self._spellings.get(name.lower(), name) for name in rows.columns}
+        return rows if list(names.values()) == rows.columns else rows.rename(names)
 
 
 def as_it_runs(text: str) -> exp.Expr:

@@ -1,7 +1,6 @@
 """Finding files that are missing or altered, and building them again from bronze."""
 
 from collections import defaultdict
-from datetime import timedelta
 
 from msgspec.structs import replace
 
@@ -84,7 +83,7 @@ def _restore_raw(context: Context, damage: Damage) -> bool:
     assert isinstance(source, Source)
     deliveries = context.draft.table(item.table).deliveries.values()
     names = {delivery.name for delivery in deliveries if delivery.sha256 == item.sha256}
-    for file in landed_files(source, context.workspace.settings, timedelta()):
+    for file in landed_files(source, context.workspace.settings):
         with context.store.temporary() as copy:
             if file.name in names and file.copy_to(copy) == item.sha256:
                 context.store.adopt(copy, item.path)

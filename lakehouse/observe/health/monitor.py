@@ -69,7 +69,7 @@ def monitor(workspace: Workspace, probes: Sequence[Probe]) -> Health:
             state.unsent = [replace(n, claimed_at=None) for n in health.undelivered] + later
             if save(store, state):
                 break
-        workspace.log.forget_failures(now - WINDOW)
+        workspace.log.journal.forget_failures(now - WINDOW)
     return health
 
 

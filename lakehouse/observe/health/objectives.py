@@ -65,7 +65,7 @@ def count(
         for name, usage in manifest.usage.items():
             if rows := usage.rows_delivered:
                 state.add(f"latency {name}", manifest.published_at, rows - usage.rows_late, rows)
-    for failure in workspace.log.failures(since):
+    for failure in workspace.log.journal.failures(since):
         for name in failure.tables if since < failure.at <= now else ():
             state.add(f"builds {name}", failure.at, 0)
     for table in workspace.tables.values():

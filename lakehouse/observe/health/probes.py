@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from uuid import uuid4
 
@@ -86,7 +86,7 @@ def _writable(workspace: Workspace) -> str:
 
 
 def _readable(workspace: Workspace) -> str:
-    release = workspace.published_release()
+    release = replace(workspace).published_release()  # afresh, not as this process remembers it
     for name in release.manifest.tables:
         release.table(name)
     return f"release {release.number}"
