@@ -5,14 +5,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from functools import cache, partial
 from glob import has_magic
 from pathlib import Path
 from typing import Any
+
+from tenacity import Retrying, retry_if_exception_message, stop_after_attempt
 
 from lakehouse.errors import StorageError, missing_extra, one_line
 
 try:
     import obstore
+    from fsspec.asyn import sync
     from obstore import exceptions
     from obstore.fsspec import FsspecStore
     from obstore.store import S3Store
@@ -20,6 +24,8 @@ except ImportError:
     raise missing_extra("s3", "An s3:// address") from None
 
 _PASSED_ON = ("ACCESS_KEY_ID", "SECRET_ACCESS_KEY", "SESSION_TOKEN", "REGION", "ENDPOINT_URL")
+_TIME_OUT = timedelta(seconds=30)  # without a byte
+_LONGEST = timedelta(hours=6)  # a large delivery comes in one request
 _RETRIES: Any = {
     "max_retries": 8,
     "retry_timeout": timedelta(seconds=90),
@@ -43,9 +49,25 @@ class _FileSystem(FsspecStore):
     protocol = "s3"  # a pattern finds nothing unless the class itself says so
     cachable = False
 
+    def __init__(self, **settings: Any) -> None:
+        """It serves one connection, which reads one release, so no answer goes out of date."""
+        super().__init__(**settings)
+        self._matches = cache(partial(sync, self.loop, self._glob))
+        self._facts = cache(partial(sync, self.loop, self._info))
+
     def glob(self, path: str) -> Any:
         """DuckDB takes each path of a view for a pattern, which would cost a request a file."""
-        return super().glob(path) if has_magic(path) else [path]
+        return self._matches(path) if has_magic(path) else [path]
+
+    def info(self, path: str, **_: Any) -> Any:
+        return self._facts(path)
+
+    def _open(self, path: str, *arguments: Any, **options: Any) -> Any:
+        self._facts(path)  # a file that fails halfway through opening complains as it is collected
+        return super()._open(path, *arguments, **options)
+
+    def modified(self, path: str) -> Any:
+        return self._facts(path)["last_modified"]
 
 
 class Bucket:
@@ -59,7 +81,11 @@ class Bucket:
         self.options: dict[str, str] = {**config, "aws_allow_http": str(is_plain).lower()}
         self._settings: Any = {
             "config": config,
-            "client_options": {"allow_http": is_plain},
+            "client_options": {
+                "allow_http": is_plain,
+                "read_timeout": _TIME_OUT,
+                "timeout": _LONGEST,
+            },
             "retry_config": _RETRIES,
         }
         with self._faults(""):
@@ -94,9 +120,15 @@ class Bucket:
             obstore.put(self._store, name, content)
 
     def put_if_absent(self, name: str, content: bytes) -> bool:
+        """obstore does not send a conditional put again if its connection fails. We may."""
+        again = Retrying(
+            retry=retry_if_exception_message(match=".*HTTP error"),
+            stop=stop_after_attempt(3),
+            reraise=True,
+        )
         with self._faults(name):
             try:
-                obstore.put(self._store, name, content, mode="create", use_multipart=False)
+                again(obstore.put, self._store, name, content, mode="create", use_multipart=False)
             except (exceptions.AlreadyExistsError, exceptions.PreconditionError):
                 return False
         return True

@@ -66,3 +66,9 @@ def shop_on_s3(s3, tmp_path, monkeypatch):
     for name, value in s3.items():
         monkeypatch.setenv(name, value)
     return ShopOnS3(tmp_path / "data")
+
+
+@pytest.fixture(params=["on disk", "on S3"])
+def shop_anywhere(request, tmp_path):
+    on_s3 = request.param == "on S3"
+    return request.getfixturevalue("shop_on_s3") if on_s3 else Shop(tmp_path / "data")

@@ -13,6 +13,7 @@ from unittest.mock import patch
 from uuid import uuid4
 
 import pandera.polars as pa
+import polars as pl
 
 import lakehouse as lh
 from lakehouse import cli
@@ -144,6 +145,14 @@ class Lake:
     def state(self, table):
         return self.workspace.log.latest().table(table)
 
+    def delta(self, table):
+        """As any Delta reader sees it."""
+        store = self.workspace.log.store
+        remote = {"storage_options": store.options, "credential_provider": None}
+        return pl.read_delta(
+            store.url(table.replace(".", "/")), **(remote if store.options else {})
+        )
+
     def digests(self):
         return {
             (table, key): version.digest
@@ -197,6 +206,12 @@ class Shop(Lake):
         calendar = {"start": "2011-03-01", "end": "2011-03-10", "timezone": "Europe/London"}
         super().__init__(home, lh.Project([daily_revenue], name="retail", **calendar))
         (home / "landing" / "sales").mkdir(parents=True, exist_ok=True)
+
+    def rival(self):
+        """Another writer of the same lake."""
+        other = type(self)(self.home)
+        other.configure(**self.settings)
+        return other
 
     def deliver(self, name, *lines):
         """A number for `name` is that day's file."""

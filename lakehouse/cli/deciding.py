@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from lakehouse.cli.building import conclude
+from lakehouse.cli.concluding import conclude
 from lakehouse.cli.options import Json, Reason
 from lakehouse.cli.session import open_workspace, working
 

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from lakehouse.cli.building import conclude
+from lakehouse.cli.concluding import conclude
 from lakehouse.cli.options import First, Json, Last, Which
 from lakehouse.cli.output import print_json, print_table
 from lakehouse.cli.session import open_workspace, working

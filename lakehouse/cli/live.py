@@ -14,6 +14,7 @@ from lakehouse.cli.options import First, Json, Last, Select
 from lakehouse.cli.output import print_json, print_lines, span
 from lakehouse.cli.session import open_workspace, working
 from lakehouse.errors import UsageError
+from lakehouse.tables.calendar import WHOLE
 
 if TYPE_CHECKING:
     from lakehouse.engine.result import BuildResult
@@ -68,7 +69,7 @@ def watch(
 def _print_build(result: "BuildResult") -> None:
     built = (keys for name, keys in result.built.items() if not name.startswith("bronze."))
     if result.release:
-        days = sorted({key for keys in built for key in keys} - {"all"})
+        days = sorted({key for keys in built for key in keys} - {WHOLE})
         print(f"Release {result.release}: {span(days) or 'no new rows'}")
     if result.release or result.outages:
         print_lines([*result.notes, *result.problems], "see `lakehouse status`.")

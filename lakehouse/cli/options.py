@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+import random
 from datetime import date
 from typing import Annotated
 
@@ -51,3 +52,7 @@ Which = Annotated[
 Sample = Annotated[int, typer.Option(min=1, metavar="N", help="Partitions of each table.")]
 Every = Annotated[bool, typer.Option("--all", help="Every partition, not a sample.")]
 Seed = Annotated[int | None, typer.Option(metavar="N", help="Repeat a sample.")]
+
+
+def seed_or_any(seed: int | None) -> int:
+    return random.randrange(10_000) if seed is None else seed

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from lakehouse.cli.building import tell_others
+from lakehouse.cli.concluding import tell_others
 from lakehouse.cli.options import Json, parse_day
 from lakehouse.cli.output import counted, plain, print_json, print_lines, span
 from lakehouse.cli.session import open_workspace, working

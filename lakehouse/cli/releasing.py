@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from lakehouse.cli.building import conclude, tell_others
+from lakehouse.cli.concluding import conclude, tell_others
 from lakehouse.cli.options import Json, Reason, Select
 from lakehouse.cli.output import counted, plain, print_json, print_table, revision, span
 from lakehouse.cli.session import open_log, open_workspace, working
@@ -14,11 +14,11 @@ if TYPE_CHECKING:
     from lakehouse.observe.diff import TableDiff
     from lakehouse.storage.release import Release
 
-Which = Annotated[str | None, typer.Argument(help="A release's number, a pin, or a candidate.")]
+Named = Annotated[str | None, typer.Argument(help="A release's number, a pin, or a candidate.")]
 
 
 def releases(
-    which: Which = None,
+    which: Named = None,
     limit: Annotated[int, typer.Option(min=1, metavar="N", help="The newest this many.")] = 20,
     as_json: Json = False,
 ) -> None:
@@ -90,7 +90,7 @@ def _show(release: "Release", as_json: bool) -> None:
 
 
 def diff(
-    old: Which = None, new: Which = None, select: Select = None, as_json: Json = False
+    old: Named = None, new: Named = None, select: Select = None, as_json: Json = False
 ) -> None:
     """Compare two releases, one with the current one, or by default the last two."""
     from lakehouse.observe.diff import diff

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from lakehouse.cli.building import print_result, tell_others
+from lakehouse.cli.concluding import print_result, tell_others
 from lakehouse.cli.health import write_report
 from lakehouse.cli.options import Json
 from lakehouse.cli.output import counted, plain, print_json

@@ -1,12 +1,11 @@
 """`lineage`, `trace` and `reproduce`."""
 
-import random
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from lakehouse.cli.options import Every, Json, Sample, Seed, Which
+from lakehouse.cli.options import Every, Json, Sample, Seed, Which, seed_or_any
 from lakehouse.cli.output import (
     Count,
     counted,
@@ -20,11 +19,12 @@ from lakehouse.cli.output import (
 from lakehouse.cli.session import open_log, open_workspace, working
 from lakehouse.errors import UsageError
 from lakehouse.quoting import printable
+from lakehouse.tables.calendar import WHOLE
 
 if TYPE_CHECKING:
     from lakehouse.observe.lineage.graph import Graph
 
-Table = Annotated[str, typer.Argument(metavar="TABLE")]
+TableName = Annotated[str, typer.Argument(metavar="TABLE")]
 _RUNS = 6
 
 
@@ -83,7 +83,7 @@ def _table_edges(graph: "Graph", start: str, downstream: bool) -> list[tuple[str
 
 
 def trace(
-    table: Table,
+    table: TableName,
     partition: Annotated[
         str | None, typer.Option(metavar="P", help="Such as 2026-03-05, if it has partitions.")
     ] = None,
@@ -100,7 +100,7 @@ def trace(
     chosen = log.chosen(release)
     if partition is None and getattr(chosen.manifest.tables.get(table), "grain", None):
         raise UsageError(f"{table} has partitions. Name one with --partition.")
-    found = trace(log, chosen, table, partition or "all", where)
+    found = trace(log, chosen, table, partition or WHOLE, where)
     if as_json:
         print_json(
             {"exact": not found.superset_because and not found.incomplete_because, **plain(found)}
@@ -143,7 +143,7 @@ def _lines(runs: list[tuple[int, int]]) -> str:
 
 
 def reproduce(
-    table: Table,
+    table: TableName,
     partition: Annotated[
         str | None, typer.Option(metavar="P", help="By default, a sample.")
     ] = None,
@@ -157,7 +157,7 @@ def reproduce(
     from lakehouse.engine.reproduce import reproduce
     from lakehouse.settings import read_settings
 
-    seed = random.randrange(10_000) if seed is None else seed
+    seed = seed_or_any(seed)
     with working() as progress:
         found = reproduce(
             read_settings(),

@@ -1,8 +1,6 @@
 """`verify`."""
 
-import random
-
-from lakehouse.cli.options import Every, First, Json, Last, Sample, Seed, Select
+from lakehouse.cli.options import Every, First, Json, Last, Sample, Seed, Select, seed_or_any
 from lakehouse.cli.output import Count, counted, plain, print_json, print_lines, print_table
 from lakehouse.cli.session import open_workspace, working
 
@@ -20,7 +18,7 @@ def verify(
     from lakehouse.engine.scope import scope_of
     from lakehouse.engine.verify import verify
 
-    seed = random.randrange(10_000) if seed is None else seed
+    seed = seed_or_any(seed)
     with working() as progress:
         workspace = open_workspace()
         scope = scope_of(workspace, select or (), first, last)

@@ -140,10 +140,6 @@ CHECKS = {c.name: c for c in [*globals().values(), *DRILLS.values()] if isinstan
 ALWAYS_ERRORS = {c.name for c in (READABLE, DELIVERIES, SCHEMA, COMPATIBLE, FILES, REBUILT)}
 
 
-def check_named(name: str) -> Check:
-    return CHECKS[name.partition(":")[0]]
-
-
 def graded(contract: Contract, verdicts: Iterable[Verdict]) -> tuple[Verdict, ...]:
     """With the severity that a contract gives to the check, its kind, or its clause."""
 

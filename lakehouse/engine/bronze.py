@@ -6,8 +6,9 @@ from datetime import date
 import polars as pl
 from msgspec.structs import replace
 
+from lakehouse.engine.batching import batches
 from lakehouse.engine.compiled import DELIVERY_COLUMNS, CompiledSource
-from lakehouse.engine.context import Context, batches
+from lakehouse.engine.context import Context
 from lakehouse.engine.deliveries import in_order
 from lakehouse.errors import StorageError, one_line
 from lakehouse.sources.formats.rows import Reading

@@ -1,6 +1,5 @@
 """`check`: every contract against what is published, with the verdicts added to the history."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -10,11 +9,13 @@ from functools import partial
 import duckdb
 
 from lakehouse.contracts.catalog import FILES
+from lakehouse.engine.batching import in_parallel
 from lakehouse.engine.clauses.compare import compare
 from lakehouse.engine.clauses.measure import measure
 from lakehouse.engine.compiled import Compiled, CompiledTable
-from lakehouse.engine.context import Context, Progress, in_parallel, no_progress
+from lakehouse.engine.context import Context, Progress, no_progress
 from lakehouse.engine.draft import Draft
+from lakehouse.engine.problems import describe_problems
 from lakehouse.engine.queries.base import QueryFailed
 from lakehouse.engine.recheck import recheck
 from lakehouse.engine.reshape import has_other_columns
@@ -43,32 +44,6 @@ class CheckReport:
     @property
     def problems(self) -> list[str]:
         return describe_problems(self.held, [r for r in self.results if r.verdict.failed])
-
-
-def describe_problems(
-    held: Mapping[str, Mapping[str, str]], failed: Iterable[CheckResult]
-) -> list[str]:
-    """A line for each hold, and for each failed check that no hold explains."""
-    lines = [f"{name} {key} is held: {why}" for name in held for key, why in held[name].items()]
-    return lines + summarise(
-        result
-        for result in failed
-        if result.partition not in held.get(result.table, ()) or result.verdict.check == FILES.name
-    )
-
-
-def summarise(failed: Iterable[CheckResult]) -> list[str]:
-    """A line for each error, and after those one for all of a check's warnings on a table."""
-    lines, warnings = [], defaultdict(list)
-    for result in failed:
-        if result.verdict.blocking:
-            lines.append(f"{result.subject}: {result.verdict.message}")
-        else:
-            warnings[result.table, result.verdict.check].append(result)
-    for *others, last in warnings.values():
-        more = f". The same check warns on {len(others):,} more" if others else ""
-        lines.append(f"warning: {last.subject}: {last.verdict.message}{more}")
-    return lines
 
 
 def check(

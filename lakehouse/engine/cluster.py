@@ -6,6 +6,7 @@ Dask places the tasks, and runs again those of a worker that dies. Only records 
 import pickle
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from concurrent.futures import CancelledError
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cache
@@ -76,14 +77,21 @@ def on_workers(
             if isinstance(result, _Refusal):
                 raise result.kind(result.message)
             yield result
-    except (KilledWorker, OSError) as error:
+    except (KilledWorker, OSError, CancelledError) as error:
         raise ServiceError(f"The cluster failed on {table}: {one_line(error)}") from error
     finally:
         client.cancel(futures)
 
 
-@cache
 def _connect(address: str) -> Any:
+    """A process that goes on building keeps its client, for as long as the scheduler lives."""
+    if _client(address).status != "running":
+        _client.cache_clear()
+    return _client(address)
+
+
+@cache
+def _client(address: str) -> Any:
     try:
         client: Any = Client(address, timeout=_SECONDS, set_as_default=False)  # type: ignore[no-untyped-call]
         client.wait_for_workers(1, timeout=_SECONDS)
@@ -138,7 +146,7 @@ def _own(briefing: _Briefing) -> Workspace:
     for what, wanted in briefing.identity.items():
         if ours.get(what) != wanted:
             raise UsageError(
-                f"it has another {what}. Deploy the same project to each, and restart it."
+                f"its {what} differs. Deploy the same project to each, and restart it."
             )
     return workspace
 

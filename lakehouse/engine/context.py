@@ -1,9 +1,8 @@
 """What every step of a build has at hand."""
 
-import os
 import threading
 import time
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence, Set
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
@@ -12,6 +11,7 @@ from typing import Any, TypeVar
 
 import duckdb
 
+from lakehouse.engine.batching import batches_at_once
 from lakehouse.engine.draft import Draft
 from lakehouse.engine.plan import Step
 from lakehouse.engine.workspace import Workspace
@@ -26,8 +26,6 @@ R = TypeVar("R")
 Progress = Callable[[str, int, int], None]  # a task's name, how much is done, and of how much
 
 _BYTES_PER_ROW = 4_000  # a row of a dozen columns, in all the forms that it takes during a batch
-_MAX_THREADS = 8
-_MAX_BATCHES = 4
 
 
 def no_progress(task: str, done: int, total: int) -> None:
@@ -61,7 +59,7 @@ class Context:
 
     @property
     def batch_rows(self) -> int:
-        return max(1, self.workspace.settings.memory // _BYTES_PER_ROW // _batches_at_once())
+        return max(1, self.workspace.settings.memory // _BYTES_PER_ROW // batches_at_once())
 
     @property
     def most_rows(self) -> int:
@@ -77,7 +75,7 @@ class Context:
         """This thread's own, since a query names its inputs with views."""
         if (thread := threading.get_ident()) not in self._connections:
             spill = self.resources.enter_context(self.store.temporary())
-            memory = max(self.workspace.settings.memory // _batches_at_once(), 192 << 20)
+            memory = max(self.workspace.settings.memory // batches_at_once(), 192 << 20)
             db = connect(self.calendar.zone.key, memory=memory, spill=spill)
             self.store.attach(db)
             self._connections[thread] = self.resources.enter_context(closing(db))
@@ -101,7 +99,7 @@ class Context:
 
     @cached_property
     def _threads(self) -> ThreadPoolExecutor:
-        return ThreadPoolExecutor(_batches_at_once())
+        return ThreadPoolExecutor(batches_at_once())
 
     @contextmanager
     def metered(self, table: str) -> Iterator[None]:
@@ -115,31 +113,3 @@ class Context:
     def close(self) -> None:
         self._threads.shutdown(cancel_futures=True)
         self.resources.close()
-
-
-def _batches_at_once() -> int:
-    """Much of a batch runs on one core, so a few at once fill the others."""
-    return min(os.cpu_count() or 1, _MAX_THREADS, _MAX_BATCHES)
-
-
-def batches(items: Iterable[T], rows: Callable[[T], int], limit: int) -> Iterator[list[T]]:
-    """Neighbours together, up to a limit of rows. An item above the limit goes alone."""
-    batch: list[T] = []
-    total = 0
-    for item in items:
-        if batch and total + rows(item) > limit:
-            yield batch
-            batch, total = [], 0
-        batch.append(item)
-        total += rows(item)
-    if batch:
-        yield batch
-
-
-def in_parallel(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-    """Results in order. Polars, Arrow, zlib and hashlib all work without the GIL."""
-    pool = ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS))
-    try:
-        yield from pool.map(function, items)
-    finally:
-        pool.shutdown(cancel_futures=True)

@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import partial
 from operator import call
 
-from lakehouse.engine.context import in_parallel
+from lakehouse.engine.batching import in_parallel
 from lakehouse.engine.workspace import Workspace
 from lakehouse.storage.leases import leased, live_leases
 from lakehouse.storage.parquet import table_folder

@@ -4,7 +4,7 @@ import polars as pl
 
 from lakehouse.contracts.conform import fits, settle_type
 from lakehouse.engine.compiled import DELIVERY_COLUMNS, added_columns
-from lakehouse.engine.queries.base import CARRIED
+from lakehouse.engine.queries.base import ROW
 from lakehouse.errors import DeclarationError, suggest
 from lakehouse.tables.table import Table
 from lakehouse.tables.types import Columns, plain_type, stored_type
@@ -34,7 +34,7 @@ def settle_columns(table: Table, declared: Columns, output: Columns) -> Columns:
                 f"its query gives a column {name} that its schema lacks. Add it to the schema, or "
                 f"rename or drop it. {suggest(name, declared)}",
             )
-    if table.source and not all(name in output for name in CARRIED):
+    if table.source and not all(name in output for name in ROW):
         raise DeclarationError(
             table.name, "its query must keep the columns _delivery and _line of its source."
         )

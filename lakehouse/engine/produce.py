@@ -30,7 +30,7 @@ class Batch:
 
 
 @dataclass(frozen=True)
-class Failure:
+class FailedQuery:
     partition: str
     message: str
 
@@ -62,12 +62,12 @@ class FromTables:
                 total += sum(version.rows for version in versions) * read.count
         return total
 
-    def produce(self, keys: Sequence[str]) -> Iterator[Batch | Failure]:
+    def produce(self, keys: Sequence[str]) -> Iterator[Batch | FailedQuery]:
         try:
             rows = self._query(keys)
         except QueryFailed as failure:
             if len(keys) == 1:
-                yield Failure(keys[0], f"the query fails: {failure}")
+                yield FailedQuery(keys[0], f"the query fails: {failure}")
             else:  # find the partitions that it fails on
                 yield from self.produce(keys[: len(keys) // 2])
                 yield from self.produce(keys[len(keys) // 2 :])

@@ -14,13 +14,14 @@ from lakehouse.contracts.checks import (
 )
 from lakehouse.contracts.rules import reasons
 from lakehouse.digests import digests
+from lakehouse.engine.batching import batches
 from lakehouse.engine.compiled import Compiled, CompiledSource, CompiledTable
-from lakehouse.engine.context import Context, batches
+from lakehouse.engine.context import Context
 from lakehouse.engine.ledger.produce import FromLedger
 from lakehouse.engine.produce import rejects_of
 from lakehouse.errors import one_line
 from lakehouse.storage.meta import EXCEPTIONS
-from lakehouse.storage.parquet import FileSet
+from lakehouse.storage.parquet import FileSet, raise_unless_damaged
 from lakehouse.storage.records import Version
 from lakehouse.tables.verdict import Verdict
 
@@ -70,6 +71,7 @@ def _judge(
         try:
             parts[key] = rows().with_columns(_partition=pl.lit(key)).collect()
         except (pl.exceptions.PolarsError, OSError) as error:
+            raise_unless_damaged(context.store, version.files, error)
             overruled[key] = SCHEMA.failure(f"its rows cannot be read: {one_line(error)}")
     nothing = pl.DataFrame(schema={**table.columns, "_partition": pl.String})
     batch = pl.concat([nothing, *parts.values()], rechunk=True)

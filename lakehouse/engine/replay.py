@@ -15,6 +15,7 @@ from lakehouse.engine.scope import Scope
 from lakehouse.engine.walk import Walk
 from lakehouse.engine.workspace import Workspace
 from lakehouse.errors import one_line
+from lakehouse.storage.parquet import raise_unless_damaged
 from lakehouse.storage.release import Release, TableState
 from lakehouse.storage.store import Store
 from lakehouse.tables.table import Table
@@ -78,6 +79,7 @@ def difference(
     try:
         were, are = _counted(old, published.store, key), _counted(new, rebuilt.store, key)
     except (pl.exceptions.PolarsError, OSError) as error:
+        raise_unless_damaged(published.store, old.rows(published.store, [key]).files, error)
         return Difference(f"its rows cannot be read: {one_line(error)}")
     lost, gained = (
         a.join(b, on=a.columns, how="anti", nulls_equal=True) for a, b in ((were, are), (are, were))

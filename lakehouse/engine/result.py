@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from lakehouse.engine.check import describe_problems
 from lakehouse.engine.context import Context
 from lakehouse.engine.draft import Lake
 from lakehouse.engine.plan import Step
+from lakehouse.engine.problems import describe_problems
 from lakehouse.engine.scope import Scope
 from lakehouse.storage.meta import quarantined_rows
 from lakehouse.storage.records import TABLE_WIDE, CheckResult, Partition

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from lakehouse.engine.context import Context, in_parallel
+from lakehouse.engine.batching import in_parallel
+from lakehouse.engine.context import Context
 from lakehouse.engine.deliveries import latest_revisions
 from lakehouse.engine.retries import patiently
 from lakehouse.errors import ServiceError, UsageError

@@ -12,6 +12,7 @@ from lakehouse.digests import digest_of, row_hashes
 from lakehouse.engine.compiled import CompiledTable
 from lakehouse.engine.context import Context
 from lakehouse.quoting import identifier
+from lakehouse.storage.duck import lake_faults
 from lakehouse.storage.parquet import FileSet, partition_folder, write_rows
 from lakehouse.storage.records import DataFile
 from lakehouse.tables.types import INSTANT
@@ -49,7 +50,8 @@ def repeating(context: Context, table: CompiledTable, spilled: Spilled) -> pl.Da
         tests.append(
             f"hash({own}) IN (SELECT hash({own}) FROM ({rows}) GROUP BY 1 HAVING count(*) > 1)"
         )
-    found: pl.DataFrame = context.db.sql(f"FROM ({rows}) WHERE {' OR '.join(tests)}").pl()
+    with lake_faults():
+        found: pl.DataFrame = context.db.sql(f"FROM ({rows}) WHERE {' OR '.join(tests)}").pl()
     return found.cast(pl.Schema(table.columns))
 
 

@@ -11,14 +11,15 @@ import polars as pl
 from lakehouse.contracts.catalog import SCHEMA
 from lakehouse.contracts.checks import as_warnings, audit, readable
 from lakehouse.digests import digests
+from lakehouse.engine.batching import batches, in_parallel
 from lakehouse.engine.compiled import CompiledSource, CompiledTable
-from lakehouse.engine.context import Context, batches, in_parallel
+from lakehouse.engine.context import Context
 from lakehouse.engine.deliveries import unreadable
 from lakehouse.engine.earlier_values import keep_earlier
 from lakehouse.engine.ledger.produce import FromLedger
 from lakehouse.engine.placing import grouped, split
 from lakehouse.engine.plan import Step
-from lakehouse.engine.produce import Batch, Failure, FromTables
+from lakehouse.engine.produce import Batch, FailedQuery, FromTables
 from lakehouse.engine.recipes import deliveries_by_day
 from lakehouse.engine.spilling import profile
 from lakehouse.hashing import hash_of
@@ -80,7 +81,7 @@ def _stage(context: Context, name: str, recipes: Mapping[str, Recipe]) -> dict[s
     table, outcomes = context.workspace.tables[name], dict[str, Outcome]()
     assert isinstance(table, CompiledTable)
     for product in _producer(context, table).produce(list(recipes)):
-        if isinstance(product, Failure):
+        if isinstance(product, FailedQuery):
             outcomes[product.partition] = _failed(product, recipes[product.partition])
         else:
             found = _Staging(context, table, product).outcomes(recipes)
@@ -88,7 +89,7 @@ def _stage(context: Context, name: str, recipes: Mapping[str, Recipe]) -> dict[s
     return outcomes
 
 
-def _failed(failure: Failure, recipe: Recipe) -> Hold:
+def _failed(failure: FailedQuery, recipe: Recipe) -> Hold:
     verdicts = (SCHEMA.failure(failure.message),)
     return Hold(recipe, "check", failure.message, verdicts, query_failed=True)
 

@@ -8,7 +8,7 @@ from typing import Any
 import duckdb
 
 from lakehouse.quoting import identifier
-from lakehouse.storage.duck import connect
+from lakehouse.storage.duck import connect, lake_faults
 from lakehouse.storage.release import Release, TableState
 from lakehouse.storage.types import from_delta, sql_type
 from lakehouse.tables.types import Columns
@@ -38,7 +38,7 @@ class TableDiff:
 
 def diff(old: Release, new: Release, tables: Iterable[str]) -> Iterator[TableDiff]:
     identity = new.manifest.identity or old.manifest.identity
-    with closing(connect(identity.timezone if identity else "UTC")) as db:
+    with closing(connect(identity.timezone if identity else "UTC")) as db, lake_faults():
         new.store.attach(db)
         for name in tables:
             states = old.table(name), new.table(name)

@@ -15,7 +15,7 @@ from lakehouse.engine.clauses.meaning import refusal
 from lakehouse.engine.compiled import Compiled, CompiledTable, shape_of
 from lakehouse.engine.workspace import Workspace
 from lakehouse.errors import UsageError, one_line
-from lakehouse.observe.terms import Entry, Term, dictionary, terms
+from lakehouse.observe.terms import DescribedColumn, Term, dictionary, terms
 from lakehouse.storage.duck import connect
 from lakehouse.storage.records import TABLE_WIDE, CheckResult
 from lakehouse.tables.names import short_name
@@ -73,7 +73,7 @@ def _given(values: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value is not None and value != []}
 
 
-def _property(table: Compiled, column: Entry, kind: pl.DataType) -> dict[str, Any]:
+def _property(table: Compiled, column: DescribedColumn, kind: pl.DataType) -> dict[str, Any]:
     key = list(getattr(table.declared, "key", ()))
     own = {"unit": column.unit, "rules": ", ".join(column.rules)}
     return _given(

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import polars as pl
 
+from lakehouse.engine.ledger.reading import unplaced_key
 from lakehouse.errors import UsageError
 from lakehouse.storage.meta import quarantine_files
 from lakehouse.storage.release import Release
@@ -33,7 +34,7 @@ def rejects(
     release: Release, tables: Sequence[str], days: tuple[str, str], containing: str
 ) -> pl.DataFrame:
     """A row with no time goes by the day on which it arrived."""
-    day = pl.col("partition").str.strip_prefix("unplaced ").str.head(10)
+    day = pl.col("partition").str.strip_prefix(unplaced_key("")).str.head(10)
     rows = quarantine_files(release).lazy()
     return (
         rows.filter(

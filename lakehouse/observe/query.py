@@ -9,7 +9,7 @@ from typing import Any
 import duckdb
 
 from lakehouse.errors import StorageError, UsageError, one_line, suggest
-from lakehouse.storage.duck import connect
+from lakehouse.storage.duck import connect, lake_faults
 from lakehouse.storage.log import require_published
 from lakehouse.storage.release import Release
 from lakehouse.storage.views import create_views, view_names
@@ -38,13 +38,16 @@ def query(release: Release, sql: str) -> Iterator[Answer]:
             named = [name for name in known if name.partition(".")[2] in words]
             lists_tables = any(re.match("show|information_schema|duckdb_", word) for word in words)
             create_views(db, release, known if lists_tables else named)
-            result = db.execute(sql)
-            columns = [column[0] for column in result.description or ()]
-            yield Answer(
-                columns, (row for rows in iter(lambda: result.fetchmany(4096), []) for row in rows)
-            )
+            with lake_faults():
+                result = db.execute(sql)
+                columns = [column[0] for column in result.description or ()]
+                yield Answer(
+                    columns,
+                    (row for rows in iter(lambda: result.fetchmany(4096), []) for row in rows),
+                )
         except duckdb.IOException as error:
-            kind = StorageError if release.store.location in str(error) else UsageError
+            is_ours = release.store.location in str(error) or error.__cause__
+            kind = StorageError if is_ours else UsageError
             raise kind(one_line(error)) from error
         except duckdb.Error as error:
             if missing := re.search(r'Table with name "?([\w.]+)"? does not exist', str(error)):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from lakehouse.engine.check import survey
 from lakehouse.engine.workspace import Workspace
-from lakehouse.observe.terms import Entry, Term, dictionary, terms
+from lakehouse.observe.terms import DescribedColumn, Term, dictionary, terms
 from lakehouse.storage.release import Release
 from lakehouse.tables.verdict import Verdict
 
@@ -31,7 +31,7 @@ class ContractDocument:
     producer: str | None
     consumers: Sequence[str]
     release: int | None
-    columns: list[Entry]
+    columns: list[DescribedColumn]
     checks: list[Standing]
 
 

@@ -21,7 +21,7 @@ class Term:
 
 
 @dataclass(frozen=True)
-class Entry:
+class DescribedColumn:
     """A column in the data dictionary."""
 
     name: str
@@ -32,16 +32,16 @@ class Entry:
     rules: list[str]
 
 
-def dictionary(table: Compiled) -> list[Entry]:
+def dictionary(table: Compiled) -> list[DescribedColumn]:
     if not isinstance(table, CompiledTable):
         described = table.declared.described
         return [
-            Entry(name, sql_type(kind), not described[name].optional, None, None, [])
+            DescribedColumn(name, sql_type(kind), not described[name].optional, None, None, [])
             for name, kind in table.declared.types.items()
         ]
     declared, units = table.declared.pandera.columns, table.declared.units
     return [
-        Entry(
+        DescribedColumn(
             name,
             sql_type(kind),
             name in table.rules.required,

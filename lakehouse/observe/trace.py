@@ -11,12 +11,13 @@ import duckdb
 import polars as pl
 
 from lakehouse.engine.code import inputs_of
-from lakehouse.engine.ledger.reading import ROW, Ledger
+from lakehouse.engine.ledger.reading import Ledger
 from lakehouse.engine.provenance import Making, Provenance, calendar_of, published_keys
+from lakehouse.engine.queries.base import ROW
 from lakehouse.errors import UsageError, one_line
 from lakehouse.observe.narrowing import narrowing, resting_on_other_lines
 from lakehouse.quoting import identifier, literal_list
-from lakehouse.storage.duck import connect
+from lakehouse.storage.duck import connect, lake_faults
 from lakehouse.storage.log import ReleaseLog
 from lakehouse.storage.parquet import labelled
 from lakehouse.storage.records import Delivery
@@ -70,7 +71,7 @@ def trace(
 ) -> Trace:
     published_keys(release, table, partition)
     found = Trace(table, partition, release.number)
-    with closing(connect(calendar_of(release).zone.key)) as db:
+    with closing(connect(calendar_of(release).zone.key)) as db, lake_faults():
         log.store.attach(db)
         tracer = _Tracer(db, Provenance(log), found)
         rows = tracer.rows(release, table, [partition], _condition(db, where), user=where)

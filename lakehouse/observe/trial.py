@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -70,9 +70,11 @@ def trial(project: Project, table: Named | str, inputs: Mapping[Any, Rows]) -> T
     for other in given.keys() - {read.name for read in reads}:
         raise UsageError(f"{name} does not read {other}. {suggest(other, [r.name for r in reads])}")
     with TemporaryDirectory(prefix="lakehouse-") as home:
-        workspace = Workspace(project, Settings.model_construct(home=Path(home)))
         if isinstance(source := project.tables.get(declared.source or ""), Source):
+            source = replace(source, database=None, files="*", records=None, encoding=None)
+            project = project.with_table(source)
             _land(Path(home), source, given.get(source.name, []))
+        workspace = Workspace(project, Settings.model_construct(home=Path(home)))
 
         def amend(context: Context) -> None:
             for read in (read for read in reads if read.name != declared.source):
@@ -99,8 +101,6 @@ def trial(project: Project, table: Named | str, inputs: Mapping[Any, Rows]) -> T
 
 
 def _land(home: Path, source: Source, rows: Rows) -> None:
-    if source.database or source.files != "*" or source.records:
-        raise UsageError(f"A trial delivers one JSON file, which {source.name} would not take.")
     folder = home / "landing" / source.path
     folder.mkdir(parents=True)
     records = rows.to_dicts() if isinstance(rows, pl.DataFrame) else rows

@@ -6,14 +6,13 @@ from functools import partial
 from typing import Any
 
 import dagster as dg
-from dagster_duckdb import DuckDBResource
 
 from lakehouse.engine.workspace import Workspace
 from lakehouse.orchestration import automation, keys, specs
+from lakehouse.orchestration.resource import published_tables
 from lakehouse.orchestration.runs import RETRIES, measuring_job, run_assets
 from lakehouse.orchestration.telling import stale_job
 from lakehouse.settings import read_settings
-from lakehouse.storage.duck import OFFLINE
 from lakehouse.tables.project import Project
 
 _NIGHTLY = "0 2 * * *"
@@ -42,10 +41,6 @@ def definitions_for(
         assets = _assets(workspace)
     stale = stale_job(partial(automation.build_stale, workspace), RETRIES)
     measuring = measuring_job(workspace)
-    views = DuckDBResource(
-        database=str(workspace.settings.views_path),
-        connection_config={**OFFLINE, "access_mode": "READ_ONLY"},
-    )
     return dg.Definitions(
         assets=[assets],
         jobs=[stale, measuring, *_asset_jobs(workspace)],
@@ -57,7 +52,7 @@ def definitions_for(
             automation.landing(workspace, stale, running=automate),
             automation.health(workspace, running=automate),
         ],
-        resources={"duckdb": views},
+        resources={"duckdb": published_tables(workspace)},
     )
 
 

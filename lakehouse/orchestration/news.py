@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Set
 from contextlib import suppress
 
 from lakehouse.engine.build import plan
-from lakehouse.engine.check import summarise
+from lakehouse.engine.problems import summarise
 from lakehouse.engine.recipes import recipes
 from lakehouse.engine.result import BuildResult
 from lakehouse.engine.scope import Scope

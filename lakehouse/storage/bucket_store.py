@@ -29,7 +29,8 @@ class BucketStore(Store):
         return f"{self.location}/{name}"
 
     def attach(self, db: duckdb.DuckDBPyConnection) -> None:
-        db.register_filesystem(self.bucket.filesystem())
+        if not db.filesystem_is_registered("s3"):  # connections to one file share a database
+            db.register_filesystem(self.bucket.filesystem())
 
     def exists(self, name: str) -> bool:
         return self.bucket.find(name) is not None

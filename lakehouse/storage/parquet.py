@@ -75,6 +75,12 @@ def is_intact(store: Store, file: DataFile) -> bool:
     return store.holds(file.path, file.sha256)
 
 
+def raise_unless_damaged(store: Store, files: Iterable[DataFile], error: Exception) -> None:
+    """Files that could not be read just now, and are intact, deserve no verdict."""
+    if isinstance(error, OSError) and all(is_intact(store, file) for file in files):
+        raise error
+
+
 def count_rows(store: Store, files: Iterable[DataFile]) -> int:
     """What the files hold now, whatever was recorded. One that cannot be read holds nothing."""
     total = 0

@@ -200,8 +200,6 @@ def _sync_unless_swept(path: Path) -> None:
 
 
 def sync_path(path: Path) -> None:
-    if os.name == "nt":  # Windows syncs only through a handle that is open for writing
-        return
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

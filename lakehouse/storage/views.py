@@ -10,7 +10,7 @@ from filelock import FileLock
 
 from lakehouse.quoting import identifier, literal, qualified
 from lakehouse.storage import meta
-from lakehouse.storage.duck import connect
+from lakehouse.storage.duck import connect, lake_faults
 from lakehouse.storage.log import ReleaseLog
 from lakehouse.storage.records import TableHeader
 from lakehouse.storage.release import Release
@@ -39,7 +39,8 @@ def create_views(db: duckdb.DuckDBPyConnection, release: Release, names: list[st
         else:
             query = release.table(name).rows(release.store).sql()
         try:
-            db.execute(f"CREATE VIEW {qualified(name)} AS {query}")
+            with lake_faults():
+                db.execute(f"CREATE VIEW {qualified(name)} AS {query}")
         except (duckdb.IOException, duckdb.InvalidInputException) as error:
             if "parquet" not in str(error).lower():
                 raise

@@ -1,5 +1,6 @@
 """An indicator: one figure for each hour or day of a table. It is itself a table."""
 
+from dataclasses import dataclass
 from datetime import date, datetime
 from typing import Literal
 
@@ -21,6 +22,15 @@ _SCHEMA = pa.DataFrameSchema(
         "value": pa.Column(float, nullable=True),
     }
 )
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _Indicator(Table):
+    limits: Band
+
+    @property
+    def band(self) -> Band:
+        return self.limits
 
 
 def indicator(
@@ -53,12 +63,12 @@ def indicator(
         raise DeclarationError(full, "window is 'hour' or 'day', and empty is 'zero' or 'gap'.")
     if not isinstance(bounds, tuple | list) or len(bounds) != 2:
         raise DeclarationError(full, "give bounds as (least, most), with None for no bound.")
-    return Table(
+    return _Indicator(
         full,
         schema=_SCHEMA,
         inputs=[table],
         sql=_query(table, value, window, empty),
-        band=Band(window, *bounds, anomaly),
+        limits=Band(window, *bounds, anomaly),
         description=description or f"{value} of {table.name}, by the {window}.",
         contract=Contract(owner=table.contract.owner, volume=None, compatibility=None),
     )

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass
 from datetime import date, timedelta
 from fnmatch import fnmatchcase
@@ -61,6 +62,12 @@ class Project:
                     source.name,
                     "old releases would keep its deliveries. Give the project keep_releases.",
                 )
+
+    def with_table(self, table: Table | Source) -> "Project":
+        """A copy in which this takes the place of its namesake."""
+        other = copy(self)
+        object.__setattr__(other, "tables", {**self.tables, table.name: table})
+        return other
 
     def parents(self, name: str) -> list[str]:
         return _parents(self.tables[name])

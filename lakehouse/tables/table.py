@@ -62,9 +62,13 @@ class Table:
     deleted: str | None = None
     lateness: Lateness | None = None
     history: History | None = None
-    band: Band | None = field(default=None, repr=False)  # set by `indicator` alone
     description: str = ""
     contract: Contract = field(default_factory=Contract)
+
+    @property
+    def band(self) -> Band | None:
+        """Only an indicator has one."""
+        return None
 
     def __post_init__(self) -> None:
         check_name(self.name, [INDICATORS] if self.band else ["silver", "gold"])

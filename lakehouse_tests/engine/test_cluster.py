@@ -58,7 +58,7 @@ def test_workers_give_the_same_digests_though_one_dies_and_refuse_other_code(sho
         shop.declare(revenue_of("-amount"))
         shop.workspace = replace(shop.workspace, location="lakehouse.examples.retail")
         with pytest.raises(
-            lh.LakehouseError, match=f"On a Dask worker: it has another code for {GOLD}"
+            lh.LakehouseError, match=f"On a Dask worker: its code for {GOLD} differs"
         ):
             shop.build()
     assert shop.workspace.log.latest_number() == 1

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from datetime import date
 
 import pytest
@@ -24,6 +25,21 @@ def test_a_sources_rows_are_typed_replaced_and_judged():
     assert tried.quarantine.select("line", "reason").rows() == [(3, "amount: is not a number")]
     assert list(tried.held) == ["2011-03-03"]
     assert tried.verdicts.filter(check="schema")["passed"].to_list() == [True, False]
+
+
+@pytest.mark.parametrize(
+    "where",
+    [
+        {"files": "*.csv", "encoding": "utf-16"},
+        {"records": "data.items"},
+        {"database": lh.Database(url_env="UNSET", table="orders", cursor="version", overlap=0)},
+    ],
+)
+def test_a_source_is_tried_wherever_its_rows_would_come_from(where):
+    table = replace(orders(key="id"), inputs=[replace(SOURCE, **where)])
+    rows = [{"id": "a", "placed": "2011-03-01 09:00", "amount": 4}]
+    tried = lh.trial(lh.Project([table], **MARCH), table, {"bronze.orders": rows})
+    assert tried.rows["amount"].to_list() == [4]
 
 
 def test_a_point_in_time_join_is_tried_without_its_upstream():

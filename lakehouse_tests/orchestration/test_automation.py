@@ -101,3 +101,11 @@ def test_a_change_to_a_dimension_leaves_no_false_stale_marks(shop, dagster):
 
     assert nightly(dagster) == [True]
     assert dagster.stale() == shop.plan() == {}
+
+
+def test_the_nightly_build_goes_ahead_of_a_backfill_in_dagsters_queue(dagster):
+    jobs = [dagster.definitions.resolve_job_def(name) for name in ("build", "build_stale")]
+    queue = dagster.instance.get_concurrency_config().run_queue_config
+    assert [int(job.tags["dagster/priority"]) for job in jobs] == [-1, 10]
+    assert queue.tag_concurrency_limits == [{"key": "dagster/backfill", "limit": 2}]
+    assert queue.max_concurrent_runs > 2

@@ -9,7 +9,7 @@ import duckdb
 import polars as pl
 import pytest
 
-from lakehouse.engine import context
+from lakehouse.engine import batching
 from lakehouse.storage.log import manifest_name
 from lakehouse.storage.store import Store
 from lakehouse_tests.lakes import GOLD, SILVER, Shop, sale
@@ -23,7 +23,7 @@ OLD, NEW = [(1, 5)], [(2, 7)]
 @pytest.fixture
 def mid_move(shop, monkeypatch):
     """An invoice is about to move from one day to another, at a new price."""
-    monkeypatch.setattr(context, "_MAX_THREADS", 1)  # so that the steps come in one order
+    monkeypatch.setattr(batching, "_MAX_THREADS", 1)  # so that the steps come in one order
     shop.deliver(1, sale(1, 1, "5"))
     shop.build()
     shop.deliver(2, sale(1, 2, "7"))
@@ -117,7 +117,8 @@ def test_any_command_finishes_a_release_that_was_committed(mid_move, monkeypatch
 
 
 @pytest.mark.parametrize(("how", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
-def test_a_stopped_backfill_keeps_its_chunks_and_dagster_catches_up(shop, how, status):
+def test_a_stopped_backfill_keeps_its_chunks_and_dagster_catches_up(shop_anywhere, how, status):
+    shop = shop_anywhere
     shop.trade(*range(1, 11))
     process = shop.start(
         "lakehouse", "build", "--select", f"+{GOLD}", "--chunk-days", "4", "--throttle", "600"

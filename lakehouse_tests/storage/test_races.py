@@ -3,12 +3,18 @@
 from datetime import date
 
 import polars as pl
+import pytest
 
 import lakehouse as lh
 from lakehouse.examples.retail.silver import sales_lines
 from lakehouse.storage.log import ReleaseLog
-from lakehouse_tests.lakes import GOLD, SILVER, Shop, march, sale, schema
+from lakehouse_tests.lakes import GOLD, SILVER, march, sale, schema
 from lakehouse_tests.orchestration.dagster_view import Dagster
+
+
+@pytest.fixture
+def shop(shop_anywhere):
+    return shop_anywhere
 
 
 def overtaken_by(monkeypatch, rival):
@@ -26,7 +32,7 @@ def overtaken_by(monkeypatch, rival):
 def test_gold_is_not_published_from_silver_that_was_replaced_meanwhile(shop, monkeypatch):
     shop.trade(1)
     shop.build(f"+{SILVER}")
-    rival = Shop(shop.home)
+    rival = shop.rival()
     overtaken_by(
         monkeypatch, lambda: (rival.deliver(1, sale(1, 1, "50")), rival.build(f"+{SILVER}"))
     )
@@ -45,7 +51,7 @@ def test_the_loser_of_a_race_redoes_only_what_the_winner_changed(shop, monkeypat
 
     shop.declare(lh.Table("gold.t", schema=schema(day=date), inputs=[sales_lines], polars=Spy()))
     shop.trade(1, 2, 3)
-    rival = Shop(shop.home)
+    rival = shop.rival()
     overtaken_by(
         monkeypatch, lambda: (rival.deliver(9, sale(9, 2)), rival.build(f"+{SILVER}", days=(9, 9)))
     )
@@ -80,15 +86,6 @@ def test_four_processes_over_the_same_and_different_days(shop):
 
     assert [build.returncode for build in builds] == [0] * 4, errors
     assert shop.revenue() == dict.fromkeys(range(1, 11), 3)
-    assert pl.read_delta(str(shop.home / "lake/silver/sales_lines")).height == 30
+    assert shop.delta(SILVER).height == 30
     with Dagster.beside(shop) as dagster:
         assert list(dagster.statuses(GOLD).values()) == ["MATERIALIZED"] * 10
-
-
-def test_the_nightly_build_goes_ahead_of_a_backfill_in_dagsters_queue(shop):
-    with Dagster.beside(shop) as dagster:
-        jobs = [dagster.definitions.resolve_job_def(name) for name in ("build", "build_stale")]
-        queue = dagster.instance.get_concurrency_config().run_queue_config
-    assert [int(job.tags["dagster/priority"]) for job in jobs] == [-1, 10]
-    assert queue.tag_concurrency_limits == [{"key": "dagster/backfill", "limit": 2}]
-    assert queue.max_concurrent_runs > 2

@@ -17,17 +17,14 @@ from lakehouse_tests.lakes import BRONZE, GOLD, SILVER, Shop, sale, schema
 TOTAL = f"SELECT sum(revenue) FROM {GOLD}"
 
 
-def through_delta(lake, table):
-    return pl.read_delta(str(lake.home / "lake" / table.replace(".", "/")))
-
-
 def through_views(lake, sql):
     with duckdb.connect(lake.home / "lakehouse.duckdb", read_only=True) as db:
         return db.execute(sql).fetchall()
 
 
 @pytest.mark.parametrize("table", [BRONZE, SILVER, GOLD])
-def test_a_delta_reader_gets_the_published_rows(shop, table):
+def test_a_delta_reader_gets_the_published_rows(shop_anywhere, table):
+    shop = shop_anywhere
     shop.trade(1, 2, 3)
     shop.build()
     shop.deliver(1, sale(1, 1, "5"))
@@ -35,7 +32,7 @@ def test_a_delta_reader_gets_the_published_rows(shop, table):
     shop.deliver(3)
     shop.build()
 
-    assert sorted(through_delta(shop, table).rows()) == sorted(shop.rows(f"FROM {table}"))
+    assert sorted(shop.delta(table).rows()) == sorted(shop.rows(f"FROM {table}"))
 
 
 def test_delta_tables_are_partitioned_by_day_and_keep_their_log(shop):
@@ -46,7 +43,8 @@ def test_delta_tables_are_partitioned_by_day_and_keep_their_log(shop):
     assert metadata.configuration["delta.enableExpiredLogCleanup"] == "false"
 
 
-def test_every_type_reads_back_the_same_from_delta_and_duckdb(shop):
+def test_every_type_reads_back_the_same_from_delta_and_duckdb(shop_anywhere):
+    shop = shop_anywhere
     columns = schema(
         day=date,
         small=pl.UInt8,
@@ -67,7 +65,7 @@ def test_every_type_reads_back_the_same_from_delta_and_duckdb(shop):
         ["France"],
         {"x": 1, "y": "b"},
     )
-    assert through_delta(shop, "gold.t").rows() == [row]
+    assert shop.delta("gold.t").rows() == [row]
     assert shop.check().passed()
 
 
@@ -100,7 +98,7 @@ def test_the_views_and_the_delta_logs_can_be_deleted(shop):
 
     assert shop.build().release is None
     assert through_views(shop, TOTAL) == [(3,)]
-    assert through_delta(shop, GOLD)["revenue"].sum() == 3
+    assert shop.delta(GOLD)["revenue"].sum() == 3
 
 
 @pytest.mark.parametrize("folder", ["it's [a] lake*", "country=Spain"])
@@ -122,7 +120,10 @@ def test_a_query_on_one_day_does_not_need_the_other_days_files(shop):
     assert shop.value(f"{TOTAL} WHERE day = '2011-03-02'") == 3
 
 
-def test_a_delta_reader_sees_a_correction_once_whatever_the_partition_column_is_called(shop):
+def test_a_delta_reader_sees_a_correction_once_whatever_the_partition_column_is_called(
+    shop_anywhere,
+):
+    shop = shop_anywhere
     sql = f'SELECT day AS "día de venta", amount FROM {SILVER}'
     columns = schema(**{"día de venta": date, "amount": float})
     shop.declare(
@@ -133,6 +134,8 @@ def test_a_delta_reader_sees_a_correction_once_whatever_the_partition_column_is_
     for price in ("1", "2"):
         shop.deliver(1, sale(1, 1, price))
         shop.build()
-    assert (
-        through_delta(shop, "gold.t").rows() == shop.rows("FROM gold.t") == [(date(2011, 3, 1), 2)]
+    store = shop.workspace.log.store  # Polars's own reader trips on such a name on S3
+    rows = DeltaTable(store.url("gold/t"), storage_options=store.options).to_pyarrow_table(
+        engine="datafusion"
     )
+    assert pl.DataFrame(rows).rows() == shop.rows("FROM gold.t") == [(date(2011, 3, 1), 2)]

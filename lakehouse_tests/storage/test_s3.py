@@ -2,18 +2,25 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from datetime import date, timedelta
 from itertools import count
 
+import dagster as dg
 import polars as pl
 import pytest
+from dagster_duckdb import DuckDBResource
 
 import lakehouse as lh
+from lakehouse import buckets
 from lakehouse.buckets import Bucket
-from lakehouse.engine import context
+from lakehouse.engine import batching
 from lakehouse.engine.recovery.maintain import maintain
 from lakehouse.engine.recovery.repair import repair
+from lakehouse.errors import ServiceError
+from lakehouse.examples.retail.silver import sales_lines
+from lakehouse.orchestration.definitions import definitions_for
 from lakehouse.storage import leases
-from lakehouse_tests.lakes import GOLD, SILVER, Shop, ShopOnS3, sale
+from lakehouse_tests.lakes import GOLD, SILVER, Shop, ShopOnS3, sale, schema
 from lakehouse_tests.servers import wait_for
 from lakehouse_tests.storage.proxy import proxy
 
@@ -34,11 +41,7 @@ def between(shop, s3, monkeypatch):
 
 
 def in_delta(shop):
-    store = shop.workspace.log.store
-    rows = pl.read_delta(
-        store.url("gold/daily_revenue"), storage_options=store.options, credential_provider=None
-    )
-    return dict(rows.select(pl.col("day").dt.day(), "revenue").rows())
+    return dict(shop.delta(GOLD).select(pl.col("day").dt.day(), "revenue").rows())
 
 
 def is_commit(request):
@@ -90,6 +93,9 @@ def test_damage_is_repaired_and_orphans_are_swept(shop):
     (delivery,) = shop.state("bronze.sales").deliveries.values()
     store.delete(delivery.raw_path)
     store.write(shop.files(SILVER)["2011-03-01"][0].path, b"spoiled")
+    store.delete(shop.files(GOLD)["2011-03-01"][0].path)
+    assert shop.cli("query", f"FROM {GOLD}").status == 3
+    assert shop.cli("check").status == 1
     assert repair(shop.workspace)[2] == []
 
     orphan = f"gold/daily_revenue/day=2011-03-01/{'0' * 32}.parquet"
@@ -126,6 +132,73 @@ def test_throttling_is_retried_and_a_commit_whose_reply_was_lost_is_not_repeated
     assert (shop.workspace.log.latest_number(), next(commits), shop.revenue()) == (1, 2, {1: 3})
 
 
+def test_a_request_that_times_out_is_sent_again(shop, between, monkeypatch):
+    shop.trade(1)
+    monkeypatch.setattr(buckets, "_TIME_OUT", timedelta(seconds=2))
+    shop.configure()
+    commits = count()
+    between.fault = lambda request: "hang" if is_commit(request) and not next(commits) else None
+
+    assert (shop.build().releases, next(commits), shop.revenue()) == ((1,), 2, {1: 3})
+
+
+def test_a_writer_that_may_have_been_taken_for_dead_publishes_nothing(shop, monkeypatch):
+    shop.trade(1)
+    with monkeypatch.context() as stalled, pytest.raises(lh.LakehouseError, match="lost touch"):
+        shop.build(progress=lambda *_: stalled.setattr(leases, "_TRUSTED_FOR", 0))
+    assert shop.build().releases == (1,)
+
+
+def test_the_lease_of_a_dead_writer_lapses_and_a_renewed_one_does_not(shop, monkeypatch):
+    monkeypatch.setattr(leases, "_RENEWED_EVERY", 0.2)
+    monkeypatch.setattr(leases, "_LAPSES_AFTER", 2)
+    log = shop.workspace.log
+    with leases.leased(log):
+        log.store.write(f"{leases.RUNNING}/7-dead", b"")
+        wait_for(lambda: len(leases.live_leases(log.store)) == 1, "it to lapse", 30)
+        assert [lease.release for lease in leases.live_leases(log.store)] == [0]
+    assert log.store.names(leases.RUNNING) == []
+
+
+def test_an_asset_on_another_machine_reads_gold_through_the_resource(shop, tmp_path):
+    @dg.asset
+    def total(duckdb: DuckDBResource):
+        with duckdb.get_connection() as db:
+            return db.execute(f"SELECT sum(revenue) FROM {GOLD}").fetchone()[0]
+
+    reader = ShopOnS3(tmp_path / "reader")
+    reader.configure(**shop.settings)
+    resources = definitions_for(reader.workspace).resources
+    for day in (1, 2):
+        shop.trade(day)
+        shop.build()
+        assert dg.materialize([total], resources=resources).output_for_node("total") == 3 * day
+
+
+@pytest.mark.parametrize("work", ["sql", "polars", "recheck", "own check"])
+def test_a_file_that_is_out_of_reach_holds_nothing(shop, between, work):
+    def declare(**options):
+        query = {"sql": f"SELECT day FROM {SILVER}"}
+        query = {"polars": lambda rows: rows.select("day")} if work == "polars" else query
+        shop.declare(
+            lh.Table("gold.t", schema=schema(day=date), inputs=[sales_lines], **query, **options)
+        )
+
+    shop.trade(1)
+    declare()
+    shop.build("*" if work == "recheck" else f"+{SILVER}")
+    declare(contract=lh.Contract(volume=0.5, checks={"none": "FROM gold.t WHERE day IS NULL"}))
+    folder = "/silver/" if work in ("sql", "polars") else "/gold/"
+    between.fault = lambda request: (
+        403 if request.command == "GET" and folder in request.path else None
+    )
+
+    with pytest.raises((ServiceError, OSError)):
+        shop.build()
+    between.fault = lambda request: None
+    assert (shop.build().passed, shop.value("SELECT count(*) FROM gold.t")) == (True, 3)
+
+
 def test_a_store_without_conditional_put_is_refused(shop, between):
     shop.trade(1)
     between.fault = lambda request: 200 if "If-None-Match" in request.headers else None
@@ -136,7 +209,7 @@ def test_a_store_without_conditional_put_is_refused(shop, between):
 
 
 def test_a_build_that_is_cut_off_at_each_write_leaves_one_whole_release(shop, between, monkeypatch):
-    monkeypatch.setattr(context, "_MAX_THREADS", 1)
+    monkeypatch.setattr(batching, "_MAX_THREADS", 1)
     shop.deliver(1, sale(1, 1, "5"))
     shop.build()
     shop.deliver(2, sale(1, 2, "7"))
@@ -190,6 +263,5 @@ def test_small_builds_make_few_requests(shop, between):
     shop.deliver("2011-03-10-late.csv", sale("late", 2))
     late = requests()
 
-    print(idle, late)
-    assert idle <= 40
-    assert late <= 220
+    assert idle <= 26
+    assert late <= 150

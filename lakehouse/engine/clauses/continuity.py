@@ -7,6 +7,7 @@ from lakehouse.contracts.catalog import ACCOUNTED, GAPS, SEQUENCE
 from lakehouse.engine.compiled import Compiled, CompiledTable
 from lakehouse.engine.context import Context
 from lakehouse.engine.ledger.accounts import unaccounted_in_records
+from lakehouse.engine.queries.sql import run_sql
 from lakehouse.quoting import identifier
 from lakehouse.tables.verdict import Verdict
 
@@ -55,10 +56,11 @@ def _sequence(context: Context, table: CompiledTable, column: str) -> Verdict:
     state, check = context.draft.table(table.name), SEQUENCE.of(column)
     if column not in state.header.columns or not (rows := state.rows(context.store)).files:
         return check.unmeasured("it has no rows", 0)
-    ((skipped, first),) = context.db.execute(f"""
-        SELECT coalesce(sum(next - n - 1), 0), min(n + 1) FROM (
+    skips = f"""
+        SELECT coalesce(sum(next - n - 1), 0)::DOUBLE, min(n + 1)::TEXT FROM (
             SELECT n, lead(n) OVER (ORDER BY n) AS next
             FROM (SELECT DISTINCT {identifier(column)}::HUGEINT AS n FROM ({rows.sql()}))
         ) WHERE next > n + 1
-    """).fetchall()
+    """
+    ((skipped, first),) = run_sql(skips, {}, context.db).rows()
     return check.judge(skipped, 0, f"{column} skips numbers ({{}}), from {first}")

@@ -9,14 +9,16 @@ from typing import NamedTuple
 import polars as pl
 
 from lakehouse.digests import digest
+from lakehouse.engine.batching import batches
 from lakehouse.engine.compiled import CompiledTable
-from lakehouse.engine.context import Context, batches
+from lakehouse.engine.context import Context
 from lakehouse.engine.deliveries import in_order
 from lakehouse.engine.ledger.index import may_have
-from lakehouse.engine.ledger.reading import ROW, Ledger
+from lakehouse.engine.ledger.reading import Ledger
 from lakehouse.engine.ledger.resolve import KEY_COLUMNS, resolve
 from lakehouse.engine.links import link
 from lakehouse.engine.placing import split
+from lakehouse.engine.queries.base import ROW
 from lakehouse.hashing import hash_of
 from lakehouse.storage.meta import EXCEPTIONS
 from lakehouse.storage.parquet import FileSet, ledger_folder, write_rows

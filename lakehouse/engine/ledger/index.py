@@ -8,8 +8,9 @@ from collections.abc import Iterable, Sequence
 import polars as pl
 from msgspec.structs import replace
 
+from lakehouse.engine.batching import batches
 from lakehouse.engine.compiled import CompiledTable
-from lakehouse.engine.context import Context, batches
+from lakehouse.engine.context import Context
 from lakehouse.storage.parquet import ledger_folder, scan, write_rows
 from lakehouse.storage.records import DataFile, Entry
 from lakehouse.storage.store import Store

@@ -9,15 +9,15 @@ import polars as pl
 from msgspec.structs import replace
 
 from lakehouse.contracts.conform import as_instant
+from lakehouse.engine.batching import batches
 from lakehouse.engine.compiled import DELIVERY_COLUMNS, CompiledSource, CompiledTable
-from lakehouse.engine.context import Context, batches
+from lakehouse.engine.context import Context
 from lakehouse.engine.deliveries import counting, in_order, usable
 from lakehouse.engine.ledger.index import merge_indexes, write_index
 from lakehouse.engine.ledger.judging import Judge
 from lakehouse.engine.ledger.large import run_in_pieces
-from lakehouse.engine.ledger.reading import ROW
 from lakehouse.engine.placing import EARLIEST, LATEST, grouped
-from lakehouse.engine.queries.base import QueryFailed
+from lakehouse.engine.queries.base import ROW, QueryFailed
 from lakehouse.hashing import hash_of
 from lakehouse.sources.naming import PROBLEM
 from lakehouse.sources.values import Converter

@@ -9,8 +9,9 @@ import polars as pl
 from lakehouse.contracts.conform import as_instant, conform
 from lakehouse.contracts.rules import Breach, reasons
 from lakehouse.engine.compiled import CompiledTable
-from lakehouse.engine.ledger.reading import ROW, unplaced_key
+from lakehouse.engine.ledger.reading import unplaced_key
 from lakehouse.engine.placing import partition_value, place
+from lakehouse.engine.queries.base import ROW
 from lakehouse.sources.naming import PROBLEM
 from lakehouse.storage.records import Delivery
 from lakehouse.tables.calendar import Calendar

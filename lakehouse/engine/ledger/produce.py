@@ -11,9 +11,10 @@ from lakehouse.engine.compiled import CompiledTable
 from lakehouse.engine.context import Context
 from lakehouse.engine.deliveries import usable
 from lakehouse.engine.ledger.history import changes_of, timeline, valid_periods
-from lakehouse.engine.ledger.reading import ROW, Ledger, suspects
+from lakehouse.engine.ledger.reading import Ledger, suspects
 from lakehouse.engine.placing import grouped, partition_value, split
 from lakehouse.engine.produce import Batch
+from lakehouse.engine.queries.base import ROW
 from lakehouse.engine.spilling import repeating, spill
 from lakehouse.storage.records import Feed
 from lakehouse.tables.calendar import WHOLE

@@ -8,13 +8,12 @@ import polars as pl
 from msgspec.structs import replace
 
 from lakehouse.contracts.checks import Suspect
+from lakehouse.engine.queries.base import ROW
 from lakehouse.storage.meta import EXCEPTIONS
 from lakehouse.storage.parquet import FileSet, scan
 from lakehouse.storage.records import DataFile, Delivery, Entry
 from lakehouse.storage.release import TableState
 from lakehouse.storage.store import Store
-
-ROW = ["_delivery", "_line"]  # identifies a delivered row
 
 
 def unplaced_key(arrival: str) -> str:

@@ -9,7 +9,7 @@ import polars as pl
 from lakehouse.storage.parquet import FileSet
 
 PARTITIONS = "partitions"  # the name under which a query finds the partitions being built
-CARRIED = ("_delivery", "_line")  # what ties a row that comes from a source to its delivery
+ROW = ["_delivery", "_line"]  # identifies a delivered row, and goes with it through a query
 
 Relations = Mapping[str, FileSet | pl.DataFrame]
 

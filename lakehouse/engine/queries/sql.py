@@ -10,10 +10,11 @@ from sqlglot import exp
 from sqlglot.errors import ParseError, SqlglotError
 from sqlglot.optimizer.scope import Scope, traverse_scope
 
-from lakehouse.engine.queries.base import CARRIED, QueryFailed, Relations
+from lakehouse.engine.queries.base import ROW, QueryFailed, Relations
 from lakehouse.engine.queries.sql_checks import check_sql
 from lakehouse.errors import DeclarationError, one_line
 from lakehouse.quoting import identifier, qualified
+from lakehouse.storage.duck import lake_faults
 from lakehouse.storage.parquet import FileSet
 from lakehouse.tables.names import layer_of
 from lakehouse.tables.table import Table
@@ -69,7 +70,7 @@ class SqlQuery:
     def may_repeat_rows(self) -> bool:
         """A function that sqlglot does not know may be a macro that unnests."""
         multiplying = (exp.Join, exp.Lateral, exp.Explode, exp.Unnest, exp.Pivot, exp.SetOperation)
-        renames = any(alias.alias.lower() in CARRIED for alias in self.tree.find_all(exp.Alias))
+        renames = any(alias.alias.lower() in ROW for alias in self.tree.find_all(exp.Alias))
         return renames or self.tree.find(*multiplying, exp.Anonymous) is not None
 
     def run(self, inputs: Relations, db: duckdb.DuckDBPyConnection) -> pl.DataFrame:
@@ -106,7 +107,8 @@ def run_sql(sql: str, inputs: Relations, db: duckdb.DuckDBPyConnection) -> pl.Da
 @contextmanager
 def _failures() -> Iterator[None]:
     try:
-        yield
+        with lake_faults():
+            yield
     except _MACHINE_FAULTS:
         raise
     except (duckdb.Error, pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
@@ -174,6 +176,6 @@ def _carry_provenance(tree: exp.Expr) -> exp.Expr:
         if isinstance(select, exp.Select) and reads_source and not scope.is_subquery:
             carriers.add(id(scope))
             if not select.is_star:
-                missing = [name for name in CARRIED if name not in select.named_selects]
+                missing = [name for name in ROW if name not in select.named_selects]
                 select.select(*missing, copy=False)
     return tree

@@ -17,7 +17,7 @@ _CLOCK = {
 }
 _CHANCE = {"random", "uuid", "uuidv4", "uuidv7", "gen_random_uuid", "nextval"}
 _A_DATE = "::date"
-_GENERATORS = {"range", "generate_series", "unnest", "json_each", "json_tree"}
+GENERATORS = {"range", "generate_series", "unnest", "json_each", "json_tree"}
 
 
 def check_sql(table: Table, tree: exp.Query, partition_columns: Mapping[str, str | None]) -> None:
@@ -32,11 +32,11 @@ def check_sql(table: Table, tree: exp.Query, partition_columns: Mapping[str, str
             raise DeclarationError(table.name, problem)
 
 
-def _name(table: exp.Table) -> str:
+def full_name(table: exp.Table) -> str:
     return ".".join(part.name for part in table.parts).lower()
 
 
-def _function_name(call: exp.Expr) -> str:
+def function_name(call: exp.Expr) -> str:
     return call.sql("duckdb", comments=False).partition("(")[0].lower()
 
 
@@ -48,9 +48,9 @@ def _inputs(table: Table, tree: exp.Query) -> Iterator[str]:
     used = set()
     for node in tree.find_all(exp.Table):
         if isinstance(node.this, exp.Func):
-            if (function := _function_name(node.this)) not in _GENERATORS:
+            if (function := function_name(node.this)) not in GENERATORS:
                 yield f"its SQL calls {function}(), an undeclared input. Make it a source."
-        elif (name := _name(node)) in declared:
+        elif (name := full_name(node)) in declared:
             used.add(name)
         elif name not in local:
             meant = [full for full in declared if full.endswith(f".{name}")]
@@ -72,7 +72,7 @@ def _parameters(table: Table, tree: exp.Query) -> Iterator[str]:
 
 def _chance(tree: exp.Query) -> Iterator[str]:
     for call in tree.find_all(exp.Func):
-        name = _function_name(call)
+        name = function_name(call)
         if name in _CLOCK or (name == "age" and len(list(call.iter_expressions())) == 1):
             yield (
                 f"its SQL uses {name}, so a rebuild would give other rows. Use a time from the "
@@ -189,7 +189,7 @@ def _selects_over(tree: exp.Query, names: set[str]) -> list[exp.Select]:
         below = [s.expression for s in sources if not isinstance(s, exp.Table)]
         if isinstance(scope.expression, exp.SetOperation):
             below += [scope.expression.left.unnest(), scope.expression.right.unnest()]
-        if any({_name(table), table.db.lower()} & names for table in tables) or any(
+        if any({full_name(table), table.db.lower()} & names for table in tables) or any(
             node is other for node in below for other in found
         ):
             found.append(scope.expression)

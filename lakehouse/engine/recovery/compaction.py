@@ -6,8 +6,9 @@ from collections.abc import Collection, Set
 import polars as pl
 from msgspec.structs import replace
 
+from lakehouse.engine.batching import batches
 from lakehouse.engine.compiled import CompiledTable
-from lakehouse.engine.context import Context, batches
+from lakehouse.engine.context import Context
 from lakehouse.engine.ledger.index import write_index
 from lakehouse.engine.ledger.reading import Ledger
 from lakehouse.engine.placing import grouped

@@ -10,7 +10,7 @@ from lakehouse.observe.health.state import Alert
 from lakehouse.observe.indicators import departures
 from lakehouse.storage.release import Release
 
-Finding = tuple[str, str, str, str]  # its kind, its table, what is wrong, and what to run
+_Cause = tuple[str, str, str, str]  # its kind, its table, what is wrong, and what to run
 
 _BURNING = {
     "freshness": ("it is not fresh", "lakehouse doctor"),
@@ -23,12 +23,12 @@ def alerts(
     workspace: Workspace, release: Release, budgets: Sequence[Budget], now: datetime
 ) -> dict[str, Alert]:
     project, found = workspace.project, {}
-    findings = [
+    causes = [
         *_held(workspace, release),
         *_indicators(workspace, release),
         *_objectives(workspace, release, budgets),
     ]
-    for kind, name, summary, command in findings:
+    for kind, name, summary, command in causes:
         affected = project.contracted(project.select([f"{name}+"]))
         consumers = (who for each in affected for who in project.tables[each].contract.consumers)
         alert = Alert(
@@ -45,7 +45,7 @@ def alerts(
     return found
 
 
-def _held(workspace: Workspace, release: Release) -> Iterator[Finding]:
+def _held(workspace: Workspace, release: Release) -> Iterator[_Cause]:
     for name in workspace.project.tables:
         state = release.table(name)
         holds = {
@@ -71,7 +71,7 @@ def _held(workspace: Workspace, release: Release) -> Iterator[Finding]:
             )
 
 
-def _indicators(workspace: Workspace, release: Release) -> Iterator[Finding]:
+def _indicators(workspace: Workspace, release: Release) -> Iterator[_Cause]:
     for table, own in departures(workspace, release).items():
         summary = "; ".join(map(str, own))
         yield (
@@ -84,7 +84,7 @@ def _indicators(workspace: Workspace, release: Release) -> Iterator[Finding]:
 
 def _objectives(
     workspace: Workspace, release: Release, budgets: Sequence[Budget]
-) -> Iterator[Finding]:
+) -> Iterator[_Cause]:
     calendar = workspace.calendar(release)
 
     def is_wrong(budget: Budget) -> bool:

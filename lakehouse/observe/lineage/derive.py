@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 
 from sqlglot import exp
 
+from lakehouse.engine.queries.sql_checks import GENERATORS, function_name
 from lakehouse.observe.lineage.expressions import aggregates, origin_of
 from lakehouse.observe.lineage.names import Names
 from lakehouse.observe.lineage.origin import (
@@ -23,7 +24,6 @@ from lakehouse.observe.lineage.origin import (
 
 Ctes = Mapping[str, Relation]
 Output = tuple[str, Origin]
-_GENERATORS = {"range", "generate_series", "unnest", "json_each", "json_tree"}
 
 
 @dataclass
@@ -182,10 +182,7 @@ class Derivation:
                 return ctes[name]
             self.reads[name] += 1
             return self.tables(name)
-        if (
-            isinstance(inner, exp.Func)
-            and inner.sql("duckdb").partition("(")[0].lower() in _GENERATORS
-        ):
+        if isinstance(inner, exp.Func) and function_name(inner) in GENERATORS:
             arguments = (n for n in inner.iter_expressions() if not isinstance(n, exp.TableAlias))
             origin = merged(self.value(argument, names, ctes) for argument in arguments)
             listed = node.alias_column_names

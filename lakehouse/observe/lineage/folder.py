@@ -10,6 +10,7 @@ import sqlglot
 from sqlglot import exp
 from sqlglot.errors import SqlglotError
 
+from lakehouse.engine.queries.sql_checks import full_name
 from lakehouse.errors import UsageError, one_line
 from lakehouse.observe.lineage.derive import Derivation
 from lakehouse.observe.lineage.graph import Graph
@@ -74,7 +75,7 @@ class SqlFolder:
 
     def _define(self, statement: exp.Expr | None, path: Path) -> None:
         if statement is not None and (into := statement.args.get("into")):
-            self._definitions[_name(into.this)].append(Definition(query=statement))
+            self._definitions[full_name(into.this)].append(Definition(query=statement))
         elif statement is None or isinstance(statement, exp.Query):
             name = path.stem.lower()
             if name in self._definitions:
@@ -86,7 +87,7 @@ class SqlFolder:
         elif isinstance(statement, exp.DML | exp.Create | exp.Alter):
             is_table = statement.args.get("kind") in ("TABLE", "VIEW", None)
             if is_table and (target := statement.this.find(exp.Table)):
-                self._definitions[_name(target)] += _definitions(statement)
+                self._definitions[full_name(target)] += _definitions(statement)
 
     def _derive(self, table: str) -> None:
         if table in self._reads or table not in self._definitions:
@@ -106,7 +107,7 @@ class SqlFolder:
         queries = [each.query for each in definitions if each.query is not None]
         local = {table, *(cte.alias.lower() for q in queries for cte in q.find_all(exp.CTE))}
         reads = (
-            _name(read) for query in queries for read in query.find_all(exp.Table) if read.name
+            full_name(read) for query in queries for read in query.find_all(exp.Table) if read.name
         )
         self._reads[table] = tuple(dict.fromkeys(self._full(n) for n in reads if n not in local))
         self._results[table] = results
@@ -129,10 +130,6 @@ class SqlFolder:
     def _listed(self, table: str) -> list[str]:
         results = self._results[table]
         return list(dict.fromkeys(name.lower() for r in results for name, _ in r.columns))
-
-
-def _name(table: exp.Table) -> str:
-    return ".".join(part.name for part in table.parts).lower()
 
 
 def _definitions(statement: exp.Expr) -> Iterator[Definition]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from lakehouse.engine.compiled import Compiled, CompiledTable, offered
+from lakehouse.engine.compiled import PARTITION_COLUMNS, Compiled, CompiledTable, offered
 from lakehouse.engine.queries.base import PARTITIONS
 from lakehouse.engine.queries.sql import SqlQuery
 from lakehouse.observe.lineage.derive import Derivation
@@ -10,7 +10,7 @@ from lakehouse.observe.lineage.graph import Graph
 from lakehouse.observe.lineage.origin import UNKNOWN, Column, Origin, Relation, merged, stored
 
 Tables = Mapping[str, Compiled]
-PARTITIONS_TABLE = Relation(tuple((name, Origin()) for name in ("day", "starts_at", "ends_at")))
+PARTITIONS_TABLE = Relation(tuple((name, Origin()) for name in PARTITION_COLUMNS))
 
 
 def project_graph(tables: Tables) -> Graph:

@@ -1,0 +1,40 @@
+"""Cutting work into batches, and running them side by side."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_MAX_THREADS = 8
+_MAX_BATCHES = 4
+
+
+def batches_at_once() -> int:
+    """Much of a batch runs on one core, so a few at once fill the others."""
+    return min(os.cpu_count() or 1, _MAX_THREADS, _MAX_BATCHES)
+
+
+def batches(items: Iterable[T], rows: Callable[[T], int], limit: int) -> Iterator[list[T]]:
+    """Neighbours together, up to a limit of rows. An item above the limit goes alone."""
+    batch: list[T] = []
+    total = 0
+    for item in items:
+        if batch and total + rows(item) > limit:
+            yield batch
+            batch, total = [], 0
+        batch.append(item)
+        total += rows(item)
+    if batch:
+        yield batch
+
+
+def in_parallel(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+    """Results in order. Polars, Arrow, zlib and hashlib all work without the GIL."""
+    pool = ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS))
+    try:
+        yield from pool.map(function, items)
+    finally:
+        pool.shutdown(cancel_futures=True)
