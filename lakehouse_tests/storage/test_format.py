@@ -2,20 +2,15 @@
 
 import json
 import shutil
-from pathlib import Path
 
 import polars as pl
 import pytest
 
+from lakehouse.engine.candidates import publish
 from lakehouse.engine.check import find_damage
-from lakehouse_tests.lakes import Lake
-from lakehouse_tests.orders import ORDERS, order, orders, send, standing, totals
-
-LAKES = Path(__file__).with_name("lakes")
-
-
-def declared(home):
-    return Lake.of(home, [totals("gold.totals", orders(key="id"))], end="2011-03-03")
+from lakehouse.observe.health import state
+from lakehouse_tests.orders import ORDERS, order, send, standing
+from lakehouse_tests.storage.specimen import LAKES, declared
 
 
 @pytest.fixture(params=sorted(path.name for path in LAKES.iterdir()))
@@ -26,19 +21,38 @@ def old(request, tmp_path):
 
 
 def test_an_old_lake_opens_whole_and_can_be_built_on(old):
-    assert standing(old) == [("a", 2, 7), ("b", 1, 2), ("c", 1, 1)]
-    assert old.rows("SELECT total FROM gold.totals", release=1) == [(8,)]
-    assert old.rows("SELECT line, reason FROM meta.quarantine") == [
-        (5, "amount: fails greater_than_or_equal_to(0)")
+    assert standing(old) == [("a", 2, 7), ("b", 1, 2), ("c", 1, 1), ("g", 2, 0)]
+    assert old.rows("SELECT total FROM gold.totals ORDER BY day", release=1) == [(8,), (0,)]
+    assert old.rows("SELECT line, reason FROM meta.quarantine ORDER BY line") == [
+        (line, "amount: fails greater_than_or_equal_to(0)") for line in (3, 5)
     ]
-    assert old.rows("SELECT partition FROM meta.partitions WHERE status = 'held'") == []
+    assert old.rows("SELECT amount FROM silver.amounts WHERE id = 'a' ORDER BY 1") == [(5,), (7,)]
+    assert old.rows("SELECT value, previous_value FROM meta.indicators ORDER BY day")[0] == (3, 8)
+    assert old.rows("SELECT partition FROM meta.partitions WHERE status = 'held' GROUP BY 1") == [
+        ("2011-03-04",)
+    ]
     assert old.value("SELECT count(*) FROM meta.checks") > 0
     assert find_damage(old.workspace.log.latest(), old.workspace.tables) == []
 
-    send(old, 3, order("b", 3, 4))
+    send(old, 3, order("b", 3, 4), order("e", 4, 0))
     assert old.build().passed
-    assert standing(old) == [("a", 2, 7), ("b", 3, 4), ("c", 1, 1)]
+    assert standing(old) == [("a", 2, 7), ("b", 3, 4), ("c", 1, 1), ("e", 4, 0), ("g", 2, 0)]
     assert pl.read_delta(str(old.home / "lake" / ORDERS.replace(".", "/")))["amount"].sum() == 12
+
+
+def test_an_old_lake_keeps_what_lies_beside_its_releases(old):
+    log = old.workspace.log
+    assert log.pins() == {"march": 1}
+    assert [each.owner for each in log.journal.attestations()] == ["legal"]
+    assert [each.message for each in log.journal.failures(old.now)] == ["the disk was full"]
+    assert log.journal.proof(ORDERS, "drill_day").fault == ""
+    assert "held silver.orders" in state.load(log.store).firing
+    assert publish(old.workspace, "next", "reviewed").release == 3
+    assert ("f", 3, 9) in standing(old)
+
+
+def test_an_upgrade_rebuilds_nothing(old):
+    assert old.build().built == {}
 
 
 def test_a_newer_format_is_refused_clearly(old):

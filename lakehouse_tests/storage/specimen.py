@@ -1,0 +1,60 @@
+"""A tiny lake with every kind of record. Run this to add the one for a new format."""
+
+import shutil
+from datetime import date
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import lakehouse as lh
+from lakehouse.engine.evidence import attest
+from lakehouse.engine.recovery.drill import drill
+from lakehouse.observe.health.monitor import monitor
+from lakehouse.storage.records import FORMAT_VERSION, Failure, Pin
+from lakehouse_tests.lakes import Lake, schema
+from lakehouse_tests.orders import SOURCE, order, orders, send, totals
+
+LAKES = Path(__file__).with_name("lakes")
+
+
+def declared(home):
+    keyed = orders(key="id")
+    history = lh.Table(
+        "silver.amounts",
+        schema=schema(id=str, amount=int),
+        key="id",
+        history=lh.History(changed_at="placed"),
+        inputs=[SOURCE],
+        sql="SELECT id, amount, placed FROM bronze.orders",
+    )
+    tables = [totals("gold.totals", keyed), history, lh.indicator("taken", keyed, "sum(amount)")]
+    lake = Lake.of(home, tables, end="2011-03-04")
+    lake.configure(user="finance")
+    return lake
+
+
+def write(home):
+    lake = declared(home)
+    log = lake.workspace.log
+    send(lake, 1, order("a", 1, 5), order("b", 1, 2), order("c", 1, 1), order("d", 1, -1))
+    send(lake, "2011-03-01-more", order("g", 2, 0))
+    lake.build()
+    log.pin("march", Pin(1, note="the first close"))
+    send(lake, 2, order("a", 2, 7), order("e", 4, -1))
+    lake.build()
+    drill(lake.workspace, None, date(2011, 3, 1), "day")
+    attest(log, "licence", "gold.totals", None, "legal", date(2030, 1, 1), "", lake.now)
+    log.journal.record_failure(Failure(lake.now, ("gold.totals",), "the disk was full"))
+    monitor(lake.workspace, [])
+    send(lake, 3, order("f", 3, 9))
+    lake.build(candidate="next")
+
+
+if __name__ == "__main__":
+    with TemporaryDirectory() as folder:
+        write(Path(folder))
+        left_out = shutil.ignore_patterns("_running", "_tmp")
+        lake = shutil.copytree(
+            f"{folder}/lake", LAKES / f"format_{FORMAT_VERSION}", ignore=left_out
+        )
+        for file in Path(lake).rglob("*.json"):
+            file.write_text(file.read_text().replace(folder, "/srv/shop"))
