@@ -5,20 +5,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from functools import cache, partial
-from glob import has_magic
 from pathlib import Path
 from typing import Any
-
-from tenacity import Retrying, retry_if_exception_message, stop_after_attempt
 
 from lakehouse.errors import StorageError, missing_extra, one_line
 
 try:
     import obstore
-    from fsspec.asyn import sync
     from obstore import exceptions
-    from obstore.fsspec import FsspecStore
     from obstore.store import S3Store
 except ImportError:
     raise missing_extra("s3", "An s3:// address") from None
@@ -26,15 +20,8 @@ except ImportError:
 _PASSED_ON = ("ACCESS_KEY_ID", "SECRET_ACCESS_KEY", "SESSION_TOKEN", "REGION", "ENDPOINT_URL")
 _TIME_OUT = timedelta(seconds=30)  # without a byte
 _LONGEST = timedelta(hours=6)  # a large delivery comes in one request
-_RETRIES: Any = {
-    "max_retries": 8,
-    "retry_timeout": timedelta(seconds=90),
-    "backoff": {
-        "init_backoff": timedelta(milliseconds=50),
-        "max_backoff": timedelta(seconds=5),
-        "base": 2,
-    },
-}
+_RETRIED_FOR = timedelta(seconds=60)
+_MOST_RETRIES = 40  # more than fit in that time
 
 
 @dataclass(frozen=True)
@@ -43,31 +30,6 @@ class Object:
     size: int
     modified_at: datetime
     tag: str  # changes with its bytes
-
-
-class _FileSystem(FsspecStore):
-    protocol = "s3"  # a pattern finds nothing unless the class itself says so
-    cachable = False
-
-    def __init__(self, **settings: Any) -> None:
-        """It serves one connection, which reads one release, so no answer goes out of date."""
-        super().__init__(**settings)
-        self._matches = cache(partial(sync, self.loop, self._glob))
-        self._facts = cache(partial(sync, self.loop, self._info))
-
-    def glob(self, path: str) -> Any:
-        """DuckDB takes each path of a view for a pattern, which would cost a request a file."""
-        return self._matches(path) if has_magic(path) else [path]
-
-    def info(self, path: str, **_: Any) -> Any:
-        return self._facts(path)
-
-    def _open(self, path: str, *arguments: Any, **options: Any) -> Any:
-        self._facts(path)  # a file that fails halfway through opening complains as it is collected
-        return super()._open(path, *arguments, **options)
-
-    def modified(self, path: str) -> Any:
-        return self._facts(path)["last_modified"]
 
 
 class Bucket:
@@ -79,20 +41,16 @@ class Bucket:
         config: Any = {name: value for name, value in given.items() if value}
         is_plain = config.get("aws_endpoint_url", "").startswith("http://")
         self.options: dict[str, str] = {**config, "aws_allow_http": str(is_plain).lower()}
-        self._settings: Any = {
-            "config": config,
-            "client_options": {
-                "allow_http": is_plain,
-                "read_timeout": _TIME_OUT,
-                "timeout": _LONGEST,
-            },
-            "retry_config": _RETRIES,
+        self.polars_options: dict[str, Any] = self.options | {
+            "max_retries": _MOST_RETRIES,
+            "retry_timeout_ms": _RETRIED_FOR // timedelta(milliseconds=1),
         }
+        client: Any = {"allow_http": is_plain, "read_timeout": _TIME_OUT, "timeout": _LONGEST}
+        retries: Any = {"max_retries": _MOST_RETRIES, "retry_timeout": _RETRIED_FOR}
         with self._faults(""):
-            self._store = S3Store.from_url(url, **self._settings)
-
-    def filesystem(self) -> Any:
-        return _FileSystem(**self._settings)
+            self._store = S3Store.from_url(
+                url, config=config, client_options=client, retry_config=retries
+            )
 
     def find(self, name: str) -> Object | None:
         try:
@@ -115,20 +73,18 @@ class Bucket:
                 raise FileNotFoundError(name) from None
             yield from map(bytes, reply.stream())
 
+    def between(self, name: str, start: int, end: int) -> bytes:
+        with self._faults(name):
+            return bytes(obstore.get_range(self._store, name, start=start, end=end))
+
     def put(self, name: str, content: bytes | Path) -> None:
         with self._faults(name):
             obstore.put(self._store, name, content)
 
     def put_if_absent(self, name: str, content: bytes) -> bool:
-        """obstore does not send a conditional put again if its connection fails. We may."""
-        again = Retrying(
-            retry=retry_if_exception_message(match=".*HTTP error"),
-            stop=stop_after_attempt(3),
-            reraise=True,
-        )
         with self._faults(name):
             try:
-                again(obstore.put, self._store, name, content, mode="create", use_multipart=False)
+                obstore.put(self._store, name, content, mode="create", use_multipart=False)
             except (exceptions.AlreadyExistsError, exceptions.PreconditionError):
                 return False
         return True

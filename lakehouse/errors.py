@@ -1,5 +1,6 @@
 """Errors that a user can act on. Each says what is wrong, where, and how to mend it."""
 
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -55,4 +56,5 @@ def suggest(word: str, known: Iterable[str]) -> str:
 
 def one_line(error: BaseException) -> str:
     """The gist of a library's error, without the query plan or excerpt that follows it."""
-    return " ".join(str(error).strip().split("\n\n")[0].split()) or type(error).__name__
+    text = re.sub(r"\x1b\[[0-9;]*m", "", str(error))  # colours
+    return " ".join(text.strip().split("\n\n")[0].split()) or type(error).__name__

@@ -81,9 +81,7 @@ def check(
 def _print_check(report: "CheckReport") -> None:
     from lakehouse.contracts.catalog import CLAUSES
 
-    counts = Counter[tuple[str, ...]](
-        (r.table, r.verdict.contract, r.verdict.outcome) for r in report.results
-    )
+    counts = Counter((r.table, r.verdict.contract, r.verdict.outcome) for r in report.results)
     rows = [
         (table, clause, *(Count(n) if n else None for n in own))
         for table in dict.fromkeys(result.table for result in report.results)

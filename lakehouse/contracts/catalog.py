@@ -8,9 +8,9 @@ from msgspec import structs
 
 from lakehouse.tables.contract import Contract
 from lakehouse.tables.durations import format_seconds
-from lakehouse.tables.verdict import Clause, Verdict
+from lakehouse.tables.verdict import Verdict
 
-CLAUSES: dict[str, str] = {
+CLAUSES = {
     "freshness": "How far the newest event lags the clock, and what is waiting.",
     "completeness": "No row is missing, repeated or at odds with another table.",
     "schema": "Rows fit the schema, and columns keep their meaning.",
@@ -26,7 +26,7 @@ Unit = Literal["count", "share", "seconds", "bytes", "number"]
 @dataclass(frozen=True)
 class Check:
     name: str
-    clause: Clause
+    clause: str
     unit: Unit
     description: str
     is_error: bool = False

@@ -7,22 +7,25 @@ import pickle
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from concurrent.futures import CancelledError
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import cache
+from threading import Lock
 from typing import Any, TypeVar
 
 from lakehouse.engine.context import Context
 from lakehouse.engine.draft import Draft
 from lakehouse.engine.loader import load_project
 from lakehouse.engine.publish import library_versions
+from lakehouse.engine.tables import compiled
 from lakehouse.engine.workspace import Workspace
 from lakehouse.errors import LakehouseError, ServiceError, UsageError, missing_extra, one_line
 from lakehouse.settings import Settings
 from lakehouse.storage.log import open_log
-from lakehouse.storage.records import Usage
-from lakehouse.storage.release import TableState
+from lakehouse.storage.records import Manifest, Usage
+from lakehouse.storage.release import Release, TableState
 from lakehouse.tables.calendar import Calendar
+from lakehouse.tables.project import Project
 
 try:
     from distributed import Client, KilledWorker
@@ -31,7 +34,8 @@ except ImportError:
 
 T = TypeVar("T")
 R = TypeVar("R")
-_SECONDS = 30  # to wait for the scheduler, and for its first worker
+_LOADING = Lock()
+_SECONDS = 30  # to wait for the scheduler, and for a worker when there is none
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,7 @@ class _Briefing:
     calendar: Calendar
     table: str
     identity: dict[str, str]  # what the worker's code and libraries must equal
+    base: Manifest  # of the release that the draft is on, with no more than its tables
     states: dict[str, TableState]
     forced: Mapping[str, Set[str]]
 
@@ -57,13 +62,15 @@ def on_workers(
         "alerts": None,
         "openlineage": None,
     }
+    base, tables = context.draft.base.manifest, (table, *workspace.project.parents(table))
     briefing = _Briefing(
         workspace.location or workspace.project.module,
         workspace.settings.model_copy(update=given),
         context.calendar,
         table,
         _identity(workspace, table),
-        {name: context.draft.table(name) for name in (table, *workspace.project.parents(table))},
+        Manifest(base.format, base.release, tables=base.tables),
+        {name: context.draft.table(name) for name in tables},
         context.forced,
     )
     context.store.sync()
@@ -72,15 +79,27 @@ def on_workers(
     futures = [client.submit(_run, task, shared, pickle.dumps(item), pure=False) for item in items]
     try:
         for future in futures:
-            result, usage = pickle.loads(future.result())
+            result, usage = pickle.loads(_result(client, future))
             context.store.traffic.count(usage)
             if isinstance(result, _Refusal):
                 raise result.kind(result.message)
             yield result
+    except TimeoutError as error:
+        raise ServiceError(
+            f"No Dask worker is left to build {table}. Start one, or unset LAKEHOUSE_SCHEDULER."
+        ) from error
     except (KilledWorker, OSError, CancelledError) as error:
         raise ServiceError(f"The cluster failed on {table}: {one_line(error)}") from error
     finally:
         client.cancel(futures)
+
+
+def _result(client: Any, future: Any) -> Any:
+    """Dask would wait for ever for a worker to come back."""
+    while True:
+        with suppress(TimeoutError):
+            return future.result(timeout=_SECONDS)
+        client.wait_for_workers(1, timeout=_SECONDS)
 
 
 def _connect(address: str) -> Any:
@@ -94,19 +113,18 @@ def _connect(address: str) -> Any:
 def _client(address: str) -> Any:
     try:
         client: Any = Client(address, timeout=_SECONDS, set_as_default=False)  # type: ignore[no-untyped-call]
-        client.wait_for_workers(1, timeout=_SECONDS)
     except OSError as error:
         raise ServiceError(
-            f"No Dask worker answers at {address}. Start one, or unset LAKEHOUSE_SCHEDULER."
+            f"No Dask scheduler answers at {address}. Start one, or unset LAKEHOUSE_SCHEDULER."
         ) from error
     return client
 
 
 def _identity(workspace: Workspace, table: str) -> dict[str, str]:
-    compiled, libraries = workspace.tables[table], library_versions()
+    tables, libraries = workspace.tables, library_versions()
     return {
-        f"code for {table}": compiled.code,
-        f"contract for {table}": compiled.contract,
+        **{f"code for {n}": tables[n].code for n in (table, *workspace.project.parents(table))},
+        f"contract for {table}": tables[table].contract,
         **{
             f"version of {name}": libraries[name]
             for name in ("lakehouse", "duckdb", "polars", "pandera")
@@ -124,7 +142,7 @@ def _run(task: Callable[[Context, str, T], R], shared: bytes, item: bytes) -> by
     briefing: _Briefing = pickle.loads(shared)
     start, log = time.process_time(), open_log(briefing.settings)
     try:
-        draft = Draft(log.empty(), log.store)
+        draft = Draft(Release(log.store, briefing.base), log.store)
         for name, state in briefing.states.items():
             draft.adopt(name, state)
         with closing(
@@ -141,7 +159,8 @@ def _run(task: Callable[[Context, str, T], R], shared: bytes, item: bytes) -> by
 
 
 def _own(briefing: _Briefing) -> Workspace:
-    workspace = _workspace(briefing.location, briefing.settings)
+    with _LOADING:
+        workspace = Workspace(_project(briefing.location), briefing.settings)
     ours = _identity(workspace, briefing.table) if briefing.table in workspace.tables else {}
     for what, wanted in briefing.identity.items():
         if ours.get(what) != wanted:
@@ -152,5 +171,10 @@ def _own(briefing: _Briefing) -> Workspace:
 
 
 @cache
-def _workspace(location: str, settings: Settings) -> Workspace:
-    return Workspace(load_project(location), settings, location)
+def _project(location: str) -> Project:
+    try:
+        project = load_project(location)
+    except UsageError:
+        raise UsageError(f"it cannot find {location}. Start it in the project's folder.") from None
+    compiled(project).check()  # while its files still say what it runs
+    return project

@@ -6,6 +6,7 @@ from datetime import timedelta
 from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
+from uuid import uuid4
 
 from msgspec.structs import replace
 
@@ -18,7 +19,7 @@ from lakehouse.hashing import hash_of
 from lakehouse.settings import Settings
 from lakehouse.sources.arrival import arrival_time
 from lakehouse.sources.landing import LandedFile, is_there, list_files
-from lakehouse.storage.records import Cursor, Delivery
+from lakehouse.storage.records import RAW, Cursor, Delivery
 from lakehouse.storage.store import sha256_of
 from lakehouse.tables.source import Database, Source
 
@@ -105,6 +106,7 @@ def _take(
             size=file.size,
             arrived_at=earlier.arrived_at if earlier else named_time or file.modified_at,
             seen_at=now,
+            raw_path=_new_raw_path(),
             stamp=stamp,
             release=context.draft.number,
         )
@@ -138,8 +140,14 @@ def _pull(context: Context, name: str, database: Database) -> list[Delivery]:
             size=file.stat().st_size,
             arrived_at=max([now, *(delivery.arrived_at for delivery in pulls)]),
             seen_at=now,
+            raw_path=_new_raw_path(),
             cursor=Cursor(origin, pulled.cursor, pulled.overlap),
             release=context.draft.number,
         )
         context.store.adopt(file, delivery.raw_path)
     return [delivery]
+
+
+def _new_raw_path() -> str:
+    name = uuid4().hex
+    return f"{RAW}/{name[:2]}/{name}"

@@ -1,7 +1,7 @@
 """A project's tables, each compiled when it is first needed."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from functools import cached_property
+from functools import cached_property, lru_cache
 from threading import RLock
 
 import duckdb
@@ -51,3 +51,9 @@ class CompiledTables(Mapping[str, Compiled]):
         db = connect(self._project.zone.key)
         db.execute("SET threads = 1; PRAGMA disable_optimizer")  # it is shown no rows
         return db
+
+
+@lru_cache(maxsize=4)
+def compiled(project: Project) -> CompiledTables:
+    """Once, since a function's file may have been edited by the time it is looked at again."""
+    return CompiledTables(project)

@@ -14,10 +14,11 @@ from lakehouse.engine.scan import landed_files
 from lakehouse.engine.scope import NO_DAYS, Scope
 from lakehouse.engine.workspace import Workspace
 from lakehouse.errors import ServiceError, one_line
+from lakehouse.settings import is_local
 from lakehouse.tables.source import Source
 
 _PASSING = (OSError, ServiceError, duckdb.IOException, duckdb.OutOfMemoryException)
-_LOOK_EVERY = 0.05  # seconds
+_LOOK_EVERY, _LOOK_AT_S3_EVERY = 0.05, 1  # seconds. S3 charges for each listing
 _AGAIN_AFTER = 5  # seconds, after a fault, and between pulls from a database
 _TIDY_EVERY = 200  # deliveries
 
@@ -32,6 +33,7 @@ def watch(
     sources = [t for t in map(workspace.project.tables.get, tables) if isinstance(t, Source)]
     pulls, expires = any(s.database for s in sources), workspace.project.keep_releases is not None
     handled, seen = workspace.log.latest_number(), set[tuple[str, str, str]]()
+    pause = _LOOK_EVERY if is_local(str(workspace.settings.landing_path)) else _LOOK_AT_S3_EVERY
     due, untidy = 0.0, 0
     while True:
         start, result = time.monotonic(), None
@@ -51,6 +53,6 @@ def watch(
             yield BuildResult("", outages=(f"The machine failed: {one_line(error)}",))
             time.sleep(_AGAIN_AFTER)
             continue
-        rest = max(_LOOK_EVERY, time.monotonic() - start)  # a long listing rests as long
+        rest = max(pause, time.monotonic() - start)  # a long listing rests as long
         yield result
         time.sleep(0 if result else rest)

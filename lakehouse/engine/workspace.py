@@ -8,7 +8,7 @@ from pathlib import Path
 
 from lakehouse.engine.checkout import ProjectFiles
 from lakehouse.engine.loader import configured_location, is_path, load_project
-from lakehouse.engine.tables import CompiledTables
+from lakehouse.engine.tables import CompiledTables, compiled
 from lakehouse.errors import UsageError
 from lakehouse.settings import Settings
 from lakehouse.sources.landing import is_there
@@ -49,7 +49,7 @@ class Workspace:
 
     @cached_property
     def tables(self) -> CompiledTables:
-        return CompiledTables(self.project)
+        return compiled(self.project)
 
     @cached_property
     def files(self) -> ProjectFiles:

@@ -1,13 +1,14 @@
 """The `duckdb` resource, through which a user's assets read the published tables."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 import duckdb
 from dagster_duckdb import DuckDBResource
 
 from lakehouse.engine.workspace import Workspace
-from lakehouse.storage.duck import OFFLINE
+from lakehouse.quoting import literal
+from lakehouse.storage.duck import connect
 from lakehouse.storage.views import refresh_views_file
 
 
@@ -20,10 +21,10 @@ def published_tables(workspace: Workspace) -> DuckDBResource:
         @contextmanager
         def get_connection(self) -> Iterator[duckdb.DuckDBPyConnection]:
             refresh_views_file(path, workspace.log, workspace.published_release())
-            with super().get_connection() as db:
+            # Attached, since a process that has the file open would be given the old one again.
+            with closing(connect(workspace.project.zone.key)) as db:
                 workspace.log.store.attach(db)
+                db.execute(f"ATTACH {literal(str(path))} AS lakehouse (READ_ONLY); USE lakehouse")
                 yield db
 
-    return PublishedTables(
-        database=str(path), connection_config={**OFFLINE, "access_mode": "READ_ONLY"}
-    )
+    return PublishedTables(database=str(path))

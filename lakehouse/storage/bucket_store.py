@@ -1,6 +1,7 @@
 """A lake on S3. An object is whole and durable once it is put, so there is nothing to sync."""
 
 import hashlib
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
@@ -12,8 +13,11 @@ import duckdb
 
 from lakehouse.buckets import Bucket
 from lakehouse.errors import StorageError, UsageError
+from lakehouse.storage.bucket_files import BucketFiles
 from lakehouse.storage.records import Usage
 from lakehouse.storage.store import TEMPORARY, Store, Stored
+
+_PUTS = 3
 
 
 class BucketStore(Store):
@@ -23,14 +27,13 @@ class BucketStore(Store):
         self._scratch = TemporaryDirectory(prefix="lakehouse-")
         super().__init__(Path(self._scratch.name))
         self.bucket, self.location = Bucket(url), url
-        self.options = self.bucket.options
+        self.options, self.polars_options = self.bucket.options, self.bucket.polars_options
 
     def url(self, name: str) -> str:
         return f"{self.location}/{name}"
 
     def attach(self, db: duckdb.DuckDBPyConnection) -> None:
-        if not db.filesystem_is_registered("s3"):  # connections to one file share a database
-            db.register_filesystem(self.bucket.filesystem())
+        db.register_filesystem(BucketFiles(self.bucket))
 
     def exists(self, name: str) -> bool:
         return self.bucket.find(name) is not None
@@ -62,12 +65,6 @@ class BucketStore(Store):
         with suppress(FileNotFoundError):
             self.bucket.delete(name)
 
-    def delete_if_older(self, name: str, cut_off: float) -> bool:
-        found = self.bucket.find(name)
-        if is_old := found is not None and found.modified_at.timestamp() < cut_off:
-            self.delete(name)
-        return is_old
-
     def read(self, name: str) -> bytes:
         return b"".join(self.bucket.blocks(name))
 
@@ -89,18 +86,23 @@ class BucketStore(Store):
         self.bucket.put(name, draft)
 
     def write_if_absent(self, name: str, content: bytes) -> bool:
-        """A put whose reply was lost is refused when it is sent again, by its own object."""
         if not self._has_conditional_put:
             raise UsageError(
                 f"{self.location} lets a conditional put overwrite an object, so two builds could "
                 "both take one release. Use a store that honours If-None-Match."
             )
-        try:
-            return self.bucket.put_if_absent(name, content) or self.read(name) == content
-        except StorageError:
+        fault = StorageError(f"{self.url(name)} is refused, yet not there. Try again.")
+        # A put can fail and still be made, or be refused for a rival's that then is not.
+        for attempt in range(_PUTS):
+            time.sleep(attempt / 4)
+            try:
+                if self.bucket.put_if_absent(name, content):
+                    return True
+            except StorageError as error:
+                fault = error
             with suppress(FileNotFoundError):
                 return self.read(name) == content
-            raise
+        raise fault
 
     @cached_property
     def _has_conditional_put(self) -> bool:

@@ -12,7 +12,14 @@ import polars as pl
 from deltalake import CommitProperties, DeltaTable, Schema, Transaction
 from deltalake.exceptions import DeltaError, TableNotFoundError
 from deltalake.transaction import AddAction, RemoveAction, create_table_with_add_actions
-from tenacity import retry, retry_if_exception_type, stop_after_attempt, wait_random_exponential
+from tenacity import (
+    retry,
+    retry_if_exception,
+    retry_if_exception_type,
+    stop_after_attempt,
+    stop_after_delay,
+    wait_random_exponential,
+)
 
 from lakehouse.errors import StorageError, one_line
 from lakehouse.settings import is_local
@@ -32,17 +39,24 @@ def follow_release(release: Release, table: str) -> None:
         Path(folder).mkdir(parents=True, exist_ok=True)
     try:
         _commit_difference(folder, table, release.table(table), release.store.options or None)
-    except DeltaError as error:
+    except (DeltaError, OSError) as error:
+        if getattr(error, "errno", None):
+            raise
+        fix = f"Delete {folder}/_delta_log and build" if isinstance(error, DeltaError) else "Build"
         raise StorageError(
             f"Release {release.number} is published, but the Delta log of {table} cannot follow "
-            f"it: {one_line(error)}. Delete {folder}/_delta_log and build again to rewrite it."
+            f"it: {one_line(error)[:400]}. {fix} again to rewrite it."
         ) from error
+
+
+def _is_of_s3(error: BaseException) -> bool:
+    return isinstance(error, OSError) and error.errno is None
 
 
 # Delta's own retries would repeat a commit blindly. Ours work out the difference again.
 @retry(
-    retry=retry_if_exception_type(DeltaError),
-    stop=stop_after_attempt(12),
+    retry=retry_if_exception_type(DeltaError) | retry_if_exception(_is_of_s3),
+    stop=stop_after_attempt(12) | stop_after_delay(90),
     wait=wait_random_exponential(0.01, max=0.5),
     reraise=True,
 )

@@ -11,13 +11,13 @@ from lakehouse.errors import StorageError
 from lakehouse.quoting import literal
 
 # An extension that cannot be downloaded should fail at once, not after a time-out.
-OFFLINE = {"autoinstall_known_extensions": "false"}
+_OFFLINE = {"autoinstall_known_extensions": "false"}
 
 
 def connect(
     timezone: str, *, file: Path | None = None, memory: int | None = None, spill: Path | None = None
 ) -> duckdb.DuckDBPyConnection:
-    config: dict[str, Any] = {**OFFLINE, "python_enable_replacements": "false"}
+    config: dict[str, Any] = {**_OFFLINE, "python_enable_replacements": "false"}
     if memory:
         config["memory_limit"] = f"{memory}B"
     if spill:

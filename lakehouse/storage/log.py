@@ -44,7 +44,8 @@ class ReleaseLog:
         """The current release. Before the first, that is an empty release 0."""
         seen = self._seen
         if not seen or self.store.exists(manifest_name(seen[0].number + 1)) or not self._has(seen):
-            number = self.latest_number()
+            if not (number := self.latest_number()):
+                self.store.has_folder(RELEASES)  # only a listing tells that a bucket is not there
             stamp = self.store.stamp(manifest_name(number))
             seen = self._seen = self._read(manifest_name(number)) if number else self.empty(), stamp
         return seen[0]

@@ -1,9 +1,9 @@
-"""A table's records, in files that are named by their content, and so shared between releases."""
+"""A table's records, in immutable files that releases share."""
 
 import gzip
-import hashlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
+from uuid import uuid4
 from zlib import crc32
 
 import msgspec
@@ -54,11 +54,9 @@ class Pages:
         for page in _cut(records):
             name = earlier.get(page[0].key)
             if name is None or self._records[name] != page:
-                content = msgspec.json.encode(page)
-                name = f"{PAGES}/{hashlib.sha256(content).hexdigest()[:32]}.json.gz"
-                if name not in were:
-                    self._store.write(name, gzip.compress(content, compresslevel=3, mtime=0))
-                    self._records[name] = KINDS[kind].decode(content)  # as any reader gets them
+                name, content = f"{PAGES}/{uuid4().hex}.json.gz", msgspec.json.encode(page)
+                self._store.create(name, gzip.compress(content, compresslevel=3, mtime=0))
+                self._records[name] = KINDS[kind].decode(content)  # as any reader gets them
             names.append(name)
         return tuple(names)
 

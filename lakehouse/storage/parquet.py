@@ -58,7 +58,7 @@ def scan(store: Store, files: Iterable[DataFile]) -> pl.LazyFrame:
     paths, options = _to_read(store, files), dict[str, Any](glob=False, hive_partitioning=False)
     if not store.options:
         return pl.scan_parquet(paths, **options)
-    remote = options | {"storage_options": store.options, "credential_provider": None}
+    remote = options | {"storage_options": store.polars_options, "credential_provider": None}
     runs = groupby(paths, is_local)  # a scratch store has files of both kinds
     return pl.concat(
         pl.scan_parquet(list(run), **(options if here else remote)) for here, run in runs

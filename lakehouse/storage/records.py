@@ -14,6 +14,7 @@ from lakehouse.tables.inputs import Reach
 from lakehouse.tables.verdict import Verdict
 
 FORMAT_VERSION = 1
+RAW = "_raw"
 TABLE_WIDE = ""  # in place of a partition, for a check on a table as a whole
 
 # Verdicts are most of what the lake records, and a plan needs none. They stay JSON until asked for.
@@ -143,6 +144,7 @@ class Delivery(Record, frozen=True):
     size: int
     arrived_at: datetime  # its place in the order, which new bytes under its name inherit
     seen_at: datetime
+    raw_path: str  # of its bytes
     stamp: str = ""  # the landing file's size and times, to know it again without reading it
     day: str = ""  # the bronze partition that it is filed under
     code: str = ""  # the source's settings when it was read
@@ -161,10 +163,6 @@ class Delivery(Record, frozen=True):
     @property
     def key(self) -> str:
         return self.name if self.revision == 1 else f"{self.name}#{self.revision}"
-
-    @property
-    def raw_path(self) -> str:
-        return f"_raw/{self.sha256[:2]}/{self.sha256}"
 
     @property
     def known_at(self) -> datetime:

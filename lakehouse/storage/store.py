@@ -9,7 +9,7 @@ from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from threading import Lock
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 from uuid import uuid4
 
 from lakehouse.storage.records import Usage
@@ -51,6 +51,7 @@ class Store:
     def __init__(self, root: Path, base: "Store | None" = None) -> None:
         self.root, self.location = root, str(root)
         self.options: dict[str, str] = base.options if base else {}  # for libraries that reach it
+        self.polars_options: dict[str, Any] = base.polars_options if base else {}
         self.traffic = Traffic()
         self._base = base
         self._unsynced: set[Path] = set()
@@ -99,16 +100,6 @@ class Store:
                     yield Stored(
                         path.relative_to(self.root).as_posix(), status.st_size, status.st_mtime
                     )
-
-    def delete_if_older(self, name: str, cut_off: float) -> bool:
-        """A file that is named by its content may be written again at any moment."""
-        path = self.root / name
-        aside = path.rename(path.with_name(f".{path.name}.removing"))
-        if is_old := aside.stat().st_mtime < cut_off:
-            aside.unlink()
-        else:
-            aside.replace(path)
-        return is_old
 
     def delete(self, name: str) -> None:
         (self.root / name).unlink(missing_ok=True)

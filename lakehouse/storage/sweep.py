@@ -5,18 +5,19 @@ from contextlib import suppress
 from itertools import chain
 
 from lakehouse.errors import UsageError
-from lakehouse.settings import is_local
 from lakehouse.storage.inventory import inventory
 from lakehouse.storage.leases import leased, live_leases
 from lakehouse.storage.log import ReleaseLog
 from lakehouse.storage.pages import PAGES
 from lakehouse.storage.parquet import LEDGERS
+from lakehouse.storage.records import RAW
 from lakehouse.storage.release import Release
 from lakehouse.tables.names import INDICATORS
 
-# The lake's own files. Whatever else someone has put there is not ours to remove.
-_OURS = re.compile(r"([0-9a-f]{32}\.(parquet|json\.gz)|[0-9a-f]{64})")
-_FOLDERS = (PAGES, "_raw", LEDGERS, "bronze", "silver", "gold", INDICATORS)
+# The lake's own files. No name is used twice, so one that nothing needs never will be needed.
+# Whatever else someone has put there is not ours to remove.
+_OURS = re.compile(r"[0-9a-f]{32}(\.parquet|\.json\.gz)?")
+_FOLDERS = (PAGES, RAW, LEDGERS, "bronze", "silver", "gold", INDICATORS)
 
 
 def sweep(log: ReleaseLog, kept_from: int | None, *, dry_run: bool) -> tuple[int, int]:
@@ -27,15 +28,13 @@ def sweep(log: ReleaseLog, kept_from: int | None, *, dry_run: bool) -> tuple[int
         cut_off = min(lease.since for lease in leases)
         needed = _needed(log, kept_from, min(lease.release for lease in leases))
         files = size = 0
-        # On S3, a file that is named by its content could be written again just as it is removed.
-        spared = () if len(leases) == 1 or is_local(log.store.location) else (PAGES, "_raw")
-        for folder in (folder for folder in _FOLDERS if folder not in spared):
+        for folder in _FOLDERS:
             for each in log.store.walk(folder):
                 is_ours = _OURS.fullmatch(each.name.rpartition("/")[2])
                 if is_ours and each.name not in needed and each.modified < cut_off:
-                    with suppress(FileNotFoundError):
-                        if dry_run or log.store.delete_if_older(each.name, cut_off):
-                            files, size = files + 1, size + each.size
+                    files, size = files + 1, size + each.size
+                    if not dry_run:
+                        log.store.delete(each.name)
     return files, size
 
 

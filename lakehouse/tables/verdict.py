@@ -1,17 +1,13 @@
 """The result of one check. The lake stores it as it is."""
 
-from typing import Any, Literal
+from typing import Any
 
 from msgspec import Struct
-
-Clause = Literal[
-    "freshness", "completeness", "schema", "reproducibility", "latency", "cost", "recoverability"
-]
 
 
 class Verdict(Struct, frozen=True, omit_defaults=True, gc=False):
     check: str
-    contract: Clause
+    contract: str  # the clause that the check belongs to
     passed: bool | None  # None if it could not be measured
     observed: float | None = None
     threshold: float | None = None

@@ -10,12 +10,13 @@ import pytest
 from distributed import Client
 
 import lakehouse as lh
-from lakehouse_tests.lakes import GOLD, SILVER, Shop, revenue_of, sale
+from lakehouse_tests.lakes import CHECKOUT, GOLD, SILVER, Shop, revenue_of, sale
+from lakehouse_tests.orders import ORDERS, order, orders, send
 from lakehouse_tests.servers import free_port, stopping
 
 
 @contextmanager
-def cluster(shop):
+def cluster(shop, workers=2):
     port = free_port()
     address, quiet = f"tcp://127.0.0.1:{port}", ("--host", "127.0.0.1", "--no-dashboard")
     local = ("--dashboard-address", "127.0.0.1:0")
@@ -23,11 +24,18 @@ def cluster(shop):
 
         def start(*arguments):
             return running.enter_context(
-                stopping(shop.start("dask", *arguments, *quiet, *local, log=log))
+                stopping(
+                    shop.start(
+                        "dask", *arguments, *quiet, *local, log=log, PYTHONPATH=str(CHECKOUT)
+                    )
+                )
             )
 
         start("scheduler", "--port", port)
-        yield address, [start("worker", address, "--nthreads", 1, "--no-nanny") for _ in range(2)]
+        yield (
+            address,
+            [start("worker", address, "--nthreads", 1, "--no-nanny") for _ in range(workers)],
+        )
 
 
 def test_workers_give_the_same_digests_though_one_dies_and_refuse_other_code(shop_on_s3, tmp_path):
@@ -62,3 +70,45 @@ def test_workers_give_the_same_digests_though_one_dies_and_refuse_other_code(sho
         ):
             shop.build()
     assert shop.workspace.log.latest_number() == 1
+
+
+PROJECT = """
+import polars as pl, lakehouse as lh
+from datetime import date
+from lakehouse_tests.lakes import schema
+from lakehouse_tests.orders import orders
+
+def fee(rows):
+    return rows.select("day", fee=pl.lit(111))
+
+silver = orders(key="id", minimum=0)
+fees = lh.Table("gold.fees", schema=schema(day=date, fee=int), inputs=[silver], polars=fee)
+taken = lh.indicator("taken", silver, "sum(amount)")
+project = lh.Project([fees, taken], start="2011-03-01", end="2011-03-03")
+"""
+
+
+def test_workers_know_the_last_release_and_never_run_old_code(lake_for, monkeypatch):
+    lake, file = lake_for(orders()), Path("fees.py").absolute()
+    file.write_text(PROJECT)
+    send(lake, 1, order("a", 1, 5), order("b", 2))
+
+    with cluster(lake, workers=1) as (address, (worker,)):
+
+        def build(table):
+            given = {"LAKEHOUSE_PROJECT": str(file), "LAKEHOUSE_SCHEDULER": address}
+            return lake.cli("build", "--select", table, **given)
+
+        assert build("+indicator.taken").status == 0
+        send(lake, 3, order("a", 1, 7))
+        build("+indicator.taken")
+        assert lake.rows("SELECT value FROM meta.indicator_history") == [(5,)]
+
+        for old, new, table in (("111", "222", "gold.fees"), ("minimum=0", "minimum=1", ORDERS)):
+            file.write_text(PROJECT.replace(old, new))
+            assert f"its code for {table} differs" in build("gold.fees").err
+
+        worker.kill()
+        monkeypatch.setattr("lakehouse.engine.cluster._SECONDS", 1)
+        ran = build("gold.fees")
+        assert (ran.status, "No Dask worker is left" in ran.err) == (3, True)

@@ -17,6 +17,9 @@ class _Handler(BaseHTTPRequestHandler):
         fault = self.server.fault(self)
         if isinstance(fault, int):
             return self.answer(fault, {"ETag": '"0"'}, b"")
+        if fault == "hang up":
+            self.close_connection = True
+            return None
         if fault == "hang":
             return self.rfile.read(1)  # until the client gives up
         connection = HTTPConnection(self.server.target)

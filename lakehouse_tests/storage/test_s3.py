@@ -20,6 +20,8 @@ from lakehouse.errors import ServiceError
 from lakehouse.examples.retail.silver import sales_lines
 from lakehouse.orchestration.definitions import definitions_for
 from lakehouse.storage import leases
+from lakehouse.storage.duck import connect
+from lakehouse.storage.parquet import FileSet, write_rows
 from lakehouse_tests.lakes import GOLD, SILVER, Shop, ShopOnS3, sale, schema
 from lakehouse_tests.servers import wait_for
 from lakehouse_tests.storage.proxy import proxy
@@ -169,10 +171,13 @@ def test_an_asset_on_another_machine_reads_gold_through_the_resource(shop, tmp_p
     reader = ShopOnS3(tmp_path / "reader")
     reader.configure(**shop.settings)
     resources = definitions_for(reader.workspace).resources
-    for day in (1, 2):
-        shop.trade(day)
+    shop.trade(1)
+    shop.build()
+    with resources["duckdb"].get_connection() as earlier:
+        shop.trade(2)
         shop.build()
-        assert dg.materialize([total], resources=resources).output_for_node("total") == 3 * day
+        assert dg.materialize([total], resources=resources).output_for_node("total") == 6
+        assert earlier.execute(f"SELECT sum(revenue) FROM {GOLD}").fetchall() == [(3,)]
 
 
 @pytest.mark.parametrize("work", ["sql", "polars", "recheck", "own check"])
@@ -197,6 +202,31 @@ def test_a_file_that_is_out_of_reach_holds_nothing(shop, between, work):
         shop.build()
     between.fault = lambda request: None
     assert (shop.build().passed, shop.value("SELECT count(*) FROM gold.t")) == (True, 3)
+
+
+def test_threads_that_share_a_large_file_each_get_their_own_bytes(shop):
+    store, numbers = shop.workspace.log.store, pl.int_range(1_500_000, eager=True)
+    rows = pl.DataFrame({"n": numbers, "noise": (numbers.hash() // 2).cast(pl.Int64)})
+    file = write_rows(store, "large", rows)
+    with connect("UTC") as db:
+        store.attach(db)
+        total = f"SELECT sum(n), max(noise) FROM ({FileSet(store, (file,), rows.schema).sql()})"
+        found = {db.execute(total).fetchone() for _ in range(5)}
+    assert (file.size > 10**7, found) == (True, {(numbers.sum(), rows["noise"].max())})
+
+
+@pytest.mark.parametrize(("folder", "fault"), [("_releases/0", 409), ("_delta_log/0", "hang up")])
+def test_a_conditional_put_that_did_not_happen_is_sent_again(shop, between, folder, fault):
+    shop.trade(1)
+    puts = count()
+    between.fault = lambda request: (
+        fault if request.command == "PUT" and folder in request.path and not next(puts) else None
+    )
+    assert (shop.build().releases, in_delta(shop)) == ((1,), {1: 3})
+
+
+def test_a_bucket_that_is_not_there_is_no_empty_lake(shop):
+    assert shop.cli("status", LAKEHOUSE_LAKE="s3://misspelt/lake").status == 3
 
 
 def test_a_store_without_conditional_put_is_refused(shop, between):
