@@ -8,7 +8,8 @@ from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
 
-from lakehouse.errors import StorageError, missing_extra, one_line
+from lakehouse.errors import StorageError, one_line
+from lakehouse.installation import missing_extra
 
 try:
     import obstore

@@ -38,13 +38,6 @@ class StorageError(ServiceError):
     """The lake is damaged or out of reach."""
 
 
-def missing_extra(extra: str, purpose: str) -> UsageError:
-    return UsageError(
-        f"{purpose} needs the extra '{extra}'. Install lakehouse again with it, "
-        f'as in pip install ".[{extra}]".'
-    )
-
-
 def suggest(word: str, known: Iterable[str]) -> str:
     """A sentence that points from a wrong name to the right ones."""
     names = list(known)

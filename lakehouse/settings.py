@@ -33,7 +33,7 @@ class Settings(BaseSettings):
     memory: ByteSize = ByteSize(2**30)
     chunk_days: PositiveInt = 400
     throttle: NonNegativeFloat = 0
-    scheduler: str | None = None
+    dask_scheduler: str | None = None
     user: str | None = None
     alerts: SecretStr | None = None
     openlineage: str | None = None

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import tomllib
 import zipfile
 from dataclasses import replace
 
@@ -27,7 +28,7 @@ def test_the_wheel_has_every_file_of_the_package(tmp_path):
     ("extra", "driver", "settings"),
     [
         ("s3", "obstore", {"lake": "s3://lakes/unused"}),
-        ("dask", "distributed", {"scheduler": "tcp://127.0.0.1:1"}),
+        ("dask", "distributed", {"dask_scheduler": "tcp://127.0.0.1:1"}),
         ("postgres", "psycopg", {}),
     ],
 )
@@ -42,5 +43,10 @@ def test_a_missing_driver_names_its_extra(lake_for, monkeypatch, extra, driver, 
     send(lake, 1, order("a", 1))
     lake.configure(**settings)
 
-    with pytest.raises(lh.LakehouseError, match=f"needs the extra '{extra}'"):
+    with pytest.raises(lh.LakehouseError, match=rf'pip install "lakehouse\[{extra}\] @ \w+'):
         lake.build()
+
+
+def test_the_version_is_the_packages(shop):
+    declared = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]["version"]
+    assert shop.cli("--version").out == f"lakehouse {declared}\n"

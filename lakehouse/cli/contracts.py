@@ -133,9 +133,7 @@ def contract(
 def _print_contract(document: "ContractDocument") -> None:
     print(printable(f"{document.table}: {document.description}".removesuffix(": ")))
     consumers = ", ".join(document.consumers) or "nobody named"
-    print(
-        printable(f"Produced by {document.producer or 'nobody named'}, for {consumers}."), end=" "
-    )
+    print(printable(f"Produced by {document.owner or 'nobody named'}, for {consumers}."), end=" ")
     print(
         f"Evidence is of release {document.release}."
         if document.release

@@ -94,8 +94,13 @@ def monitor(
         if str(metrics) != "-":  # swapped in, since a collector may read it at any moment
             write_file(metrics.with_name(f".{metrics.name}.tmp"), text).replace(metrics)
     if as_json:
-        fields = ("firing", "notices", "undelivered", "budgets", "probes")
-        print_json({name: getattr(health, name) for name in fields})
+        told = {
+            name: [{"alert": n.alert, "resolved": n.is_resolved, "at": n.at} for n in notices]
+            for name, notices in (("notices", health.notices), ("undelivered", health.undelivered))
+        }
+        print_json(
+            {"firing": health.firing, **told, "budgets": health.budgets, "probes": health.probes}
+        )
         return status
     rows = [
         (

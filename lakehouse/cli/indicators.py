@@ -22,13 +22,14 @@ app = typer.Typer(help="Show the indicators, or work them out again.")
 
 @app.callback(invoke_without_command=True)
 def overview(context: typer.Context, as_json: Json = False) -> None:
-    from lakehouse.observe.indicators import chosen, departures, latest_values
+    from lakehouse.observe.indicators import departures, latest_values
 
     if context.invoked_subcommand:
         return
     with working():
         workspace = open_workspace()
-        names, release = chosen(workspace, None), workspace.published_release()
+        names = [name for name, table in workspace.project.tables.items() if table.band]
+        release = workspace.published_release()
         latest, found = latest_values(release), departures(workspace, release)
     wrong = {each.indicator: str(each) for own in found.values() for each in own}
     rows = [

@@ -1,9 +1,7 @@
 """`init`."""
 
-import json
 import shlex
 from datetime import UTC, date, datetime, timedelta
-from importlib.metadata import distribution
 from pathlib import Path
 from typing import Annotated
 
@@ -12,6 +10,7 @@ import typer
 from lakehouse.cli.options import Json
 from lakehouse.cli.output import print_json, write_file
 from lakehouse.errors import UsageError
+from lakehouse.installation import requirement
 
 _STARTER = Path(__file__).with_name("starter")
 _DAYS, _ORDERS = 7, 24
@@ -36,7 +35,7 @@ def init(
     for template in sorted(_STARTER.rglob("*.jinja")):
         name = template.relative_to(_STARTER).as_posix().removesuffix(".jinja").removeprefix("dot")
         text = jinja2.Template(template.read_text(encoding="utf-8"), keep_trailing_newline=True)
-        files[name] = text.render(start=start, requirement=_requirement())
+        files[name] = text.render(start=start, requirement=requirement())
     if taken := [name for name in (*files, "contracts") if (folder / name).exists()]:
         raise UsageError(f"{folder / taken[0]} exists already. Give init a folder without it.")
     written = [write_file(folder / name, text.encode()) for name, text in files.items()]
@@ -57,13 +56,3 @@ def _orders(day: date) -> str:
     amounts = (5 + (day.toordinal() + hour) * 37 % 90 for hour in range(_ORDERS))
     lines = (f"{day:%m%d}-{n},{day} {n:02d}:30,{amount}.50\n" for n, amount in enumerate(amounts))
     return "id,placed_at,amount\n" + "".join(lines)
-
-
-def _requirement() -> str:
-    """lakehouse is on no package index, where its name could be a stranger's."""
-    origin = json.loads(distribution("lakehouse").read_text("direct_url.json") or "{}")
-    if version_control := origin.get("vcs_info"):
-        return (
-            f"lakehouse @ {version_control['vcs']}+{origin['url']}@{version_control['commit_id']}"
-        )
-    return f"lakehouse @ {origin.get('url', 'file:///path/to/lakehouse')}"

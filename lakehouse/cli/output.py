@@ -18,12 +18,8 @@ _SHOWN = 10
 
 def plain(value: Any) -> Any:
     """A value as JSON can hold it: decimals as strings, dates and times in ISO form."""
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return {
-            field.name: plain(getattr(value, field.name)) for field in dataclasses.fields(value)
-        }
-    if hasattr(value, "__struct_fields__"):
-        return {name: plain(getattr(value, name)) for name in value.__struct_fields__}
+    if names := _fields(value):
+        return {name.removeprefix("is_"): plain(getattr(value, name)) for name in names}
     if isinstance(value, Mapping):
         return {str(key): plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -37,6 +33,12 @@ def plain(value: Any) -> Any:
     if isinstance(value, float) and not math.isfinite(value):
         return str(value)
     return value if value is None or isinstance(value, str | int | float) else str(value)
+
+
+def _fields(value: Any) -> Sequence[str]:
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return [field.name for field in dataclasses.fields(value)]
+    return getattr(value, "__struct_fields__", ())
 
 
 def print_json(value: object) -> None:

@@ -33,8 +33,8 @@ def releases(
             "release": manifest.release,
             "published_at": manifest.published_at,
             "run_id": manifest.run_id,
-            "built": {name: len(keys) for name, keys in manifest.built.items()},
-            "held": {name: len(keys) for name, keys in manifest.held.items()},
+            "built": manifest.built,
+            "held": manifest.held,
             "decisions": manifest.decisions,
             "pins": (names := [name for name in pins if pins[name] == manifest.release]),
             "expired": manifest.release < latest.manifest.kept_from and not names,
@@ -50,7 +50,7 @@ def releases(
             f"{d['action']} {d['subject']}, by {d['by']}: {d['reason']}" for d in each["decisions"]
         ]
         remarks += [f"pinned as {name}" for name in each["pins"]] + ["expired"] * each["expired"]
-        built, held = (sum(each[kind].values()) for kind in ("built", "held"))
+        built, held = (sum(map(len, each[kind].values())) for kind in ("built", "held"))
         rows.append(
             (
                 each["release"],
@@ -147,7 +147,7 @@ def _print_diff(table: "TableDiff") -> None:
 def publish(
     name: Annotated[str, typer.Argument(help="As given to `build --stage`.")],
     discard: Annotated[bool, typer.Option("--discard", help="Throw it away instead.")] = False,
-    reason: Reason = "reviewed",
+    reason: Reason = "none given",
     as_json: Json = False,
 ) -> int:
     """Publish a staged candidate as it is, unless its inputs have moved."""

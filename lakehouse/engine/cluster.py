@@ -19,7 +19,8 @@ from lakehouse.engine.loader import load_project
 from lakehouse.engine.publish import library_versions
 from lakehouse.engine.tables import compiled
 from lakehouse.engine.workspace import Workspace
-from lakehouse.errors import LakehouseError, ServiceError, UsageError, missing_extra, one_line
+from lakehouse.errors import LakehouseError, ServiceError, UsageError, one_line
+from lakehouse.installation import missing_extra
 from lakehouse.settings import Settings
 from lakehouse.storage.log import open_log
 from lakehouse.storage.records import Manifest, Usage
@@ -30,7 +31,7 @@ from lakehouse.tables.project import Project
 try:
     from distributed import Client, KilledWorker
 except ImportError:
-    raise missing_extra("dask", "LAKEHOUSE_SCHEDULER") from None
+    raise missing_extra("dask", "LAKEHOUSE_DASK_SCHEDULER") from None
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -55,10 +56,10 @@ class _Briefing:
 def on_workers(
     context: Context, task: Callable[[Context, str, T], R], table: str, items: Sequence[T]
 ) -> Iterator[R]:
-    workspace, client = context.workspace, _connect(str(context.workspace.settings.scheduler))
+    workspace, client = context.workspace, _connect(str(context.workspace.settings.dask_scheduler))
     given = {
         "lake": workspace.settings.lake_path,
-        "scheduler": None,
+        "dask_scheduler": None,
         "alerts": None,
         "openlineage": None,
     }
@@ -86,7 +87,7 @@ def on_workers(
             yield result
     except TimeoutError as error:
         raise ServiceError(
-            f"No Dask worker is left to build {table}. Start one, or unset LAKEHOUSE_SCHEDULER."
+            f"No Dask worker is left to build {table}. Start one, or unset LAKEHOUSE_DASK_SCHEDULER."
         ) from error
     except (KilledWorker, OSError, CancelledError) as error:
         raise ServiceError(f"The cluster failed on {table}: {one_line(error)}") from error
@@ -115,7 +116,7 @@ def _client(address: str) -> Any:
         client: Any = Client(address, timeout=_SECONDS, set_as_default=False)  # type: ignore[no-untyped-call]
     except OSError as error:
         raise ServiceError(
-            f"No Dask scheduler answers at {address}. Start one, or unset LAKEHOUSE_SCHEDULER."
+            f"No Dask scheduler answers at {address}. Start one, or unset LAKEHOUSE_DASK_SCHEDULER."
         ) from error
     return client
 

@@ -86,7 +86,7 @@ class Context:
     ) -> Iterator[R]:
         """A table's batches, here or on the cluster, with their results in order."""
         is_in_the_lake = self.store is self.workspace.log.store  # no worker sees a scratch folder
-        if self.workspace.settings.scheduler and items and is_in_the_lake:
+        if self.workspace.settings.dask_scheduler and items and is_in_the_lake:
             from lakehouse.engine.cluster import on_workers
 
             return on_workers(self, task, table, items)

@@ -74,7 +74,10 @@ def _check_folder(context: Context, source: Source) -> None:
     problem = f"{source.name} has no landing folder at {settings.landing_path}/{source.path}"
     is_another = settings.landing and recorded and recorded.landing != str(settings.landing_path)
     if is_another or not context.draft.table(source.name).deliveries:
-        raise UsageError(f"{problem}. Create it, set LAKEHOUSE_LANDING, or try `lakehouse demo`.")
+        raise UsageError(
+            f"{problem}. Create it, set LAKEHOUSE_LANDING or LAKEHOUSE_PROJECT, "
+            "or try `lakehouse demo`."
+        )
     context.notes.append(f"{problem}, so nothing new can arrive.")
 
 

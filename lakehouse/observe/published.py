@@ -15,7 +15,7 @@ from lakehouse.storage.log import ReleaseLog, open_log
 from lakehouse.storage.records import Pin
 from lakehouse.storage.release import Release
 from lakehouse.tables.durations import parse_day
-from lakehouse.tables.names import as_names
+from lakehouse.tables.inputs import Named, name_of
 
 
 class PublishedRelease:
@@ -36,9 +36,10 @@ class PublishedRelease:
         return list(self._release.manifest.tables)
 
     def scan(
-        self, table: str, *, first: date | str | None = None, last: date | str | None = None
+        self, table: Named | str, *, first: date | str | None = None, last: date | str | None = None
     ) -> pl.LazyFrame:
         """A table, or its partitions that start from one day to another. Times are in UTC."""
+        table = name_of(table)
         keys, state = published_keys(self._release, table), self._release.table(table)
         if state.header.retired:
             raise UsageError(state.header.retired)
@@ -50,18 +51,21 @@ class PublishedRelease:
         return state.rows(self._release.store, chosen).lazy()
 
     def polars(
-        self, table: str, *, first: date | str | None = None, last: date | str | None = None
+        self, table: Named | str, *, first: date | str | None = None, last: date | str | None = None
     ) -> pl.DataFrame:
         return self.scan(table, first=first, last=last).collect()
 
     def arrow(
-        self, table: str, *, first: date | str | None = None, last: date | str | None = None
+        self, table: Named | str, *, first: date | str | None = None, last: date | str | None = None
     ) -> pa.Table:
         return self.polars(table, first=first, last=last).to_arrow()
 
-    def pin(self, name: str, *, tables: str | Sequence[str] = (), note: str = "") -> None:
+    def pin(
+        self, name: str, *, tables: Named | str | Sequence[Named | str] = (), note: str = ""
+    ) -> None:
         """Record a consumer of some tables, or of all. The release is kept for its sake."""
-        for table in (names := as_names(tables)):
+        listed = tables if isinstance(tables, list | tuple) else [tables]
+        for table in (names := tuple(map(name_of, listed))):
             published_keys(self._release, table)
         with leased(self._log):
             number = self._log.readable(self.number).number
@@ -74,7 +78,7 @@ def open_release(
     """A release by its number or the name of a pin. By default, the current one.
 
     Args:
-        lake: Its folder. By default, the one that the LAKEHOUSE_* settings name.
+        lake: Its folder, or its s3:// address. By default, the one that the LAKEHOUSE_* settings name.
     """
     settings = read_settings(**({"lake": lake} if lake else {}))
     log = open_log(settings)

@@ -12,7 +12,7 @@ from lakehouse.errors import StorageError, UsageError, one_line, suggest
 from lakehouse.storage.duck import connect, lake_faults
 from lakehouse.storage.log import require_published
 from lakehouse.storage.release import Release
-from lakehouse.storage.views import create_views, view_names
+from lakehouse.storage.views import HOW_TO_MEND, create_views, view_names
 
 _COMMENTS = r"(?:\s|--[^\n]*|/\*.*?\*/)*"
 _EXPLAIN = re.compile(rf"{_COMMENTS}EXPLAIN\s+(ANALYZE\s+)?", re.IGNORECASE | re.DOTALL)
@@ -46,10 +46,12 @@ def query(release: Release, sql: str) -> Iterator[Answer]:
                     (row for rows in iter(lambda: result.fetchmany(4096), []) for row in rows),
                 )
         except duckdb.IOException as error:
-            is_ours = release.store.location in str(error) or error.__cause__
-            kind = StorageError if is_ours else UsageError
-            raise kind(one_line(error)) from error
+            if release.store.location in str(error) or error.__cause__:
+                raise StorageError(f"{one_line(error).rstrip('.')}. {HOW_TO_MEND}") from error
+            raise UsageError(one_line(error)) from error
         except duckdb.Error as error:
+            if HOW_TO_MEND in str(error):
+                raise StorageError(one_line(error)) from error
             if missing := re.search(r'Table with name "?([\w.]+)"? does not exist', str(error)):
                 table = next(iter(re.findall(rf"\w+\.{re.escape(missing[1])}\b", sql)), missing[1])
                 raise UsageError(f"There is no table {table}. {suggest(table, known)}") from error

@@ -28,7 +28,7 @@ class Standing:
 class ContractDocument:
     table: str
     description: str
-    producer: str | None
+    owner: str | None
     consumers: Sequence[str]
     release: int | None
     columns: list[DescribedColumn]

@@ -44,9 +44,10 @@ class Trial:
     """What came of some rows.
 
     Attributes:
-        rows: What would be published, in the order of its columns' values.
+        rows: What would be published, so none of a held partition, in
+            the order of its columns' values.
         verdicts: Each check on each partition that has rows or is held.
-        quarantine: The rejected rows, with `line`, `reason` and `raw`.
+        quarantine: The rejected rows, with `line` (the first row is 1), `reason` and `raw`.
         held: The reason, by partition.
     """
 
@@ -60,9 +61,13 @@ def trial(project: Project, table: Named | str, inputs: Mapping[Any, Rows]) -> T
     """Build one table from the given rows alone.
 
     Args:
-        inputs: Rows by table, as dicts or a frame. A source's are one delivery. An input that is
-            left out is empty, and a column that is left out is null.
+        project: It gives the calendar, and any table that is named by its name alone.
+        table: One of the project's, or a variant of one.
+        inputs: Rows by table, as dicts or a Polars frame. Text does for dates and decimals. A
+            source's rows are one delivery. An input that is left out is empty, and a column that
+            is left out is null.
     """
+    project = project.with_table(table) if isinstance(table, Table) else project
     name, given = name_of(table), {name_of(key): rows for key, rows in inputs.items()}
     if not isinstance(declared := project.tables.get(name), Table):
         raise UsageError(f"The project builds no table {name}. {suggest(name, project.tables)}")

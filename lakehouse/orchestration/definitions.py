@@ -20,20 +20,21 @@ _JOB_SUFFIXES = {"day": "", "hour": "_hourly", "month": "_monthly"}
 
 
 def dagster_definitions(
-    project: Project, *, nightly: str = _NIGHTLY, automate: bool = False
+    project: Project, *, nightly: str | None = _NIGHTLY, automate: bool = False
 ) -> dg.Definitions:
     """A project's assets, checks, jobs, schedules, sensors and `duckdb` resource.
 
     Args:
         project: It builds the lake that the LAKEHOUSE_* settings name.
         nightly: When the schedule builds whatever is stale, as cron in the project's zone.
+            None leaves that schedule out.
         automate: Start the schedules and sensors without anyone switching them on.
     """
     return definitions_for(Workspace(project, read_settings()), nightly=nightly, automate=automate)
 
 
 def definitions_for(
-    workspace: Workspace, *, nightly: str = _NIGHTLY, automate: bool = False
+    workspace: Workspace, *, nightly: str | None = _NIGHTLY, automate: bool = False
 ) -> dg.Definitions:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", dg.PreviewWarning)  # checks on partitions are a preview
@@ -45,7 +46,7 @@ def definitions_for(
         assets=[assets],
         jobs=[stale, measuring, *_asset_jobs(workspace)],
         schedules=[
-            automation.nightly(workspace, stale, nightly, running=automate),
+            *([automation.nightly(workspace, stale, nightly, running=automate)] if nightly else []),
             automation.hourly(workspace, measuring, running=automate),
         ],
         sensors=[

@@ -17,7 +17,8 @@ from urllib.parse import unquote
 
 from xxhash import xxh3_128_intdigest
 
-from lakehouse.errors import ServiceError, UsageError, missing_extra, one_line
+from lakehouse.errors import ServiceError, UsageError, one_line
+from lakehouse.installation import missing_extra
 from lakehouse.quoting import identifier, qualified
 from lakehouse.sources.formats.rows import as_text
 from lakehouse.tables.source import Database

@@ -10,7 +10,7 @@ from threading import get_ident
 from typing import Any
 
 from lakehouse.buckets import Bucket, Object
-from lakehouse.errors import missing_extra
+from lakehouse.installation import missing_extra
 
 try:
     from fsspec import AbstractFileSystem

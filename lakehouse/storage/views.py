@@ -18,6 +18,8 @@ from lakehouse.storage.store import sync_path
 from lakehouse.storage.types import from_delta, sql_type
 from lakehouse.tables.names import layer_of, short_name
 
+HOW_TO_MEND = "`lakehouse repair` mends the current release. An earlier one needs a backup."
+
 
 def view_names(release: Release) -> list[str]:
     return [*release.manifest.tables, *meta.VIEWS]
@@ -45,7 +47,7 @@ def create_views(db: duckdb.DuckDBPyConnection, release: Release, names: list[st
             if "parquet" not in str(error).lower():
                 raise
             # One damaged table must not keep the others, or its own repair, from being published.
-            problem = f"A file of {name} is damaged. Run `lakehouse repair`."
+            problem = f"A file of {name} is damaged. {HOW_TO_MEND}"
             query = _refusing(problem, release.manifest.tables.get(name, TableHeader()).columns)
             db.execute(f"CREATE VIEW {qualified(name)} AS {query}")
 

@@ -76,6 +76,7 @@ class Cost:
     """Limits on a month's work, here and upstream, for each million rows that it delivered.
 
     Args:
+        cpu_seconds, bytes_read, bytes_stored: As `lakehouse cost` shows them.
         money: In the currency of the LAKEHOUSE_PRICE_* settings.
         monthly_rise: The share by which any of these may exceed the month before.
     """
@@ -118,6 +119,7 @@ class Contract:
         until: The last day on which it can be queried, for a table that a newer one replaces.
         reproduce_every: How old its last reproduction may be.
         evidence: The kinds of attestation that it must have, such as "licence".
+        latency, cost: See `Latency` and `Cost`.
         replay_day, replay_month: How long it may take to recover that much from bronze.
         drill_every: How old the drill that measured that may be.
         ready_by: The local time, such as "06:00", by which the day before must be published.

@@ -55,6 +55,7 @@ def indicator(
         bounds: The least and the most that it should be.
         anomaly: The share by which it may differ from the median of the same window on the seven
             days before.
+        description: By default, made from `value`.
     """
     full = f"{INDICATORS}.{name}"
     if not isinstance(table, Table) or table.grain not in ("day", "hour"):

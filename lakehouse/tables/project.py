@@ -64,9 +64,9 @@ class Project:
                 )
 
     def with_table(self, table: Table | Source) -> "Project":
-        """A copy in which this takes the place of its namesake."""
+        """A copy in which this, and all that it reads, take the place of their namesakes."""
         other = copy(self)
-        object.__setattr__(other, "tables", {**self.tables, table.name: table})
+        object.__setattr__(other, "tables", _in_build_order({**self.tables, **_collect([table])}))
         return other
 
     def parents(self, name: str) -> list[str]:

@@ -104,6 +104,8 @@ class Source:
         dates: "day-first" or "month-first".
         records: The path to the list of records in a JSON document, such as "data.items".
         sheet: The workbook's sheet to read.
+        description: For Dagster, the report and the exported contract.
+        contract: Its owner, consumers, freshness, backlog, severity and objectives.
     """
 
     name: str

@@ -43,6 +43,8 @@ class Table:
         deleted: The query's boolean column that marks a row as a delete of its key.
         lateness: What to do with rows for a closed partition. By default, revise it.
         history: Keep each key's changes, as a type 2 dimension. Such a table has no partitions.
+        description: For Dagster, the report and the exported contract.
+        contract: What it promises. Each clause has a default.
     """
 
     name: str

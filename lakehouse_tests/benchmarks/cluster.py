@@ -28,7 +28,7 @@ def run(options):
             landing, rows, revenue = workload.landing(options.data, scale)
             (folder := options.scratch / f"cluster-{scale}").mkdir()
             environment = side.environment(landing)
-            environment["LAKEHOUSE_SCHEDULER"] = cluster.scheduler_address
+            environment["LAKEHOUSE_DASK_SCHEDULER"] = cluster.scheduler_address
             before = spent()
             measure([side.program, *side.build[1:]], environment, folder)
             own, theirs = (now - then for now, then in zip(spent(), before, strict=True))

@@ -1,5 +1,6 @@
 import os
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -19,6 +20,7 @@ def test_a_new_project_passes_its_own_ci_and_loads_in_dagster(shop):
         )
 
     assert steps[0].startswith("pip install")
+    shutil.copytree("my shop/contracts", "my shop/base/contracts")
     outputs = list(map(run, steps[1:]))
 
     assert "2 passed" in outputs[0]

@@ -48,7 +48,7 @@ def test_workers_give_the_same_digests_though_one_dies_and_refuse_other_code(sho
     with cluster(shop) as (address, workers):
         with Client(address, set_as_default=False) as client:
             client.wait_for_workers(2, timeout=120)
-        shop.configure(scheduler=address, memory=300_000)
+        shop.configure(dask_scheduler=address, memory=300_000)
         shop.workspace = replace(shop.workspace, location="lakehouse.examples.retail")
 
         def kill_one(task, done, total):
@@ -96,7 +96,7 @@ def test_workers_know_the_last_release_and_never_run_old_code(lake_for, monkeypa
     with cluster(lake, workers=1) as (address, (worker,)):
 
         def build(table):
-            given = {"LAKEHOUSE_PROJECT": str(file), "LAKEHOUSE_SCHEDULER": address}
+            given = {"LAKEHOUSE_PROJECT": str(file), "LAKEHOUSE_DASK_SCHEDULER": address}
             return lake.cli("build", "--select", table, **given)
 
         assert build("+indicator.taken").status == 0

@@ -42,6 +42,13 @@ def test_a_source_is_tried_wherever_its_rows_would_come_from(where):
     assert tried.rows["amount"].to_list() == [4]
 
 
+def test_a_variant_is_tried_and_not_its_namesake():
+    doubled = f"SELECT day, 2 * sum(amount) AS total FROM {ORDERS} GROUP BY day"
+    variant = replace(PROJECT.tables["gold.totals"], sql=doubled)
+    tried = lh.trial(PROJECT, variant, {ORDERS: [{"day": "2011-03-01", "amount": 4}]})
+    assert tried.rows["total"].to_list() == [8]
+
+
 def test_a_point_in_time_join_is_tried_without_its_upstream():
     line = {"day": "2011-03-02", "customer_id": 7, "amount": "1.5", "is_cancellation": False}
     tried = lh.trial(

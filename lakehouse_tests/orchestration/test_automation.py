@@ -6,6 +6,7 @@ import pytest
 
 from lakehouse.examples.retail import project
 from lakehouse.orchestration import automation
+from lakehouse.orchestration.definitions import definitions_for
 from lakehouse_tests.lakes import GOLD, march, sale
 from lakehouse_tests.orchestration.dagster_view import QUIET
 
@@ -109,3 +110,8 @@ def test_the_nightly_build_goes_ahead_of_a_backfill_in_dagsters_queue(dagster):
     assert [int(job.tags["dagster/priority"]) for job in jobs] == [-1, 10]
     assert queue.tag_concurrency_limits == [{"key": "dagster/backfill", "limit": 2}]
     assert queue.max_concurrent_runs > 2
+
+
+def test_the_nightly_schedule_can_be_left_out(shop):
+    schedules = definitions_for(shop.workspace, nightly=None).schedules
+    assert [schedule.name for schedule in schedules] == ["contracts"]

@@ -41,6 +41,7 @@ class Freshness:
             newest = self.newest_event(table.name)
             yield age(EVENT_LAG, newest, "its newest event is {} old", "it has no rows")
         source, arrived = self._quietest_source(table)
+        source = "it" if source == table.name else source
         yield age(
             INPUT_AGE,
             arrived,

@@ -10,6 +10,7 @@ from lakehouse.engine.recovery.drill import drill
 from lakehouse.engine.recovery.maintain import maintain
 from lakehouse.engine.recovery.repair import repair
 from lakehouse.engine.recovery.rollback import rollback
+from lakehouse.examples.retail.gold import daily_revenue
 from lakehouse.examples.retail.silver import sales_lines
 from lakehouse.storage.inventory import inventory
 from lakehouse_tests.lakes import BRONZE, GOLD, SILVER, sale, schema
@@ -138,3 +139,14 @@ def test_a_delivery_that_is_wholly_lost_holds_its_own_day_and_the_rest_is_repair
 
     assert (left, result.held[SILVER], shop.revenue()) == ([], ("2011-03-01",), {1: 3, 2: 3})
     assert "2011-03-01.csv is lost" in result.notes[0]
+
+
+def test_an_earlier_release_that_is_damaged_says_that_repair_is_not_for_it(shop):
+    shop.trade(1)
+    shop.build()
+    (shop.home / "lake" / shop.files(GOLD)["2011-03-01"][0].path).unlink()
+    assert shop.cli("repair").status == 0
+
+    ran = shop.cli("query", f"FROM {GOLD}", "--release", 1)
+    assert (ran.status, "An earlier one needs a backup" in ran.err) == (3, True)
+    assert lh.open_release(lake=shop.home / "lake").polars(daily_revenue).height == 1
