@@ -87,7 +87,7 @@ def on_workers(
             yield result
     except TimeoutError as error:
         raise ServiceError(
-            f"No Dask worker is left to build {table}. Start one, or unset LAKEHOUSE_DASK_SCHEDULER."
+            f"No Dask worker is left for {table}. Start one, or unset LAKEHOUSE_DASK_SCHEDULER."
         ) from error
     except (KilledWorker, OSError, CancelledError) as error:
         raise ServiceError(f"The cluster failed on {table}: {one_line(error)}") from error

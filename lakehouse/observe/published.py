@@ -64,7 +64,9 @@ class PublishedRelease:
         self, name: str, *, tables: Named | str | Sequence[Named | str] = (), note: str = ""
     ) -> None:
         """Record a consumer of some tables, or of all. The release is kept for its sake."""
-        listed = tables if isinstance(tables, list | tuple) else [tables]
+        listed = (
+            tables if isinstance(tables, Sequence) and not isinstance(tables, str) else [tables]
+        )
         for table in (names := tuple(map(name_of, listed))):
             published_keys(self._release, table)
         with leased(self._log):
@@ -78,7 +80,7 @@ def open_release(
     """A release by its number or the name of a pin. By default, the current one.
 
     Args:
-        lake: Its folder, or its s3:// address. By default, the one that the LAKEHOUSE_* settings name.
+        lake: Its folder or s3:// address. By default, the one that the settings name.
     """
     settings = read_settings(**({"lake": lake} if lake else {}))
     log = open_log(settings)

@@ -56,8 +56,9 @@ def test_a_fault_at_each_storage_step(mid_move, error):
         copy_of(mid_move, "counted").build()
     outcomes = set()
 
-    # Both faults at each step would double the time, and neighbouring steps leave the same disk.
-    for step in range(0 if error is None else 1, len(steps), 1 if error is None else 3):
+    # A kill just after a sync leaves the same files as one just before it.
+    killed_at = [n for n in range(len(steps)) if steps[n - 1] != "fsync"]
+    for step in range(1, len(steps), 3) if error else killed_at:
         shop = copy_of(mid_move, step)
         with failing_at(step, error), suppress(Killed, OSError):
             shop.build()

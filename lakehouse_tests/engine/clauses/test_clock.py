@@ -73,7 +73,7 @@ def test_a_source_gone_quiet_is_found_but_a_day_off_is_not(live):
         "publication_age",
     }
     assert live.verdict(BRONZE, "input_age").message == (
-        "bronze.sales has delivered nothing for 2d 2h (the limit is 2d)"
+        "it has delivered nothing for 2d 2h (the limit is 2d)"
     )
 
 
