@@ -109,7 +109,7 @@ def _repeats(table: Table, rules: Rules, rows: pl.DataFrame) -> dict[str, pl.Dat
     found = {}
     for key in filter(None, dict.fromkeys([own_key, *rules.unique])):
         keys = rows.select("_partition", *key)
-        if keys.n_unique() < keys.height:
+        if keys.hash_rows().n_unique() < keys.height:  # quicker than comparing the keys
             found[f"{', '.join(key)}: is not unique"] = rows.filter(keys.is_duplicated()).sort(key)
     return found
 

@@ -64,7 +64,7 @@ class Context:
     @property
     def most_rows(self) -> int:
         """Of one delivery or partition that is taken whole, since cutting it up has a price."""
-        return 2 * self.batch_rows
+        return 3 * self.batch_rows
 
     @property
     def batch_limit(self) -> int:

@@ -43,7 +43,8 @@ def partition_value(start: datetime, kind: pl.DataType, zone: ZoneInfo) -> objec
 
 def grouped(rows: pl.DataFrame, column: str = "_partition") -> pl.DataFrame:
     """The same rows with each partition's together, in the order that they had."""
-    return rows if rows[column].is_sorted() else rows.sort(column, maintain_order=True)
+    is_sorted = rows[column].is_sorted()
+    return rows.set_sorted(column) if is_sorted else rows.sort(column, maintain_order=True)
 
 
 def split(rows: pl.DataFrame, column: str = "_partition") -> dict[str, pl.DataFrame]:

@@ -11,6 +11,7 @@ from lakehouse.contracts.conform import as_instant
 from lakehouse.digests import digest_of, row_hashes
 from lakehouse.engine.compiled import CompiledTable
 from lakehouse.engine.context import Context
+from lakehouse.engine.placing import grouped
 from lakehouse.quoting import identifier
 from lakehouse.storage.duck import lake_faults
 from lakehouse.storage.parquet import FileSet, partition_folder, write_rows
@@ -34,7 +35,7 @@ def spill(context: Context, table: CompiledTable, key: str, rows: pl.LazyFrame) 
         if piece.height:
             files.append(write_rows(context.store, folder, piece.drop("_partition")))
             total += int(row_hashes(piece.drop("_partition")).sum())
-            newest, empty = profile(table, piece, zone)
+            newest, empty = profile(table, grouped(piece), zone)
             times += filter(None, newest.values())
             nulls.update(empty[key])
     digest = digest_of(pl.Schema(table.columns), total, sum(file.rows for file in files))

@@ -118,7 +118,7 @@ class Store:
     def write(self, name: str, content: bytes) -> None:
         with self.temporary() as draft:
             draft.write_bytes(content)
-            self.adopt(draft, name)
+            draft.replace(self._prepare(draft, name))
 
     def create(self, name: str, content: bytes) -> None:
         """For a name that is new, and that nothing refers to before the next `sync`."""
@@ -138,8 +138,9 @@ class Store:
         return True
 
     def adopt(self, draft: Path, name: str) -> None:
-        """Move a finished temporary file to its name."""
-        draft.replace(self._prepare(draft, name))
+        """As `create`, from a finished temporary file."""
+        path = draft.replace(self._place(name, draft.stat().st_size))
+        self._unsynced.update([path] if self._base is None else [])
 
     def sync(self) -> None:
         """Make all that was written so far survive a power cut."""

@@ -45,11 +45,18 @@ def _needed(log: ReleaseLog, kept_from: int | None, oldest_in_use: int) -> set[s
         with suppress(UsageError, FileNotFoundError):
             releases.append(log.candidate(name))
     latest = log.latest()
-    oldest = min(kept_from or latest.manifest.kept_from, oldest_in_use, log.finished_number())
-    numbers = {*range(max(oldest, 1), latest.number + 1), *log.pins().values()}
+    first = max(kept_from or latest.manifest.kept_from, 1)
+    numbers = {*range(first, latest.number + 1), *log.pins().values()}
     needed: set[str] = set()
     for release in chain(releases, map(log.release, sorted(numbers))):
-        for table, header in release.manifest.tables.items():
-            if not header.page_names <= needed:
-                needed |= header.page_names | {item.path for item in inventory(release, table)}
+        _add_files(release, needed)
+    for number in range(max(min(oldest_in_use, log.finished_number()), 1), first):
+        with suppress(FileNotFoundError):  # it has expired, so an earlier sweep may have had it
+            _add_files(log.release(number), needed)
     return needed
+
+
+def _add_files(release: Release, needed: set[str]) -> None:
+    for table, header in release.manifest.tables.items():
+        if not header.page_names <= needed:
+            needed |= header.page_names | {item.path for item in inventory(release, table)}

@@ -4,9 +4,16 @@ import argparse
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from lakehouse_tests.benchmarks import cluster, growth, live, peers, wide
+from lakehouse_tests.benchmarks import cluster, growth, live, memory, peers, wide
 
-PARTS = {"peers": peers, "growth": growth, "wide": wide, "live": live, "cluster": cluster}
+PARTS = {
+    "peers": peers,
+    "memory": memory,
+    "growth": growth,
+    "wide": wide,
+    "live": live,
+    "cluster": cluster,
+}
 
 
 def main():

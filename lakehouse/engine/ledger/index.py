@@ -27,7 +27,9 @@ def write_index(
     """The rows are some `of` those read together, which must all be indexed if any are."""
     if not table.declared.is_keyed or of < _FEWEST_ROWS:
         return []
-    return [_write(context.store, table.name, rows.select("_key", "_delivery").unique())]
+    keys = rows.select("_key", "_delivery")
+    starts_run = pl.any_horizontal(pl.all().ne_missing(pl.all().shift()))  # as a group's rows do
+    return [_write(context.store, table.name, keys.filter(starts_run).unique())]
 
 
 def merge_indexes(context: Context, table: str, entries: Sequence[Entry]) -> list[Entry]:

@@ -122,18 +122,23 @@ class _Intake:
         booked: dict[str, Counter[str]] = defaultdict(Counter)
         happened: dict[str, Counter[str]] = defaultdict(Counter)
         oldest: dict[str, dict[str, datetime]] = defaultdict(dict)
-        with context.store.temporary() as folder:
-            for output in self._query(batch, converter, Store(folder, base=context.store)):
+        with context.store.temporary() as scratch:
+            for output in self._query(batch, converter, Store(scratch, base=context.store)):
                 rows = judge.ledger_rows(output)
+                tallies = self._tallies(rows)
                 file = write_rows(context.store, ledger_folder(self.table.name), grouped(rows))
                 index = write_index(context, self.table, rows, sum(d.rows for d in batch))
-                for key in _count(rows, pl.col("_partition"), booked):
+                for key in {key for key, *_ in tallies}:
                     files[key].append(file)
                     indexes[key] += index
-                for key, partition, event in self._oldest_events(rows):
-                    oldest[key][partition] = min(event, oldest[key].get(partition, event))
+                for key, partition, count, event in tallies:
+                    booked[key][partition] += count
+                    if event:
+                        oldest[key][partition] = min(event, oldest[key].get(partition, event))
                 if declared.books_corrections:
-                    _count(rows, pl.coalesce("corrects", "_partition"), happened)
+                    events = rows.group_by("_delivery", pl.coalesce("corrects", "_partition"))
+                    for key, partition, count in sorted(events.len().rows()):
+                        happened[key][partition] += count
         faults = converter.faults.by_delivery()
         return [
             replace(
@@ -148,14 +153,13 @@ class _Intake:
             for delivery in batch
         ]
 
-    def _oldest_events(self, rows: pl.DataFrame) -> list[tuple[str, str, datetime]]:
-        declared = self.table.declared
-        column = "_event" if declared.history else declared.time_column
-        if column is None:
-            return []
-        found = rows.group_by("_delivery", "_partition").agg(pl.min(column))
-        events = as_instant(found[column], self.context.calendar.zone).clip(EARLIEST, LATEST)
-        return sorted(found.with_columns(events).drop_nulls().rows())
+    def _tallies(self, rows: pl.DataFrame) -> list[tuple[str, str, int, datetime | None]]:
+        """Each delivery's rows in each partition, and the oldest of them."""
+        declared, own = self.table.declared, ["_delivery", "_partition"]
+        column = "_event" if declared.history else declared.time_column or "_event"
+        found = rows.group_by(own).agg(pl.len(), _oldest=pl.min(column)).sort(own)
+        events = as_instant(found["_oldest"], self.context.calendar.zone).clip(EARLIEST, LATEST)
+        return found.with_columns(events).rows()
 
     def _missing_columns(self, delivery: Delivery) -> str:
         described = self.source.declared.described
@@ -222,11 +226,3 @@ def _with_problems(
             yield output.with_columns(pl.lit(None, pl.String).alias(PROBLEM))
     if problems.height:  # a bad value must not get its row filtered out unseen
         yield pl.concat([pl.DataFrame(schema=dict(columns)), problems], how="diagonal_relaxed")
-
-
-def _count(rows: pl.DataFrame, partition: pl.Expr, totals: dict[str, Counter[str]]) -> set[str]:
-    """Add to each delivery's rows by partition, and say which deliveries had any."""
-    counts = sorted(rows.group_by("_delivery", partition).len().rows())
-    for delivery, key, count in counts:
-        totals[delivery][key] += count
-    return {delivery for delivery, _, _ in counts}

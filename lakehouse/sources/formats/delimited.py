@@ -141,7 +141,7 @@ class _Body:
                 pyarrow.csv.ReadOptions(
                     use_threads=False, block_size=len(block) + 1, column_names=columns
                 ),
-                pyarrow.csv.ParseOptions(delimiter=self._separator),
+                pyarrow.csv.ParseOptions(delimiter=self._separator, ignore_empty_lines=False),
                 pyarrow.csv.ConvertOptions(
                     column_types=dict.fromkeys(columns, pa.string()),
                     null_values=[""],
@@ -149,8 +149,6 @@ class _Body:
                 ),
             )
         except pa.ArrowInvalid:
-            return None
-        if table.num_rows != block.count(b"\n"):
             return None
         # Only a row that starts like the header, or with nothing, can be the header again or empty.
         starts = pc.utf8_lower(pc.utf8_trim(table.column(0).fill_null(""), " \t\xa0\ufeff"))

@@ -13,6 +13,7 @@ from lakehouse.errors import UsageError
 from lakehouse.examples.retail.bronze import sales
 from lakehouse.examples.retail.gold import daily_revenue
 from lakehouse.examples.retail.silver import sales_lines
+from lakehouse.storage.leases import leased
 from lakehouse.storage.log import ReleaseLog
 from lakehouse_tests.lakes import BRONZE, GOLD, SILVER, march, sale
 
@@ -106,6 +107,20 @@ def test_orphans_go_but_a_running_builds_files_stay(shop, monkeypatch):
 
     assert removed[0] >= 4
     assert (shop.revenue(), is_whole(shop)) == ({1: 3, 2: 3}, True)
+
+
+def test_a_writer_that_last_looked_at_a_release_that_is_gone_stops_no_sweep(shop):
+    retain(shop)
+    shop.trade(1)
+    shop.build()
+    idle = shop.rival().workspace.log
+    idle.latest()
+    shop.trade(2)
+    shop.build()
+    assert tidy(shop, days_later=8).removed_files
+
+    with leased(idle):
+        assert tidy(shop).removed_files == 0
 
 
 def test_expired_deliveries_leave_the_disk_and_what_needs_them_says_so(shop):
