@@ -84,6 +84,10 @@ def test_an_ordinary_file_gives_the_same_rows(name):
     assert len(set(found.lines)) == 2
 
 
+def test_an_empty_line_counts_as_a_line():
+    assert read("a.csv", "id\n1\n\n\n2\n", {"id": int}).lines == [2, 5]
+
+
 @pytest.mark.parametrize(
     ("name", "content", "message", "setting"),
     [
