@@ -10,7 +10,7 @@ def requirement(extra: str = "") -> str:
     origin = json.loads(distribution("lakehouse").read_text("direct_url.json") or "{}")
     url = origin.get("url", "file:///path/to/lakehouse")
     if version_control := origin.get("vcs_info"):
-        url = url.replace("file:///", "file://localhost/")  # pip before 24 wants a host
+        url = url.replace("file:///", "file://localhost/")  # older versions of pip want a host
         url = f"{version_control['vcs']}+{url}@{version_control['commit_id']}"
     return f"lakehouse{extra and f'[{extra}]'} @ {url}"
 
