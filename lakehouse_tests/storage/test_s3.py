@@ -294,4 +294,4 @@ def test_small_builds_make_few_requests(shop, between):
     late = requests()
 
     assert idle <= 26
-    assert late <= 150
+    assert late <= 130
