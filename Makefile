@@ -2,13 +2,35 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint benchmark
+# The markers of the tests that need more than Python. pyproject.toml describes them.
+EXTERNAL := server or browser or real_year
+# The tests write many small files, so use a memory file system if it has 2 GB free.
+TEST_TMPDIR ?= $(shell df -Pk /dev/shm 2>/dev/null | awk 'NR == 2 && $$4 > 2000000 { print "/dev/shm" }')
+PYTEST = $(if $(TEST_TMPDIR),TMPDIR=$(TEST_TMPDIR)) $(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal
+
+.PHONY: demo test test-all test-external programs bytecode lint benchmark
 
 demo: $(VENV)/.installed
 	$(BIN)/lakehouse demo
 
-test: lint
-	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal
+# Each core has a pytest worker, so thread pools would only compete. test-external keeps them.
+test: lint bytecode
+	POLARS_MAX_THREADS=1 OMP_NUM_THREADS=1 $(PYTEST) -m 'not ($(EXTERNAL))' $(ARGS)
+
+test-all: programs test test-external
+
+test-external: programs bytecode
+	$(PYTEST) -m '$(EXTERNAL)' $(ARGS)
+
+# Installs SeaweedFS, which Debian lacks, if micromamba is there. Names whatever else is missing.
+programs: $(VENV)/.installed-dev
+	@command -v weed >/dev/null || [ -x $(VENV)/servers/bin/weed ] || ! command -v micromamba >/dev/null \
+		|| micromamba create -y -q -p $(abspath $(VENV))/servers -c conda-forge seaweedfs
+	@$(BIN)/python -m lakehouse_tests.servers
+
+# Under PYTHONDONTWRITEBYTECODE, every process that a test starts would compile the package again.
+bytecode: $(VENV)/.installed-dev
+	@$(BIN)/python -m compileall -q lakehouse
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

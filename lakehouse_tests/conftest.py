@@ -1,14 +1,56 @@
-import glob
+import gc
 import os
 import shutil
 import sys
+from pathlib import Path
 
-import dagster  # noqa: F401  once it is here, commands need start no process for it
+import dagster as dg  # once it is imported, commands start no process for it
 import pytest
+from dagster._core.instance.ref import InstanceRef
 
 from lakehouse_tests.lakes import Lake, Shop, ShopOnS3
 from lakehouse_tests.real_data import ONLINE_RETAIL
-from lakehouse_tests.servers import seaweedfs
+from lakehouse_tests.servers import find_program, seaweedfs
+
+# A test that uses one of these fixtures gets its marker, and `make test` leaves it out.
+MARKERS = {"s3": "server", "initdb": "server", "chromium": "browser", "online_retail": "real_year"}
+
+gc.set_threshold(200_000)  # as the command line does
+
+
+@pytest.hookimpl(tryfirst=True)  # before -m selects
+def pytest_collection_modifyitems(items):
+    for item in items:
+        for fixture in MARKERS.keys() & item.fixturenames:
+            item.add_marker(MARKERS[fixture])
+
+
+def pytest_collection_finish():
+    gc.freeze()  # no collection need go through the imported libraries again
+
+
+@pytest.fixture(scope="session", autouse=True)
+def empty_dagster_databases(tmp_path_factory):
+    """Copy a new instance's empty SQLite files, which Dagster is slow to create.
+
+    A command in a process of its own still creates them.
+    """
+    template, from_ref = tmp_path_factory.mktemp("dagster"), dg.DagsterInstance.from_ref
+
+    def from_template(reference):
+        home = Path(reference.local_artifact_storage_data.config_dict["base_dir"])
+        is_sqlite = reference.storage_data and "Sqlite" in reference.storage_data.class_name
+        if is_sqlite and not (home / "history").exists():
+            if not (template / "history").exists():
+                (template / "dagster.yaml").write_text("telemetry: {enabled: false}")
+                from_ref(InstanceRef.from_dir(str(template))).dispose()
+            for folder in ("history", "schedules"):
+                shutil.copytree(template / folder, home / folder, dirs_exist_ok=True)
+        return from_ref(reference)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(dg.DagsterInstance, "from_ref", staticmethod(from_template))
+        yield
 
 
 @pytest.fixture(autouse=True)
@@ -37,27 +79,23 @@ def lake_for(tmp_path):
 @pytest.fixture
 def online_retail():
     if not ONLINE_RETAIL.is_dir():
-        pytest.skip("the Online Retail year is not at hand; set ONLINE_RETAIL to its folder")
+        pytest.skip(f"the Online Retail year is not at {ONLINE_RETAIL}; set ONLINE_RETAIL")
     return ONLINE_RETAIL
 
 
 @pytest.fixture(scope="session")
-def program():
-    """Find a program that a test drives. Only outside CI may it be missing."""
-
-    def find(*names):
-        path = os.pathsep.join([os.environ["PATH"], *glob.glob("/usr/lib/postgresql/*/bin")])
-        found = next(filter(None, (shutil.which(name, path=path) for name in names)), None)
-        if found is None:
-            (pytest.fail if os.getenv("CI") else pytest.skip)(f"{names[0]} is not installed")
-        return found
-
-    return find
+def chromium():
+    return find_program("Chromium")
 
 
 @pytest.fixture(scope="session")
-def s3(program, tmp_path_factory):
-    with seaweedfs(program("weed"), tmp_path_factory.mktemp("s3")) as variables:
+def initdb():
+    return find_program("PostgreSQL")
+
+
+@pytest.fixture(scope="session")
+def s3(tmp_path_factory):
+    with seaweedfs(find_program("SeaweedFS"), tmp_path_factory.mktemp("s3")) as variables:
         yield variables
 
 
@@ -68,7 +106,7 @@ def shop_on_s3(s3, tmp_path, monkeypatch):
     return ShopOnS3(tmp_path / "data")
 
 
-@pytest.fixture(params=["on disk", "on S3"])
+@pytest.fixture(params=["on disk", pytest.param("on S3", marks=pytest.mark.server)])
 def shop_anywhere(request, tmp_path):
     on_s3 = request.param == "on S3"
     return request.getfixturevalue("shop_on_s3") if on_s3 else Shop(tmp_path / "data")

@@ -202,9 +202,17 @@ class Lake:
 
 
 class Shop(Lake):
+    # Every shop starts with the same project, so that its tables are compiled once.
+    PROJECT = lh.Project(
+        [daily_revenue],
+        name="retail",
+        start="2011-03-01",
+        end="2011-03-10",
+        timezone="Europe/London",
+    )
+
     def __init__(self, home):
-        calendar = {"start": "2011-03-01", "end": "2011-03-10", "timezone": "Europe/London"}
-        super().__init__(home, lh.Project([daily_revenue], name="retail", **calendar))
+        super().__init__(home, self.PROJECT)
         (home / "landing" / "sales").mkdir(parents=True, exist_ok=True)
 
     def rival(self):

@@ -1,11 +1,13 @@
-"""Starting and stopping real servers on loopback."""
+"""Starting and stopping real servers on loopback. Run this to list the missing programs."""
 
+import glob
 import json
 import os
 import shutil
 import signal
 import socket
 import subprocess
+import sys
 import time
 import urllib.request
 from contextlib import contextmanager, suppress
@@ -15,6 +17,24 @@ from tempfile import TemporaryDirectory
 from threading import Thread
 
 BROWSER_FLAGS = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+
+# For each program: the names that it goes by, and how to install it.
+PROGRAMS = {
+    "Chromium": (("chromium", "chromium-browser", "google-chrome"), "apt-get install chromium"),
+    "PostgreSQL": (("initdb",), "apt-get install postgresql"),
+    "SeaweedFS": (("weed",), "micromamba create -p ./.venv/servers -c conda-forge seaweedfs"),
+}
+
+
+def find_program(program):
+    """Return the path of one of PROGRAMS. Raises FileNotFoundError, with how to install it."""
+    names, install = PROGRAMS[program]
+    elsewhere = [f"{sys.prefix}/servers/bin", *glob.glob("/usr/lib/postgresql/*/bin")]
+    path = os.pathsep.join([os.environ["PATH"], *elsewhere])
+    for name in names:
+        if found := shutil.which(name, path=path):
+            return found
+    raise FileNotFoundError(f"{program} is needed, and {names[0]} is not on PATH. Try: {install}")
 
 
 def free_port():
@@ -29,7 +49,7 @@ def wait_for(condition, what, seconds=180):
         with suppress(OSError):
             if found := condition():
                 return found
-        time.sleep(0.25)
+        time.sleep(0.1)
     raise TimeoutError(f"gave up waiting for {what}")
 
 
@@ -158,3 +178,13 @@ def seaweedfs(weed, folder):
         finally:
             server.kill()
             server.wait()
+
+
+if __name__ == "__main__":
+    missing = []
+    for program in PROGRAMS:
+        try:
+            find_program(program)
+        except FileNotFoundError as error:
+            missing.append(str(error))
+    sys.exit("\n".join(missing) or 0)

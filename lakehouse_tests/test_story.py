@@ -36,7 +36,7 @@ def land(shop, name, *lines):
     shop.deliver(f".{name}", *lines).rename(shop.home / "landing/sales" / name)
 
 
-def test_a_bug_is_seen_told_of_and_mended_while_deliveries_flow(shop, program):
+def test_a_bug_is_seen_told_of_and_mended_while_deliveries_flow(shop, chromium):
     for day in range(1, 10):
         times = (at(day) + timedelta(minutes=15 * n) for n in range(96))
         shop.deliver(day, *(sale(f"{t:%d%H%M}", f"{t:%Y-%m-%d %H:%M}") for t in times))
@@ -90,9 +90,7 @@ def test_a_bug_is_seen_told_of_and_mended_while_deliveries_flow(shop, program):
 
     after = shop.cli("report").out.strip()
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(
-            executable_path=program("chromium"), args=BROWSER_FLAGS
-        )
+        browser = playwright.chromium.launch(executable_path=chromium, args=BROWSER_FLAGS)
         page = browser.new_page(viewport={"width": 390, "height": 800}, offline=True)
         page.goto(f"file://{before}")
         assert "Do not rely on it" in page.inner_text("nav a >> nth=0")

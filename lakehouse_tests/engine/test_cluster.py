@@ -14,6 +14,8 @@ from lakehouse_tests.lakes import CHECKOUT, GOLD, SILVER, Shop, revenue_of, sale
 from lakehouse_tests.orders import ORDERS, order, orders, send
 from lakehouse_tests.servers import free_port, stopping
 
+pytestmark = pytest.mark.server
+
 
 @contextmanager
 def cluster(shop, workers=2):

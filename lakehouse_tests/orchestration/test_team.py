@@ -23,14 +23,14 @@ LAUNCH = """mutation ($params: LaunchBackfillParams!) {
 }"""
 
 
-def test_a_backfill_runs_while_the_sensor_takes_a_late_file(shop, program):
+def test_a_backfill_runs_while_the_sensor_takes_a_late_file(shop, initdb):
     shop.trade(*range(1, 9))
     shop.build(days=(1, 2))
     Path("team.py").write_text(DEFINITIONS)
     home = Path("home").absolute()
     home.mkdir()
 
-    with postgresql(program("initdb"), "secret") as url:
+    with postgresql(initdb, "secret") as url:
         storage = {"postgres": {"postgres_url": url.replace("postgresql:", "postgresql+psycopg2:")}}
         (home / "dagster.yaml").write_text(
             yaml.safe_dump({"storage": storage, "telemetry": {"enabled": False}})

@@ -2,10 +2,13 @@
 
 import re
 
+import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from lakehouse_tests.lakes import CHECKOUT, GOLD, march
 from lakehouse_tests.servers import BROWSER_FLAGS, dagster_ui, wait_for
+
+pytestmark = pytest.mark.server
 
 
 def finished_runs(dagster, count):
@@ -13,13 +16,12 @@ def finished_runs(dagster, count):
     return len(runs) == count and all(run.is_finished for run in runs) and runs
 
 
-def test_a_backfill_from_the_ui_shows_the_held_day(shop, dagster, program):
-    browser = program("chromium", "chromium-browser", "google-chrome")
+def test_a_backfill_from_the_ui_shows_the_held_day(shop, dagster, chromium):
     shop.trade(1, 3)
     shop.spoil(2)
 
     with dagster_ui(shop, "lakehouse", "ui") as url, sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=browser, args=BROWSER_FLAGS).new_page()
+        page = playwright.chromium.launch(executable_path=chromium, args=BROWSER_FLAGS).new_page()
         page.set_default_timeout(90_000)
         expect.set_options(timeout=90_000)
         page.route(lambda address: not address.startswith(url), lambda route: route.abort())

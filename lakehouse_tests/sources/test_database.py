@@ -35,12 +35,12 @@ project = lh.Project([orders()], start="2011-03-01", end="2011-03-10")
 
 
 @pytest.fixture(scope="module")
-def server(program):
-    with postgresql(program("initdb"), PASSWORD) as url:
+def server(initdb):
+    with postgresql(initdb, PASSWORD) as url:
         yield url
 
 
-@pytest.fixture(params=["postgresql", "sqlite"])
+@pytest.fixture(params=[pytest.param("postgresql", marks=pytest.mark.server), "sqlite"])
 def execute(request, tmp_path, monkeypatch):
     if request.param == "sqlite":
         url = f"sqlite:///{tmp_path}/shop.db"
