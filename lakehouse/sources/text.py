@@ -1,40 +1,33 @@
-"""Any text file as UTF-8 with plain line ends.
-
-Bytes that are not valid in a UTF-8 file are passed on, so that only their rows are rejected.
-"""
+"""Convert any text file to UTF-8. Invalid bytes in UTF-8 stay, so only their rows are rejected."""
 
 import codecs
 import re
 from collections.abc import Iterable, Iterator
 from itertools import chain
 
-from lakehouse.sources.limits import Unreadable, check_row_size
+from lakehouse.sources.limits import MIB, Unreadable, check_row_size
 
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8",
-}
-_UTF8_SEQUENCE = re.compile(rb"[\xc2-\xdf][\x80-\xbf]|[\xe0-\xf4][\x80-\xbf]{2}")
-# Western text has few accents in a row. Other scripts have little else.
-_NOT_WESTERN = re.compile(rb"[\x81\x8d\x8f\x90\x9d]|(?!(.)\1)[\xa1-\xff]{4}")
+_WIDE_BOMS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
+_WIDE = ("utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
+_ACCEPTED = ("utf-8", "cp1252")
+# Recognised only to be refused: on a few words, chardet mistakes these for one another.
+_REFUSED = ("cp874", "cp932", "cp949", "cp1251", "cp1253", "cp1255", "cp1256", "gb18030", "koi8-r")
+# What chardet is shown: words of non-ASCII bytes, or of Shift-JIS pairs. On a lone £ it guesses.
+_WORDS = rb"([\xa1-\xff])(?!\1)[\xa1-\xff]{3,}|([\x81-\x9f][\x40-\xff])+[\x82\x83\x88-\x8f][@-\xff]"
 _NOT_UTF8 = re.compile("[\udc80-\udcff]")
 
 
-def utf8_lines(blocks: Iterator[bytes], encoding: str | None) -> Iterator[bytes]:
-    """Blocks that each end with a whole line."""
-    return whole_lines(utf8(blocks, encoding))
-
-
 def utf8(blocks: Iterator[bytes], encoding: str | None) -> Iterator[bytes]:
+    """Return the blocks as UTF-8, going by a byte order mark, else `encoding`, else detection."""
     first = next(blocks, b"")
-    marked = next((name for mark, name in _MARKS.items() if first.startswith(mark)), None)
-    encoding = marked or encoding or _wide_encoding(first)
     blocks = chain([first.removeprefix(codecs.BOM_UTF8)], blocks)
+    if first.startswith(codecs.BOM_UTF8):
+        return blocks
+    head = (first[:2000] * 8)[:2000]  # repeated, since a tiny file is too short a sample
+    if head.startswith(_WIDE_BOMS) or (not encoding and b"\0" in head.lstrip().split(b"\n")[0]):
+        encoding = _detect(head, _WIDE)
     if encoding is None:
-        return _utf8_or_windows(blocks)
+        return _detected(blocks)
     return blocks if codecs.lookup(encoding).name == "utf-8" else _recoded(blocks, encoding)
 
 
@@ -47,16 +40,43 @@ def has_bad_bytes(text: str) -> bool:
 
 
 def storable(text: str) -> str:
-    """Text with whatever is not a character spelt out."""
+    """Return the text with each invalid byte written as a backslash escape."""
     return text.encode(errors="backslashreplace").decode()
 
 
-def _wide_encoding(first: bytes) -> str | None:
-    """UTF-16 with no mark has a zero in every other byte."""
-    even, odd = first[:2000:2], first[1:2000:2]
-    if odd.count(0) > len(odd) / 2 > even.count(0):
-        return "utf-16-le"
-    return "utf-16-be" if even.count(0) > len(even) / 2 > odd.count(0) else None
+def _detect(sample: bytes, candidates: Iterable[str]) -> str | None:
+    import chardet  # slow to load, and not needed for ASCII or valid UTF-8
+
+    found = chardet.detect(
+        sample, include_encodings=candidates, no_match_encoding=None, empty_input_encoding="cp1252"
+    )["encoding"]
+    return found and codecs.lookup(found).name
+
+
+def _detected(blocks: Iterator[bytes]) -> Iterator[bytes]:
+    """Yield the blocks as UTF-8. The first that is not ASCII shows whether they already are."""
+    encoding = None
+    for block in blocks:
+        if encoding != "utf-8" and not block.isascii():
+            sample = _words(block) if encoding else _sample(block)
+            encoding = "utf-8" if sample is None else _detect(sample, _ACCEPTED + _REFUSED)
+            if encoding not in _ACCEPTED:
+                raise Unreadable("it does not look like UTF-8 or Windows-1252. Set encoding=")
+        yield from _recoded([block], "cp1252") if encoding == "cp1252" else [block]
+
+
+def _sample(block: bytes) -> bytes | None:
+    """Return the bytes to show chardet, or None if the block is valid UTF-8."""
+    text, size = codecs.utf_8_decode(block, "ignore", len(block) < MIB)
+    if not (invalid := size - len(text.encode())):
+        return None
+    valid = re.sub(r"[\0-\x7f]+", "", text)  # to chardet, one invalid byte would rule out UTF-8
+    return valid.encode() if len(valid) >= invalid else _words(block)
+
+
+def _words(block: bytes) -> bytes:
+    lines = b"\n".join(line for line in block.splitlines() if not line.isascii())
+    return b" ".join(word[0] for word in re.finditer(_WORDS, lines))
 
 
 def _recoded(blocks: Iterable[bytes], encoding: str) -> Iterator[bytes]:
@@ -66,30 +86,8 @@ def _recoded(blocks: Iterable[bytes], encoding: str) -> Iterator[bytes]:
         raise Unreadable(f"it is truncated or not {encoding} ({error}). Set encoding=") from error
 
 
-def _utf8_or_windows(blocks: Iterator[bytes]) -> Iterator[bytes]:
-    """The first block that is not plain ASCII settles which."""
-    for block in blocks:
-        if block.isascii():
-            yield block
-            continue
-        rest = chain([block], blocks)
-        text = codecs.getincrementaldecoder("utf-8")("surrogateescape").decode(
-            block + b"\n" * (len(block) < 2**20)
-        )
-        bad = len(_NOT_UTF8.findall(text))
-        if not bad or len(_UTF8_SEQUENCE.findall(block)) >= bad:
-            yield from rest
-        else:
-            yield from map(_from_windows, rest)
-
-
-def _from_windows(block: bytes) -> bytes:
-    if _NOT_WESTERN.search(block):
-        raise Unreadable("it is not UTF-8, and does not look like Windows-1252. Set encoding=")
-    return block.decode("cp1252").encode()
-
-
 def whole_lines(blocks: Iterable[bytes]) -> Iterator[bytes]:
+    """Yield blocks that each end with a whole line, with LF as the line end."""
     begun = b""
     for block in blocks:
         block = begun + block

@@ -3,6 +3,7 @@
 import gzip
 import io
 import json
+import sys
 from datetime import UTC, datetime
 
 import polars as pl
@@ -82,6 +83,95 @@ def test_an_ordinary_file_gives_the_same_rows(name):
     found = read(name, ORDINARY[name], COLUMNS)
     assert (found.rows, found.problems, found.fault) == (ROWS, {}, "")
     assert len(set(found.lines)) == 2
+
+
+def named(*names):
+    return "name,n\n" + "".join(f"{name},1\n" for name in names)
+
+
+def names_in(content, file="a.csv", **settings):
+    found = read(file, content, {"name": str, "n": int}, **settings)
+    assert found.problems == {}
+    return [name for name, _ in found.rows]
+
+
+def after_8_mib(ending, short_by=0):
+    """A file in which `ending` starts this many bytes before the end of the first block."""
+    return named(*["x" * 4000] * 2095).encode().ljust(2**23 - short_by, b"x") + ending
+
+
+@pytest.mark.parametrize("mark", ["", "\ufeff"], ids=["unmarked", "marked"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
+def test_unicode_is_read_with_or_without_a_byte_order_mark(encoding, mark):
+    names = ["Café £5", "東京", "Москва", "😀"]
+    records = json.dumps([{"name": name, "n": 1} for name in names], ensure_ascii=False)
+    assert names_in(f"{mark}{named(*names)}".encode(encoding)) == names
+    assert names_in(f"{mark}\n{named('a')}".encode(encoding)) == ["a"]
+    assert names_in(f"{mark}{records}".encode(encoding), "a.json") == names
+    assert read("a.csv", f"{mark}n\n1".encode(encoding), {"n": int}).rows == [(1,)]
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["£5", "5 £", "€", "é", "Müller", "it\u2019s", "“big”", "ação", "Þórður", "££££", "…”—“"],
+)
+def test_a_tiny_windows_1252_file_is_read(name):
+    record = json.dumps({"name": name, "n": 1}, ensure_ascii=False)
+    assert names_in(named(name).encode("cp1252")) == [name]
+    assert names_in(f"n,name\n1,{name}".encode("cp1252")) == [name]
+    assert names_in(record.encode("cp1252"), "a.jsonl") == [name]
+
+
+def test_windows_1252_is_read_when_its_first_accent_is_megabytes_in():
+    assert names_in(after_8_mib(b",1\nCaf\xe9,1\n"))[-1] == "Café"
+
+
+def test_utf8_is_read_when_a_block_ends_inside_its_first_character():
+    assert names_in(after_8_mib("😀,1\n".encode(), short_by=2))[-1].endswith("x😀")
+
+
+@pytest.mark.parametrize("bad", [b"caf\xe9", b"\xff", b"\x81", "東".encode()[:2]])
+def test_invalid_bytes_in_utf8_cost_only_their_row(bad):
+    found = read("a.csv", named("Café", "東京").encode() + bad + b",1\n", {"name": str, "n": int})
+    assert found.rows == [("Café", 1), ("東京", 1)]
+    assert found.problems == {4: "row: has bytes that are not UTF-8"}
+
+
+@pytest.mark.parametrize(
+    ("name", "encoding"),
+    [
+        ("Москва", "cp1251"),
+        ("Анна", "cp1251"),
+        ("Москва", "koi8-r"),
+        ("Αθήνα", "cp1253"),
+        ("東京都", "shift_jis"),
+        ("すし", "shift_jis"),
+        ("上海", "gbk"),
+        ("서울", "cp949"),
+    ],
+)
+def test_another_script_in_a_legacy_encoding_is_refused_until_that_is_declared(name, encoding):
+    content = named(name).encode(encoding)
+    with pytest.raises(Unreadable, match="Set encoding="):
+        names_in(content)
+    assert names_in(content, encoding=encoding) == [name]
+
+
+def test_another_script_is_refused_even_after_megabytes_that_pass_for_windows_1252():
+    content = after_8_mib(",1\nМосква,1\n".encode("cp1251")).replace(b"xxx", b"\xabx\xbb", 1)  # noqa: RUF001
+    with pytest.raises(Unreadable, match="Set encoding="):
+        names_in(content)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-32"])
+def test_a_byte_order_mark_overrides_the_declared_encoding(encoding):
+    assert names_in(named("Café").encode(encoding), encoding="cp1251") == ["Café"]
+
+
+@pytest.mark.parametrize("content", [named("a"), named("é"), "\ufeff" + named("é")])
+def test_ascii_and_utf8_are_read_without_loading_the_detector(monkeypatch, content):
+    monkeypatch.setitem(sys.modules, "chardet", None)
+    assert len(names_in(content)) == 1
 
 
 def test_an_empty_line_counts_as_a_line():

@@ -22,7 +22,7 @@ from lakehouse.sources.formats.rows import (
 )
 from lakehouse.sources.limits import MAX_ROW_BYTES, Unreadable
 from lakehouse.sources.naming import LINE, PROBLEM, Names
-from lakehouse.sources.text import decoded, has_bad_bytes, utf8_lines
+from lakehouse.sources.text import decoded, has_bad_bytes, utf8, whole_lines
 from lakehouse.sources.unpacking import Member
 
 _USUAL_SEPARATORS = ",;\t|"
@@ -35,7 +35,7 @@ csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_BYTES))
 
 def read_delimited(member: Member, reading: Reading) -> Iterator[pl.DataFrame]:
     names = reading.names
-    blocks = utf8_lines(member.blocks, names.source.encoding)
+    blocks = whole_lines(utf8(member.blocks, names.source.encoding))
     first, line = next(blocks, b""), 1
     separators = names.source.separator or _USUAL_SEPARATORS
     if stated := _SEPARATOR_LINE.match(first):
