@@ -2,18 +2,24 @@
 
 import inspect
 import re
+from importlib import import_module
 from pathlib import Path
 
+import dagster
+import pytest
 import typer
+import yaml
 
 import lakehouse as lh
 from lakehouse import cli
-from lakehouse.observe.query import query
-from lakehouse.orchestration.instance import BulkInstance, HomeStorage
 from lakehouse.settings import Settings
-from lakehouse.storage.meta import VIEWS
 
 SURFACE = Path(__file__).with_name("surface.txt")
+# Users' dagster.yaml files name these, so they must stay importable from here.
+DAGSTER_MODULE, DAGSTER_CLASSES = (
+    "lakehouse.orchestration.instance",
+    ("BulkInstance", "HomeStorage"),
+)
 
 
 def surface():
@@ -23,7 +29,7 @@ def surface():
         for member, method in vars(value).items() if name == "PublishedRelease" else ():
             if not member.startswith("_"):
                 yield f"lh.{name}.{member}{_parameters(method)}"
-    yield from (f"{each.__module__}.{each.__name__}" for each in (BulkInstance, HomeStorage))
+    yield from (f"{DAGSTER_MODULE}.{name}" for name in DAGSTER_CLASSES)
     yield from (f"LAKEHOUSE_{name.upper()}" for name in Settings.model_fields)
     yield from _commands("lakehouse", typer.main.get_command(cli.app))
 
@@ -42,16 +48,36 @@ def _commands(name, command):
         yield from _commands(f"{name} {own}", inner)
 
 
-def meta_tables(release):
-    for name in VIEWS:
-        with query(release, f"FROM {name}") as answer:
-            yield " ".join([name, *answer.columns])
+def meta_tables(shop):
+    sql = "SELECT table_name FROM information_schema.tables WHERE table_schema = 'meta'"
+    for table in shop.cli("query", sql, "--json").json:
+        name = f"meta.{table['table_name']}"
+        header = shop.cli("query", f"FROM {name} LIMIT 0", "--csv").out
+        yield " ".join([name, *header.strip().split(",")])
 
 
 def test_the_api_the_settings_the_commands_and_the_meta_tables_are_as_recorded(shop):
     shop.build()
-    found = [*surface(), *meta_tables(shop.workspace.current_release())]
-    assert found == SURFACE.read_text().splitlines()
+    assert sorted([*surface(), *meta_tables(shop)]) == sorted(SURFACE.read_text().splitlines())
+
+
+def test_workspace_yaml_can_load_the_definitions_module(shop, monkeypatch):
+    for name, value in shop.environment.items():
+        monkeypatch.setenv(name, value)
+    definitions = import_module("lakehouse.definitions").defs()
+    assert dagster.AssetKey(["gold", "daily_revenue"]) in definitions.resolve_all_asset_keys()
+
+
+@pytest.mark.parametrize("name", DAGSTER_CLASSES)
+def test_a_class_that_dagster_yaml_names_imports_from_where_it_did(name):
+    assert inspect.isclass(getattr(import_module(DAGSTER_MODULE), name))
+
+
+def test_the_dagster_yaml_that_init_writes_names_only_those_classes(shop):
+    assert shop.cli("init", "new").status == 0
+    written = yaml.safe_load(Path("new/dagster.yaml").read_text())
+    named = [written["instance_class"], written["storage"]["custom"]]
+    assert named == [{"module": DAGSTER_MODULE, "class": name} for name in DAGSTER_CLASSES]
 
 
 def test_the_manual_has_each_public_name():
