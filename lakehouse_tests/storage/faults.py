@@ -12,15 +12,27 @@ class Killed(BaseException):
     """From here on, nothing more reaches the disk."""
 
 
+class Crash(Exception):
+    """An error that the product does not expect."""
+
+
+def crash(*arguments):
+    raise Crash
+
+
 @contextmanager
 def failing_at(step, error=None, times=None):
-    """Yields the names of the steps taken. With no `error`, it is as if the process were killed."""
-    taken = []
+    """Yield the names of the steps taken, and assert on leaving that the fault fired.
+
+    With no `error`, it is as if the process were killed. With no `step`, nothing fails.
+    """
+    taken, fired = [], []
 
     def guarded(name, function):
         def guard(*arguments, **keywords):
             taken.append(name)
             if step is not None and step <= len(taken) - 1 < step + (times or 10**9):
+                fired.append(name)
                 raise OSError(error, os.strerror(error)) if error else Killed
             return function(*arguments, **keywords)
 
@@ -39,6 +51,8 @@ def failing_at(step, error=None, times=None):
                 patch.object(store.Path, "unlink", guarded("unlink", store.Path.unlink))
             )
         yield taken
+    if step is not None:
+        assert len(fired) >= (times or 1), f"the fault at step {step} did not fire: {taken}"
 
 
-FULL_DISK, HICCUP = errno.ENOSPC, errno.EIO
+FULL_DISK, IO_ERROR = errno.ENOSPC, errno.EIO

@@ -15,6 +15,8 @@ class _Handler(BaseHTTPRequestHandler):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         self.server.requests.append((self.command, self.path))
         fault = self.server.fault(self)
+        if fault:
+            self.server.fired.append(fault)
         if isinstance(fault, int):
             return self.answer(fault, {"ETag": '"0"'}, b"")
         if fault == "hang up":
@@ -46,9 +48,13 @@ class _Handler(BaseHTTPRequestHandler):
 
 @contextmanager
 def proxy(endpoint):
-    """Set `fault` to a function of a request, which gives a status or the name of a fault."""
+    """Set `fault` to a function of a request, which gives a status or the name of a fault.
+
+    `fired` lists the faults that requests have met.
+    """
     with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
         server.target, server.requests, server.fault = urlsplit(endpoint).netloc, [], lambda _: None
+        server.fired = []
         server.url = f"http://127.0.0.1:{server.server_port}"
         Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
         try:

@@ -15,7 +15,7 @@ from lakehouse.storage.store import Store
 from lakehouse_tests.lakes import GOLD, SILVER, Shop, sale
 from lakehouse_tests.orchestration.dagster_view import Dagster
 from lakehouse_tests.servers import wait_for
-from lakehouse_tests.storage.faults import FULL_DISK, HICCUP, Killed, failing_at
+from lakehouse_tests.storage.faults import FULL_DISK, IO_ERROR, Crash, Killed, crash, failing_at
 
 OLD, NEW = [(1, 5)], [(2, 7)]
 
@@ -76,45 +76,55 @@ def test_a_fault_at_each_storage_step(mid_move, error):
 
 def test_everything_is_synced_before_the_commit_point(mid_move, monkeypatch):
     lake, synced, fsync, link = mid_move.home / "lake", set(), os.fsync, os.link
-    before = set(lake.rglob("*"))
+    before, commits = set(lake.rglob("*")), []
 
-    def commit(draft, target):
+    def commit(temporary, target):
         written = {path for path in set(lake.rglob("*")) - before if "_running" not in path.parts}
         needed = {path for path in written if "_tmp" not in path.parts}
-        assert {p.stat().st_ino for p in {draft, *needed, *(p.parent for p in needed)}} <= synced
+        assert {
+            p.stat().st_ino for p in {temporary, *needed, *(p.parent for p in needed)}
+        } <= synced
         synced.clear()
-        link(draft, target)
+        commits.append(target)
+        link(temporary, target)
 
     monkeypatch.setattr(os, "fsync", lambda file: (synced.add(os.fstat(file).st_ino), fsync(file)))
     monkeypatch.setattr(os, "link", commit)
 
     assert mid_move.build().release == 2
+    assert lake / manifest_name(2) in commits
     assert (lake / "_releases").stat().st_ino in synced
 
 
 @pytest.mark.parametrize("step", [2, 12])
-def test_a_passing_fault_is_retried(mid_move, step):
-    with failing_at(step, HICCUP, times=2):
+def test_a_transient_error_is_retried(mid_move, step):
+    with failing_at(step, IO_ERROR, times=2):
         assert mid_move.build().release == 2
+    assert seen(mid_move) == [NEW] * 4
 
 
 def test_a_full_disk_is_one_line_and_status_3(mid_move):
     with failing_at(3, FULL_DISK):
         ran = mid_move.cli("build")
-    assert (ran.status, ran.err.count("\n"), "No space left" in ran.err) == (3, 1, True)
+    assert ran.status == 3
+    assert ran.err.count("\n") == 1
+    assert "No space left" in ran.err
+    assert seen(mid_move) == [OLD] * 4
 
 
 def test_any_command_finishes_a_release_that_was_committed(mid_move, monkeypatch):
-    with monkeypatch.context() as patch, suppress(ZeroDivisionError):
-        patch.setattr("lakehouse.engine.build.finish", lambda _: 1 / 0)
-        mid_move.build()
+    with monkeypatch.context() as patch:
+        patch.setattr("lakehouse.engine.build.finish", crash)
+        with pytest.raises(Crash):
+            mid_move.build()
     (mid_move.home / "lake" / "_tmp" / "half-written").touch()
     os.utime(mid_move.home / "lake" / "_tmp" / "half-written", (0, 0))
     assert seen(mid_move) == [NEW, OLD, OLD, OLD]
 
     mid_move.cli("status")
 
-    assert (seen(mid_move), os.listdir(mid_move.home / "lake" / "_tmp")) == ([NEW] * 4, [])
+    assert seen(mid_move) == [NEW] * 4
+    assert os.listdir(mid_move.home / "lake" / "_tmp") == []
 
 
 @pytest.mark.parametrize(("how", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
@@ -128,7 +138,9 @@ def test_a_stopped_backfill_keeps_its_chunks_and_dagster_catches_up(shop_anywher
     process.send_signal(how)
     _, err = process.communicate(timeout=60)
 
-    assert (process.returncode, "Traceback" in err, max(shop.revenue())) == (status, False, 4)
+    assert process.returncode == status
+    assert "Traceback" not in err
+    assert max(shop.revenue()) == 4
     assert (
         shop.cli("build", "--select", f"+{GOLD}", "--json").json["built"][GOLD][0] == "2011-03-05"
     )
@@ -151,4 +163,6 @@ def test_finding_the_current_release_does_not_cost_more_as_the_log_grows(shop, m
         assert log.latest().number == releases
         return len(looks)
 
-    assert cost(10) == cost(10_000)
+    short = cost(10)
+    assert short > 0
+    assert cost(10_000) == short

@@ -20,7 +20,7 @@ def old(request, tmp_path):
     return declared(tmp_path / "data")
 
 
-def test_an_old_lake_opens_whole_and_can_be_built_on(old):
+def test_an_old_lake_opens_intact_and_can_be_built_on(old):
     assert standing(old) == [("a", 2, 7), ("b", 1, 2), ("c", 1, 1), ("g", 2, 0)]
     assert old.rows("SELECT total FROM gold.totals ORDER BY day", release=1) == [(8,), (0,)]
     assert old.rows("SELECT line, reason FROM meta.quarantine ORDER BY line") == [
@@ -40,7 +40,7 @@ def test_an_old_lake_opens_whole_and_can_be_built_on(old):
     assert pl.read_delta(str(old.home / "lake" / ORDERS.replace(".", "/")))["amount"].sum() == 12
 
 
-def test_an_old_lake_keeps_what_lies_beside_its_releases(old):
+def test_an_old_lake_keeps_its_pins_journal_alerts_and_candidates(old):
     log = old.workspace.log
     assert log.pins() == {"march": 1}
     assert [each.owner for each in log.journal.attestations()] == ["legal"]
@@ -61,8 +61,6 @@ def test_a_newer_format_is_refused_clearly(old):
 
     ran = old.cli("query", "SELECT 1")
 
-    assert (ran.status, "has format 99" in ran.err, "Upgrade lakehouse" in ran.err) == (
-        2,
-        True,
-        True,
-    )
+    assert ran.status == 2
+    assert "has format 99" in ran.err
+    assert "Upgrade lakehouse" in ran.err

@@ -18,27 +18,34 @@ def shop(shop_anywhere):
 
 
 def overtaken_by(monkeypatch, rival):
-    """The next build gets as far as its commit, and finds that a rival was quicker."""
-    commit = ReleaseLog.commit
+    """The next build gets as far as its commit, and finds that a rival was quicker.
+
+    Returns a list that gains the number of the contested release once the rival has run.
+    """
+    commit, contested = ReleaseLog.commit, []
 
     def lose(log, manifest):
         monkeypatch.setattr(ReleaseLog, "commit", commit)
         rival()
+        contested.append(manifest.release)
         return commit(log, manifest)
 
     monkeypatch.setattr(ReleaseLog, "commit", lose)
+    return contested
 
 
 def test_gold_is_not_published_from_silver_that_was_replaced_meanwhile(shop, monkeypatch):
     shop.trade(1)
     shop.build(f"+{SILVER}")
     rival = shop.rival()
-    overtaken_by(
+    contested = overtaken_by(
         monkeypatch, lambda: (rival.deliver(1, sale(1, 1, "50")), rival.build(f"+{SILVER}"))
     )
 
     assert shop.build(GOLD).release == 3
-    assert (shop.revenue(), shop.plan()) == ({1: 50}, {})
+    assert contested == [2]
+    assert shop.revenue() == {1: 50}
+    assert shop.plan() == {}
 
 
 def test_the_loser_of_a_race_redoes_only_what_the_winner_changed(shop, monkeypatch):
@@ -52,16 +59,15 @@ def test_the_loser_of_a_race_redoes_only_what_the_winner_changed(shop, monkeypat
     shop.declare(lh.Table("gold.t", schema=schema(day=date), inputs=[sales_lines], polars=Spy()))
     shop.trade(1, 2, 3)
     rival = shop.rival()
-    overtaken_by(
+    contested = overtaken_by(
         monkeypatch, lambda: (rival.deliver(9, sale(9, 2)), rival.build(f"+{SILVER}", days=(9, 9)))
     )
 
     assert shop.build().release == 2
+    assert contested == [1]
     assert sorted(seen) == [1, 2, 2, 3]
-    assert (
-        shop.value("SELECT count(*) FROM gold.t"),
-        shop.value("SELECT count(*) FROM bronze.sales"),
-    ) == (10, 10)
+    assert shop.value("SELECT count(*) FROM gold.t") == 10
+    assert shop.value("SELECT count(*) FROM bronze.sales") == 10
 
 
 def test_four_processes_over_the_same_and_different_days(shop):

@@ -138,4 +138,5 @@ def test_a_delta_reader_sees_a_correction_once_whatever_the_partition_column_is_
     rows = DeltaTable(store.url("gold/t"), storage_options=store.options).to_pyarrow_table(
         engine="datafusion"
     )
-    assert pl.DataFrame(rows).rows() == shop.rows("FROM gold.t") == [(date(2011, 3, 1), 2)]
+    assert pl.DataFrame(rows).rows() == [(date(2011, 3, 1), 2)]
+    assert shop.rows("FROM gold.t") == [(date(2011, 3, 1), 2)]

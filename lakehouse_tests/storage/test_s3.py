@@ -58,37 +58,38 @@ def test_a_lake_on_s3_is_the_lake_on_disk_and_every_command_reads_it(shop, tmp_p
         lake.cli("build", *REVENUE)
         lake.deliver("2011-03-04 ü.csv", sale(100, 2, "7"))
         lake.deliver("_ignored.csv", "junk")
-        assert lake.cli("build", *REVENUE).status == 1
+        ran = lake.cli("build", *REVENUE)
+        assert ran.status == 1
+        assert f"{SILVER} 2011-03-03 is held" in ran.out
 
     assert shop.digests() == local.digests()
-    assert shop.revenue() == in_delta(shop) == {1: 2, 2: 10}
+    assert shop.revenue() == {1: 2, 2: 10}
+    assert in_delta(shop) == {1: 2, 2: 10}
     assert shop.quarantine() == local.quarantine()
     assert shop.value("SELECT count(DISTINCT release) FROM meta.checks") == 2
     assert lh.open_release(1, lake=shop.settings["lake"]).polars(GOLD)["revenue"].sum() == 6
     day = ("--partition", "2011-03-02")
-    for command in (
-        *(
-            ["plan"],
-            ["status"],
-            ["diff"],
-            ["verify"],
-            ["drill"],
-            ["doctor"],
-            ["monitor"],
-            ["report"],
-        ),
-        *(
-            ["trace", GOLD, *day],
-            ["reproduce", GOLD, *day],
-            ["check", "--deep", "--to", "2011-03-02", *REVENUE],
-        ),
-        ["rollback", 1],
+    for command, message in (
+        (["plan"], SILVER),
+        (["status"], "2011-03-03 is held"),
+        (["diff"], GOLD),
+        (["verify"], SILVER),
+        (["drill"], "The replay matches the lake"),
+        (["doctor"], "release readable"),
+        (["monitor"], f"Firing: {SILVER} (held)"),
+        (["report"], ".html"),
+        (["trace", GOLD, *day], "2011-03-04 ü.csv"),
+        (["reproduce", GOLD, *day], f"Rebuilt 1 partition of {GOLD}"),
+        (["check", "--deep", "--to", "2011-03-02", *REVENUE], "keeps its contracts"),
+        (["rollback", 1], "with the rows of release 1"),
     ):
         ran = shop.cli(*command)
         assert ran.status == 0, (command, ran.err)
+        assert message in ran.out, command
+    assert shop.revenue() == {1: 3, 2: 3}
 
 
-def test_damage_is_repaired_and_orphans_are_swept(shop):
+def test_damage_is_repaired_and_orphans_are_vacuumed(shop):
     shop.trade(1)
     shop.build()
     store = shop.workspace.log.store
@@ -96,8 +97,12 @@ def test_damage_is_repaired_and_orphans_are_swept(shop):
     store.delete(delivery.raw_path)
     store.write(shop.files(SILVER)["2011-03-01"][0].path, b"spoiled")
     store.delete(shop.files(GOLD)["2011-03-01"][0].path)
-    assert shop.cli("query", f"FROM {GOLD}").status == 3
-    assert shop.cli("check").status == 1
+    queried = shop.cli("query", f"FROM {GOLD}")
+    assert queried.status == 3
+    assert "lakehouse repair" in queried.err
+    checked = shop.cli("check")
+    assert checked.status == 1
+    assert f"{SILVER} 2011-03-01" in checked.out
     assert repair(shop.workspace)[2] == []
 
     orphan = f"gold/daily_revenue/day=2011-03-01/{'0' * 32}.parquet"
@@ -107,7 +112,8 @@ def test_damage_is_repaired_and_orphans_are_swept(shop):
     wait_for(
         lambda: maintain(shop.workspace, dry_run=False)[1].removed_files, "S3's clock to tick", 10
     )
-    assert (store.exists(orphan), shop.revenue()) == (False, {1: 3})
+    assert not store.exists(orphan)
+    assert shop.revenue() == {1: 3}
 
 
 def test_a_listing_goes_past_its_first_page(shop):
@@ -131,7 +137,10 @@ def test_throttling_is_retried_and_a_commit_whose_reply_was_lost_is_not_repeated
     )
 
     assert shop.build().releases == (1,)
-    assert (shop.workspace.log.latest_number(), next(commits), shop.revenue()) == (1, 2, {1: 3})
+    assert shop.workspace.log.latest_number() == 1
+    assert next(commits) == 2
+    assert shop.revenue() == {1: 3}
+    assert set(between.fired) == {503, "lose the reply"}
 
 
 def test_a_request_that_times_out_is_sent_again(shop, between, monkeypatch):
@@ -141,17 +150,20 @@ def test_a_request_that_times_out_is_sent_again(shop, between, monkeypatch):
     commits = count()
     between.fault = lambda request: "hang" if is_commit(request) and not next(commits) else None
 
-    assert (shop.build().releases, next(commits), shop.revenue()) == ((1,), 2, {1: 3})
+    assert shop.build().releases == (1,)
+    assert next(commits) == 2
+    assert shop.revenue() == {1: 3}
+    assert between.fired == ["hang"]
 
 
-def test_a_writer_that_may_have_been_taken_for_dead_publishes_nothing(shop, monkeypatch):
+def test_a_writer_that_may_have_lost_its_lease_publishes_nothing(shop, monkeypatch):
     shop.trade(1)
     with monkeypatch.context() as stalled, pytest.raises(lh.LakehouseError, match="lost touch"):
         shop.build(progress=lambda *_: stalled.setattr(leases, "_TRUSTED_FOR", 0))
     assert shop.build().releases == (1,)
 
 
-def test_the_lease_of_a_dead_writer_lapses_and_a_renewed_one_does_not(shop, monkeypatch):
+def test_the_lease_of_a_dead_writer_expires_and_a_renewed_one_does_not(shop, monkeypatch):
     monkeypatch.setattr(leases, "_RENEWED_EVERY", 0.2)
     monkeypatch.setattr(leases, "_LAPSES_AFTER", 2)
     log = shop.workspace.log
@@ -181,7 +193,7 @@ def test_an_asset_on_another_machine_reads_gold_through_the_resource(shop, tmp_p
 
 
 @pytest.mark.parametrize("work", ["sql", "polars", "recheck", "own check"])
-def test_a_file_that_is_out_of_reach_holds_nothing(shop, between, work):
+def test_a_file_that_is_unreachable_holds_nothing(shop, between, work):
     def declare(**options):
         query = {"sql": f"SELECT day FROM {SILVER}"}
         query = {"polars": lambda rows: rows.select("day")} if work == "polars" else query
@@ -200,8 +212,10 @@ def test_a_file_that_is_out_of_reach_holds_nothing(shop, between, work):
 
     with pytest.raises((ServiceError, OSError)):
         shop.build()
+    assert 403 in between.fired
     between.fault = lambda request: None
-    assert (shop.build().passed, shop.value("SELECT count(*) FROM gold.t")) == (True, 3)
+    assert shop.build().passed
+    assert shop.value("SELECT count(*) FROM gold.t") == 3
 
 
 def test_threads_that_share_a_large_file_each_get_their_own_bytes(shop):
@@ -212,7 +226,8 @@ def test_threads_that_share_a_large_file_each_get_their_own_bytes(shop):
         store.attach(db)
         total = f"SELECT sum(n), max(noise) FROM ({FileSet(store, (file,), rows.schema).sql()})"
         found = {db.execute(total).fetchone() for _ in range(5)}
-    assert (file.size > 10**7, found) == (True, {(numbers.sum(), rows["noise"].max())})
+    assert file.size > 10**7
+    assert found == {(numbers.sum(), rows["noise"].max())}
 
 
 @pytest.mark.parametrize(("folder", "fault"), [("_releases/0", 409), ("_delta_log/0", "hang up")])
@@ -222,11 +237,16 @@ def test_a_conditional_put_that_did_not_happen_is_sent_again(shop, between, fold
     between.fault = lambda request: (
         fault if request.command == "PUT" and folder in request.path and not next(puts) else None
     )
-    assert (shop.build().releases, in_delta(shop)) == ((1,), {1: 3})
+    assert shop.build().releases == (1,)
+    assert in_delta(shop) == {1: 3}
+    assert between.fired == [fault]
 
 
 def test_a_bucket_that_is_not_there_is_no_empty_lake(shop):
-    assert shop.cli("status", LAKEHOUSE_LAKE="s3://misspelt/lake").status == 3
+    ran = shop.cli("status", LAKEHOUSE_LAKE="s3://misspelt/lake")
+    assert ran.status == 3
+    assert "misspelt" in ran.err
+    assert ran.out == ""
 
 
 def test_a_store_without_conditional_put_is_refused(shop, between):
@@ -235,6 +255,7 @@ def test_a_store_without_conditional_put_is_refused(shop, between):
 
     with pytest.raises(lh.LakehouseError, match="lets a conditional put overwrite"):
         shop.build()
+    assert 200 in between.fired
     assert shop.workspace.log.latest_number() == 0
 
 
@@ -249,6 +270,7 @@ def test_a_build_that_is_cut_off_at_each_write_leaves_one_whole_release(shop, be
     # Each try gets one write further, and starts from all that the earlier ones left.
     for allowed in count():
         writes, result = count(), None
+        between.fired.clear()
         between.fault = lambda request, w=writes, n=allowed: (
             403 if request.command == "PUT" and next(w) >= n else None
         )
@@ -259,9 +281,12 @@ def test_a_build_that_is_cut_off_at_each_write_leaves_one_whole_release(shop, be
         assert list(in_delta(shop).items()) in (old, shop.rows(both))
         if result:
             break
+        assert 403 in between.fired
 
     assert allowed > 15
-    assert (shop.rows(both), in_delta(shop), shop.workspace.log.latest_number()) == (new, {2: 7}, 2)
+    assert shop.rows(both) == new
+    assert in_delta(shop) == {2: 7}
+    assert shop.workspace.log.latest_number() == 2
 
 
 def test_writers_on_different_machines_race(shop, tmp_path):
@@ -276,7 +301,8 @@ def test_writers_on_different_machines_race(shop, tmp_path):
         releases = [number for result in pool.map(build, range(4)) for number in result.releases]
 
     assert sorted(releases) == list(range(1, len(releases) + 1))
-    assert shop.revenue() == in_delta(shop) == dict.fromkeys(range(1, 9), 3)
+    assert shop.revenue() == dict.fromkeys(range(1, 9), 3)
+    assert in_delta(shop) == dict.fromkeys(range(1, 9), 3)
     assert shop.value("SELECT count(*) FROM meta.deliveries") == 8
 
 
