@@ -36,7 +36,7 @@ def land(shop, name, *lines):
     shop.deliver(f".{name}", *lines).rename(shop.home / "landing/sales" / name)
 
 
-def test_a_bug_is_seen_told_of_and_mended_while_deliveries_flow(shop, chromium):
+def test_a_bug_is_detected_alerted_on_and_fixed_while_deliveries_flow(shop, chromium):
     for day in range(1, 10):
         times = (at(day) + timedelta(minutes=15 * n) for n in range(96))
         shop.deliver(day, *(sale(f"{t:%d%H%M}", f"{t:%Y-%m-%d %H:%M}") for t in times))
@@ -45,8 +45,11 @@ def test_a_bug_is_seen_told_of_and_mended_while_deliveries_flow(shop, chromium):
 
     with webhook() as (url, told):
         shop.configure(project=project.name, alerts=url.replace("http", "json"))
-        assert shop.cli("build").status == 0  # the job is green, and the number is wrong
-        assert (shop.revenue()[8], shop.revenue()[9]) == (84, 84)
+        built = shop.cli("build")
+        assert built.status == 0  # the job is green, and the number is wrong
+        assert "Published release 1" in built.out
+        assert shop.revenue()[8] == 84
+        assert shop.revenue()[9] == 84
         for _ in range(2):
             shop.cli("monitor")
         assert [body["title"] for body in told] == [f"Firing: {SILVER} (indicator)"]
@@ -72,7 +75,8 @@ def test_a_bug_is_seen_told_of_and_mended_while_deliveries_flow(shop, chromium):
                 if backfill.poll() is not None:
                     break
             watcher.send_signal(signal.SIGTERM)
-            assert (backfill.returncode, watcher.wait(60)) == (0, 0)
+            assert backfill.returncode == 0
+            assert watcher.wait(60) == 0
 
         assert shop.revenue() == dict.fromkeys(range(1, 10), 96) | {10: live}
         assert shop.rows(
@@ -99,10 +103,8 @@ def test_a_bug_is_seen_told_of_and_mended_while_deliveries_flow(shop, chromium):
         assert "Do not rely on it" not in page.inner_text("nav")
         assert page.locator(f'[id="{SILVER}"] .month .restated').all_inner_texts()[:2] == ["8", "9"]
         assert "<img src=x" in page.inner_text("body")
-        assert (page.locator("img").count(), page.evaluate("document.body.scrollWidth <= 390")) == (
-            0,
-            True,
-        )
+        assert page.locator("img").count() == 0
+        assert page.evaluate("document.body.scrollWidth") <= 390
 
 
 def test_a_watcher_resumes_after_a_kill_and_leaves_a_backfill_alone(shop):
@@ -122,6 +124,6 @@ def test_a_watcher_resumes_after_a_kill_and_leaves_a_backfill_alone(shop):
             if ending == signal.SIGTERM:
                 wait_for(lambda: shop.revenue()[3] == 2, "gold")
             watcher.send_signal(ending)
-            watcher.wait(60)
+            assert watcher.wait(60) == (-signal.SIGKILL if ending == signal.SIGKILL else 0)
 
     assert shop.revenue() == {2: 2, 3: 2}

@@ -10,7 +10,7 @@ from lakehouse_tests.lakes import GOLD, SILVER, march, sale
 REVENUE = ["--select", f"+{GOLD}"]
 
 
-def test_plan_build_and_query_speak_json(shop):
+def test_plan_build_and_query_print_json(shop):
     shop.deliver(1, sale(1, 1, "2.5"))
 
     stale = shop.cli("plan", "--json", "--select", GOLD, "--to", "2011-03-01").json["stale"]
@@ -18,7 +18,9 @@ def test_plan_build_and_query_speak_json(shop):
         {"table": GOLD, "partition": "2011-03-01", "reason": "missing", "action": "build"}
     ]
     built = shop.cli("build", "--json", *REVENUE, "--from", "2011-03-01", "--to", "2011-03-02")
-    assert (built.status, built.json["release"], built.json["held"]) == (0, 1, {})
+    assert built.status == 0
+    assert built.json["release"] == 1
+    assert built.json["held"] == {}
     assert built.json["built"][GOLD] == list(march(1, 2))
     assert shop.cli("query", "--json", f"SELECT day, revenue, lines FROM {GOLD}").json == [
         {"day": "2011-03-01", "revenue": "2.500", "lines": 1}
@@ -26,7 +28,7 @@ def test_plan_build_and_query_speak_json(shop):
     assert shop.cli("build", "--json", *REVENUE, "--to", "2011-03-02").json["release"] is None
 
 
-def test_a_held_day_fails_each_build_and_check_until_it_is_mended(shop):
+def test_a_held_day_fails_each_build_and_check_until_it_is_fixed(shop):
     shop.spoil(2)
     for command in ("build", "build", "check"):
         ran = shop.cli(command, *REVENUE)
@@ -36,11 +38,16 @@ def test_a_held_day_fails_each_build_and_check_until_it_is_mended(shop):
             in ran.out
         )
     silver = shop.cli("status", "--json", "--select", SILVER).json["tables"][0]
-    assert (list(silver["held"]), silver["quarantined"]) == (["2011-03-02"], 1)
+    assert list(silver["held"]) == ["2011-03-02"]
+    assert silver["quarantined"] == 1
     assert "is held" in shop.cli("status").out
 
     shop.trade(2)
-    assert [shop.cli(command, *REVENUE).status for command in ("build", "check")] == [0, 0]
+    for command, message in (("build", "Published release"), ("check", "keeps its contracts")):
+        ran = shop.cli(command, *REVENUE)
+        assert ran.status == 0
+        assert message in ran.out
+    assert shop.revenue() == {2: 3}
 
 
 def test_query_prints_tables_and_csv(shop):
@@ -70,7 +77,9 @@ def test_query_prints_tables_and_csv(shop):
 def test_query_is_read_only(shop, sql):
     shop.build()
     ran = shop.cli("query", sql)
-    assert (ran.status, "read-only" in ran.err, os.path.exists("written.csv")) == (2, True, False)
+    assert ran.status == 2
+    assert "read-only" in ran.err
+    assert not os.path.exists("written.csv")
 
 
 @pytest.mark.parametrize(
@@ -96,16 +105,21 @@ def test_a_mistake_gets_one_clear_line(shop, arguments, environment, message):
     shop.build()
     ran = shop.cli(*arguments, **environment)
 
-    assert (ran.status, ran.out, ran.err.count("\n")) == (2, "", 1)
+    assert ran.status == 2
+    assert ran.out == ""
+    assert ran.err.count("\n") == 1
     assert message in ran.err
     assert message in shop.cli(*arguments, "--json", **environment).json["error"]
 
 
-def test_a_lake_that_cannot_be_written_is_the_machines_fault(shop, tmp_path):
+def test_a_lake_that_cannot_be_written_is_an_io_error(shop, tmp_path):
     shop.trade(1)
     (tmp_path / "file").touch()
     ran = shop.cli("build", LAKEHOUSE_LAKE=str(tmp_path / "file" / "lake"))
-    assert (ran.status, ran.err.count("\n")) == (3, 1)
+    assert ran.status == 3
+    assert ran.err.count("\n") == 1
+    assert "Not a directory" in ran.err
+    assert str(tmp_path / "file") in ran.err
 
 
 def test_a_project_file_is_found_by_setting_by_folder_and_by_the_lake(shop, tmp_path):
@@ -128,8 +142,10 @@ def test_a_project_file_is_found_by_setting_by_folder_and_by_the_lake(shop, tmp_
 
 def imports_of(shop, *arguments):
     ran = shop.run("python", "-X", "importtime", "-m", "lakehouse", *arguments)
-    assert ran.status == 0
-    return {line.rpartition("|")[2].strip() for line in ran.err.splitlines()}
+    assert ran.status == 0, ran.err
+    imported = {line.rpartition("|")[2].strip() for line in ran.err.splitlines()}
+    assert "lakehouse.cli" in imported
+    return imported
 
 
 def test_help_imports_no_heavy_library(shop):

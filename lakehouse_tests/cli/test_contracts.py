@@ -66,7 +66,9 @@ def test_exported_contracts_pass_the_standards_schema(shop, example):
     assert len(exported) > 6
     for path in exported:
         jsonschema.validate(yaml.safe_load(Path(path).read_text()), standard)
-    assert shop.cli("check", "--against", "contracts", **project).status == 0
+    ran = shop.cli("check", "--against", "contracts", **project)
+    assert ran.status == 0
+    assert "keeps its contracts" in ran.out
 
 
 @pytest.mark.parametrize(
@@ -89,8 +91,15 @@ def test_ci_finds_a_breaking_change_with_no_data(shop, old, new, message):
     ran = run("check", "--against", "contracts", "--junit", "out/report.xml")
 
     failures = [f.text for f in ElementTree.parse("out/report.xml").iter("failure")]
-    assert (ran.status, len(failures)) == ((1, 1) if message else (0, 0))
-    assert message is None or (message in failures[0] and message in ran.out)
+    if message:
+        assert ran.status == 1
+        assert message in ran.out
+        assert len(failures) == 1
+        assert message in failures[0]
+    else:
+        assert ran.status == 0
+        assert "keeps its contracts" in ran.out
+        assert failures == []
     assert not Path("nowhere").exists()
 
 
@@ -98,7 +107,9 @@ def test_a_folder_without_contracts_or_with_a_damaged_one(shop):
     assert "contract --export" in shop.cli("check", "--against", "contracts").err
     Path("gold.x.odcs.yaml").write_text("schema: [")
     ran = shop.cli("check", "--against", ".")
-    assert (ran.status, "gold.x.odcs.yaml is no contract" in ran.err) == (2, True)
+    assert ran.status == 2
+    assert "gold.x.odcs.yaml" in ran.err
+    assert "Restore it, or export it again" in ran.err
 
 
 def test_plan_refuses_a_breaking_change_too(shop):
@@ -109,11 +120,15 @@ def test_plan_refuses_a_breaking_change_too(shop):
 
     for command in ("plan", "build"):
         ran = shop.cli(command)
-        assert (ran.status, "n was Int32, and is String" in ran.err) == (1, True)
-    assert shop.cli("status").status == 0
+        assert ran.status == 1
+        assert "n was Int32, and is String" in ran.err
+    ran = shop.cli("status")
+    assert ran.status == 0
+    assert "silver.things" in ran.out
+    assert shop.rows("SELECT n FROM silver.things") == [(1,)]
 
 
-def test_junit_tells_failures_warnings_and_what_was_not_measured(shop):
+def test_junit_reports_failures_warnings_and_what_was_not_measured(shop):
     shop.trade(1)
     shop.deliver(2, sale("1", 2, "\x07"))
     shop.cli("build")
@@ -124,7 +139,8 @@ def test_junit_tells_failures_warnings_and_what_was_not_measured(shop):
         return {case.get("name"): [child.tag for child in case] for case in found}
 
     lenient = cases()
-    assert lenient["schema: schema"] == lenient["no partition is held"] == ["failure"]
+    assert lenient["schema: schema"] == ["failure"]
+    assert lenient["no partition is held"] == ["failure"]
     assert lenient["recoverability: drill_age"] == ["skipped"]
     assert lenient["freshness: event_lag"] == ["system-out"]
     assert lenient["completeness: unique_key"] == []

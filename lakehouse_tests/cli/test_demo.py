@@ -29,7 +29,8 @@ def test_the_demo_builds_ninety_days_and_is_safe_to_run_twice(demo):
     assert configuration["telemetry"] == {"enabled": False}
 
     second = demo.cli("demo", "--json").json
-    assert (second["landed"], second["release"]) == (0, None)
+    assert second["landed"] == 0
+    assert second["release"] is None
     assert demo.cli("plan", "--json").json["stale"] == []
 
 
@@ -43,5 +44,6 @@ def test_the_demo_touches_nothing_that_it_did_not_make(demo, built):
 
     ran = demo.cli("demo")
 
-    assert (ran.status, "the demo did not make" in ran.err) == (2, True)
+    assert ran.status == 2
+    assert "the demo did not make" in ran.err
     assert sorted(demo.home.rglob("*")) == before

@@ -9,7 +9,9 @@ import yaml
 
 
 def test_a_new_project_passes_its_own_ci_and_loads_in_dagster(shop):
-    assert shop.cli("init", "my shop").status == 0
+    ran = shop.cli("init", "my shop")
+    assert ran.status == 0
+    assert "Wrote a project in my shop" in ran.out
     workflow = yaml.safe_load(Path("my shop/.github/workflows/ci.yml").read_text())
     steps = [step["run"] for step in workflow["jobs"]["check"]["steps"] if "run" in step]
     path = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
@@ -24,7 +26,8 @@ def test_a_new_project_passes_its_own_ci_and_loads_in_dagster(shop):
     outputs = list(map(run, steps[1:]))
 
     assert "2 passed" in outputs[0]
-    assert ("Published release 1" in outputs[2], "warning" in outputs[2]) == (True, False)
+    assert "Published release 1" in outputs[2]
+    assert "warning" not in outputs[2]
     assert run("lakehouse query --csv 'SELECT count(*) FROM gold.revenue'").split()[1] == "7"
     assert run("dagster asset list -m lakehouse.definitions").split() == [
         "bronze/orders",
@@ -36,8 +39,7 @@ def test_a_new_project_passes_its_own_ci_and_loads_in_dagster(shop):
 def test_init_overwrites_nothing(shop):
     Path("pyproject.toml").write_text("# mine")
     ran = shop.cli("init", ".")
-    assert (ran.status, Path("pyproject.toml").read_text(), Path("shop.py").exists()) == (
-        2,
-        "# mine",
-        False,
-    )
+    assert ran.status == 2
+    assert "pyproject.toml exists already" in ran.err
+    assert Path("pyproject.toml").read_text() == "# mine"
+    assert not Path("shop.py").exists()

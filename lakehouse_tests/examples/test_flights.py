@@ -54,5 +54,10 @@ def test_each_grain_is_a_job_of_its_own_in_dagster(flights):
         assert dagster.stale() == {"gold.carrier_months": ("2013-03-01",)}
         assert dagster.run("build_hourly", "2013-03-10-00:00", "2013-03-10-23:00").success
         assert len(dagster.statuses("gold.hourly_departures")) == 23
-        assert dagster.run("check_hourly", "2013-03-10-05:00", "2013-03-10-06:00").success
+        checked = dagster.run("check_hourly", "2013-03-10-05:00", "2013-03-10-06:00")
+        assert checked.success
+        assert checked.get_asset_materialization_events() == []
+        assert "gold/hourly_departures" in {
+            each.asset_key.to_user_string() for each in checked.get_asset_check_evaluations()
+        }
     assert flights.value("SELECT sum(flights) FROM gold.hourly_departures") == 908

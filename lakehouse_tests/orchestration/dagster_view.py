@@ -17,6 +17,13 @@ def range_tags(first, last):
     return {"dagster/asset_partition_range_start": first, "dagster/asset_partition_range_end": last}
 
 
+def failure_of(run):
+    """Return the error of a failed run's one failed step, as text."""
+    assert not run.success
+    (failure,) = run.get_step_failure_events()
+    return failure.step_failure_data.error.to_string()
+
+
 class Dagster:
     def __init__(self, lake, instance):
         self.lake, self.instance = lake, instance

@@ -11,7 +11,7 @@ from lakehouse.examples.retail.gold import daily_revenue
 from lakehouse.examples.retail.silver import sales_lines
 from lakehouse.orchestration.keys import asset_key
 from lakehouse_tests.lakes import BRONZE, GOLD, SILVER, at, march, revenue_of, sale
-from lakehouse_tests.orchestration.dagster_view import Dagster
+from lakehouse_tests.orchestration.dagster_view import Dagster, failure_of
 
 REVENUE = ["--select", f"+{GOLD}"]
 
@@ -44,11 +44,9 @@ def test_the_asset_graph(dagster):
         ),
     }
     columns = graph.get(asset_key(GOLD)).metadata["dagster/column_schema"].columns
-    assert (columns[2].name, columns[2].type, columns[2].description) == (
-        "revenue",
-        "DECIMAL(18, 3)",
-        "Sales less cancellations. In GBP",
-    )
+    assert columns[2].name == "revenue"
+    assert columns[2].type == "DECIMAL(18, 3)"
+    assert columns[2].description == "Sales less cancellations. In GBP"
 
 
 def test_a_range_is_one_release_and_each_day_shows_its_own_facts(shop, dagster):
@@ -81,18 +79,23 @@ def test_a_range_with_nothing_stale_still_reports_each_day(shop, dagster):
 
 
 @pytest.mark.parametrize("through", ["dagster", "our command"])
-def test_a_held_day_alone_shows_as_failed_until_it_is_mended(shop, dagster, through):
+def test_a_held_day_alone_shows_as_failed_until_it_is_fixed(shop, dagster, through):
     def build():
+        """Return what the build said if it failed, and None if it passed."""
         if through == "dagster":
-            return dagster.run("build", *march(1, 10)).success
-        return shop.cli("build", *REVENUE).status == 0
+            run = dagster.run("build", *march(1, 10))
+            return None if run.success else failure_of(run)
+        ran = shop.cli("build", *REVENUE)
+        assert ran.status in (0, 1), ran.err
+        return ran.out if ran.status else None
 
     shop.trade(1, 2, 3)
-    assert build()
+    assert build() is None
     shop.spoil(2)
     shop.trade(4)
 
-    assert not build()
+    assert f"{SILVER} 2011-03-02 is held" in build()
+    assert shop.revenue() == {1: 3, 2: 3, 3: 3, 4: 3}
     assert [dagster.failed(table) for table in (BRONZE, SILVER, GOLD)] == [(), march(2), march(2)]
     assert dagster.facts(GOLD, "2011-03-04")["dagster/row_count"] == 1
     evaluation = dagster.evaluation(SILVER, "schema", "2011-03-02")
@@ -104,10 +107,11 @@ def test_a_held_day_alone_shows_as_failed_until_it_is_mended(shop, dagster, thro
         "rows": "1",
     }
     (sample,) = evaluation.metadata["sample_rows"].records
-    assert (sample.data["delivery"], sample.data["UnitPrice"]) == ("2011-03-02.csv", "-5")
+    assert sample.data["delivery"] == "2011-03-02.csv"
+    assert sample.data["UnitPrice"] == "-5"
 
     shop.trade(2)
-    assert build()
+    assert build() is None
     assert [dagster.failed(table) for table in (SILVER, GOLD)] == [(), ()]
     assert dagster.evaluation(SILVER, "schema", "2011-03-02").passed
 
@@ -117,30 +121,36 @@ def test_a_late_day_that_is_held_shows_as_failed_outside_the_range(shop, dagster
     dagster.run("build", *march(1, 8))
     shop.deliver(9, sale(900, 9), sale(901, 2, "-1"))
 
-    assert not dagster.run("build", *march(9, 9)).success
+    assert f"{SILVER} 2011-03-02 is held" in failure_of(dagster.run("build", *march(9, 9)))
     assert dagster.failed(GOLD) == march(2)
 
 
 def test_stale_marks_agree_with_the_plan(shop, dagster):
     shop.trade(1, 2, 3)
     dagster.run("build", *march(1, 10))
-    assert dagster.stale() == shop.plan() == {}
+    assert shop.plan() == {}
+    assert dagster.stale() == {}
 
     shop.deliver(9, sale(901, 2))  # it arrives on the 9th, and changes the 2nd
     dagster.run("build", *march(9, 9), select=[BRONZE])
-    assert dagster.stale() == shop.plan(SILVER) == {SILVER: march(2)}
+    assert shop.plan(SILVER) == {SILVER: march(2)}
+    assert dagster.stale() == {SILVER: march(2)}
     dagster.run("build", *march(2, 2), select=[SILVER])
-    assert dagster.stale() == shop.plan() == {GOLD: march(2)}
+    assert shop.plan() == {GOLD: march(2)}
+    assert dagster.stale() == {GOLD: march(2)}
     dagster.run("build", *march(2, 2), select=[GOLD])
-    assert dagster.stale() == shop.plan() == {}
+    assert shop.plan() == {}
+    assert dagster.stale() == {}
 
     shop.deliver(10, sale(1001, 1))
     shop.cli("build", *REVENUE)
-    assert dagster.stale() == shop.plan() == {}
+    assert shop.plan() == {}
+    assert dagster.stale() == {}
 
     shop.declare(revenue_of("-amount"))
     dagster.run("build", *march(1, 8))
-    assert dagster.stale() == shop.plan() == {GOLD: march(9, 10)}
+    assert shop.plan() == {GOLD: march(9, 10)}
+    assert dagster.stale() == {GOLD: march(9, 10)}
 
 
 def test_the_checks_job_builds_nothing_and_fails_on_a_broken_contract(shop, dagster):
@@ -149,12 +159,13 @@ def test_the_checks_job_builds_nothing_and_fails_on_a_broken_contract(shop, dags
     shop.trade(3)
     run = dagster.run("check", *march(1, 3))
     assert run.success
-    assert (run.get_asset_materialization_events(), shop.revenue()) == ([], {1: 3, 2: 3})
+    assert run.get_asset_materialization_events() == []
+    assert shop.revenue() == {1: 3, 2: 3}
 
     shop.spoil(2)
     shop.build()
-    assert not dagster.run("check", *march(1, 3)).success
-    assert not dagster.run("check").success
+    for days in (march(1, 3), ()):
+        assert f"{SILVER} 2011-03-02 is held" in failure_of(dagster.run("check", *days))
     assert dagster.run("check", *march(3, 4)).success
 
 
@@ -180,7 +191,8 @@ def test_an_ordinary_asset_reads_gold_through_the_duckdb_resource(shop, dagster)
 
     shop.spoil(2)
     run = dagster.run("everything", *march(1, 3), definitions=merged)
-    assert (run.success, run.asset_materializations_for_node("total")) == (False, [])
+    assert f"{SILVER} 2011-03-02 is held" in failure_of(run)
+    assert run.asset_materializations_for_node("total") == []
 
 
 def test_our_command_records_one_run_and_none_when_there_is_nothing_to_do(shop, dagster):
@@ -200,7 +212,8 @@ def test_a_lost_dagster_database_is_rebuilt_from_the_lake(shop):
 
     assert shop.cli("build", "--json", *REVENUE).json["release"] is None
     with Dagster.beside(shop) as dagster:
-        assert (len(dagster.statuses(GOLD)), dagster.failed(GOLD)) == (10, march(2))
+        assert len(dagster.statuses(GOLD)) == 10
+        assert dagster.failed(GOLD) == march(2)
         assert dagster.facts(SILVER, "2011-03-01")["dagster/row_count"] == 3
 
 
@@ -214,7 +227,9 @@ def test_a_hold_that_dagster_missed_shows_as_failed_and_fails_no_other_range(
     if through == "dagster":
         assert dagster.run("build", *march(5, 6)).success
     else:
-        assert shop.cli("build", *REVENUE, "--from", "2011-03-05").status == 0
+        ran = shop.cli("build", *REVENUE, "--from", "2011-03-05")
+        assert ran.status == 0
+        assert "Published release 2" in ran.out
     assert dagster.failed(GOLD) == march(2)
 
 
@@ -222,7 +237,9 @@ def test_a_files_name_cannot_become_markdown(shop, dagster):
     shop.land("sales/2011-03-01 `![x](y)`.csv", "junk")
     dagster.run("build", *march(1, 1))
     description = dagster.evaluation(BRONZE, "completeness", "2011-03-01").description
-    assert (description[0], description[-1], description.count("`")) == ("`", "`", 2)
+    assert description[0] == "`"
+    assert description[-1] == "`"
+    assert description.count("`") == 2
 
 
 def test_dagster_follows_a_rollback(shop, dagster):
@@ -232,11 +249,13 @@ def test_dagster_follows_a_rollback(shop, dagster):
     shop.trade(2)
     dagster.run("build", *march(1, 2))
 
-    assert shop.cli("rollback", "1").status == 0
+    ran = shop.cli("rollback", "1")
 
+    assert ran.status == 0
+    assert "Published release 3, with the rows of release 1" in ran.out
     assert dagster.facts(SILVER, "2011-03-01")["dagster/row_count"] == 3
     assert dagster.run("build", *march(1, 1)).success
-    assert not dagster.run("build", *march(2, 2)).success
+    assert "2011-03-02 is rolled back" in failure_of(dagster.run("build", *march(2, 2)))
     assert shop.revenue() == {1: 3}
 
 
@@ -245,13 +264,12 @@ def test_each_clause_is_a_check_and_what_was_not_measured_has_no_verdict(shop, d
     assert dagster.run("build", *march(1, 1)).success
 
     lag = dagster.evaluation(GOLD, "freshness", None)
-    assert (lag.passed, lag.severity.name, "its newest event is" in lag.description) == (
-        False,
-        "WARN",
-        True,
-    )
+    assert not lag.passed
+    assert lag.severity.name == "WARN"
+    assert "its newest event is" in lag.description
     day = dagster.evaluation(SILVER, "completeness", "2011-03-01")
-    assert (day.passed, day.metadata["unique_key"].value) == (True, 0)
+    assert day.passed
+    assert day.metadata["unique_key"].value == 0
     assert day.metadata["volume"].value.startswith("not measured")
     assert dagster.evaluation(GOLD, "recoverability", None) is None
 
@@ -292,4 +310,5 @@ def test_an_outside_asset_lands_the_files_of_a_source(shop, dagster):
         "everything", *march(1, 1), definitions=dg.Definitions.merge(dagster.definitions, own)
     )
 
-    assert (ran.success, shop.revenue()) == (True, {1: 3})
+    assert ran.success
+    assert shop.revenue() == {1: 3}

@@ -47,14 +47,15 @@ def sensor(dagster):
 
 
 def move_into_place(shop, day, *lines):
-    draft = shop.deliver(".draft", *lines)
-    os.utime(draft, (0, draft.stat().st_mtime - 1))
-    draft.replace(draft.with_name(f"2011-03-{day:02d}.csv"))
+    hidden = shop.deliver(".hidden", *lines)
+    os.utime(hidden, (0, hidden.stat().st_mtime - 1))
+    hidden.replace(hidden.with_name(f"2011-03-{day:02d}.csv"))
 
 
 def test_the_schedule_builds_whatever_is_stale_however_old(shop, dagster):
     shop.trade(1)
-    assert (nightly(dagster), nightly(dagster)) == ([True], [])
+    assert nightly(dagster) == [True]
+    assert nightly(dagster) == []
     shop.deliver(10, sale(9, 1))
 
     assert nightly(dagster) == [True]
@@ -64,7 +65,8 @@ def test_the_schedule_builds_whatever_is_stale_however_old(shop, dagster):
 
 def test_a_held_day_is_not_retried_until_something_about_it_changes(shop, dagster):
     shop.spoil(2)
-    assert (nightly(dagster), nightly(dagster)) == ([False], [])
+    assert nightly(dagster) == [False]
+    assert nightly(dagster) == []
     shop.trade(3)
     assert nightly(dagster) == [True]
     assert dagster.failed(GOLD) == march(2)
@@ -74,7 +76,7 @@ def test_a_held_day_is_not_retried_until_something_about_it_changes(shop, dagste
     assert dagster.failed(GOLD) == ()
 
 
-def test_the_sensor_waits_for_a_file_to_settle_unless_it_was_renamed_into_place(
+def test_the_sensor_waits_until_a_file_is_stable_unless_it_was_renamed_into_place(
     shop, sensor, monkeypatch
 ):
     monkeypatch.setattr(automation, "_SETTLE", timedelta(hours=1))
@@ -82,11 +84,13 @@ def test_the_sensor_waits_for_a_file_to_settle_unless_it_was_renamed_into_place(
     assert sensor() == []
 
     move_into_place(shop, 2, sale(1, 2))
-    assert (sensor(), sensor()) == ([True], [])
+    assert sensor() == [True]
+    assert sensor() == []
     assert shop.revenue() == {2: 1}
 
     monkeypatch.setattr(automation, "_SETTLE", timedelta(microseconds=1))
-    assert (sensor(), sensor()) == ([True], [])
+    assert sensor() == [True]
+    assert sensor() == []
     assert shop.revenue() == {1: 3, 2: 1}
 
 
@@ -101,7 +105,8 @@ def test_a_change_to_a_dimension_leaves_no_false_stale_marks(shop, dagster):
     )
 
     assert nightly(dagster) == [True]
-    assert dagster.stale() == shop.plan() == {}
+    assert shop.plan() == {}
+    assert dagster.stale() == {}
 
 
 def test_the_nightly_build_goes_ahead_of_a_backfill_in_dagsters_queue(dagster):

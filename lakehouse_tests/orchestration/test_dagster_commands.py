@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from lakehouse_tests.lakes import CHECKOUT, GOLD, march
+from lakehouse_tests.lakes import CHECKOUT, GOLD, SILVER, march
 from lakehouse_tests.orchestration.dagster_view import range_tags
 
 MODULE = ["-m", "lakehouse.definitions"]
@@ -29,10 +29,17 @@ def test_the_checks_job_exits_non_zero_on_a_broken_contract(shop):
     shop.spoil(2)
     shop.cli("build")
 
-    def status(*days):
+    def execute(*days):
         tags = json.dumps(range_tags(*march(*days)))
         return shop.run(
             "dagster", "job", "execute", *MODULE, "-j", "check", "--tags", tags, cwd=CHECKOUT
-        ).status
+        )
 
-    assert (status(1, 1), status(1, 2)) == (0, 1)
+    passed = execute(1, 1)
+    assert passed.status == 0, passed.err
+    assert "RUN_SUCCESS" in passed.err
+
+    failed = execute(1, 2)
+    assert failed.status == 1
+    assert f"{SILVER} 2011-03-02 is held: 1 of 3 rows are invalid" in failed.err
+    assert shop.revenue() == {1: 3}

@@ -23,7 +23,7 @@ LAUNCH = """mutation ($params: LaunchBackfillParams!) {
 }"""
 
 
-def test_a_backfill_runs_while_the_sensor_takes_a_late_file(shop, initdb):
+def test_a_backfill_runs_while_the_sensor_ingests_a_late_file(shop, initdb):
     shop.trade(*range(1, 9))
     shop.build(days=(1, 2))
     Path("team.py").write_text(DEFINITIONS)
