@@ -19,7 +19,7 @@ ROWS = pl.DataFrame(
 )
 
 
-def test_a_digest_is_blind_to_order_but_not_to_repeats():
+def test_a_digest_ignores_order_but_not_duplicates():
     assert digest(ROWS.reverse()) == digest(ROWS)
     assert len({digest(pl.concat([ROWS] * copies)) for copies in range(1, 5)}) == 4
 

@@ -39,8 +39,8 @@ def run(options):
         for _ in range(count):
             path = landing / "sales" / f"{LAST_DAY}-live-{len(sent)}.csv"
             line = f"W{len(sent)},22423,LANTERN,1,{LAST_DAY} 13:00:00,1.00,,France"
-            path.with_name(".draft").write_text(f"{workload.HEADER}\n{line}\n")
-            sent.append(path.with_name(".draft").rename(path))
+            path.with_name(".hidden").write_text(f"{workload.HEADER}\n{line}\n")
+            sent.append(path.with_name(".hidden").rename(path))
         start, views, seen = time.perf_counter(), folder / "data" / "lakehouse.duckdb", None
         while time.perf_counter() - start < 120:
             if seen != (seen := views.stat().st_mtime_ns):

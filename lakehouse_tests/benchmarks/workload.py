@@ -54,9 +54,11 @@ def landing(data: Path, scale: int = 1, years: int = 1, skew: int = 1) -> tuple[
 
 def land_late(folder: Path, number: int = 0) -> Path:
     path = folder / "sales" / f"{LAST_DAY}-late-{number}.csv"
-    draft = path.with_name(f".{path.name}")
-    draft.write_text(f"{HEADER}\nL{number},22423,LATE LANTERN,2,{LATE_DAY} 10:00:00,5.00,,France\n")
-    return draft.rename(path)
+    hidden = path.with_name(f".{path.name}")
+    hidden.write_text(
+        f"{HEADER}\nL{number},22423,LATE LANTERN,2,{LATE_DAY} 10:00:00,5.00,,France\n"
+    )
+    return hidden.rename(path)
 
 
 def _days() -> Iterator[tuple[str, list[list[str]]]]:

@@ -36,12 +36,13 @@ def from_sales(sql, name="gold.t", key=(), **columns):
         (sale(99, 2) + ",extra", "row: has 9 cells, not 8"),
     ],
 )
-def test_a_bad_row_is_quarantined_and_costs_no_neighbour(shop, line, reason):
+def test_a_bad_row_is_quarantined_and_the_other_rows_are_kept(shop, line, reason):
     shop.deliver(2, *GOOD[:5], line, *GOOD[5:])
 
     assert shop.build().passed  # exactly 5% is within the limit
     ((delivery, number, why),) = shop.quarantine()
-    assert (delivery, number) == ("2011-03-02.csv", 7)
+    assert delivery == "2011-03-02.csv"
+    assert number == 7
     assert reason in why
     assert shop.revenue() == {2: 19}
 
@@ -52,7 +53,7 @@ def test_quarantine_keeps_the_raw_values(shop):
     assert json.loads(shop.value("SELECT raw FROM meta.quarantine"))["UnitPrice"] == "-1.50"
 
 
-def test_a_spoiled_day_is_held_with_its_old_rows_until_it_is_mended(shop):
+def test_an_invalid_day_is_held_with_its_old_rows_until_it_is_fixed(shop):
     shop.trade(1, 2)
     shop.build()
     shop.spoil(2)
@@ -68,12 +69,16 @@ def test_a_spoiled_day_is_held_with_its_old_rows_until_it_is_mended(shop):
     assert failed.verdict.samples[0]["line"] == 2
 
     again = shop.build()
-    assert (again.release, again.held, again.passed) == (None, result.held, False)
+    assert again.release is None
+    assert again.held == result.held
+    assert not again.passed
     assert shop.build(days=(3, 4)).passed
 
     shop.trade(2)
     assert shop.build().passed
-    assert (shop.revenue(), shop.quarantine(), shop.plan()) == ({1: 3, 2: 3, 3: 3}, [], {})
+    assert shop.revenue() == {1: 3, 2: 3, 3: 3}
+    assert shop.quarantine() == []
+    assert shop.plan() == {}
 
 
 def test_a_day_that_was_never_good_shows_no_rows(shop):
@@ -90,7 +95,8 @@ def test_rows_with_no_time_count_against_their_delivery(shop):
 
     shop.deliver(6, sale(99, 3))  # a valid version of that invoice
     assert shop.build().passed
-    assert (shop.revenue(), shop.quarantine()) == ({2: 9, 3: 2}, [])
+    assert shop.revenue() == {2: 9, 3: 2}
+    assert shop.quarantine() == []
 
 
 def test_a_delivery_with_no_time_at_all_holds_the_day_it_arrived(shop):
@@ -127,10 +133,8 @@ def test_a_repeated_key_holds_its_day(shop):
     )
 
     (failed,) = shop.build().failed
-    assert (failed.partition, failed.verdict.counts) == (
-        "2011-03-02",
-        {"day, country: is not unique": 3},
-    )
+    assert failed.partition == "2011-03-02"
+    assert failed.verdict.counts == {"day, country: is not unique": 3}
 
 
 def test_infinity_does_not_pass_for_a_number(shop):
@@ -141,7 +145,7 @@ def test_infinity_does_not_pass_for_a_number(shop):
     assert "x: is not a finite number" in shop.build().problems[0]
 
 
-def test_a_check_on_a_total_is_judged_day_by_day(shop):
+def test_a_check_on_a_total_runs_day_by_day(shop):
     shop.deliver(1, sale(1, 1))
     shop.deliver(2, sale(2, 2))
     shop.trade(3)
@@ -157,12 +161,19 @@ def test_a_warning_holds_nothing_and_fails_only_a_strict_check(shop):
     shop.declare(from_sales(f"SELECT day, quantity FROM {SILVER}", quantity=large))
 
     assert shop.build().passed
-    assert (shop.check().passed(), shop.check().passed(strict=True)) == (True, False)
+    assert shop.check().passed()
+    assert not shop.check().passed(strict=True)
 
 
 def test_pandera_cannot_be_switched_off(shop):
     shop.spoil(2)
-    assert shop.run("lakehouse", "build", PANDERA_VALIDATION_ENABLED="False").status == 1
+    ran = shop.run("lakehouse", "build", "--select", f"+{GOLD}", PANDERA_VALIDATION_ENABLED="False")
+    assert ran.status == 1
+    assert f"{SILVER} 2011-03-02 is held: 1 of 3 rows are invalid" in ran.out
+    assert shop.quarantine() == [
+        ("2011-03-02.csv", 2, "unit_price: fails greater_than_or_equal_to(0)")
+    ]
+    assert shop.revenue() == {}
 
 
 def test_a_query_that_fails_on_one_day_holds_that_day_alone(shop):
@@ -225,7 +236,8 @@ def test_check_reads_the_published_files_and_builds_nothing(shop, damage, messag
     problem = report.problems[0]
     assert problem.startswith(f"{SILVER} 2011-03-02")
     assert message in problem
-    assert (report.passed(), shop.workspace.log.latest_number()) == (False, 1)
+    assert not report.passed()
+    assert shop.workspace.log.latest_number() == 1
     shop.build(SILVER, days=(2, 2), force=True)
     assert shop.check().passed()
 

@@ -59,7 +59,9 @@ def test_a_second_build_publishes_nothing(shop):
 
     result = shop.build()
 
-    assert (result.release, result.built, shop.plan()) == (None, {}, {})
+    assert result.release is None
+    assert result.built == {}
+    assert shop.plan() == {}
 
 
 def test_replacing_one_file_rebuilds_one_day_and_bronze_keeps_both(shop):
@@ -127,13 +129,14 @@ def test_a_changed_threshold_checks_again_without_a_rewrite(shop):
         return shop.build()
 
     looser = with_limit(0.1)
-    assert (looser.built, looser.rechecked) == ({}, {SILVER: EVERY_DAY})
+    assert looser.built == {}
+    assert looser.rechecked == {SILVER: EVERY_DAY}
     assert with_limit(0.01).held == {SILVER: march(2), GOLD: march(2)}
     assert with_limit(0.05).passed
     assert shop.files(SILVER) == files
 
 
-def test_a_range_builds_its_days_and_takes_in_every_delivery(shop):
+def test_a_range_builds_its_days_and_ingests_every_delivery(shop):
     shop.trade(1, 2, 8)
 
     result = shop.build(days=(2, 3))
@@ -142,7 +145,7 @@ def test_a_range_builds_its_days_and_takes_in_every_delivery(shop):
     assert shop.revenue() == {2: 3}
 
 
-def test_a_range_takes_along_a_published_day_that_it_would_make_wrong(shop):
+def test_a_range_also_builds_a_published_day_that_it_would_make_wrong(shop):
     shop.trade(1, 2)
     shop.build()
     shop.deliver(9, sale(900, 9), sale(901, 1, "5"))
@@ -281,7 +284,8 @@ def test_an_event_outside_the_calendar_comes_back_when_it_grows(shop, tmp_path):
         lake.configure(end=date(2011, 3, 12))
         lake.build()
 
-    assert (shop.revenue(), shop.quarantine()) == ({10: 3, 12: 3}, [])
+    assert shop.revenue() == {10: 3, 12: 3}
+    assert shop.quarantine() == []
     assert shop.digests() == fresh.digests()
 
 

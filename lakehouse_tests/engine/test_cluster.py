@@ -60,7 +60,8 @@ def test_workers_give_the_same_digests_though_one_dies_and_refuse_other_code(sho
                 workers[0].wait()
 
         assert shop.build(progress=kill_one).passed
-        assert (workers[0].returncode, shop.digests()) == (-signal.SIGKILL, local.digests())
+        assert workers[0].returncode == -signal.SIGKILL
+        assert shop.digests() == local.digests()
         assert (
             shop.value(f"SELECT files_written FROM meta.builds WHERE table_name = '{GOLD}'") == 10
         )
@@ -101,7 +102,9 @@ def test_workers_know_the_last_release_and_never_run_old_code(lake_for, monkeypa
             given = {"LAKEHOUSE_PROJECT": str(file), "LAKEHOUSE_DASK_SCHEDULER": address}
             return lake.cli("build", "--select", table, **given)
 
-        assert build("+indicator.taken").status == 0
+        ran = build("+indicator.taken")
+        assert ran.status == 0, ran.err
+        assert "Published release 1" in ran.out
         send(lake, 3, order("a", 1, 7))
         build("+indicator.taken")
         assert lake.rows("SELECT value FROM meta.indicator_history") == [(5,)]
@@ -113,4 +116,5 @@ def test_workers_know_the_last_release_and_never_run_old_code(lake_for, monkeypa
         worker.kill()
         monkeypatch.setattr("lakehouse.engine.cluster._SECONDS", 1)
         ran = build("gold.fees")
-        assert (ran.status, "No Dask worker is left" in ran.err) == (3, True)
+        assert ran.status == 3
+        assert "No Dask worker is left" in ran.err

@@ -41,7 +41,8 @@ def test_a_new_column_is_kept_and_reported_once(shop):
         f"has a new column, which bronze keeps and no table reads: {odd}, column_line"
         in result.notes[0]
     )
-    assert (len(result.notes), shop.build().notes) == (2, ())
+    assert len(result.notes) == 2
+    assert shop.build().notes == ()
     assert shop.rows(
         f"SELECT max(COLUMNS('Gift')), list(till ORDER BY till)[:2] FROM {BRONZE}"
     ) == [("hi", ["a", "b"])]
@@ -79,11 +80,12 @@ def test_a_widened_type_and_a_missing_optional_column_pass(shop):
 
     result = shop.build()
 
-    assert (result.passed, shop.revenue()) == (True, {1: 3, 2: 3, 3: 3})
+    assert result.passed
+    assert shop.revenue() == {1: 3, 2: 3, 3: 3}
     assert "has no column Description, so that is empty" in result.notes[0]
 
 
-def test_a_mended_setting_replays_from_bronze_with_no_landing_file(shop):
+def test_a_corrected_setting_replays_from_bronze_with_no_landing_file(shop):
     path = shop.deliver(3, sale(1, "02/03/2011 10:00", customer="NA"))
     assert "Set dates='day-first' or 'month-first' on bronze.sales" in shop.build().problems[0]
     path.unlink()
@@ -92,7 +94,8 @@ def test_a_mended_setting_replays_from_bronze_with_no_landing_file(shop):
     shop.declare(replace(daily_revenue, inputs=[replace(sales_lines, inputs=[source])]))
 
     assert shop.build().passed
-    assert (shop.revenue(), shop.quarantine()) == ({2: 1}, [])
+    assert shop.revenue() == {2: 1}
+    assert shop.quarantine() == []
 
 
 def test_a_changed_setting_makes_stale_the_rows_that_stay_accepted(lake_for):
@@ -104,27 +107,30 @@ def test_a_changed_setting_makes_stale_the_rows_that_stay_accepted(lake_for):
     assert standing(lake) == [(None, 1, 1)]
 
 
-@pytest.mark.parametrize("mend", ["replace", "withdraw"])
-def test_an_unreadable_delivery_fails_each_build_and_stops_no_other(shop, mend):
+@pytest.mark.parametrize("fix", ["replace", "withdraw"])
+def test_an_unreadable_delivery_fails_each_build_and_stops_no_other(shop, fix):
     whole = gzipped(f"{HEADER}\n{sale(1, 2)}\n")
     shop.land("sales/2011-03-02.csv.gz", whole[:-5])
     shop.trade(1, 2)
 
     for _ in range(2):
         ran = shop.cli("build", *REVENUE)
-        assert (ran.status, "2011-03-02.csv.gz cannot be read: it is truncated" in ran.out) == (
-            1,
-            True,
-        )
+        assert ran.status == 1
+        assert "2011-03-02.csv.gz cannot be read: it is truncated" in ran.out
     assert shop.revenue() == {1: 3, 2: 3}
     assert "2011-03-02.csv.gz cannot be read" in shop.cli("status").out
     assert shop.state(GOLD).partitions["2011-03-02"].gaps
 
-    if mend == "replace":
+    if fix == "replace":
         shop.land("sales/2011-03-02.csv.gz", whole)
     else:
-        assert shop.cli("withdraw", "2011-03-02.csv.gz", "--reason", "sent twice").status == 0
-    assert shop.cli("build", *REVENUE).status == 0
+        ran = shop.cli("withdraw", "2011-03-02.csv.gz", "--reason", "sent twice")
+        assert ran.status == 0
+        assert "release 2" in ran.out
+    ran = shop.cli("build", *REVENUE)
+    assert ran.status == 0
+    assert "cannot be read" not in ran.out
+    assert shop.revenue() == {1: 3, 2: 4 if fix == "replace" else 3}
     assert not shop.state(GOLD).partitions["2011-03-02"].gaps
 
 
@@ -132,7 +138,10 @@ def test_unreadable_bytes_under_an_old_name_replace_nothing(shop):
     shop.trade(1)
     shop.build()
     shop.land("sales/2011-03-01.csv", "Service unavailable")
-    assert (shop.build().passed, shop.revenue()) == (False, {1: 3})
+    result = shop.build()
+    assert not result.passed
+    assert "2011-03-01.csv" in result.problems[0]
+    assert shop.revenue() == {1: 3}
 
 
 def test_a_file_that_grows_while_it_is_read_waits_for_the_next_build(shop, monkeypatch):
@@ -175,13 +184,13 @@ def test_a_delivery_larger_than_a_batch_gives_the_same_tables(
             lake.declare(
                 lh.Table(SILVER, schema=schema(day=date, n=int), inputs=[sales], polars=in_polars)
             )
-        lake.deliver(
-            10, *lines, sale(1, "13/03/2011 10:00")
-        )  # only the last line settles the dates
+        # Only the last line shows the date order.
+        lake.deliver(10, *lines, sale(1, "13/03/2011 10:00"))
         assert lake.build().passed
 
     assert len(frugal.state(SILVER).entries["2011-03-10.csv"].files) > 1
-    assert (frugal.digests(), frugal.quarantine()) == (shop.digests(), shop.quarantine())
+    assert frugal.digests() == shop.digests()
+    assert frugal.quarantine() == shop.quarantine()
     assert shop.value(f"SELECT count(*) FROM {SILVER}") == 198
 
 
@@ -191,7 +200,10 @@ def test_more_files_than_may_be_open_at_once(shop):
     limit = f"import resource; resource.setrlimit({resource.RLIMIT_NOFILE}, (128, 128))"
     script = f"{limit}; import lakehouse.__main__"
 
-    assert shop.run("python", "-c", script, "build", *REVENUE).status == 0
+    ran = shop.run("python", "-c", script, "build", *REVENUE)
+
+    assert ran.status == 0, ran.err
+    assert "Published release 1" in ran.out
     assert shop.revenue() == {1: 300}
 
 
@@ -226,19 +238,20 @@ AWKWARD = {
 
 
 @pytest.mark.parametrize("name", AWKWARD)
-def test_a_drafted_declaration_builds_as_it_stands(lake_for, tmp_path, name):
+def test_a_declaration_from_profile_builds_unedited(lake_for, tmp_path, name):
     lake = lake_for(SOURCE)
     (tmp_path / name).write_text(AWKWARD[name])
-    draft = lake.cli("profile", name, "--draft").out
-    (tmp_path / "draft.py").write_text(draft)
-    folder = draft.partition("landing/")[2].partition("/")[0]
+    declaration = lake.cli("profile", name, "--draft").out
+    (tmp_path / "profiled.py").write_text(declaration)
+    folder = declaration.partition("landing/")[2].partition("/")[0]
     lake.land(f"{folder}/{name}", AWKWARD[name].encode())
 
     ran = lake.cli(
-        "build", "--json", LAKEHOUSE_PROJECT="draft.py", LAKEHOUSE_START="", LAKEHOUSE_END=""
+        "build", "--json", LAKEHOUSE_PROJECT="profiled.py", LAKEHOUSE_START="", LAKEHOUSE_END=""
     )
 
-    assert (ran.status, ran.json["rows"][f"silver.{folder}"]) == (0, 2)
+    assert ran.status == 0
+    assert ran.json["rows"][f"silver.{folder}"] == 2
 
 
 def test_profile_describes_a_file_and_a_table(shop):
@@ -263,6 +276,8 @@ def test_profile_describes_a_file_and_a_table(shop):
     file, table = described(path), described(SILVER)
     assert file["InvoiceNo"] == ("String", 0, 3, "009", ["007", 1])
     assert file["UnitPrice"] == ("Decimal(18, 2)", 0, 2, "4.00", ["2.50", 2])
-    assert file["CustomerID"] == table["customer_id"] == ("Int64", 0.67, 1, 5, [5, 1])
-    assert (file["InvoiceDate"][0], table["day"][3]) == ("Datetime", "2011-03-02")
+    assert file["CustomerID"] == ("Int64", 0.67, 1, 5, [5, 1])
+    assert table["customer_id"] == file["CustomerID"]
+    assert file["InvoiceDate"][0] == "Datetime"
+    assert table["day"][3] == "2011-03-02"
     assert "lh.Source(" in shop.cli("profile", path).out

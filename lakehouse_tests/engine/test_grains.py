@@ -72,7 +72,7 @@ def by_day(lake):
         ),
     ],
 )
-def test_a_late_row_makes_stale_exactly_the_partitions_that_reach_it(
+def test_a_late_row_makes_stale_exactly_the_partitions_whose_window_includes_it(
     lake_for, table, stale, on_the_fourth
 ):
     lake = lake_for(table, start="2011-02-28", end="2011-04-01")
@@ -92,14 +92,16 @@ def test_a_late_row_makes_stale_exactly_the_partitions_that_reach_it(
     assert lake.value("SELECT total FROM gold.t WHERE day = '2011-03-04'") == on_the_fourth
 
 
-def test_a_range_takes_along_the_missing_days_that_a_window_needs(lake_for):
+def test_a_range_also_builds_the_missing_days_that_a_window_needs(lake_for):
     lake = lake_for(WINDOW)
     send(lake, 1, *(order(day, day) for day in range(1, 11)))
 
     built = lake.build(days=(5, 5)).built
 
-    assert (built[ORDERS], built["gold.t"]) == (march(3, 4, 5), march(5))
-    assert (by_day(lake), incomplete(lake)) == ({5: 3}, ())
+    assert built[ORDERS] == march(3, 4, 5)
+    assert built["gold.t"] == march(5)
+    assert by_day(lake) == {5: 3}
+    assert incomplete(lake) == ()
 
 
 def test_a_window_over_a_held_day_is_published_as_incomplete(lake_for):
@@ -108,7 +110,8 @@ def test_a_window_over_a_held_day_is_published_as_incomplete(lake_for):
 
     result = lake.build()
 
-    assert (result.held, result.incomplete) == ({ORDERS: march(2)}, {"gold.t": march(2, 3, 4)})
+    assert result.held == {ORDERS: march(2)}
+    assert result.incomplete == {"gold.t": march(2, 3, 4)}
     assert lake.rows("SELECT partition FROM meta.partitions WHERE incomplete ORDER BY 1") == [
         (day,) for day in march(2, 3, 4)
     ]
@@ -175,9 +178,8 @@ def test_offsets_and_the_machines_zone_make_no_difference(tmp_path):
         shop = Shop(tmp_path / zone)
         shop.configure(start=date(2011, 6, 1), end=date(2011, 6, 2))
         shop.deliver("2011-06-02.csv", *(sale(n, time) for n, time in enumerate(times)))
-        assert (
-            shop.run("lakehouse", "build", "--select", "+gold.daily_revenue", TZ=zone).status == 0
-        )
+        ran = shop.run("lakehouse", "build", "--select", "+gold.daily_revenue", TZ=zone)
+        assert ran.status == 0, ran.err
         assert shop.revenue() == {1: 1, 2: 1}
         return {key: digest for key, digest in shop.digests().items() if key[0] != "bronze.sales"}
 

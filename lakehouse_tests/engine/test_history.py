@@ -94,7 +94,8 @@ def test_new_bytes_under_an_old_name_are_known_from_when_they_were_seen(crm):
         feed(crm, 1, *changes)
         assert crm.build().built[FEATURES][0] == f"2011-03-0{day}"
 
-    assert (segments(crm), history(crm)) == (".aaabbb...", [])
+    assert segments(crm) == ".aaabbb..."
+    assert history(crm) == []
 
 
 def test_snapshots_become_the_same_history(crm):

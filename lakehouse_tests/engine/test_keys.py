@@ -42,7 +42,8 @@ def test_an_invalid_version_replaces_nothing(shop):
     shop.deliver(1, *(sale(n, 1) for n in range(20)))
     shop.deliver(2, sale(0, 1, "-1"))
     assert shop.build().passed
-    assert (shop.revenue(), len(shop.quarantine())) == ({1: 20}, 1)
+    assert shop.revenue() == {1: 20}
+    assert len(shop.quarantine()) == 1
 
 
 def test_a_key_that_moves_leaves_its_old_day_in_the_same_release(shop):
@@ -52,7 +53,8 @@ def test_a_key_that_moves_leaves_its_old_day_in_the_same_release(shop):
 
     result = shop.build(days=(1, 1))
 
-    assert (result.release, result.built[GOLD]) == (2, march(1, 7))
+    assert result.release == 2
+    assert result.built[GOLD] == march(1, 7)
     assert shop.revenue() == {7: 5}
 
 
@@ -155,7 +157,7 @@ def test_with_no_key_the_same_bytes_under_two_names_count_once(lake_for):
     assert lake.value("SELECT count(*) FROM bronze.orders") == 4
 
 
-def test_a_mended_rule_replays_its_rejects_from_bronze(lake_for):
+def test_a_corrected_rule_replays_its_rejects_from_bronze(lake_for):
     lake = lake_for(orders(key="id"))
     path = send(lake, 1, order("a", 1, -1), order("b", 1))
     lake.build()

@@ -74,12 +74,13 @@ def test_status_shows_the_watermark_and_how_late_rows_come(lake_for):
 
     (found,) = status(lake.workspace, lake.scope([ORDERS])).tables
 
-    assert (found.watermark, found.closed_through) == (
-        datetime(2011, 3, 8, 12, tzinfo=UTC),
-        "2011-03-07",
-    )
+    assert found.watermark == datetime(2011, 3, 8, 12, tzinfo=UTC)
+    assert found.closed_through == "2011-03-07"
     late = found.lateness
-    assert (late.late_rows, late.rows, late.p50_seconds, late.p95_seconds) == (2, 20, 0, 6 * 3600)
+    assert late.late_rows == 2
+    assert late.rows == 20
+    assert late.p50_seconds == 0
+    assert late.p95_seconds == 6 * 3600
     assert late.max_seconds == timedelta(days=7, hours=6).total_seconds()
 
 

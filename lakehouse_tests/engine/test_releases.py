@@ -38,11 +38,13 @@ def test_a_long_backfill_is_published_in_chunks_and_resumes_where_it_stopped(sho
 
         patch.setattr(ReleaseLog, "commit", stop_at_the_third)
         shop.build()
-    assert [list(shop.revenue(n)) and max(shop.revenue(n)) for n in (1, 2)] == [3, 6]
+    assert max(shop.revenue(release=1)) == 3
+    assert max(shop.revenue(release=2)) == 6
 
     result = shop.build()
 
-    assert (result.releases, result.built[GOLD]) == ((3, 4), march(7, 8, 9, 10))
+    assert result.releases == (3, 4)
+    assert result.built[GOLD] == march(7, 8, 9, 10)
     assert shop.revenue() == dict.fromkeys(range(1, 11), 3)
 
 
@@ -56,7 +58,7 @@ def test_atomic_is_one_release_and_so_is_late_data_however_far_apart(shop):
     assert shop.build(force=True).releases == (3, 4, 5, 6, 7)
 
 
-def test_a_throttled_backfill_rests_between_releases(shop, monkeypatch):
+def test_a_throttled_backfill_sleeps_between_releases(shop, monkeypatch):
     rests = []
     monkeypatch.setattr("lakehouse.engine.build.time.sleep", rests.append)
     shop.configure(chunk_days=4, throttle=30)
@@ -64,22 +66,22 @@ def test_a_throttled_backfill_rests_between_releases(shop, monkeypatch):
     assert [rest for rest in rests if rest >= 1] == [30, 30]
 
 
-def test_a_candidate_is_unseen_until_it_is_published_as_it_stands(shop):
+def test_a_candidate_is_unseen_until_it_is_published_unchanged(shop):
     shop.trade(1, 2)
     shop.build()
     shop.deliver(2, sale(200, 2, "5"), sale(201, 2, country="Spain"), sale(202, 2))
     shop.deliver(1)
 
     staged = shop.cli("build", "--select", f"+{GOLD}", "--stage", "fix", "--json").json
-    assert (staged["release"], staged["candidate"], shop.revenue()) == (None, "fix", {1: 3, 2: 3})
+    assert staged["release"] is None
+    assert staged["candidate"] == "fix"
+    assert shop.revenue() == {1: 3, 2: 3}
     assert pl.read_delta(str(shop.home / "lake/gold/daily_revenue"))["revenue"].sum() == 6
     (gold,) = shop.cli("diff", "fix", "--select", GOLD, "--json").json["tables"]
-    assert (gold["partitions"], gold["added"], gold["removed"], gold["changed"]) == (
-        list(march(1, 2)),
-        1,
-        1,
-        1,
-    )
+    assert gold["partitions"] == list(march(1, 2))
+    assert gold["added"] == 1
+    assert gold["removed"] == 1
+    assert gold["changed"] == 1
     assert gold["columns"]["revenue"]["total"] == {"old": "6.000", "new": "7.000"}
     assert gold["columns"]["country"]["distinct"] == {"old": 1, "new": 2}
     assert "1 added, 1 removed, 1 changed" in shop.cli("diff", "fix").out
@@ -87,10 +89,15 @@ def test_a_candidate_is_unseen_until_it_is_published_as_it_stands(shop):
 
     published = shop.cli("publish", "fix", "--json").json
 
-    assert (published["release"], published["built"]) == (2, staged["built"])
-    assert (shop.revenue(), data_files(shop), shop.plan()) == ({2: 7}, files, {})
+    assert published["release"] == 2
+    assert published["built"] == staged["built"]
+    assert shop.revenue() == {2: 7}
+    assert data_files(shop) == files
+    assert shop.plan() == {}
     assert shop.cli("diff", "--json").json == shop.cli("diff", "1", "2", "--json").json
-    assert shop.cli("publish", "fix").status == 2
+    again = shop.cli("publish", "fix")
+    assert again.status == 2
+    assert "There is no candidate fix" in again.err
 
 
 def test_a_candidate_is_refused_if_its_inputs_moved_but_not_for_other_tables(shop):
@@ -105,7 +112,8 @@ def test_a_candidate_is_refused_if_its_inputs_moved_but_not_for_other_tables(sho
     shop.build("gold.other")
 
     assert publish(shop.workspace, "first", "reviewed").release == 3
-    assert (shop.revenue(), shop.state(GOLD).published["2011-03-01"].release) == ({1: 6}, 3)
+    assert shop.revenue() == {1: 6}
+    assert shop.state(GOLD).published["2011-03-01"].release == 3
 
     shop.declare(daily_revenue, other)
     shop.build(GOLD, candidate="third")
@@ -136,7 +144,7 @@ def test_a_diff_shows_a_new_column_and_a_column_gone_null(shop):
     assert found["columns"]["customer_id"]["null_share"] == {"old": 0, "new": 0.5}
 
 
-def test_a_rollback_copies_nothing_and_stands_until_the_inputs_change(shop):
+def test_a_rollback_copies_nothing_and_persists_until_the_inputs_change(shop):
     shop.trade(1, 2)
     shop.build()
     shop.deliver(1, sale(100, 1, "300"))
@@ -147,23 +155,17 @@ def test_a_rollback_copies_nothing_and_stands_until_the_inputs_change(shop):
 
     result, restored = rollback(shop.workspace, 1, "pence for pounds")
 
-    assert (result.release, restored) == (
-        3,
-        {name: list(march(1, 2, 3)) for name in (SILVER, GOLD)},
-    )
-    assert (shop.revenue(), shop.revenue(release=2)[1], data_files(shop)) == (
-        {1: 3, 2: 3},
-        300,
-        files,
-    )
+    assert result.release == 3
+    assert restored == {name: list(march(1, 2, 3)) for name in (SILVER, GOLD)}
+    assert shop.revenue() == {1: 3, 2: 3}
+    assert shop.revenue(release=2)[1] == 300
+    assert data_files(shop) == files
     assert pl.read_delta(str(shop.home / "lake/gold/daily_revenue"))["revenue"].sum() == 6
     assert shop.value(f"SELECT count(*) FROM {BRONZE}") == 11
     again = shop.cli("build", "--select", f"+{GOLD}")
-    assert (again.status, "Rolled back, so left alone" in again.out, shop.revenue()) == (
-        0,
-        True,
-        {1: 3, 2: 3},
-    )
+    assert again.status == 0
+    assert "Rolled back, so left alone" in again.out
+    assert shop.revenue() == {1: 3, 2: 3}
     assert shop.cli("plan", "--select", f"+{GOLD}", "--json").json["stale"] == []
 
     shop.deliver(1, sale(100, 1, "4"))
@@ -173,13 +175,14 @@ def test_a_rollback_copies_nothing_and_stands_until_the_inputs_change(shop):
     assert shop.revenue() == {1: 4, 2: 300, 3: 3}
 
 
-def test_a_rollback_of_bad_code_stands_until_the_code_changes(shop):
+def test_a_rollback_of_bad_code_persists_until_the_code_changes(shop):
     shop.trade(1)
     shop.build()
     shop.declare(DOUBLED)
     shop.build()
     rollback(shop.workspace, 1, "doubled")
-    assert (shop.build().release, shop.revenue()) == (None, {1: 3})
+    assert shop.build().release is None
+    assert shop.revenue() == {1: 3}
 
     shop.declare(replace(DOUBLED, sql=DOUBLED.sql.replace("* 2", "* 3")))
     shop.build()
@@ -206,8 +209,10 @@ def test_an_approved_partition_is_published_with_who_when_and_why(shop):
 
     result = approve(shop.workspace, SILVER, "2011-03-02", "the refunds are real")
 
-    assert (result.passed, result.built) == (True, {SILVER: march(2), GOLD: march(2)})
-    assert (shop.revenue(), len(shop.quarantine())) == ({2: 8}, 1)
+    assert result.passed
+    assert result.built == {SILVER: march(2), GOLD: march(2)}
+    assert shop.revenue() == {2: 8}
+    assert len(shop.quarantine()) == 1
     assert shop.value("SELECT decisions[1] FROM meta.releases WHERE release = 2") == {
         "action": "approve",
         "subject": f"{SILVER}/2011-03-02",
@@ -216,11 +221,9 @@ def test_an_approved_partition_is_published_with_who_when_and_why(shop):
         "at": shop.now,
     }
     assert "by finance-on-call: the refunds are real" in shop.cli("releases").out
-    assert (shop.build().passed, shop.check().passed(), shop.check().passed(strict=True)) == (
-        True,
-        True,
-        False,
-    )
+    assert shop.build().passed
+    assert shop.check().passed()
+    assert not shop.check().passed(strict=True)
     assert verify(shop.workspace, shop.scope(), None, 1).passed
 
     shop.deliver(3, sale(9, 2))  # other rows than those that were approved
@@ -251,11 +254,14 @@ def test_a_withdrawn_delivery_leaves_every_table_but_bronze(shop):
 
     result = withdraw(shop.workspace, "2011-03-04.csv", "a test file")
 
-    assert (result.release, shop.revenue()) == (2, {1: 3})
+    assert result.release == 2
+    assert shop.revenue() == {1: 3}
     assert shop.value(f"SELECT count(*) FROM {BRONZE}") == 5
     shop.build()
     (account,) = verify(shop.workspace, shop.scope(), 1, 1).accounts
-    assert (shop.revenue(), account.withdrawn, account.unaccounted) == ({1: 3, 5: 3}, 2, 0)
+    assert shop.revenue() == {1: 3, 5: 3}
+    assert account.withdrawn == 2
+    assert account.unaccounted == 0
 
 
 def test_withdrawing_a_replacement_brings_back_the_bytes_before_it(shop):
@@ -264,7 +270,9 @@ def test_withdrawing_a_replacement_brings_back_the_bytes_before_it(shop):
     shop.spoil(2)
     shop.build()
     assert withdraw(shop.workspace, "2011-03-02.csv", "bad export").passed
-    assert (shop.build().passed, shop.revenue(), shop.quarantine()) == (True, {2: 3}, [])
+    assert shop.build().passed
+    assert shop.revenue() == {2: 3}
+    assert shop.quarantine() == []
 
 
 def test_staging_nothing_discards_what_was_staged_under_that_name(shop):
@@ -272,4 +280,5 @@ def test_staging_nothing_discards_what_was_staged_under_that_name(shop):
     path = shop.deliver(1, sale(1, 1))
     shop.build(candidate="x")
     path.unlink()
-    assert (shop.build(candidate="x").candidate, shop.workspace.log.candidates()) == (None, [])
+    assert shop.build(candidate="x").candidate is None
+    assert shop.workspace.log.candidates() == []

@@ -59,6 +59,12 @@ class Copy:
             for name in [name for name in sys.modules if name.startswith("own_shop")]:
                 del sys.modules[name]
 
+    def succeeds(self, *arguments, **environment):
+        """Run a command that must exit with 0, and return what it printed."""
+        ran = self(*arguments, **environment)
+        assert ran.status == 0, ran.err
+        return ran.out
+
 
 @pytest.fixture
 def own(shop, monkeypatch):
@@ -77,15 +83,16 @@ def test_a_pinned_release_is_reproduced_after_everything_has_changed(shop, own):
     own.git("init", "-q")
     own.git("add", ".")
     own.git("commit", "-qm", "Start")
-    assert own("build", MINIMUM="3").status == own("pin", "model").status == 0
+    assert "Published release 1" in own.succeeds("build", MINIMUM="3")
+    assert "Release 1 is pinned as model" in own.succeeds("pin", "model")
 
     own.edit("silver.py", "Quantity * UnitPrice", "Quantity * UnitPrice * 2")
     own.edit("__init__.py", 'pl.sum("quantity")', 'pl.max("quantity")')
     own.edit("helpers.py", "1", "10")
     shop.deliver(3, sale(1, 3, "9.99"))
-    assert own("build").status == 0
+    assert "Published release 2" in own.succeeds("build")
     shutil.rmtree(shop.home / "landing")
-    assert own("maintain").status == 0
+    assert "Releases expired" in own.succeeds("maintain")
     last = own("build", "--force", "-s", GOLD, "--json").json["release"]
     second = own("releases", last, "--json").json
     assert own("maintain", "--json").json["expired_releases"]
@@ -94,18 +101,22 @@ def test_a_pinned_release_is_reproduced_after_everything_has_changed(shop, own):
 
     for table in ("units", "monthly_revenue", "purchase_features", "product_demand_7d"):
         found = own("reproduce", f"gold.{table}", "--release", "model", "--all", "--json").json
-        assert (found["passed"], found["libraries"], SILVER in found["rebuilt"]) == (True, {}, True)
-    assert own("reproduce", "gold.units").status == 0
+        assert found["passed"]
+        assert found["libraries"] == {}
+        assert SILVER in found["rebuilt"]
+    assert "partitions of gold.units" in own.succeeds("reproduce", "gold.units")
     assert shop.rows(
         "SELECT bool_and(passed), count(*) FROM meta.checks "
         "WHERE check_name = 'rebuild_matches' AND table_name = 'gold.units' AND release = 1"
     ) == [(True, 10)]
 
     assert first["checkout"]["git_revision"] == own.git("rev-parse", "HEAD").strip()
-    assert (first["checkout"]["git_dirty"], second["checkout"]["git_dirty"]) == (False, True)
+    assert first["checkout"]["git_dirty"] is False
+    assert second["checkout"]["git_dirty"] is True
     assert first["tables"]["gold.units"]["code"]["params"] == {"minimum": "3"}
     day = first["tables"][SILVER]["partitions"][2]
-    assert (day["deliveries"][0]["delivery"], day["files"][0]["rows"]) == ("2011-03-03.csv", 2)
+    assert day["deliveries"][0]["delivery"] == "2011-03-03.csv"
+    assert day["files"][0]["rows"] == 2
     assert shop.workspace.log.release(2).manifest.code[SILVER].causes == {"new code": 10}
     assert second["tables"][GOLD]["code"]["causes"] == {"retry": 10}
 
@@ -116,11 +127,9 @@ def test_a_query_that_is_not_deterministic_is_not_reproducible(shop, own):
 
     ran = own("reproduce", "gold.units", "--partition", "2011-03-03")
 
-    assert (ran.status, "not deterministic" in ran.out, "not reproducible" in ran.out) == (
-        1,
-        True,
-        True,
-    )
+    assert ran.status == 1
+    assert "not deterministic" in ran.out
+    assert "not reproducible" in ran.out
     warnings = own("check", "--quick", "-s", "gold.units", "--json").json["warnings"]
     assert "reproduced" in {each["verdict"]["check"] for each in warnings}
 
@@ -135,7 +144,9 @@ def test_a_stale_partition_is_reproduced_from_the_inputs_that_it_had(shop):
 
     found = shop.cli("reproduce", GOLD, "--partition", "2011-03-01", "--json").json
 
-    assert (found["passed"], found["rows"], list(found["libraries"])) == (True, 4, ["polars"])
+    assert found["passed"]
+    assert found["rows"] == 4
+    assert list(found["libraries"]) == ["polars"]
 
 
 def test_code_that_was_altered_in_the_lake_is_not_run(shop):
@@ -144,5 +155,9 @@ def test_code_that_was_altered_in_the_lake_is_not_run(shop):
     (archive,) = (shop.home / "lake/_code").iterdir()
     archive.write_bytes(b"other")
 
-    assert "is damaged" in shop.cli("reproduce", GOLD).err
-    assert shop.cli("trace", GOLD, "--partition", "2011-03-01").status == 0
+    ran = shop.cli("reproduce", GOLD)
+    assert ran.status == 3
+    assert "is damaged" in ran.err
+    traced = shop.cli("trace", GOLD, "--partition", "2011-03-01")
+    assert traced.status == 0
+    assert "2011-03-01.csv" in traced.out

@@ -26,8 +26,10 @@ def test_a_day_that_outgrows_memory_spills_and_is_the_same(shop, tmp_path):
         assert lake.build().passed
 
     spilled, whole = (lake.state(SILVER).published["2011-03-01"] for lake in (shop, roomy))
-    assert len(spilled.files) > len(whole.files) == 1
-    assert (spilled.nulls, spilled.newest_event) == (whole.nulls, whole.newest_event)
+    assert len(spilled.files) > 1
+    assert len(whole.files) == 1
+    assert spilled.nulls == whole.nulls
+    assert spilled.newest_event == whole.newest_event
     assert shop.digests() == roomy.digests()
     assert shop.check().passed()
 
@@ -60,7 +62,8 @@ def test_a_late_file_opens_only_the_ledgers_that_share_its_keys(indexed, monkeyp
     indexed.deliver(9, sale("2-5", 3, "9"))
 
     assert indexed.build().built[SILVER] == march(2, 3)
-    assert (indexed.revenue()[2], indexed.revenue()[3]) == (59, 69)
+    assert indexed.revenue()[2] == 59
+    assert indexed.revenue()[3] == 69
     assert [key[8:10] for key, entry in entries.items() if opened & {*entry.files}] == ["02", "03"]
 
 
@@ -85,7 +88,7 @@ def test_a_query_on_one_day_opens_no_other(shop):
     assert shop.value(f"SELECT sum(amount) FROM {SILVER} WHERE day = '2011-03-02'") == 3
 
 
-def test_what_records_a_run_imports_none_of_the_engine():
+def test_the_run_recorder_imports_none_of_the_engine():
     script = "import sys, lakehouse.orchestration.recording; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert {"polars", "duckdb", "pyarrow", "sqlglot"}.isdisjoint(loaded)
+    assert {"polars", "duckdb", "pyarrow", "sqlglot"} & set(loaded) == set()

@@ -34,10 +34,15 @@ def test_every_delivered_row_is_accounted_for(shop):
 
     found = verified(shop)
 
-    assert (found.passed, found.skipped) == (True, {SILVER: 2, GOLD: 2})
+    assert found.passed
+    assert found.skipped == {SILVER: 2, GOLD: 2}
     (account,) = found.accounts
-    assert (account.delivered, account.accepted, account.quarantined) == (37, 26, 2)
-    assert (account.superseded, account.waiting, account.unaccounted) == (4, 5, 0)
+    assert account.delivered == 37
+    assert account.accepted == 26
+    assert account.quarantined == 2
+    assert account.superseded == 4
+    assert account.waiting == 5
+    assert account.unaccounted == 0
     assert shop.workspace.log.latest_number() == 3
     assert shop.value("SELECT count(*) FROM meta.checks WHERE check_name = 'rebuild_matches'") == 16
 
@@ -66,7 +71,8 @@ def test_a_query_that_looks_across_days_is_caught_however_it_was_built(shop, ran
         shop.build(days=days)
 
     (mismatch,) = verified(shop).mismatches
-    assert (mismatch.partition, "looks across partitions" in mismatch.cause) == ("2011-03-02", True)
+    assert mismatch.partition == "2011-03-02"
+    assert "looks across partitions" in mismatch.cause
 
 
 def test_a_row_lost_from_a_published_file_is_caught_twice(shop):
@@ -80,5 +86,6 @@ def test_a_row_lost_from_a_published_file_is_caught_twice(shop):
     assert ran.status == 1
     (mismatch,) = ran.json["mismatches"]
     assert mismatch["difference"]["only_rebuilt"][0]["invoice_no"] == "102"
-    assert (ran.json["accounts"][0]["delivered"], ran.json["accounts"][0]["accepted"]) == (3, 2)
+    assert ran.json["accounts"][0]["delivered"] == 3
+    assert ran.json["accounts"][0]["accepted"] == 2
     assert "0 published rows and 1 rebuilt rows have no match" in shop.cli("verify").out

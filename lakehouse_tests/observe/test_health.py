@@ -62,7 +62,7 @@ def test_a_hold_fires_once_and_resolves_once(shop, told):
     assert titles(told)[1:] == [f"Resolved: {SILVER} (held)"]
 
 
-def test_a_dead_address_is_tried_again_and_keeps_no_other_waiting(shop, told):
+def test_an_unreachable_alert_url_is_retried_and_blocks_no_other(shop, told):
     working = shop.settings["alerts"]
     shop.spoil(1)
     shop.build()
@@ -70,14 +70,16 @@ def test_a_dead_address_is_tried_again_and_keeps_no_other_waiting(shop, told):
     evaluate(shop)
     shop.trade(1)
     shop.build()
-    assert (len(evaluate(shop).undelivered), len(told)) == (2, 2)
+    assert len(evaluate(shop).undelivered) == 2
+    assert len(told) == 2
 
-    shop.settings["alerts"] = f"{working}/mended {working}"
-    assert evaluate(shop).undelivered == evaluate(shop).notices == []
+    shop.settings["alerts"] = f"{working}/fixed {working}"
+    assert evaluate(shop).undelivered == []
+    assert evaluate(shop).notices == []
     assert titles(told)[2:] == titles(told)[:2]
 
 
-def test_freshness_fires_when_both_windows_burn_and_ends_soon_after_it_is_mended(shop, told):
+def test_freshness_fires_when_both_windows_burn_and_ends_soon_after_it_is_fixed(shop, told):
     shop.declare(
         replace(
             daily_revenue,
@@ -88,7 +90,8 @@ def test_freshness_fires_when_both_windows_burn_and_ends_soon_after_it_is_mended
     for _ in range(12):
         evaluate(shop, 5)
     fresh = {b.table: b for b in evaluate(shop, 0).budgets if b.objective == "freshness"}
-    assert (fresh[SILVER].left, told) == (1, [])
+    assert fresh[SILVER].left == 1
+    assert told == []
 
     evaluate(shop, 5)
     assert titles(told) == [f"Firing: {SILVER} (freshness)"]
@@ -100,7 +103,7 @@ def test_freshness_fires_when_both_windows_burn_and_ends_soon_after_it_is_mended
     assert len(told) == 2
 
 
-def test_one_bad_minute_in_a_good_month_wakes_nobody():
+def test_one_bad_minute_in_a_good_month_fires_no_alert():
     now = at(30)
     minute = int(now.timestamp() // 60)
 
@@ -108,7 +111,9 @@ def test_one_bad_minute_in_a_good_month_wakes_nobody():
         samples = [(minute - n, not ago <= n < ago + bad_minutes, 1) for n in range(5000, -1, -1)]
         return is_burning(samples, now, budget=0.01)
 
-    assert (burns(8), burns(9), burns(9, ago=5)) == (False, True, False)
+    assert not burns(8)
+    assert burns(9)
+    assert not burns(9, ago=5)
 
 
 def test_a_build_that_crashes_spends_the_budget(shop, told, monkeypatch):
@@ -121,7 +126,9 @@ def test_a_build_that_crashes_spends_the_budget(shop, told, monkeypatch):
 
     (budget,) = (b for b in evaluate(shop).budgets if (b.table, b.objective) == (GOLD, "builds"))
 
-    assert (budget.target, budget.achieved, budget.is_burning) == (0.999, 0.5, True)
+    assert budget.target == 0.999
+    assert budget.achieved == 0.5
+    assert budget.is_burning
     assert titles(told) == [f"Firing: {BRONZE} (builds)"]
 
 
@@ -131,7 +138,7 @@ def test_a_day_that_is_not_ready_by_its_time(shop, told):
     assert not evaluate(shop).firing
     assert [alert.key for alert in evaluate(shop).firing] == [f"ready_by {GOLD}"]
 
-    shop.now = at(4, 1)  # midnight mends nothing
+    shop.now = at(4, 1)  # midnight fixes nothing
     assert f"ready_by {GOLD}" in [alert.key for alert in evaluate(shop).firing]
 
     shop.trade(2)
@@ -149,7 +156,10 @@ def test_doctor_names_the_first_broken_link(shop):
     assert broken() == "release readable"
     shop.trade(1)
     shop.cli("build")
-    assert (broken(), shop.cli("monitor").status) == (None, 0)
+    assert broken() is None
+    monitored = shop.cli("monitor")
+    assert monitored.status == 0
+    assert "budget left" in monitored.out
 
     (shop.home / "lake" / shop.files(GOLD)["2011-03-01"][0].path).unlink()
     assert broken() == "gold answers"
@@ -160,7 +170,8 @@ def test_doctor_names_the_first_broken_link(shop):
     shop.cli("monitor")
 
     ran = shop.cli("doctor")
-    assert (ran.status, f"The first broken link is: {BRONZE} reachable." in ran.out) == (3, True)
+    assert ran.status == 3
+    assert f"The first broken link is: {BRONZE} reachable." in ran.out
     assert "50.0%" in ran.out
 
 
@@ -173,22 +184,20 @@ def test_metrics_are_in_prometheus_format(shop):
     families = text_string_to_metric_families(Path("lake.prom").read_text())
     found = {(s.name, *s.labels.values()): s.value for f in families for s in f.samples}
 
-    assert (
-        found["lakehouse_held_partitions", GOLD]
-        == found["lakehouse_alert_firing", "held", SILVER]
-        == 1
-    )
+    assert found["lakehouse_held_partitions", GOLD] == 1
+    assert found["lakehouse_alert_firing", "held", SILVER] == 1
     assert found["lakehouse_probe_success", "lake writable"] == 1
     assert not (shop.home / "lake" / "_health").exists()
 
 
-def test_a_sensor_does_the_same(shop, told):
+def test_the_health_sensor_sends_alerts(shop, told):
     shop.spoil(1)
     shop.build()
     with Dagster.beside(shop) as dagster:
         sensor = dagster.definitions.resolve_sensor_def("health")
         tick = sensor.evaluate_tick(dg.build_sensor_context(dagster.instance))
-    assert (tick.skip_message, len(told)) == (f"held {SILVER}", 1)
+    assert tick.skip_message == f"held {SILVER}"
+    assert len(told) == 1
 
 
 @pytest.mark.parametrize(
@@ -205,7 +214,8 @@ def test_eta_from_flags(shop, figures, seconds):
 
     found = shop.cli("eta", *flags, "--deadline", "15m", "--json").json
 
-    assert (found["seconds"], found["meets_deadline"]) == (seconds, seconds == 690)
+    assert found["seconds"] == seconds
+    assert found["meets_deadline"] == (seconds == 690)
     if seconds is None:
         said = shop.cli("eta", *flags, "--deadline", "960").out
         assert "Never" in said
@@ -214,13 +224,13 @@ def test_eta_from_flags(shop, figures, seconds):
 
 def test_eta_and_plan_go_by_the_lakes_own_rates(shop):
     shop.trade(1, 2, 3, 4)
-    assert shop.cli("eta").status == 2
+    ran = shop.cli("eta")
+    assert ran.status == 2
+    assert "--capacity" in ran.err
     shop.cli("build", "--to", "2011-03-01")
 
     found = shop.cli("eta", "--json").json
 
-    assert (found["backlog"], found["seconds"]) == (
-        9,
-        pytest.approx(9 / found["capacity"], abs=0.01),
-    )
+    assert found["backlog"] == 9
+    assert found["seconds"] == pytest.approx(9 / found["capacity"], abs=0.01)
     assert "for 9 rows, at this lake's measured rate" in shop.cli("plan").out

@@ -34,9 +34,9 @@ def test_a_day_on_which_clocks_go_back_has_25_windows(lake_for):
     assert [start.astimezone(UTC).hour for start, value in day if value] == [0, 1]
 
 
-def test_bands_judge_only_windows_that_the_data_has_passed(lake_for):
-    def declared(**band):
-        return lh.indicator("takings", SILVER, "sum(amount)", **band)
+def test_thresholds_apply_only_to_windows_that_the_data_has_passed(lake_for):
+    def declared(**thresholds):
+        return lh.indicator("takings", SILVER, "sum(amount)", **thresholds)
 
     lake = lake_for(declared(anomaly=0.5))
     send(
@@ -55,7 +55,7 @@ def test_bands_judge_only_windows_that_the_data_has_passed(lake_for):
     assert values(lake, "in_band")[:2] == [(True,), (False,)]
 
 
-def test_mending_the_data_mends_the_indicator_and_the_old_value_stays(lake_for):
+def test_fixing_the_data_fixes_the_indicator_and_the_old_value_stays(lake_for):
     lake = lake_for(lh.indicator("takings", SILVER, "sum(amount)"))
     send(lake, 1, order("a", 1, 500))
     lake.build()
@@ -71,7 +71,7 @@ def test_mending_the_data_mends_the_indicator_and_the_old_value_stays(lake_for):
     ]
 
 
-def test_an_indicator_that_is_behind_its_table_is_not_judged(lake_for):
+def test_an_indicator_that_is_behind_its_table_is_not_checked(lake_for):
     lake = lake_for(lh.indicator("n", SILVER, "count(*)", window="hour", bounds=(1, None)))
     send(lake, 1, order("a", "2011-03-01 00:30"))
     lake.build()
@@ -80,7 +80,7 @@ def test_an_indicator_that_is_behind_its_table_is_not_judged(lake_for):
     assert values(lake, "value", "NOT in_band") == []
 
 
-def test_a_day_that_was_built_once_keeps_its_value_when_it_is_mended(lake_for):
+def test_a_day_that_was_built_once_keeps_its_value_when_it_is_corrected(lake_for):
     lake = lake_for(lh.indicator("takings", SILVER, "sum(amount)"))
     for day, row in enumerate([order("a", 1, 500), order("b", 2), order("a", 1, 5)], start=1):
         send(lake, day, row)
@@ -99,7 +99,8 @@ def test_backfill_takes_one_indicator_or_all_of_a_table(shop, monkeypatch):
         return shop.cli("indicators", "backfill", subject, *days, "--json").json["built"]
 
     assert built("lines_per_hour") == {"indicator.lines_per_hour": ["2011-03-02"]}
-    assert len(built("silver.sales_lines")) == len(niceness) == 2
+    assert len(built("silver.sales_lines")) == 2
+    assert len(niceness) == 2
     assert "Did you mean lines_per_hour" in shop.cli("indicators", "show", "lines_per_hr").err
     assert shop.cli("indicators", "--json").json["indicators"][1]["latest"] == 3
 

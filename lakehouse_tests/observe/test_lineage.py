@@ -184,7 +184,8 @@ def test_a_function_declares_its_lineage_and_the_rest_is_unknown(lake_for):
 
     found = graph(amount=f"{ORDERS}.amount")
     reach = found.reach(found.find("bronze.orders.amount"), downstream=True)
-    assert (reach.feeds, reach.unknown) == (["gold.t.amount", f"{ORDERS}.amount"], ["gold.t.day"])
+    assert reach.feeds == ["gold.t.amount", f"{ORDERS}.amount"]
+    assert reach.unknown == ["gold.t.day"]
     with pytest.raises(lh.LakehouseError, match="cost is not one input's column"):
         graph(amount="cost")
 
@@ -212,9 +213,11 @@ def test_a_warehouse_of_plain_sql_files(shop):
     found = ask("top.total")
     assert {"raw.orders.net", "raw.orders.tax", "stage.paid.net"} < set(found["feeds"])
     assert {"raw.orders.status", "raw.orders.buyer", "raw.people.id"} < set(found["filters"])
-    assert (found["unknown"], len(found["problems"])) == ([], 1)
+    assert found["unknown"] == []
+    assert len(found["problems"]) == 1
     assert ask("raw.people.name", "--downstream")["feeds"] == ["top.name"]
-    assert (ask("unsure.x")["feeds"], ask("unsure.x")["unknown"]) == ([], ["unsure.x"])
+    assert ask("unsure.x")["feeds"] == []
+    assert ask("unsure.x")["unknown"] == ["unsure.x"]
 
 
 @pytest.mark.parametrize(

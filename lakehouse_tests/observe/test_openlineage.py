@@ -19,9 +19,11 @@ def test_each_table_is_a_run_with_its_facets(shop):
         (SILVER, "START"),
         (SILVER, "FAIL"),
     ]
-    assert events[2]["run"]["runId"] == events[3]["run"]["runId"] != events[0]["run"]["runId"]
+    assert events[2]["run"]["runId"] == events[3]["run"]["runId"]
+    assert events[2]["run"]["runId"] != events[0]["run"]["runId"]
     silver, gold = events[3]["outputs"][0], events[5]["outputs"][0]
-    assert (silver["namespace"], silver["name"]) == ("file", f"{shop.home}/lake/silver/sales_lines")
+    assert silver["namespace"] == "file"
+    assert silver["name"] == f"{shop.home}/lake/silver/sales_lines"
     assert events[5]["inputs"][0]["name"] == silver["name"]
     assertions = silver["facets"]["dataQualityAssertions"]["assertions"]
     assert {a["assertion"] for a in assertions if not a["success"]} >= {"schema"}
@@ -44,5 +46,6 @@ def test_a_collector_gets_them_over_http_and_never_fails_a_build(shop):
     shop.trade(2)
     ran = shop.cli(*REVENUE, LAKEHOUSE_OPENLINEAGE=url)
 
-    assert (ran.status, ran.json["release"]) == (0, 2)
+    assert ran.status == 0
+    assert ran.json["release"] == 2
     assert "OpenLineage events were not sent" in ran.json["notes"][0]

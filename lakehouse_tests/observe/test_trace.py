@@ -29,7 +29,7 @@ def traded(shop):
     return shop
 
 
-def test_a_figure_goes_back_to_exactly_its_lines(traded):
+def test_a_figure_is_traced_to_exactly_its_lines(traded):
     found = traced(traded, GOLD, "2011-03-01", "country = 'France'")
 
     assert lines(found) == {"2011-03-01.csv#1": [(2, 3), (7, 36)], "2011-03-02.csv#1": [(3, 3)]}
@@ -43,7 +43,8 @@ def test_a_month_is_narrowed_through_its_formula_and_a_window_is_a_superset(trad
     month = traced(
         traded, "gold.monthly_revenue", "all", "country = 'Spain' AND month = '2011-03-01'"
     )
-    assert (lines(month), month.superset_because) == ({"2011-03-01.csv#1": [(4, 4)]}, [])
+    assert lines(month) == {"2011-03-01.csv#1": [(4, 4)]}
+    assert month.superset_because == []
 
     week = traced(traded, "gold.product_demand_7d", "2011-03-05", "stock_code = 'B2'")
     assert lines(week) == {"2011-03-02.csv#1": [(2, 2)]}
@@ -61,11 +62,10 @@ def test_each_release_is_traced_through_the_code_and_bytes_that_it_had(traded):
     traded.build()
     then, now = (traced(traded, GOLD, "2011-03-01", "country = 'Spain'", n) for n in (1, 3))
 
-    assert (lines(then), lines(now)) == (
-        {"2011-03-01.csv#1": [(4, 4)]},
-        {"2011-03-01.csv#2": [(2, 2)]},
-    )
-    assert ["-amount" in each.chain[0].text for each in (then, now)] == [False, True]
+    assert lines(then) == {"2011-03-01.csv#1": [(4, 4)]}
+    assert lines(now) == {"2011-03-01.csv#2": [(2, 2)]}
+    assert "-amount" not in then.chain[0].text
+    assert "-amount" in now.chain[0].text
 
 
 @pytest.mark.parametrize(
@@ -78,7 +78,7 @@ def test_each_release_is_traced_through_the_code_and_bytes_that_it_had(traded):
         "FROM o JOIN o p USING (day) GROUP BY ALL",
     ],
 )
-def test_a_row_that_rests_on_others_never_loses_them(lake_for, sql):
+def test_a_row_that_depends_on_others_never_loses_them(lake_for, sql):
     lake = lake_for(
         totals("gold.t", orders(key="id"), sql, schema=schema(day=date, id=str, total=int))
     )
@@ -87,7 +87,8 @@ def test_a_row_that_rests_on_others_never_loses_them(lake_for, sql):
 
     found = traced(lake, "gold.t", "2011-03-01", "id = 'a'")
 
-    assert (lines(found), len(found.superset_because)) == ({"2011-03-01.csv#1": [(2, 3)]}, 1)
+    assert lines(found) == {"2011-03-01.csv#1": [(2, 3)]}
+    assert len(found.superset_because) == 1
 
 
 @pytest.mark.parametrize(
@@ -97,7 +98,7 @@ def test_a_row_that_rests_on_others_never_loses_them(lake_for, sql):
         ([GOLD], "Name one with --partition"),
         ([GOLD, "--partition", "2012-01-01"], "It has 2011-03-01 to 2011-03-10"),
         ([GOLD, "--partition", "2011-03-01", "--where", "contry = 1"], "does not fit"),
-        ([GOLD, "--partition", "2011-03-01", "--where", "true; DROP TABLE x"], "no SQL condition"),
+        ([GOLD, "--partition", "2011-03-01", "--where", "true; DROP TABLE x"], "SQL condition"),
         ([GOLD, "--partition", "2011-03-01", "--where", "lines = 0"], "No row"),
     ],
 )
@@ -105,7 +106,8 @@ def test_a_question_that_cannot_be_answered(shop, arguments, message):
     shop.trade(1)
     shop.build()
     ran = shop.cli("trace", *arguments)
-    assert (ran.status, message in ran.err) == (2, True)
+    assert ran.status == 2
+    assert message in ran.err
 
 
 def test_a_cast_a_macro_or_a_window_over_a_delivery_never_gives_a_false_exact(lake_for):
@@ -184,4 +186,6 @@ def test_evidence_is_missing_then_given_then_expired(lake_for):
     assert lake.verdict(ORDERS, "evidence:licence").message.endswith("2012-01-01. Ask legal")
     assert lake.verdict(ORDERS, "evidence:label-review").blocks
     assert len(lake.cli("attest", "--json").json["evidence"]) == 2
-    assert lake.cli("attest", "licence", "--table", ORDERS).status == 2
+    ran = lake.cli("attest", "licence", "--table", ORDERS)
+    assert ran.status == 2
+    assert "Evidence needs --owner, --expires" in ran.err

@@ -12,7 +12,7 @@ MARCH = {"start": "2011-03-01", "end": "2011-03-10", "timezone": "Europe/London"
 PROJECT = lh.Project([totals("gold.totals", orders(key="id"))], **MARCH)
 
 
-def test_a_sources_rows_are_typed_replaced_and_judged():
+def test_a_sources_rows_are_typed_deduplicated_and_validated():
     rows = [
         {"id": "a", "placed": "2011-03-01 09:00", "amount": 1},
         {"id": "a", "placed": "2011-03-02 09:00", "amount": 2},

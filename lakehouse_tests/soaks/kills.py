@@ -43,8 +43,8 @@ def write(home, ready, go):
 
 def deliver(shop, number, chance):
     moved = [sale(chance.randrange(number), chance.randint(1, 10))] if number else []
-    draft = shop.land("sales/.draft", HEADER, sale(number, chance.randint(1, 10)), *moved)
-    draft.replace(draft.with_name(f"2011-03-10-{number}.csv"))
+    hidden = shop.land("sales/.hidden", HEADER, sale(number, chance.randint(1, 10)), *moved)
+    hidden.replace(hidden.with_name(f"2011-03-10-{number}.csv"))
 
 
 def read(shop, stop, counts):

@@ -69,14 +69,16 @@ def pulls(lake):
 def test_each_build_pulls_what_changed_and_what_committed_late(lake_for, execute):
     lake = lake_for(orders())
     lake.build()
-    assert (amounts(lake), lake.build().release) == ({1: 1.234, 2: 2}, None)
+    assert amounts(lake) == {1: 1.234, 2: 2}
+    assert lake.build().release is None
 
     execute("INSERT INTO orders VALUES (3, 3, '2011-03-02 08:55')")
     lake.build()
     execute("UPDATE orders SET amount = 9, updated_at = '2011-03-04 09:00' WHERE id = 1")
     lake.build()
 
-    assert (amounts(lake), pulls(lake)) == ({1: 9, 2: 2, 3: 3}, [2, 2, 3])
+    assert amounts(lake) == {1: 9, 2: 2, 3: 3}
+    assert pulls(lake) == [2, 2, 3]
     assert lake.build().release is None
 
 
@@ -96,7 +98,8 @@ def test_a_row_dated_far_ahead_does_not_stall_the_cursor(lake_for, execute):
     lake.build()
     execute("INSERT INTO orders VALUES (3, 3, '2011-03-05 09:00')")
     lake.build()
-    assert (3 in amounts(lake), lake.build().release) == (True, None)
+    assert 3 in amounts(lake)
+    assert lake.build().release is None
 
 
 def test_a_number_can_be_the_cursor(lake_for, execute):
@@ -104,7 +107,8 @@ def test_a_number_can_be_the_cursor(lake_for, execute):
     lake.build()
     execute("INSERT INTO orders VALUES (10, 5, '2011-03-01 09:00')")
     lake.build()
-    assert (amounts(lake)[10], pulls(lake)) == (5, [2, 2])
+    assert amounts(lake)[10] == 5
+    assert pulls(lake) == [2, 2]
 
 
 @pytest.mark.parametrize("mistake", [{"table": "order"}, {"cursor": "updated"}, {"overlap": 5}])
@@ -126,15 +130,18 @@ def test_credentials_reach_no_output_and_no_file(lake_for, server):
             "CREATE TABLE orders AS SELECT 1 AS id, 2 AS amount, '2011-03-01'::date AS updated_at"
         )
     urls = {
-        server: 0,
-        server.replace(PASSWORD, f"{PASSWORD}-wrong"): 3,
-        server.replace(PASSWORD, f"{PASSWORD}%zz"): 2,
-        f"postgresql://me:{PASSWORD}@127.0.0.1:{free_port()}/{PASSWORD}": 3,
-        f"mysql://me:{PASSWORD}@127.0.0.1/": 2,
+        server: (0, "Published release 1"),
+        server.replace(PASSWORD, f"{PASSWORD}-wrong"): (3, "bronze.orders"),
+        server.replace(PASSWORD, f"{PASSWORD}%zz"): (2, "the URL in SHOP_URL is not well formed"),
+        f"postgresql://me:{PASSWORD}@127.0.0.1:{free_port()}/{PASSWORD}": (3, "bronze.orders"),
+        f"mysql://me:{PASSWORD}@127.0.0.1/": (2, "set SHOP_URL to a postgresql://"),
     }
-    for url, status in urls.items():
+    for url, (status, message) in urls.items():
         ran = lake.cli("build", LAKEHOUSE_PROJECT=__name__, SHOP_URL=url)
-        assert (ran.status, PASSWORD in ran.out + ran.err) == (status, False)
+        assert ran.status == status
+        assert PASSWORD not in ran.out + ran.err
+        assert message in ran.out + ran.err
+    assert amounts(lake) == {1: 2}
     assert not [
         p for p in lake.home.rglob("*") if p.is_file() and PASSWORD.encode() in p.read_bytes()
     ]

@@ -67,4 +67,5 @@ WRITERS = {
 def test_a_table_reads_back_as_itself(name, rows):
     found = read(name, WRITERS[name](rows), COLUMNS)
     expected = [(*row[:4], row[4] and row[4].replace(tzinfo=LONDON), row[5]) for row in rows]
-    assert (found.rows, found.problems) == (expected, {})
+    assert found.rows == expected
+    assert found.problems == {}

@@ -19,7 +19,8 @@ def column(kind, *texts, separator=",", **settings):
 
 def values(*arguments, **settings):
     found = column(*arguments, **settings)
-    assert (found.problems, found.fault) == ({}, "")
+    assert found.problems == {}
+    assert found.fault == ""
     return [value for value, _ in found.rows]
 
 
@@ -83,7 +84,7 @@ def test_numbers_and_the_like(kind, texts, expected):
         "40719,6041666667",
     ],
 )
-def test_one_moment_in_every_spelling(text):
+def test_one_timestamp_in_every_format(text):
     assert values(datetime, text) == [datetime.fromisoformat("2011-06-25T13:30Z")]
 
 
@@ -96,7 +97,7 @@ def test_one_moment_in_every_spelling(text):
         (["40575", "40576"], [2, 2]),
     ],
 )
-def test_a_file_settles_its_own_dates(texts, months):
+def test_the_date_order_is_inferred_from_the_file(texts, months):
     assert [day.month for day in values(date, *texts)] == months
 
 
@@ -116,7 +117,7 @@ def test_a_file_settles_its_own_dates(texts, months):
         (MONEY, ["1.250", "2,5"], ",", {"decimal": "."}, Decimal("1.25")),
     ],
 )
-def test_what_the_file_leaves_open_is_not_guessed(kind, texts, separator, setting, expected):
+def test_an_ambiguous_format_is_not_guessed(kind, texts, separator, setting, expected):
     fault = column(kind, *texts, separator=separator).fault
     assert (
         f"x on line 2 is {texts[0]!r}, which could be read two ways. Set {next(iter(setting))}="
@@ -125,7 +126,7 @@ def test_what_the_file_leaves_open_is_not_guessed(kind, texts, separator, settin
     assert column(kind, *texts, separator=separator, **setting).rows[0][0] == expected
 
 
-def test_one_column_settles_another():
+def test_the_decimal_mark_is_inferred_from_another_column():
     found = read("a.csv", "n;price\n1.000;2,55\n", {"n": int, "price": MONEY})
     assert found.rows == [(1000, Decimal("2.55"))]
 
@@ -158,9 +159,11 @@ def test_one_column_settles_another():
         ),
     ],
 )
-def test_a_value_that_does_not_fit_is_never_bent(kind, good, bad, problem):
+def test_a_value_that_does_not_fit_is_rejected_and_never_coerced(kind, good, bad, problem):
     found = column(kind, good, bad, good)
-    assert (found.problems, len(found.rows), found.fault) == ({3: f"x: {problem}"}, 2, "")
+    assert found.problems == {3: f"x: {problem}"}
+    assert len(found.rows) == 2
+    assert found.fault == ""
 
 
 def test_declared_null_words_and_formats():

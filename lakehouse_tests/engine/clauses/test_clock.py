@@ -57,7 +57,7 @@ def test_every_load_measures_all_seven_clauses(live):
     ]
 
 
-def test_a_source_gone_quiet_is_found_but_a_day_off_is_not(live):
+def test_a_silent_source_is_detected_but_a_day_off_is_not(live):
     live.now = at(7, 2)  # Monday, with Saturday off
     assert failing(live) == set()
     assert live.verdict(SILVER, "event_lag").observed == (14 + 26) * HOUR
@@ -93,7 +93,7 @@ def test_a_window_or_a_total_is_no_fresher_than_its_input(shop):
         assert shop.verdict(table, "event_lag").observed == 2 * DAY
 
 
-def test_a_calendar_that_has_ended_is_judged_at_its_end(shop):
+def test_a_calendar_that_has_ended_is_checked_at_its_end(shop):
     shop.trade(10)
     shop.build()
     assert shop.verdict(SILVER, "event_lag").observed == 14 * HOUR
@@ -106,10 +106,12 @@ def test_a_stale_table_fails_check_as_an_error_but_holds_nothing(live):
 
     assert live.build().passed
     assert live.revenue()[1] == 4
-    assert not live.check().passed()
+    report = live.check()
+    assert not report.passed()
+    assert "its newest event is" in report.problems[0]
 
 
-def test_a_file_that_no_build_takes(shop):
+def test_a_file_that_no_build_ingests_is_backlog(shop):
     shop.trade(1)
     shop.build()
     shop.now = datetime.now(UTC) + timedelta(days=2)
@@ -176,7 +178,8 @@ def test_cost_includes_upstream_and_names_full_rebuilds(shop):
         ("2011-04", 1000),
     ]
     assert table["months"][1]["causes"][0].startswith("full rebuilds")
-    assert (table["builds"], list(table["seconds"])) == (4, ["p50", "p95", "p99"])
+    assert table["builds"] == 4
+    assert list(table["seconds"]) == ["p50", "p95", "p99"]
 
 
 def test_cost_in_money_takes_prices(shop):
@@ -193,7 +196,7 @@ def test_cost_in_money_takes_prices(shop):
     assert shop.verdict(GOLD, "money").failed
 
 
-def test_a_drill_and_a_reproduction_grow_old(shop):
+def test_a_drill_and_a_reproduction_expire(shop):
     shop.trade(1)
     shop.build()
     drill(shop.workspace, None, None, "day")
@@ -209,7 +212,7 @@ def test_a_drill_and_a_reproduction_grow_old(shop):
     assert {"drill_age", "drill_day", "reproduction_age"} <= failing(shop)
 
 
-def test_a_reproduction_that_differed_stands_until_the_next(shop):
+def test_a_reproduction_that_differed_persists_until_the_next(shop):
     shop.trade(1)
     shop.build()
     (file,) = shop.files(GOLD)["2011-03-01"]

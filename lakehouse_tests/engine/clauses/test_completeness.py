@@ -66,7 +66,7 @@ def test_as_an_error_volume_holds_and_held_days_leave_the_baseline(shop):
     assert shop.revenue()[8] == 2
 
 
-def test_a_day_that_was_built_before_its_week_is_judged_when_that_is(shop):
+def test_a_day_that_was_built_before_its_week_is_checked_when_that_is(shop):
     promising(shop, severity={"volume": "error"})
     a_week(shop)
     busy(shop, 8, lines=2)
@@ -76,7 +76,7 @@ def test_a_day_that_was_built_before_its_week_is_judged_when_that_is(shop):
     assert shop.build(days=(1, 8)).release is None
 
 
-def test_a_column_that_stays_null_never_comes_to_pass(shop):
+def test_a_column_that_stays_null_never_becomes_the_baseline(shop):
     busy(shop, 1)
     for day in range(2, 11):
         busy(shop, day, customer="")
@@ -86,7 +86,7 @@ def test_a_column_that_stays_null_never_comes_to_pass(shop):
     ) == [([True, *[False] * 7, None, None],)]
 
 
-def test_a_day_that_was_built_early_is_judged_once_it_ends(shop):
+def test_a_day_that_was_built_early_is_checked_once_it_ends(shop):
     a_week(shop)
     shop.now = at(8, 2)
     shop.build(days=(1, 8))
@@ -110,8 +110,10 @@ def test_a_column_gone_null(shop, limits, outcome):
 
     assert shop.verdict(SILVER, "null_rate:customer_id", 7).passed
     found = shop.verdict(SILVER, "null_rate:customer_id", 8)
-    assert (found.outcome, found.observed) == (outcome, 1)
-    assert (8 in shop.revenue()) == result.passed == (not limits)
+    assert found.outcome == outcome
+    assert found.observed == 1
+    assert result.passed == (not limits)
+    assert (8 in shop.revenue()) == result.passed
 
 
 def test_a_column_that_is_usually_empty_does_not_warn(shop):
@@ -264,29 +266,33 @@ def test_rows_are_accounted_for_on_every_load(shop):
         context.draft.put(SILVER, [changed(part, published=changed(part.published, files=()))])
 
     found = {r.verdict.check: r.verdict for r in shop.build(amend=lose_a_day).warnings}
-    assert (found["rows_accounted_for"].blocks, found["rows_accounted_for"].observed) == (True, 3)
+    assert found["rows_accounted_for"].blocks
+    assert found["rows_accounted_for"].observed == 3
 
 
 @pytest.mark.parametrize(
     ("clauses", "message"),
     [
         ({"max_nulls": {"totl": 0.1}}, "no column totl. Did you mean total?"),
-        ({"sequence": "day"}, "the sequence day is no integer"),
+        ({"sequence": "day"}, "the sequence day .*integer"),
         ({"severity": {"volum": "error"}}, "Did you mean volume?"),
         ({"severity": {"sound_deliveries": "warning"}}, "always an error"),
         ({"references": {"total": ORDERS}}, "another type"),
         ({"references": {("day", "total"): ORDERS}}, "must match the key"),
         ({"references": {"total": "silver.absent"}}, "is not in the project"),
         ({"checks": {"odd": "SELECT nothing FROM gold.totals"}}, "the check odd cannot run"),
-        ({"reconcile": lh.Reconcile("bronze.orders", {"count(*)": "count(*)"})}, "no input"),
+        (
+            {"reconcile": lh.Reconcile("bronze.orders", {"count(*)": "count(*)"})},
+            "bronze.orders .*input to reconcile with",
+        ),
         ({"reconcile": lh.Reconcile(ORDERS, {"total": "sum(amount)"})}, "must be a number"),
         ({"reconcile": lh.Reconcile(ORDERS, {"sum(total)": "sum(x)"})}, "cannot be worked out"),
         ({"severity": {"sql:absent": "error"}}, "no check sql:absent"),
         ({"sequence": ["total"]}, "one column"),
-        ({"freshness": "soon"}, "no duration"),
-        ({"volume": 30}, "no share"),
+        ({"freshness": "soon"}, "'soon' .*duration"),
+        ({"volume": 30}, "volume=30 .*share"),
         ({"latency": "2h"}, "lh.Latency"),
-        ({"until": date.fromisoformat}, "no date"),
+        ({"until": date.fromisoformat}, "until=.*Write it as YYYY-MM-DD"),
     ],
 )
 def test_a_contract_that_cannot_work_is_refused(lake_for, clauses, message):

@@ -83,7 +83,7 @@ def test_a_changed_unit_is_refused_before_any_write(lake):
     assert lake.verdict(TOTALS, "compatible").blocks
 
 
-def test_the_way_out_keeps_old_queries_working_until_its_day(lake):
+def test_a_deprecated_table_keeps_old_queries_working_until_it_is_retired(lake):
     new = gold(unit="pence", value="sum(amount) * 100", name="gold.totals_v2")
     sql = "SELECT day, total // 100 AS total FROM gold.totals_v2"
     contract = lh.Contract(until="2011-03-20")
@@ -103,12 +103,12 @@ def test_the_way_out_keeps_old_queries_working_until_its_day(lake):
     assert lake.verdict(TOTALS, "retired").failed
 
 
-def test_a_dictionary_with_a_column_unexplained(lake):
+def test_a_dictionary_with_an_undescribed_column_fails(lake):
     lake.declare(gold(dictionary=True))
     assert lake.verdict(TOTALS, "dictionary").message == "no description is given of day, total"
 
 
-def test_a_rollback_of_new_columns_stands(lake):
+def test_a_rollback_of_new_columns_persists(lake):
     lake.declare(gold(note=True))
     lake.build()
     rollback(lake.workspace, 1, "too soon")

@@ -26,7 +26,7 @@ def retain(shop, keep=None, **silver):
     shop.use(lh.Project([gold], name="retail", keep_releases="7d", **calendar))
 
 
-def tidy(shop, days_later=0, dry_run=False):
+def run_maintain(shop, days_later=0, dry_run=False):
     shop.now += timedelta(days=days_later)
     return maintain(shop.workspace, dry_run=dry_run)[1]
 
@@ -35,11 +35,9 @@ def everything(shop):
     return {path for path in (shop.home / "lake").rglob("*") if path.is_file()}
 
 
-def is_whole(shop):
-    return (
-        check(shop.workspace, shop.scope(), deep=True).passed()
-        and verify(shop.workspace, shop.scope(), None, 1).passed
-    )
+def assert_undamaged(shop):
+    assert check(shop.workspace, shop.scope(), deep=True).passed()
+    assert verify(shop.workspace, shop.scope(), None, 1).passed
 
 
 def test_compaction_changes_no_digest_and_later_builds_go_on(shop):
@@ -48,19 +46,20 @@ def test_compaction_changes_no_digest_and_later_builds_go_on(shop):
         shop.build()
     digests, rows = shop.digests(), sorted(shop.rows(f"FROM {BRONZE}"))
 
-    assert tidy(shop).compacted_files == 3 + 3
+    assert run_maintain(shop).compacted_files == 3 + 3
 
-    assert (shop.digests(), shop.plan(), sorted(shop.rows(f"FROM {BRONZE}"))) == (digests, {}, rows)
+    assert shop.digests() == digests
+    assert shop.plan() == {}
+    assert sorted(shop.rows(f"FROM {BRONZE}")) == rows
     assert len(shop.files(BRONZE)["2011-03-01"]) == 1
     assert pl.read_delta(str(shop.home / "lake/bronze/sales")).height == 8
-    assert (is_whole(shop), tidy(shop).compacted_files) == (True, 0)
+    assert_undamaged(shop)
+    assert run_maintain(shop).compacted_files == 0
     shop.deliver("2011-03-01-3.csv", sale(3, 3))
     shop.build(force=True)
-    assert (shop.revenue(), is_whole(shop), shop.revenue(release=1)) == (
-        {1: 3, 3: 1},
-        True,
-        {1: 1, 2: 1},
-    )
+    assert shop.revenue() == {1: 3, 3: 1}
+    assert_undamaged(shop)
+    assert shop.revenue(release=1) == {1: 1, 2: 1}
 
 
 def test_retention_spares_what_is_recent_pinned_or_staged(shop):
@@ -69,26 +68,32 @@ def test_retention_spares_what_is_recent_pinned_or_staged(shop):
         shop.deliver(1, sale(1, 1, price))
         shop.build()
         shop.now += timedelta(days=3)
-    assert shop.cli("pin", "model", "--release", "1").status == 0
-    tidy(shop, dry_run=False)
+    pinned = shop.cli("pin", "model", "--release", "1")
+    assert pinned.status == 0
+    assert "Release 1 is pinned as model" in pinned.out
+    run_maintain(shop)
     shop.deliver(1, sale(1, 1, "5"))
     shop.build(candidate="next")
     (shop.home / "lake" / "gold" / "notes.txt").write_text("not ours")
     before = everything(shop)
 
-    planned = tidy(shop, days_later=2, dry_run=True)
-    assert (everything(shop), planned.expired_releases) == (before, 1)
-    done = tidy(shop)
+    planned = run_maintain(shop, days_later=2, dry_run=True)
+    assert everything(shop) == before
+    assert planned.expired_releases == 1
+    done = run_maintain(shop)
 
-    assert len(before - everything(shop)) == done.removed_files == planned.removed_files > 0
+    assert len(before - everything(shop)) == done.removed_files
+    assert done.removed_files == planned.removed_files
+    assert done.removed_files > 0
     assert [shop.revenue(release) for release in (1, 3, 4)] == [{1: 1}, {1: 3}, {1: 4}]
     with pytest.raises(UsageError, match="Release 2 has expired"):
         shop.workspace.log.readable(2)
     publish(shop.workspace, "next", "reviewed")
-    assert (shop.revenue(), is_whole(shop)) == ({1: 5}, True)
+    assert shop.revenue() == {1: 5}
+    assert_undamaged(shop)
 
 
-def test_orphans_go_but_a_running_builds_files_stay(shop, monkeypatch):
+def test_vacuum_removes_orphans_but_not_a_running_builds_files(shop, monkeypatch):
     shop.trade(1)
     shop.build()
     shop.trade(2)
@@ -99,17 +104,18 @@ def test_orphans_go_but_a_running_builds_files_stay(shop, monkeypatch):
 
     def maintain_first(log, manifest):
         monkeypatch.setattr(ReleaseLog, "commit", commit)
-        removed.append(tidy(shop).removed_files)
+        removed.append(run_maintain(shop).removed_files)
         return commit(log, manifest)
 
     monkeypatch.setattr(ReleaseLog, "commit", maintain_first)
     shop.build()
 
     assert removed[0] >= 4
-    assert (shop.revenue(), is_whole(shop)) == ({1: 3, 2: 3}, True)
+    assert shop.revenue() == {1: 3, 2: 3}
+    assert_undamaged(shop)
 
 
-def test_a_writer_that_last_looked_at_a_release_that_is_gone_stops_no_sweep(shop):
+def test_a_writer_that_last_looked_at_a_release_that_is_gone_does_not_block_vacuum(shop):
     retain(shop)
     shop.trade(1)
     shop.build()
@@ -117,10 +123,10 @@ def test_a_writer_that_last_looked_at_a_release_that_is_gone_stops_no_sweep(shop
     idle.latest()
     shop.trade(2)
     shop.build()
-    assert tidy(shop, days_later=8).removed_files
+    assert run_maintain(shop, days_later=8).removed_files
 
     with leased(idle):
-        assert tidy(shop).removed_files == 0
+        assert run_maintain(shop).removed_files == 0
 
 
 def test_expired_deliveries_leave_the_disk_and_what_needs_them_says_so(shop):
@@ -130,26 +136,26 @@ def test_expired_deliveries_leave_the_disk_and_what_needs_them_says_so(shop):
     shop.now += timedelta(days=20)
     shop.deliver("2011-03-01-b.csv", sale(200, 2))
     shop.build()
-    tidy(shop)
+    run_maintain(shop)
     digests, raw = shop.digests(), shop.state(BRONZE).deliveries["2011-03-01.csv"].raw_path
 
-    assert tidy(shop, days_later=11).expired_deliveries == {BRONZE: ["2011-03-01.csv"]}
-    tidy(shop, days_later=8)  # by when the releases that named it have expired too
+    assert run_maintain(shop, days_later=11).expired_deliveries == {BRONZE: ["2011-03-01.csv"]}
+    run_maintain(shop, days_later=8)  # by when the releases that named it have expired too
 
     assert not (shop.home / "lake" / raw).exists()
-    assert (shop.digests(), shop.build().release, shop.value(f"SELECT count(*) FROM {BRONZE}")) == (
-        digests,
-        None,
-        1,
-    )
+    assert shop.digests() == digests
+    assert shop.build().release is None
+    assert shop.value(f"SELECT count(*) FROM {BRONZE}") == 1
     assert shop.rows("SELECT line, raw FROM meta.quarantine") == [(32, None)]
     found = verify(shop.workspace, shop.scope(), None, 1)
-    assert (found.passed, found.skipped) == (True, {SILVER: 1})
+    assert found.passed
+    assert found.skipped == {SILVER: 1}
 
     shop.deliver(5, sale(0, 1, "11"))  # late data still finds its key
     shop.build()
     assert shop.revenue() == {1: 40, 2: 1}
     retain(shop, keep="30d", sql=sales_lines.sql.replace("upper(", "lower("))
     result = shop.build()
-    assert (result.held, shop.revenue()) == ({SILVER: march(1), GOLD: march(1)}, {1: 40, 2: 1})
+    assert result.held == {SILVER: march(1), GOLD: march(1)}
+    assert shop.revenue() == {1: 40, 2: 1}
     assert "its raw rows have expired" in result.problems[0]

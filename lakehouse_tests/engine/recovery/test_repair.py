@@ -42,6 +42,7 @@ def test_a_damaged_file_is_found_by_its_hash_and_rebuilt(shop, damaged, problem)
     digests = shop.digests()
     assert deep_check(shop).passed()
     spoiled = {path for table, role in damaged for path in paths(shop, table, role)}
+    assert len(spoiled) >= len(damaged)
     for path in spoiled:
         path.unlink() if problem == "missing" else path.write_bytes(
             path.read_bytes()[:-9] + b"123456789"
@@ -51,8 +52,12 @@ def test_a_damaged_file_is_found_by_its_hash_and_rebuilt(shop, damaged, problem)
     assert sum(f"is {problem}" in line for line in report.problems) == len(spoiled)
     _, found, left = repair(shop.workspace)
 
-    assert (len(found), left, deep_check(shop).passed()) == (len(spoiled), [], True)
-    assert (shop.digests(), shop.revenue(), len(shop.quarantine())) == (digests, {1: 30, 2: 3}, 1)
+    assert len(found) == len(spoiled)
+    assert left == []
+    assert deep_check(shop).passed()
+    assert shop.digests() == digests
+    assert shop.revenue() == {1: 30, 2: 3}
+    assert len(shop.quarantine()) == 1
     assert pl.read_delta(str(shop.home / "lake/gold/daily_revenue"))["revenue"].sum() == 33
 
 
@@ -62,9 +67,12 @@ def test_bytes_that_are_nowhere_any_more_are_reported(shop):
     (shop.home / "landing/sales/2011-03-01.csv").unlink()
     paths(shop, BRONZE, "raw")[0].unlink()
 
-    assert shop.cli("check", "--deep").status == 1
+    checked = shop.cli("check", "--deep")
+    assert checked.status == 1
+    assert "is missing" in checked.out
     ran = shop.cli("repair")
-    assert (ran.status, "cannot be rebuilt" in ran.out) == (1, True)
+    assert ran.status == 1
+    assert "cannot be rebuilt" in ran.out
 
 
 @pytest.mark.parametrize(("arguments", "days"), [([], 1), (["--day", "2011-03-01", "--month"], 3)])
@@ -76,12 +84,17 @@ def test_a_drill_recovers_a_copy_and_records_its_time(shop, arguments, days):
 
     ran = shop.cli("drill", "--json", *arguments)
 
-    assert (ran.status, ran.json["corrupted"], ran.json["detected"]) == (0, days, days)
+    assert ran.status == 0
+    assert ran.json["corrupted"] == days
+    assert ran.json["detected"] == days
     assert {BRONZE, SILVER, GOLD} <= ran.json["replayed"].keys()
     assert shop.rows(
         "SELECT observed, passed FROM meta.checks WHERE check_name LIKE 'drill%' AND partition > ''"
     ) == [(ran.json["seconds"], True)]
-    assert (shop.workspace.log.latest_number(), shop.cli("check", "--deep").status) == (1, 0)
+    assert shop.workspace.log.latest_number() == 1
+    checked = shop.cli("check", "--deep")
+    assert checked.status == 0
+    assert "keeps its contracts" in checked.out
 
 
 def test_a_drill_fails_if_the_replay_differs(shop):
@@ -100,7 +113,8 @@ def test_a_drill_fails_if_the_replay_differs(shop):
 
     done = drill(shop.workspace, None, None, "day")
 
-    assert (done.is_sound, done.differences[0].startswith("gold.t 2011-03-01")) == (False, True)
+    assert not done.is_sound
+    assert done.differences[0].startswith("gold.t 2011-03-01")
 
 
 def test_damage_is_never_built_on_compacted_away_or_rolled_back_to(shop):
@@ -120,7 +134,8 @@ def test_damage_is_never_built_on_compacted_away_or_rolled_back_to(shop):
     ):
         with pytest.raises(lh.LakehouseError, match="damaged"):
             attempt()
-    assert (repair(shop.workspace)[2], shop.revenue()) == ([], {1: 4})
+    assert repair(shop.workspace)[2] == []
+    assert shop.revenue() == {1: 4}
 
 
 def test_a_delivery_that_is_wholly_lost_holds_its_own_day_and_the_rest_is_repaired(shop):
@@ -137,7 +152,9 @@ def test_a_delivery_that_is_wholly_lost_holds_its_own_day_and_the_rest_is_repair
 
     result, _, left = repair(shop.workspace)
 
-    assert (left, result.held[SILVER], shop.revenue()) == ([], ("2011-03-01",), {1: 3, 2: 3})
+    assert left == []
+    assert result.held[SILVER] == ("2011-03-01",)
+    assert shop.revenue() == {1: 3, 2: 3}
     assert "2011-03-01.csv is lost" in result.notes[0]
 
 
@@ -145,8 +162,11 @@ def test_an_earlier_release_that_is_damaged_says_that_repair_is_not_for_it(shop)
     shop.trade(1)
     shop.build()
     (shop.home / "lake" / shop.files(GOLD)["2011-03-01"][0].path).unlink()
-    assert shop.cli("repair").status == 0
+    repaired = shop.cli("repair")
+    assert repaired.status == 0
+    assert "Repaired 1 of 1 file" in repaired.out
 
     ran = shop.cli("query", f"FROM {GOLD}", "--release", 1)
-    assert (ran.status, "An earlier one needs a backup" in ran.err) == (3, True)
+    assert ran.status == 3
+    assert "An earlier one needs a backup" in ran.err
     assert lh.open_release(lake=shop.home / "lake").polars(daily_revenue).height == 1
