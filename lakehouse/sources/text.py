@@ -7,8 +7,13 @@ from itertools import chain
 
 from lakehouse.sources.limits import MIB, Unreadable, check_row_size
 
-_WIDE_BOMS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
-_WIDE = ("utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
+_BOMS = {  # UTF-32 comes first, since one of its marks starts with one of UTF-16's
+    "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
+    "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
+    "utf-8": (codecs.BOM_UTF8,),
+}
+_WIDE = ("utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be")
+_WIDE_ASCII = re.compile(rb"([^\0]\0){2}|([^\0]\0\0\0){3}")
 _ACCEPTED = ("utf-8", "cp1252")
 # Recognised only to be refused: on a few words, chardet mistakes these for one another.
 _REFUSED = ("cp874", "cp932", "cp949", "cp1251", "cp1253", "cp1255", "cp1256", "gb18030", "koi8-r")
@@ -21,11 +26,11 @@ def utf8(blocks: Iterator[bytes], encoding: str | None) -> Iterator[bytes]:
     """Return the blocks as UTF-8, going by a byte order mark, else `encoding`, else detection."""
     first = next(blocks, b"")
     blocks = chain([first.removeprefix(codecs.BOM_UTF8)], blocks)
-    if first.startswith(codecs.BOM_UTF8):
-        return blocks
+    encoding = next((name for name, boms in _BOMS.items() if first.startswith(boms)), encoding)
     head = (first[:2000] * 8)[:2000]  # repeated, since a tiny file is too short a sample
-    if head.startswith(_WIDE_BOMS) or (not encoding and b"\0" in head.lstrip().split(b"\n")[0]):
-        encoding = _detect(head, _WIDE)
+    if encoding is None and _WIDE_ASCII.search(head):
+        # The suffix is invalid UTF-8, or chardet may take UTF-16 for UTF-8 with NULs in it.
+        encoding = _detect(head + b"\xc4\xc4", _WIDE)
     if encoding is None:
         return _detected(blocks)
     return blocks if codecs.lookup(encoding).name == "utf-8" else _recoded(blocks, encoding)

@@ -111,6 +111,24 @@ def test_unicode_is_read_with_or_without_a_byte_order_mark(encoding, mark):
     assert read("a.csv", f"{mark}n\n1".encode(encoding), {"n": int}).rows == [(1,)]
 
 
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize(
+    ("column", "value"),
+    [("name", "山田太郎"), ("名前", "abcdef"), ("上,n", "abcdef")],
+    ids=["also valid UTF-8", "no ASCII in the header", "a newline byte in a letter"],
+)
+def test_utf16_with_no_byte_order_mark_is_read_whatever_its_letters(encoding, column, value):
+    content = f"{column}\n{value}\n".encode(encoding)
+    assert read("a.csv", content, {column: str}, separator=";").rows == [(value,)]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+@pytest.mark.parametrize("width", range(4, 9))
+def test_cells_padded_with_nul_are_not_taken_for_utf16(encoding, width):
+    names = [name.ljust(width, "\0") for name in ("Café", "a")] * 20
+    assert names_in(named(*names).encode(encoding)) == names
+
+
 @pytest.mark.parametrize(
     "name",
     ["£5", "5 £", "€", "é", "Müller", "it\u2019s", "“big”", "ação", "Þórður", "££££", "…”—“"],
