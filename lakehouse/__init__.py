@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from lakehouse.errors import LakehouseError
-    from lakehouse.observe.published import PublishedRelease, open_release
-    from lakehouse.observe.trial import Trial, trial
+    from lakehouse.operations.trial import Trial, trial
     from lakehouse.orchestration.definitions import dagster_definitions
+    from lakehouse.reporting.published import PublishedRelease, open_release
     from lakehouse.tables.contract import Contract, Cost, Latency, Reconcile
     from lakehouse.tables.indicator import indicator
     from lakehouse.tables.inputs import as_known, covering, to_date, trailing, whole
@@ -47,8 +47,8 @@ __all__ = [
 
 _MODULES = {
     "errors": ["LakehouseError"],
-    "observe.published": ["PublishedRelease", "open_release"],
-    "observe.trial": ["Trial", "trial"],
+    "reporting.published": ["PublishedRelease", "open_release"],
+    "operations.trial": ["Trial", "trial"],
     "orchestration.definitions": ["dagster_definitions"],
     "tables.contract": ["Contract", "Cost", "Latency", "Reconcile"],
     "tables.indicator": ["indicator"],

@@ -1,29 +1,57 @@
-"""Errors that a user can act on. Each says what is wrong, where, and how to mend it."""
+"""The errors that the package raises on purpose.
+
+A message tells a person what is wrong, where, and how to fix it. Code goes by the type and the
+attributes, never by the message.
+"""
 
 import re
 from collections.abc import Iterable
 from difflib import get_close_matches
+from typing import Any
 
 
 class LakehouseError(Exception):
-    """The base of every error that this package raises on purpose."""
+    """The base class. `table`, `column` and `value` are None where they do not apply."""
 
     exit_status = 2
+
+    def __init__(
+        self,
+        *args: object,
+        table: str | None = None,
+        column: str | None = None,
+        value: object = None,
+    ) -> None:
+        super().__init__(*args)
+        self.table, self.column, self.value = table, column, value
+
+    def __reduce__(self) -> tuple[Any, ...]:  # subclasses take other arguments than they keep
+        return Exception.__new__, (type(self), *self.args), vars(self)
 
 
 class UsageError(LakehouseError):
     """A wrong argument or setting."""
 
 
+class NotFoundError(UsageError):
+    """A name that matches no table, pin, delivery or the like. `value` is that name."""
+
+    def __init__(self, kind: str, name: str, known: Iterable[str]) -> None:
+        super().__init__(f"There is no {kind} {name}. {suggest(name, known)}", value=name)
+
+
 class DeclarationError(LakehouseError):
-    """A table or project that cannot work as it is declared."""
+    """A declaration that cannot work. `subject` is its table, or else the class being declared."""
 
-    def __init__(self, subject: str, problem: str) -> None:
-        super().__init__(f"{subject}: {problem}")
+    def __init__(
+        self, subject: str, problem: str, *, column: str | None = None, value: object = None
+    ) -> None:
+        table = subject if re.fullmatch(r"(bronze|silver|gold|indicator)\.\w+", subject) else None
+        super().__init__(f"{subject}: {problem}", table=table, column=column, value=value)
 
 
-class Refused(LakehouseError):
-    """A sound request that would leave the lake wrong."""
+class RefusedError(LakehouseError):
+    """A valid request that would leave the lake wrong."""
 
     exit_status = 1
 
@@ -34,12 +62,26 @@ class ServiceError(LakehouseError):
     exit_status = 3
 
 
+class OutageError(ServiceError):
+    """A source, or one of its files, cannot be reached. The other sources are still built."""
+
+    def __init__(self, source: str, problem: str) -> None:
+        super().__init__(f"{source}: {problem}", table=source)
+
+
 class StorageError(ServiceError):
-    """The lake is damaged or out of reach."""
+    """The lake is damaged or cannot be reached."""
+
+
+class DamagedFileError(StorageError):
+    """A file in the lake is not as it was written. `value` is its path."""
+
+    def __init__(self, path: str, fix: str = "Restore it from a backup.") -> None:
+        super().__init__(f"{path} is damaged. {fix}", value=path)
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
-    """A sentence that points from a wrong name to the right ones."""
+    """Return a sentence that points from a wrong name to the right ones."""
     names = list(known)
     if close := get_close_matches(word, names, n=1, cutoff=0.75):
         return f"Did you mean {close[0]}?"
@@ -48,6 +90,6 @@ def suggest(word: str, known: Iterable[str]) -> str:
 
 
 def one_line(error: BaseException) -> str:
-    """The gist of a library's error, without the query plan or excerpt that follows it."""
+    """Return a library's error message without the query plan or excerpt that follows it."""
     text = re.sub(r"\x1b\[[0-9;]*m", "", str(error))  # colours
     return " ".join(text.strip().split("\n\n")[0].split()) or type(error).__name__

@@ -4,9 +4,9 @@ import json
 
 from xxhash import xxh3_128_hexdigest
 
-_as_json = json.JSONEncoder(default=str, check_circular=False).encode
+_as_json = json.JSONEncoder(check_circular=False).encode
 
 
 def hash_of(*parts: object) -> str:
-    """Hash plain values. Anything that JSON lacks counts as its text."""
+    """Hash values that JSON can hold. Others raise TypeError, so no `repr` gets into a hash."""
     return xxh3_128_hexdigest(_as_json(parts).encode())

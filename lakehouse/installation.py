@@ -1,12 +1,24 @@
-"""Where this package was installed from. It is on no index, where its name could be anyone's."""
+"""What is installed: this package, where it came from, and the libraries that shape rows."""
 
 import json
+import platform
+from functools import cache
 from importlib.metadata import distribution
 
 from lakehouse.errors import UsageError
 
+_LIBRARIES = ("lakehouse", "duckdb", "polars", "pandera", "pyarrow", "deltalake", "sqlglot")
+
+
+@cache
+def library_versions() -> dict[str, str]:
+    """Return the versions that a release records."""
+    found = {name: distribution(name).version for name in _LIBRARIES}
+    return {"python": platform.python_version(), **found}
+
 
 def requirement(extra: str = "") -> str:
+    """Return a pip requirement by URL, since the package's name on an index could be anyone's."""
     origin = json.loads(distribution("lakehouse").read_text("direct_url.json") or "{}")
     url = origin.get("url", "file:///path/to/lakehouse")
     if version_control := origin.get("vcs_info"):

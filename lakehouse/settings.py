@@ -94,9 +94,5 @@ def read_settings(**given: Any) -> Settings:
         raise UsageError(f"{name}={first['input']} is not valid: {problem}.") from None
 
 
-def is_local(location: str) -> bool:
-    return not location.startswith("s3://")
-
-
 def _absolute(path: Path) -> Path:
     return path.expanduser().absolute()

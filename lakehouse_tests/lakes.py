@@ -5,26 +5,27 @@ import os
 import subprocess
 import sys
 from contextlib import redirect_stderr, redirect_stdout
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, is_dataclass, replace
 from datetime import UTC, date, datetime
 from io import StringIO
 from pathlib import Path
 from unittest.mock import patch
 from uuid import uuid4
 
+import msgspec
 import pandera.polars as pa
 import polars as pl
 
 import lakehouse as lh
 from lakehouse import cli
-from lakehouse.buckets import Bucket
 from lakehouse.engine.build import build, plan
-from lakehouse.engine.check import check
-from lakehouse.engine.scope import scope_of
-from lakehouse.engine.workspace import Workspace
+from lakehouse.engine.workspace.workspace import Workspace
 from lakehouse.examples.retail.gold import daily_revenue
-from lakehouse.observe.query import query
+from lakehouse.operations.check import check
 from lakehouse.settings import Settings
+from lakehouse.storage.io.s3_client import S3Client
+from lakehouse.storage.serving.query import query
+from lakehouse.tables.partitioning import PartitionKey
 
 CHECKOUT = Path(__file__).parents[1]
 MAY_CHANGE = lh.Contract(compatibility=None)
@@ -36,6 +37,21 @@ def revenue_of(amount):
     """The revenue table with other SQL for a line's amount, and nothing that it must add up to."""
     sql = daily_revenue.sql.replace("(amount)", f"({amount})")
     return replace(daily_revenue, sql=sql, contract=replace(daily_revenue.contract, reconcile=()))
+
+
+def as_text(value):
+    """A copy of a result or a record with its partition keys as text, as `--json` gives them."""
+    if isinstance(value, PartitionKey):
+        return str(value)
+    if isinstance(value, dict):
+        return {as_text(key): as_text(item) for key, item in value.items()}
+    if type(value) in (list, tuple, set):
+        return type(value)(map(as_text, value))
+    if isinstance(value, msgspec.Struct):
+        return type(value)(*map(as_text, msgspec.structs.astuple(value)))
+    if is_dataclass(value):
+        return replace(value, **{f.name: as_text(getattr(value, f.name)) for f in fields(value)})
+    return value
 
 
 def march(*days):
@@ -112,24 +128,26 @@ class Lake:
 
     def scope(self, select=(), days=None):
         first, last = (date(2011, 3, d) if isinstance(d, int) else d for d in days or (None, None))
-        return scope_of(self.workspace, select, first, last)
+        return self.workspace.scope(select, first, last)
 
     def build(self, *select, days=None, **options):
-        return build(self.workspace, self.scope(select, days), **options)
+        return as_text(build(self.workspace, self.scope(select, days), **options))
 
     def check(self, *select, days=None):
-        return check(self.workspace, self.scope(select, days))
+        return as_text(check(self.workspace, self.scope(select, days)))
 
     def verdict(self, table, name, partition=None):
         """What `check` finds now. A number for `partition` is a day in March 2011."""
         key = march(partition)[0] if isinstance(partition, int) else partition or ""
         results = check(self.workspace, self.scope([table]), rows=bool(key)).results
-        return next(r.verdict for r in results if (r.partition, r.verdict.check) == (key, name))
+        return next(
+            r.verdict for r in results if (str(r.partition), r.verdict.check) == (key, name)
+        )
 
     def plan(self, *select, days=None):
         """The stale partitions of each table."""
         stale = {}
-        for step in plan(self.workspace, self.scope(select, days)):
+        for step in as_text(plan(self.workspace, self.scope(select, days)).steps):
             stale[step.table] = (*stale.get(step.table, ()), step.partition)
         return stale
 
@@ -143,7 +161,7 @@ class Lake:
         return value
 
     def state(self, table):
-        return self.workspace.log.latest().table(table)
+        return as_text(self.workspace.log.latest().table(table))
 
     def delta(self, table):
         """As any Delta reader sees it."""
@@ -252,4 +270,4 @@ class ShopOnS3(Shop):
         self.configure(landing=f"{own}/landing", lake=f"{own}/lake")
 
     def land(self, name, *lines):
-        Bucket(self.settings["landing"]).put(name, super().land(name, *lines).read_bytes())
+        S3Client(self.settings["landing"]).put(name, super().land(name, *lines).read_bytes())

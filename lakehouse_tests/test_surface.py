@@ -7,7 +7,6 @@ from pathlib import Path
 
 import dagster
 import pytest
-import typer
 import yaml
 
 import lakehouse as lh
@@ -31,7 +30,7 @@ def surface():
                 yield f"lh.{name}.{member}{_parameters(method)}"
     yield from (f"{DAGSTER_MODULE}.{name}" for name in DAGSTER_CLASSES)
     yield from (f"LAKEHOUSE_{name.upper()}" for name in Settings.model_fields)
-    yield from _commands("lakehouse", typer.main.get_command(cli.app))
+    yield from _commands("lakehouse", cli.root_command())
 
 
 def _parameters(value):

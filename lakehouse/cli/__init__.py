@@ -4,48 +4,47 @@ A command imports the engine only when it runs, so that help is quick.
 """
 
 import gc
+import logging
 import signal
 import sys
 import threading
 import traceback
 from collections.abc import Callable, Sequence
 from types import FrameType
-from typing import Annotated, NoReturn
+from typing import Annotated, Any, NoReturn
 
 import typer
 
-from lakehouse.cli import (
-    building,
-    consuming,
-    contracts,
-    deciding,
-    deliveries,
-    health,
-    indicators,
-    initialising,
-    inspecting,
-    live,
-    recovering,
-    releasing,
-    starting,
-    tracing,
-    verifying,
-)
+from lakehouse.cli.commands import indicators
+from lakehouse.cli.commands.approve_withdraw import approve, withdraw
+from lakehouse.cli.commands.check_contract_cost import check, contract, cost
+from lakehouse.cli.commands.demo_ui import demo, ui
+from lakehouse.cli.commands.doctor_monitor_report import doctor, monitor, report
+from lakehouse.cli.commands.init import init
+from lakehouse.cli.commands.lineage_trace_reproduce import lineage, reproduce, trace
+from lakehouse.cli.commands.pin_consumers_attest import attest, consumers, pin
+from lakehouse.cli.commands.plan_build import build, plan
+from lakehouse.cli.commands.profile_quarantine import profile, quarantine
+from lakehouse.cli.commands.releases_diff_publish_rollback import diff, publish, releases, rollback
+from lakehouse.cli.commands.repair_drill_maintain import drill, maintain, repair
+from lakehouse.cli.commands.status_query import query, status
+from lakehouse.cli.commands.verify import verify
+from lakehouse.cli.commands.watch_eta import eta, watch
 from lakehouse.cli.output import print_error
 from lakehouse.errors import LakehouseError, one_line
 
 _COMMANDS: dict[str, list[Callable[..., object]]] = {
-    "Get started": [starting.demo, initialising.init, starting.ui],
-    "Build": [building.plan, building.build, live.watch, live.eta],
-    "Inspect": [inspecting.status, inspecting.query, verifying.verify],
-    "Health": [health.report, health.doctor, health.monitor],
-    "Contracts": [contracts.check, contracts.contract, contracts.cost],
-    "Explain": [tracing.lineage, tracing.trace, tracing.reproduce],
-    "Consumers": [consuming.pin, consuming.consumers, consuming.attest],
-    "Deliveries": [deliveries.profile, deliveries.quarantine],
-    "Releases": [releasing.releases, releasing.diff, releasing.publish],
-    "Overrule": [deciding.approve, deciding.withdraw, releasing.rollback],
-    "Recover and tidy": [recovering.repair, recovering.drill, recovering.maintain],
+    "Get started": [demo, init, ui],
+    "Build": [plan, build, watch, eta],
+    "Inspect": [status, query, verify],
+    "Health": [report, doctor, monitor],
+    "Contracts": [check, contract, cost],
+    "Explain": [lineage, trace, reproduce],
+    "Consumers": [pin, consumers, attest],
+    "Deliveries": [profile, quarantine],
+    "Releases": [releases, diff, publish],
+    "Overrule": [approve, withdraw, rollback],
+    "Recover and tidy": [repair, drill, maintain],
 }
 
 _interrupted = threading.Event()
@@ -56,7 +55,7 @@ app = typer.Typer(
         "Settings: LAKEHOUSE_PROJECT, LAKEHOUSE_HOME, LAKEHOUSE_LANDING, LAKEHOUSE_LAKE, "
         "LAKEHOUSE_START, LAKEHOUSE_END, LAKEHOUSE_MEMORY.\n\n"
         "Exit status: 0 done; 1 a check failed or a partition is held; 2 wrong usage; "
-        "3 the machine failed."
+        "3 an I/O error, or a service failed."
     ),
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -72,11 +71,27 @@ def _print_version(is_asked: bool) -> None:
         raise typer.Exit
 
 
+def _log_to_stderr(context: typer.Context, is_asked: bool) -> None:
+    """Show our own loggers alone, since a library's might log an address with its secret."""
+    logger = logging.getLogger("lakehouse")
+    if is_asked and not logger.handlers:
+        handler = logging.StreamHandler()
+        handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
+        logger.addHandler(handler)
+        logger.setLevel(logging.DEBUG)
+        context.call_on_close(lambda: logger.removeHandler(handler))
+        context.call_on_close(lambda: logger.setLevel(logging.NOTSET))
+
+
+_VERSION = typer.Option("--version", callback=_print_version, help="Print the version.")
+_VERBOSE = typer.Option(
+    "--verbose", "-v", callback=_log_to_stderr, expose_value=False, help="Log each step."
+)
+
+
 @app.callback()
 def _options(
-    _: Annotated[
-        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
-    ] = False,
+    _: Annotated[bool, _VERSION] = False, verbose: Annotated[bool, _VERBOSE] = False
 ) -> None:
     pass
 
@@ -87,11 +102,22 @@ for panel, commands in _COMMANDS.items():
 app.add_typer(indicators.app, name="indicators", rich_help_panel="Health")
 
 
+def root_command() -> Any:
+    """Return the tree of commands, each of which takes `--verbose` as the root does."""
+    tree: list[Any] = [root := typer.main.get_command(app)]
+    for each in tree:
+        tree += getattr(each, "commands", {}).values()
+        each.params += [p for p in root.params if p.name == "verbose" and each is not root]
+    return root
+
+
 def run(arguments: Sequence[str]) -> int:
-    """Run one command and give its exit status. A foreseen error is one line."""
+    """Run one command and return its exit status. A foreseen error is one line."""
     as_json = "--json" in arguments
     try:
-        return int(app(list(arguments) or ["--help"], "lakehouse", standalone_mode=False) or 0)
+        return int(
+            root_command().main([*arguments] or ["-h"], "lakehouse", standalone_mode=False) or 0
+        )
     except LakehouseError as error:
         print_error(str(error), as_json)
         return error.exit_status
@@ -101,12 +127,9 @@ def run(arguments: Sequence[str]) -> int:
     except BrokenPipeError:  # `| head` has all that it wants
         return 0
     except (OSError, MemoryError) as error:
-        advice = (
-            "Try `lakehouse repair`."
-            if isinstance(error, FileNotFoundError)
-            else "Run it again once mended."
-        )
-        print_error(f"The machine failed: {one_line(error)}. {advice}", as_json)
+        is_missing = isinstance(error, FileNotFoundError)
+        advice = "Try `lakehouse repair`." if is_missing else "Run it again once that is fixed."
+        print_error(f"I/O error: {one_line(error)}. {advice}", as_json)
         return 3
     except Exception as error:  # Python would exit with 1, which here means a failed check
         if _interrupted.is_set():
@@ -120,13 +143,15 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def _is_storage_fault(error: Exception) -> bool:
-    """Told by name, since the libraries that raise these are not imported here."""
-    faults = ("IOException", "OutOfMemoryException", "ComputeError", "ArrowInvalid")
-    return type(error).__name__ in faults
+    from duckdb import IOException, OutOfMemoryException
+    from polars.exceptions import ComputeError
+    from pyarrow import ArrowInvalid
+
+    return isinstance(error, IOException | OutOfMemoryException | ComputeError | ArrowInvalid)
 
 
 def _stop(signal_number: int, frame: FrameType | None) -> NoReturn:
-    """A library may turn the interrupt into an error of its own, so note that there was one."""
+    """Note an interrupt before raising it, since a library may turn it into its own error."""
     _interrupted.set()
     raise KeyboardInterrupt
 
@@ -134,8 +159,8 @@ def _stop(signal_number: int, frame: FrameType | None) -> NoReturn:
 def main() -> NoReturn:
     gc.set_threshold(200_000)  # a command makes many small objects, and few cycles
     signal.signal(signal.SIGINT, _stop)
-    status = run(sys.argv[1:])
+    exit_status = run(sys.argv[1:])
     if _interrupted.is_set():
         print("Stopped. What was published stands, and the next build carries on.", file=sys.stderr)
     gc.freeze()  # or Python would go through every object once more as it ends
-    sys.exit(130 if _interrupted.is_set() else status)
+    sys.exit(130 if _interrupted.is_set() else exit_status)

@@ -100,9 +100,9 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun if count == 1 else plural}"
 
 
-def span(keys: Sequence[str]) -> str:
-    """A few partitions by name, or many by their ends."""
-    return ", ".join(keys) if len(keys) <= 3 else f"{keys[0]} ... {keys[-1]}"
+def span(keys: Sequence[object]) -> str:
+    """List a few partitions by name, or many by their ends."""
+    return ", ".join(map(str, keys)) if len(keys) <= 3 else f"{keys[0]} ... {keys[-1]}"
 
 
 def revision(commit: str | None, is_dirty: bool | None) -> str:

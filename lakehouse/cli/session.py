@@ -7,17 +7,18 @@ from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from lakehouse.progress import Progress, no_progress
+
 if TYPE_CHECKING:
-    from lakehouse.engine.context import Progress
-    from lakehouse.engine.workspace import Workspace
+    from lakehouse.engine.workspace.workspace import Workspace
     from lakehouse.settings import Settings
-    from lakehouse.storage.log import ReleaseLog
+    from lakehouse.storage.metadata.log import ReleaseLog
 
 EXAMPLE = "lakehouse.examples.retail"
 
 
 def open_workspace(settings: "Settings | None" = None) -> "Workspace":
-    from lakehouse.engine.workspace import Workspace
+    from lakehouse.engine.workspace.workspace import Workspace
     from lakehouse.settings import read_settings
 
     return Workspace.open(settings or read_settings(), fallback=EXAMPLE)
@@ -26,12 +27,12 @@ def open_workspace(settings: "Settings | None" = None) -> "Workspace":
 def open_log() -> "ReleaseLog":
     """The lake alone, for a command that needs no project."""
     from lakehouse.settings import read_settings
-    from lakehouse.storage import log
+    from lakehouse.storage.metadata import log
 
     return log.open_log(read_settings())
 
 
-def expects_news() -> bool:
+def expects_release() -> bool:
     """A guess at whether a build will publish, made before anything slow is imported."""
     home = Path(os.getenv("LAKEHOUSE_HOME") or "data")
     landing = Path(os.getenv("LAKEHOUSE_LANDING") or home / "landing")
@@ -45,19 +46,24 @@ def expects_news() -> bool:
 
 
 @contextmanager
-def working() -> Iterator["Progress"]:
+def working() -> Iterator[Progress]:
     """Progress bars on a terminal. What a project prints meanwhile goes to standard error."""
     if not sys.stderr.isatty():
         with redirect_stdout(sys.stderr):
-            yield lambda task, done, total: None
+            yield no_progress
         return
 
+    from rich import progress as rich
     from rich.console import Console
-    from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn, TaskID
 
-    columns = (SpinnerColumn(), "{task.description}", BarColumn(), MofNCompleteColumn())
-    with Progress(*columns, console=Console(stderr=True), transient=True) as bars:
-        tasks: dict[str, TaskID] = {}
+    columns = (
+        rich.SpinnerColumn(),
+        "{task.description}",
+        rich.BarColumn(),
+        rich.MofNCompleteColumn(),
+    )
+    with rich.Progress(*columns, console=Console(stderr=True), transient=True) as bars:
+        tasks: dict[str, rich.TaskID] = {}
 
         def show(task: str, done: int, total: int) -> None:
             if task not in tasks:

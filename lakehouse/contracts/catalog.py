@@ -1,13 +1,21 @@
-"""Every check that a contract can imply, by clause."""
+"""Every check by clause, and which of them a table's declaration implies.
 
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
-from typing import Any, Literal
+The terms here are what `contract`, the report and the exports show, what `severity=` may name,
+and what tells the engine to run a check.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from msgspec import structs
 
+from lakehouse.contracts.check import Check, Term
+from lakehouse.contracts.rules import Rules
 from lakehouse.tables.contract import Contract
-from lakehouse.tables.durations import format_seconds
+from lakehouse.tables.durations import seconds_of
+from lakehouse.tables.schedule import DeliverySchedule
+from lakehouse.tables.source import Source
+from lakehouse.tables.table import Table
 from lakehouse.tables.verdict import Verdict
 
 CLAUSES = {
@@ -19,58 +27,6 @@ CLAUSES = {
     "cost": "The work for each million rows delivered.",
     "recoverability": "A drill lately recovered it in the promised time.",
 }
-
-Unit = Literal["count", "share", "seconds", "bytes", "number"]
-
-
-@dataclass(frozen=True)
-class Check:
-    name: str
-    clause: str
-    unit: Unit
-    description: str
-    is_error: bool = False
-
-    def of(self, subject: str) -> "Check":
-        """The same check on one column or total."""
-        return replace(self, name=f"{self.name}:{subject}")
-
-    def verdict(self, observed: float, threshold: float | None, **evidence: Any) -> Verdict:
-        passed = threshold is None or observed <= threshold
-        evidence = {"blocking": self.is_error, **evidence}
-        return Verdict(self.name, self.clause, passed, observed, threshold, **evidence)
-
-    def judge(self, observed: float, threshold: float | None, fault: str, **more: Any) -> Verdict:
-        """`fault` says what is wrong if it fails, and has the figure in place of `{}`."""
-        if threshold is None or observed <= threshold:
-            return self.verdict(observed, threshold, blocking=more.get("blocking", self.is_error))
-        limit = f" (the limit is {self.show(threshold)})" if threshold else ""
-        message = fault.replace("{}", self.show(observed), 1) + limit
-        return self.verdict(observed, threshold, message=message, **more)
-
-    def failure(self, message: str, **evidence: Any) -> Verdict:
-        return Verdict(
-            self.name, self.clause, False, blocking=self.is_error, message=message, **evidence
-        )
-
-    def unmeasured(self, why: str, threshold: float | None = None) -> Verdict:
-        return Verdict(self.name, self.clause, None, None, threshold, self.is_error, why)
-
-    def show(self, value: float | None) -> str:
-        return "" if value is None else format_figure(value, self.unit)
-
-
-def format_figure(value: float, unit: Unit) -> str:
-    match unit:
-        case "share":
-            return f"{value * 100:,.0f}%" if abs(value) >= 1 else f"{value * 100:.3g}%"
-        case "seconds":
-            return format_seconds(value)
-        case "bytes":
-            power = next(n for n in range(5) if value < 1000 ** (n + 1) or n == 4)
-            return f"{value / 1000**power:,.{min(power, 1)}f} {' kMGT'[power].strip()}B"
-        case _:
-            return f"{value:,.0f}" if unit == "count" or value >= 100 else f"{value:.3g}"
 
 
 EVENT_LAG = Check("event_lag", "freshness", "seconds", "The newest event's lag behind the clock.")
@@ -143,11 +99,95 @@ ALWAYS_ERRORS = {c.name for c in (READABLE, DELIVERIES, SCHEMA, COMPATIBLE, FILE
 def graded(contract: Contract, verdicts: Iterable[Verdict]) -> tuple[Verdict, ...]:
     """With the severity that a contract gives to the check, its kind, or its clause."""
 
-    def grade(verdict: Verdict) -> Verdict:
-        names = (verdict.check, verdict.check.partition(":")[0], verdict.contract)
-        given = next(filter(None, map(contract.severity.get, names)), None)
-        if given is None or verdict.check in ALWAYS_ERRORS:
-            return verdict
-        return structs.replace(verdict, blocking=given == "error")
+    if not contract.severity:
+        return tuple(verdicts)
+    return tuple(
+        structs.replace(v, blocking=is_error(contract, v.check, v.contract, v.blocking))
+        for v in verdicts
+    )
 
-    return tuple(map(grade, verdicts) if contract.severity else verdicts)
+
+def is_error(contract: Contract, check: str, clause: str, default: bool) -> bool:
+    """Return whether a check blocks, by the severity given to it, to its kind or to its clause."""
+    names = (check, check.partition(":")[0], clause)
+    given = next(filter(None, map(contract.severity.get, names)), None)
+    return default if given is None or check in ALWAYS_ERRORS else given == "error"
+
+
+def source_terms(source: Source, schedule: DeliverySchedule) -> Iterator[Term]:
+    """Yield the checks on a source."""
+    yield from _freshness_terms(source.contract, schedule, [INPUT_AGE, BACKLOG, PUBLICATION_AGE])
+    yield Term(READABLE, 0)
+
+
+def model_terms(table: Table, rules: Rules, schedule: DeliverySchedule) -> Iterator[Term]:
+    """Yield the checks on a table that a query makes."""
+    contract, latency = table.contract, table.contract.latency
+    yield from _freshness_terms(
+        contract, schedule, [EVENT_LAG, INPUT_AGE, BACKLOG, PUBLICATION_AGE]
+    )
+    yield from _partition_terms(table, rules, schedule)
+    if table.grain:
+        yield Term(GAPS, 0)
+    if contract.sequence:
+        yield Term(SEQUENCE.of(contract.sequence), 0, columns=[contract.sequence])
+    if table.source:
+        yield Term(ACCOUNTED, 0)
+    if contract.compatibility:
+        yield Term(COMPATIBLE, 0, contract.compatibility)
+    if contract.dictionary:
+        yield Term(DICTIONARY, 0)
+    if contract.until:
+        yield Term(RETIRED, 0, str(contract.until))
+    yield Term(REPRODUCED, 0)
+    yield Term(REPRODUCTION_AGE, contract.seconds("reproduce_every"))
+    yield from (Term(EVIDENCE.of(kind), 0) for kind in contract.evidence)
+    for check, given in ((EVENT_LATENCY, latency.event), (ARRIVAL_LATENCY, latency.arrival)):
+        limit = seconds_of(given, "Latency") or _freshness_limit(contract, schedule)
+        yield Term(check, limit, f"p{latency.percentile:g}")
+    for check in (CPU, BYTES_READ, BYTES_STORED, MONEY, COST_RISE):
+        yield Term(check, getattr(contract.cost, check.name))
+    yield from (Term(check, contract.seconds(f"replay_{n}")) for n, check in DRILLS.items())
+    yield Term(DRILL_AGE, contract.seconds("drill_every"))
+
+
+def _partition_terms(table: Table, rules: Rules, schedule: DeliverySchedule) -> Iterator[Term]:
+    contract = table.contract
+    yield Term(SCHEMA, table.max_invalid)
+    if table.key or rules.unique:
+        yield Term(UNIQUE_KEY, 0, ", ".join(table.key))
+    if table.source:
+        yield Term(DELIVERIES, table.max_invalid)
+    if rules.for_partitions:
+        yield Term(RULES, 0)
+    # A key that places its row, or that a merge keeps, cannot be in two partitions.
+    is_merged = table.source and (set(table.group) <= set(table.key) or table.books_corrections)
+    if table.key and table.grain and table.partition_by not in table.key and not is_merged:
+        yield Term(UNIQUE_ACROSS, 0)
+    if table.grain in ("day", "hour") and None not in (schedule.cadence, contract.volume):
+        yield Term(VOLUME, contract.volume)
+    for column in rules.nullable:
+        if (limit := contract.max_nulls.get(column)) is None:
+            yield Term(NULL_RATE.of(column), None, "warns if it suddenly empties", [column])
+        else:
+            yield Term(replace(NULL_RATE.of(column), is_error=True), limit, columns=[column])
+    for columns, dimension in contract.dimensions.items():
+        yield Term(REFERENCES.of(",".join(columns)), 0, dimension, columns)
+    for each in contract.reconciliations:
+        for own, other in each.totals.items():
+            yield Term(RECONCILED.of(own), each.tolerance, f"{other} of {each.name}")
+    for name, sql in contract.checks.items():
+        yield Term(OWN_SQL.of(name), 0, " ".join(sql.split()))
+
+
+def _freshness_terms(
+    contract: Contract, schedule: DeliverySchedule, checks: list[Check]
+) -> Iterator[Term]:
+    limit = _freshness_limit(contract, schedule)
+    backlog = contract.seconds("backlog") or limit
+    return (Term(check, backlog if check is BACKLOG else limit) for check in checks)
+
+
+def _freshness_limit(contract: Contract, schedule: DeliverySchedule) -> float | None:
+    declared, cadence = contract.seconds("freshness"), schedule.cadence
+    return 2 * cadence.total_seconds() if declared is None and cadence else declared

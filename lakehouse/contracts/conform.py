@@ -9,7 +9,7 @@ from lakehouse.contracts.rules import Breach
 from lakehouse.tables.types import INSTANT, OPEN_DECIMAL, Columns
 
 
-def settle_type(declared: pl.DataType, given: pl.DataType) -> pl.DataType:
+def resolve_type(declared: pl.DataType, given: pl.DataType) -> pl.DataType:
     """A bare `Decimal` takes its decimal places from the query."""
     if declared == OPEN_DECIMAL and isinstance(given, pl.Decimal):
         return pl.Decimal(38, given.scale)

@@ -7,11 +7,12 @@ on which days were built together, and an environment variable can switch it off
 import inspect
 from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property
 from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo
 
 import polars as pl
+from pandera.api.function_dispatch import Dispatcher
 
 from lakehouse.errors import DeclarationError, one_line, suggest
 from lakehouse.tables.table import Table
@@ -31,17 +32,29 @@ class Rule:
     column: str | None
     check: Any  # a pandera.Check
 
+    @cached_property
+    def description(self) -> str:
+        """Pandera's own text for the check, the same in every process."""
+        name, text = self.check.name, self.check.error or self.check.name
+        given = next(iter((self.check.statistics or {}).values()), None)
+        # The order of a set of whole numbers is fixed, and is part of stored fingerprints.
+        is_unordered = isinstance(given, set | frozenset) and {*map(type, given)} != {int}
+        if text.startswith(f"{name}(") and (is_unordered or isinstance(given, Iterator)):
+            values = next(iter(self.check._check_kwargs.values()))
+            return f"{name}({{{', '.join(sorted(map(repr, values)))}}})"
+        return str(text)
+
     @property
     def breach(self) -> Breach:
-        return Breach(self.column, f"fails {self.check.error or self.check.name}")
+        return Breach(self.column, f"fails {self.description}")
 
     @property
     def function(self) -> Callable[..., object] | None:
-        """The user's own code, unless this is one of Pandera's checks."""
-        function = self.check._check_fn
+        """The user's own code, or None for one of Pandera's checks."""
+        function: Callable[..., object] = self.check._check_fn
         if "to_check" in getattr(function, "__qualname__", ""):  # a model's method, wrapped
             function = inspect.getclosurevars(function).nonlocals["self"].check_fn
-        return function if inspect.isroutine(function) or isinstance(function, partial) else None
+        return None if isinstance(function, Dispatcher) else function
 
     def passes(self, rows: pl.DataFrame) -> pl.Series:
         output: pl.LazyFrame = self.check(rows.lazy(), self.column).check_output
@@ -73,6 +86,8 @@ class Rules:
 
         keys = {*table.key, *table.group}
         self.required = [n for n, c in schema.columns.items() if n in keys or not c.nullable]
+        # Those whose nulls are counted. An indicator's nulls are only its empty windows.
+        self.nullable = [n for n in columns if n not in self.required and not table.thresholds]
         self.unique = [(name,) for name, column in schema.columns.items() if column.unique]
         if schema.unique:
             self.unique.append(tuple(schema.unique))
@@ -133,20 +148,18 @@ class Rules:
         except Exception as error:
             raise DeclarationError(
                 self._table.name,
-                f"the Pandera check {rule.check.name} cannot run: {one_line(error)}. Mend it.",
+                f"the Pandera check {rule.check.name} cannot run: {one_line(error)}. Fix it.",
             ) from error
 
     def _check_supported(self) -> None:
         name, schema = self._table.name, self._table.pandera
         for column, declared in schema.columns.items():
             if declared.regex or declared.default is not None:
-                raise DeclarationError(
-                    name, f"column {column}: set values in the query, not with default= or regex=."
-                )
+                problem = f"column {column}: set values in the query, not with default= or regex=."
+                raise DeclarationError(name, problem, column=column)
         for column in {column for columns in self.unique for column in columns} - {*self._columns}:
-            raise DeclarationError(
-                name, f"unique names no column {column}. {suggest(column, self._columns)}"
-            )
+            problem = f"unique names no column {column}. {suggest(column, self._columns)}"
+            raise DeclarationError(name, problem, column=column)
 
 
 def reasons(broken: Mapping[Breach, pl.Series]) -> pl.Expr:

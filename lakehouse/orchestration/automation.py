@@ -8,53 +8,41 @@ from functools import partial
 import dagster as dg
 
 from lakehouse.engine.build import build, plan
-from lakehouse.engine.scan import landed_files, new_files
-from lakehouse.engine.scope import Scope
-from lakehouse.engine.workspace import Workspace
+from lakehouse.engine.plan.scope import Scope
+from lakehouse.engine.workspace.workspace import Workspace
 from lakehouse.hashing import hash_of
-from lakehouse.observe.announce import announce
-from lakehouse.observe.health.monitor import monitor
-from lakehouse.observe.health.probes import probe
+from lakehouse.lineage.emit import emit_openlineage
+from lakehouse.monitoring.monitor import monitor
+from lakehouse.monitoring.probes import probe
 from lakehouse.orchestration.bookmarks import bookmark_key
-from lakehouse.orchestration.bulletin import Bulletin
+from lakehouse.orchestration.changes import report_changes
 from lakehouse.orchestration.daemon import daemon_alive
 from lakehouse.orchestration.events import read_bookmark
-from lakehouse.orchestration.news import bulletin
-from lakehouse.orchestration.telling import STALE_JOB
-from lakehouse.sources.landing import LandedFile
-from lakehouse.tables.source import Source
+from lakehouse.orchestration.job import STALE_JOB
+from lakehouse.orchestration.run_report import RunReport
+from lakehouse.sources.connectors import connector_for
+from lakehouse.sources.connectors.base import LandedFile
+from lakehouse.sources.connectors.files import new_files
 
-_SETTLE = timedelta(seconds=15)
-_SETTLE_TAG = "lakehouse/wait_for_files"
-_UNFINISHED = [
-    dg.DagsterRunStatus.QUEUED,
-    dg.DagsterRunStatus.STARTING,
-    dg.DagsterRunStatus.STARTED,
-]
+_QUIET_FOR = timedelta(seconds=15)
+_QUIET_TAG = "lakehouse/wait_for_files"
+_UNFINISHED = [dg.DagsterRunStatus[name] for name in ("QUEUED", "STARTING", "STARTED")]
 
 
-def build_stale(workspace: Workspace, context: dg.OpExecutionContext) -> Bulletin:
-    """A partition that an earlier run held has failed once already. It does not fail this one."""
-    settle = _SETTLE if _SETTLE_TAG in context.run.tags else timedelta()
-    result = build(workspace, Scope(tuple(workspace.tables), settle=settle), run_id=context.run_id)
-    result = announce(workspace, result)
+def build_stale(workspace: Workspace, context: dg.OpExecutionContext) -> RunReport:
+    """Build whatever is stale. A partition that an earlier run held does not fail this one."""
+    quiet_for = _QUIET_FOR if _QUIET_TAG in context.run.tags else timedelta()
+    scope = Scope(tuple(workspace.tables), quiet_for=quiet_for)
+    result = emit_openlineage(workspace, build(workspace, scope, run_id=context.run_id))
     manifests = [workspace.log.release(number).manifest for number in result.releases]
-    new = {
-        (name, key)
-        for manifest in manifests
-        for name in manifest.held
-        for key in manifest.held[name]
-    }
+    new = {(name, key) for each in manifests for name in each.held for key in each.held[name]}
     held = {name: tuple(k for k in keys if (name, k) in new) for name, keys in result.held.items()}
-    judged = [c for manifest in manifests for c in manifest.check_results() if c.verdict.blocks]
-    failed = tuple(check for check in result.failed if check in judged)
-    result = replace(
-        result, held={name: keys for name, keys in held.items() if keys}, failed=failed
-    )
+    blocked = [c for manifest in manifests for c in manifest.check_results() if c.verdict.blocks]
+    failed = tuple(check for check in result.failed if check in blocked)
+    result = replace(result, held={name: held[name] for name in held if held[name]}, failed=failed)
     release = workspace.current_release()
-    return bulletin(
-        workspace, release, read_bookmark(context.instance, bookmark_key(release)), result, {}
-    )
+    noted = read_bookmark(context.instance, bookmark_key(release))
+    return report_changes(workspace, release, noted, result, {})
 
 
 def nightly(
@@ -101,15 +89,14 @@ def landing(workspace: Workspace, job: dg.JobDefinition, *, running: bool) -> dg
         description="Builds whatever is stale when a file has landed and settled.",
     )
     def sensor(context: dg.SensorEvaluationContext) -> dg.RunRequest | dg.SkipReason:
-        files = [(file.name, file.stamp) for file in _new_files(workspace, _SETTLE)]
+        files = [(file.name, file.etag) for file in _new_files(workspace, _QUIET_FOR)]
         if not files or hash_of(files) == context.cursor:
             return dg.SkipReason("No new file has settled.")
-        if context.instance.get_runs(
-            dg.RunsFilter(job_name=STALE_JOB, statuses=_UNFINISHED), limit=1
-        ):
+        unfinished = dg.RunsFilter(job_name=STALE_JOB, statuses=_UNFINISHED)
+        if context.instance.get_runs(unfinished, limit=1):
             return dg.SkipReason("A build is under way. The new files are next.")
         context.update_cursor(hash_of(files))
-        return dg.RunRequest(tags={_SETTLE_TAG: "true"})
+        return dg.RunRequest(tags={_QUIET_TAG: "true"})
 
     return sensor
 
@@ -125,26 +112,25 @@ def health(workspace: Workspace, *, running: bool) -> dg.SensorDefinition:
         found = monitor(workspace, probe(workspace, partial(daemon_alive, context.instance)))
         if found.undelivered:
             raise dg.Failure("An alert could not be sent. See LAKEHOUSE_ALERTS.")
-        wrong = [alert.key for alert in found.firing] + [
-            f"not {p.name}" for p in found.probes if p.ok is False
-        ]
-        return dg.SkipReason("; ".join(wrong) or "All is well.")
+        broken = [f"not {p.name}" for p in found.probes if p.ok is False]
+        return dg.SkipReason(
+            "; ".join([alert.key for alert in found.firing] + broken) or "All is well."
+        )
 
     return sensor
 
 
-def _new_files(workspace: Workspace, settle: timedelta) -> Iterator[LandedFile]:
+def _new_files(workspace: Workspace, quiet_for: timedelta) -> Iterator[LandedFile]:
     release = workspace.current_release()
-    for name, source in workspace.project.tables.items():
-        if isinstance(source, Source):
-            deliveries = release.table(name).deliveries.values()
-            yield from new_files(landed_files(source, workspace.settings, settle), deliveries)
+    for name, source in workspace.project.sources.items():
+        files = connector_for(source, workspace.settings).list_files(quiet_for)
+        yield from new_files(files, release.table(name).deliveries.values())
 
 
 def _has_work(workspace: Workspace) -> bool:
-    """New deliveries are not read here, since a schedule has only a minute to answer."""
-    pulls = any(isinstance(t, Source) and t.database for t in workspace.project.tables.values())
-    if pulls or any(_new_files(workspace, timedelta())):
+    """Return whether a build may have work. No delivery is read, as a schedule has one minute."""
+    connectors = (connector_for(s, workspace.settings) for s in workspace.project.sources.values())
+    if any(c.list_every is None for c in connectors) or any(_new_files(workspace, timedelta())):
         return True
-    steps = plan(workspace, Scope(tuple(workspace.tables), settle=None))
+    steps = plan(workspace, Scope(tuple(workspace.tables), quiet_for=None)).steps
     return any(step.is_work for step in steps)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from lakehouse.hashing import hash_of
 from lakehouse.settings import Settings
-from lakehouse.storage.release import Release
+from lakehouse.storage.metadata.release import Release
 
 
 def bookmark_key(release: Release) -> str:

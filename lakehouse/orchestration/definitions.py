@@ -7,16 +7,16 @@ from typing import Any
 
 import dagster as dg
 
-from lakehouse.engine.workspace import Workspace
+from lakehouse.engine.workspace.workspace import Workspace
 from lakehouse.orchestration import automation, keys, specs
+from lakehouse.orchestration.job import stale_job
 from lakehouse.orchestration.resource import published_tables
 from lakehouse.orchestration.runs import RETRIES, measuring_job, run_assets
-from lakehouse.orchestration.telling import stale_job
 from lakehouse.settings import read_settings
+from lakehouse.tables.partitioning import GRAINS
 from lakehouse.tables.project import Project
 
 _NIGHTLY = "0 2 * * *"
-_JOB_SUFFIXES = {"day": "", "hour": "_hourly", "month": "_monthly"}
 
 
 def dagster_definitions(
@@ -71,22 +71,13 @@ def lazy_definitions(open_workspace: Callable[[], Workspace]) -> Callable[..., d
 
 def _assets(workspace: Workspace) -> dg.AssetsDefinition:
     calendar, tables = workspace.calendar(workspace.current_release()), workspace.tables.values()
-    grains = {table.declared.grain for table in tables}
+    grains = {table.grain for table in tables}
     partitions = {grain: keys.partitions(grain, calendar) for grain in grains}
 
     @dg.multi_asset(
         name="lakehouse",
-        specs=[
-            specs.asset_spec(table, workspace.tables, partitions[table.declared.grain])
-            for table in tables
-        ],
-        check_specs=[
-            spec
-            for table in tables
-            for spec in specs.check_specs(
-                table, keys.asset_key(table.name), partitions[table.declared.grain]
-            )
-        ],
+        specs=[specs.asset_spec(t, workspace.tables, partitions[t.grain]) for t in tables],
+        check_specs=[spec for t in tables for spec in specs.check_specs(t, partitions[t.grain])],
         can_subset=True,
         retry_policy=RETRIES,
         backfill_policy=dg.BackfillPolicy.single_run(),
@@ -99,8 +90,11 @@ def _assets(workspace: Workspace) -> dg.AssetsDefinition:
 
 def _asset_jobs(workspace: Workspace) -> Iterator[Any]:
     """A job has one grain. Tables with no partitions go with the days."""
-    for grain, suffix in _JOB_SUFFIXES.items():
-        tables = workspace.project.tables.items()
+    for grain, rule in GRAINS.items():
+        tables, suffix = (
+            workspace.project.tables.items(),
+            "" if grain == "day" else f"_{rule.adjective}",
+        )
         own = [keys.asset_key(name) for name, table in tables if (table.grain or "day") == grain]
         if own:
             assets = dg.AssetSelection.assets(*own)

@@ -5,13 +5,13 @@ from typing import Any
 import dagster as dg
 from filelock import FileLock
 
-from lakehouse.orchestration.event_log import BulkEventLog
-from lakehouse.orchestration.home import prepare_home
-from lakehouse.orchestration.internals import (
+from lakehouse.orchestration.compat.event_log import in_bulk
+from lakehouse.orchestration.compat.private import (
     DagsterSqliteStorage,
     InstanceRef,
-    SqliteEventLogStorage,
+    NoOpComputeLogManager,
 )
+from lakehouse.orchestration.home import prepare_home
 from lakehouse.settings import Settings, read_settings
 
 
@@ -19,9 +19,7 @@ class BulkInstance(dg.DagsterInstance):
     """Swaps Dagster's SQLite event log for ours. Any other storage is left as it is."""
 
     def __init__(self, *, event_storage: Any, **arguments: Any) -> None:
-        if type(event_storage) is SqliteEventLogStorage:
-            event_storage = BulkEventLog(event_storage._base_dir)
-        super().__init__(event_storage=event_storage, **arguments)
+        super().__init__(event_storage=in_bulk(event_storage), **arguments)
 
     @classmethod
     def config_schema(cls) -> dict[str, Any]:
@@ -45,15 +43,10 @@ class HomeStorage(DagsterSqliteStorage):
 
 
 def open_instance(settings: Settings) -> dg.DagsterInstance:
-    """For a run in this process, whose output the terminal already shows."""
+    """Open the instance for a run in this process, whose output the terminal already shows."""
+    no_logs = {"module": NoOpComputeLogManager.__module__, "class": NoOpComputeLogManager.__name__}
     reference = InstanceRef.from_dir(
-        str(prepare_home(settings)),
-        overrides={
-            "compute_logs": {
-                "module": "dagster._core.storage.noop_compute_log_manager",
-                "class": "NoOpComputeLogManager",
-            },
-        },
+        str(prepare_home(settings)), overrides={"compute_logs": no_logs}
     )
     with FileLock(settings.dagster_home / ".opening"):  # Dagster creates its tables without one
         return dg.DagsterInstance.from_ref(reference)

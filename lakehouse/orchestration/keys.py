@@ -4,8 +4,8 @@ from datetime import timedelta
 
 import dagster as dg
 
-from lakehouse.storage.records import TABLE_WIDE
-from lakehouse.tables.calendar import WHOLE, Calendar, Grain
+from lakehouse.tables.calendar import Calendar
+from lakehouse.tables.partitioning import GRAINS, TABLE_WIDE, WHOLE, Grain, PartitionKey
 
 
 def asset_key(table: str) -> dg.AssetKey:
@@ -17,24 +17,22 @@ def table_name(key: dg.AssetKey) -> str:
 
 
 def partitions(grain: Grain | None, calendar: Calendar) -> dg.PartitionsDefinition[str] | None:
+    """Return a grain's partitions as Dagster defines them, with the same keys as ours."""
     if grain is None:
         return None
-    grid, zone = calendar.grid(grain), calendar.zone
+    partitioning, rule = calendar.partitioning(grain), GRAINS[grain]
     # Dagster stops before the current period unless told how many more to include.
-    ahead = sum(end > calendar.now - timedelta(minutes=1) for end in grid.ends)
-    kind, form = {
-        "hour": (dg.HourlyPartitionsDefinition, "%Y-%m-%d-%H:%M"),
-        "day": (dg.DailyPartitionsDefinition, "%Y-%m-%d"),
-        "month": (dg.MonthlyPartitionsDefinition, "%Y-%m-%d"),
-    }[grain]
-    definition: dg.PartitionsDefinition[str] = kind(
-        start_date=grid.keys[0],
-        end_date=grid.ends[-1].astimezone(zone).strftime(form) if calendar.end else None,
-        timezone=zone.key,
+    ahead = sum(end > calendar.now - timedelta(minutes=1) for end in partitioning.ends)
+    form = "%Y-%m-%d" if rule.first_day else "%Y-%m-%d-%H:%M"
+    return dg.TimeWindowPartitionsDefinition(
+        start=str(partitioning.keys[0]),
+        end=f"{partitioning.ends[-1].astimezone(calendar.zone):{form}}" if calendar.end else None,
+        fmt=form,
+        cron_schedule=rule.cron,
+        timezone=calendar.zone.key,
         end_offset=ahead if calendar.end else 1,
     )
-    return definition
 
 
-def partition_key(key: str) -> str | None:
-    return None if key in (WHOLE, TABLE_WIDE) else key
+def partition_key(key: PartitionKey) -> str | None:
+    return None if key in (WHOLE, TABLE_WIDE) else str(key)

@@ -5,12 +5,12 @@ import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TYPE_CHECKING
 
-from lakehouse.engine.result import BuildResult
-from lakehouse.engine.workspace import Workspace
+from lakehouse.engine.build import BuildResult
+from lakehouse.engine.workspace.workspace import Workspace
 from lakehouse.errors import StorageError
-from lakehouse.orchestration.assistant import Assistant
 from lakehouse.orchestration.bookmarks import bookmark, bookmark_key, is_reported, note_reported
-from lakehouse.orchestration.news import bulletin
+from lakehouse.orchestration.changes import report_changes
+from lakehouse.orchestration.recorder_process import RecorderProcess
 
 if TYPE_CHECKING:
     from lakehouse.orchestration.recording import Recording
@@ -19,19 +19,19 @@ _EVERY = 10  # seconds between the runs of a process that goes on building
 
 
 class Recorder:
-    def __init__(self, workspace: Workspace, assistant: Assistant | None = None) -> None:
-        self._workspace, self._assistant = workspace, assistant
-        self._recording: Recording | Assistant | None = None
+    def __init__(self, workspace: Workspace, process: RecorderProcess | None = None) -> None:
+        self._workspace, self._process = workspace, process
+        self._recording: Recording | RecorderProcess | None = None
 
-    def prepare(self) -> "Recording | Assistant":
+    def prepare(self) -> "Recording | RecorderProcess":
         """Start on what recording needs, now that there will be something to record."""
-        if self._recording is None and self._assistant is None and "dagster" in sys.modules:
+        if self._recording is None and self._process is None and "dagster" in sys.modules:
             from lakehouse.orchestration.recording import Recording
 
             self._recording = Recording(self._workspace.settings)
         elif self._recording is None:
-            self._recording = self._assistant = self._assistant or Assistant()
-            self._assistant.open(self._workspace.settings)
+            self._recording = self._process = self._process or RecorderProcess()
+            self._process.open(self._workspace.settings)
         return self._recording
 
     def record(self, result: BuildResult) -> None:
@@ -42,8 +42,8 @@ class Recorder:
         try:
             noted = recording.bookmark(bookmark_key(release))
             if result.release or noted != bookmark(release):
-                told = bulletin(workspace, release, noted, result, {})
-                if cause := recording.record(told, result.run_id or None, tags):
+                report = report_changes(workspace, release, noted, result, {})
+                if cause := recording.record(report, result.run_id or None, tags):
                     raise StorageError(cause)
         except StorageError as error:
             raise StorageError(
@@ -53,12 +53,12 @@ class Recorder:
         note_reported(workspace.settings, release)
 
     def close(self) -> None:
-        if recording := self._recording or self._assistant:
+        if recording := self._recording or self._process:
             recording.close()
-        self._recording = self._assistant = None
+        self._recording = self._process = None
 
 
-class Follower:
+class BackgroundRecorder:
     """Records a stream of builds now and then, without keeping the next one waiting."""
 
     def __init__(self, recorder: Recorder) -> None:
@@ -67,7 +67,7 @@ class Follower:
         self._unrecorded: BuildResult | None = BuildResult("")  # an earlier process may have died
         self._due = 0.0
 
-    def keep_up(self, result: BuildResult | None) -> list[str]:
+    def submit(self, result: BuildResult | None) -> list[str]:
         """Gives what went wrong with the last run, if anything did."""
         if result and result.release:  # its holds are told of as another build's, by a run apart
             self._unrecorded = BuildResult(result.run_id, result.release)

@@ -1,13 +1,13 @@
-"""Recording a bulletin as a Dagster run, for this process or for the one that started it."""
+"""Recording a report as a Dagster run, for this process or for the one that started it."""
 
 from collections.abc import Mapping
 from multiprocessing.connection import Connection
 
 from lakehouse.errors import one_line
-from lakehouse.orchestration.bulletin import Bulletin
 from lakehouse.orchestration.events import read_bookmark
 from lakehouse.orchestration.instance import open_instance
-from lakehouse.orchestration.telling import stale_job
+from lakehouse.orchestration.job import stale_job
+from lakehouse.orchestration.run_report import RunReport
 from lakehouse.settings import Settings
 
 _QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
@@ -20,9 +20,9 @@ class Recording:
     def bookmark(self, key: str) -> str:
         return read_bookmark(self._instance, key)
 
-    def record(self, bulletin: Bulletin, run_id: str | None, tags: Mapping[str, str]) -> str:
+    def record(self, report: RunReport, run_id: str | None, tags: Mapping[str, str]) -> str:
         """Why it could not, if it could not."""
-        run = stale_job(lambda _: bulletin, quietly=True).execute_in_process(
+        run = stale_job(lambda _: report, quietly=True).execute_in_process(
             _QUIET, self._instance, run_id=run_id, tags=tags, raise_on_error=False
         )
         errors = (event.step_failure_data.error for event in run.get_step_failure_events())

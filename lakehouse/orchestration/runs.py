@@ -6,20 +6,22 @@ from typing import Any
 
 import dagster as dg
 
+from lakehouse.engine.audit.tables import audit_release
 from lakehouse.engine.build import build
-from lakehouse.engine.check import check, survey
-from lakehouse.engine.scope import Scope
-from lakehouse.engine.workspace import Workspace
+from lakehouse.engine.plan.scope import Scope
+from lakehouse.engine.workspace.workspace import Workspace
 from lakehouse.errors import UsageError
-from lakehouse.observe.announce import announce
+from lakehouse.lineage.emit import emit_openlineage
+from lakehouse.operations.check import check
+from lakehouse.orchestration.asset_checks import by_check, outcome, worst
 from lakehouse.orchestration.bookmarks import bookmark_key
-from lakehouse.orchestration.clauses import by_check, outcome, worst
-from lakehouse.orchestration.events import Reporter, Verdicts, read_bookmark
+from lakehouse.orchestration.changes import report_changes
+from lakehouse.orchestration.events import Reporter, read_bookmark
+from lakehouse.orchestration.job import fail_on, listed, plain_failures
 from lakehouse.orchestration.keys import asset_key, table_name
-from lakehouse.orchestration.news import bulletin
-from lakehouse.orchestration.telling import fail_on, listed, plain_failures
-from lakehouse.storage.records import TABLE_WIDE, CheckResult
-from lakehouse.tables.calendar import Period
+from lakehouse.orchestration.run_report import VerdictsByKey
+from lakehouse.storage.records import CheckResult
+from lakehouse.tables.partitioning import TABLE_WIDE, PartitionKey, Period
 from lakehouse.tables.verdict import Verdict
 
 RETRIES = dg.RetryPolicy(max_retries=3, delay=10, backoff=dg.Backoff.EXPONENTIAL)
@@ -27,9 +29,9 @@ RETRIES = dg.RetryPolicy(max_retries=3, delay=10, backoff=dg.Backoff.EXPONENTIAL
 
 @dataclass
 class _Findings:
-    verdicts: dict[str, dict[str, Sequence[Verdict]]] = field(default_factory=dict)
+    verdicts: dict[str, dict[PartitionKey, Sequence[Verdict]]] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)
-    may_pass: bool = False
+    is_transient: bool = False
 
 
 def run_assets(context: dg.AssetExecutionContext, workspace: Workspace) -> Iterator[Any]:
@@ -39,47 +41,38 @@ def run_assets(context: dg.AssetExecutionContext, workspace: Workspace) -> Itera
     reporter, found = Reporter(context.op_execution_context), _Findings()
     with plain_failures():
         period = _period(context, workspace, to_build | to_check)
+        select = workspace.project.select
         if to_build:
-            yield from _build(
-                context, workspace, Scope(workspace.project.select(to_build), period), found
-            )
+            yield from _build(context, workspace, Scope(select(to_build), period), found)
         if to_check:
-            yield from _check(
-                reporter, workspace, Scope(workspace.project.select(to_check), period), found
-            )
+            yield from _check(reporter, workspace, Scope(select(to_check), period), found)
     for key in context.selected_asset_check_keys:
         yield from _summary(key, found.verdicts.get(table_name(key.asset_key), {}))
-    fail_on(found.problems, may_pass=found.may_pass)
+    fail_on(found.problems, is_transient=found.is_transient)
 
 
 def _build(
     context: dg.AssetExecutionContext, workspace: Workspace, scope: Scope, found: _Findings
 ) -> Iterator[Any]:
-    result = announce(workspace, build(workspace, scope, run_id=context.run.run_id))
+    result = emit_openlineage(workspace, build(workspace, scope, run_id=context.run.run_id))
     found.problems += result.problems
-    found.may_pass = bool(result.outages)
+    found.is_transient = bool(result.outages)
     release, requested = workspace.current_release(), {}
     for name in scope.tables:
-        grid, state = (
-            workspace.calendar(release).grid(workspace.project.tables[name].grain),
-            release.table(name),
-        )
-        requested[name] = set(grid.within(scope.period))
+        state, grain = release.table(name), workspace.project.tables[name].grain
+        requested[name] = set(workspace.calendar(release).partitioning(grain).within(scope.period))
         found.verdicts[name] = {key: state.partition(key).verdicts for key in requested[name]}
         # A run must not end well without a partition that it was asked for.
-        absent = (
-            requested[name].intersection(result.rolled_back.get(name, ())) - state.published.keys()
-        )
-        found.problems += [
-            f"{name} {key} is rolled back. Build it with --force." for key in sorted(absent)
-        ]
-    for name, verdicts in _by_partition(survey(workspace, release, scope.tables)).items():
+        for key in result.rolled_back.get(name, ()):
+            if key in requested[name] and key not in state.published:
+                found.problems.append(f"{name} {key} is rolled back. Build it with --force.")
+    for name, verdicts in _by_partition(audit_release(workspace, release, scope.tables)).items():
         found.verdicts[name] |= verdicts
     if not found.problems:
         yield from _outputs_for_other_steps(context, scope)
     noted = read_bookmark(context.instance, bookmark_key(release))
-    told = bulletin(workspace, release, noted, result, requested)
-    yield from Reporter(context.op_execution_context).tell(told)
+    report = report_changes(workspace, release, noted, result, requested)
+    yield from Reporter(context.op_execution_context).events(report)
 
 
 def _check(
@@ -124,13 +117,13 @@ def _period(context: dg.AssetExecutionContext, workspace: Workspace, tables: Set
     if len(grains) > 1:
         raise UsageError("A partition range has one grain. Select tables that share it.")
     calendar = workspace.calendar(workspace.current_release())
-    grid = calendar.grid(grains.pop())
-    for key in (first, last):
-        if key not in grid:
-            raise UsageError(f"{key} is outside the calendar, {calendar}.")
-    if grid.positions[last] < grid.positions[first]:
+    partitioning = calendar.partitioning(grains.pop())
+    periods = {str(key): partitioning.period(key) for key in partitioning.keys}
+    for text in (text for text in (first, last) if text not in periods):
+        raise UsageError(f"{text} is outside the calendar, {calendar}.", value=text)
+    if periods[last].start < periods[first].start:
         raise UsageError(f"The range {first}...{last} is reversed. Swap its ends.")
-    return Period(grid.period(first).start, grid.period(last).end)
+    return Period(periods[first].start, periods[last].end)
 
 
 def _outputs_for_other_steps(context: dg.AssetExecutionContext, scope: Scope) -> Iterator[Any]:
@@ -143,7 +136,7 @@ def _outputs_for_other_steps(context: dg.AssetExecutionContext, scope: Scope) ->
             yield dg.MaterializeResult(asset_key=key)
 
 
-def _summary(key: dg.AssetCheckKey, verdicts: Verdicts) -> Iterator[dg.AssetCheckResult]:
+def _summary(key: dg.AssetCheckKey, verdicts: VerdictsByKey) -> Iterator[dg.AssetCheckResult]:
     """The check's headline for the whole run, with the evidence of its worst failure."""
     own = {p: each for p in sorted(verdicts) if (each := by_check(verdicts[p], p).get(key.name))}
     if not own:
@@ -157,9 +150,9 @@ def _summary(key: dg.AssetCheckKey, verdicts: Verdicts) -> Iterator[dg.AssetChec
     yield dg.AssetCheckResult(asset_key=key.asset_key, check_name=key.name, **found)
 
 
-def _by_partition(results: Iterable[CheckResult]) -> dict[str, dict[str, list[Verdict]]]:
+def _by_partition(results: Iterable[CheckResult]) -> dict[str, dict[PartitionKey, list[Verdict]]]:
     """Verdicts by table, and then by partition."""
-    found: dict[str, dict[str, list[Verdict]]] = {}
+    found: dict[str, dict[PartitionKey, list[Verdict]]] = {}
     for result in results:
         found.setdefault(result.table, {}).setdefault(result.partition, []).append(result.verdict)
     return found

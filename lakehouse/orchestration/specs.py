@@ -3,41 +3,37 @@
 import re
 import textwrap
 from collections.abc import Iterator, Mapping
+from functools import partial
 
 import dagster as dg
 
 from lakehouse.contracts.catalog import CLAUSES
-from lakehouse.engine.compiled import Compiled, CompiledSource
-from lakehouse.observe.lineage.origin import Origin
-from lakehouse.observe.lineage.project import origins
-from lakehouse.observe.terms import dictionary
-from lakehouse.orchestration.clauses import BY_PARTITION, check_name
+from lakehouse.engine.compile.tables import CompiledTable
+from lakehouse.lineage.columns.origin import Origin
+from lakehouse.lineage.columns.project import origins
+from lakehouse.orchestration.asset_checks import BY_PARTITION, check_name
+from lakehouse.orchestration.changes import code_version, follows_periods
 from lakehouse.orchestration.keys import asset_key
-from lakehouse.orchestration.news import code_version, follows_periods
-from lakehouse.storage.records import TABLE_WIDE
 from lakehouse.tables.inputs import Input
 from lakehouse.tables.names import layer_of
+from lakehouse.tables.partitioning import TABLE_WIDE
+from lakehouse.tables.source import Source
 from lakehouse.tables.table import Table
 
 
 def asset_spec(
-    table: Compiled,
-    tables: Mapping[str, Compiled],
+    table: CompiledTable,
+    tables: Mapping[str, CompiledTable],
     partitions_def: dg.PartitionsDefinition[str] | None,
 ) -> dg.AssetSpec:
-    declared, owner = table.declared, table.declared.contract.owner
-    consumers = declared.contract.consumers
-    description, kinds, deps = declared.description, {"deltalake"}, []
-    if isinstance(declared, Table):
-        deps = [
-            dg.AssetDep(asset_key(read.name), partition_mapping=_mapping(declared, read))
-            for read in declared.reads
-        ]
+    declared, owner, consumers = table.declared, table.contract.owner, table.contract.consumers
+    description, kinds = declared.description, {"deltalake"}
+    deps = [dg.AssetDep(dg.AssetKey.from_user_string(key)) for key in declared.after]
+    for read in declared.reads:
+        deps.append(dg.AssetDep(asset_key(read.name), partition_mapping=_mapping(declared, read)))
         kinds.add("duckdb" if declared.sql else "polars")
-        if declared.sql:
-            description += f"\n\n```sql\n{textwrap.dedent(declared.sql).strip()}\n```"
-    else:
-        deps = [dg.AssetDep(dg.AssetKey.from_user_string(key)) for key in declared.after]
+    if declared.sql:
+        description += f"\n\n```sql\n{textwrap.dedent(declared.sql).strip()}\n```"
     return dg.AssetSpec(
         asset_key(table.name),
         deps=deps,
@@ -45,7 +41,7 @@ def asset_spec(
         group_name=layer_of(table.name),
         owners=[owner if "@" in owner else "team:" + re.sub(r"\W", "_", owner)] if owner else [],
         kinds=kinds,
-        code_version=code_version(table.code, table.contract),
+        code_version=code_version(table.code_hash, table.contract_hash),
         partitions_def=partitions_def,
         metadata={
             "dagster/table_name": table.name,
@@ -57,28 +53,26 @@ def asset_spec(
 
 
 def check_specs(
-    table: Compiled, asset: dg.AssetKey, partitions: dg.PartitionsDefinition[str] | None
+    table: CompiledTable, partitions: dg.PartitionsDefinition[str] | None
 ) -> Iterator[dg.AssetCheckSpec]:
-    is_source = isinstance(table, CompiledSource)
-    for clause in (
-        ["completeness"] if is_source else ["schema"] if table.declared.band else BY_PARTITION
-    ):
-        yield dg.AssetCheckSpec(
-            clause,
-            asset=asset,
-            description=CLAUSES[clause],
-            blocking=True,
-            partitions_def=partitions,
-        )
-    for clause in ["freshness"] if is_source else () if table.declared.band else CLAUSES:
-        name = check_name(clause, TABLE_WIDE)
-        yield dg.AssetCheckSpec(name, asset=asset, description=CLAUSES[clause])
+    """Yield a check for each clause on the table's partitions, and for each on the whole."""
+    spec = partial(dg.AssetCheckSpec, asset=asset_key(table.name))
+    by_partition, whole = (
+        [c for c in BY_PARTITION if c in {t.check.clause for t in table.terms}],
+        [*CLAUSES],
+    )
+    if table.declared.thresholds:  # the table that it watches has the contract
+        by_partition, whole = ["schema"], []
+    for clause in by_partition:
+        yield spec(clause, description=CLAUSES[clause], blocking=True, partitions_def=partitions)
+    for clause in whole if table.reads else ["freshness"]:
+        yield spec(check_name(clause, TABLE_WIDE), description=CLAUSES[clause])
 
 
-def _mapping(table: Table, read: Input) -> dg.PartitionMapping | None:
+def _mapping(table: Table | Source, read: Input) -> dg.PartitionMapping | None:
     if not follows_periods(table, read):
         return dg.AllPartitionMapping()
-    if read.reach == "same":
+    if read.window == "same":
         return None
     return dg.TimeWindowPartitionMapping(
         start_offset=1 - read.count, allow_nonexistent_upstream_partitions=True
@@ -107,9 +101,9 @@ def _lineage(columns: Mapping[str, Origin]) -> dict[str, object]:
     }
 
 
-def _columns(table: Compiled) -> Iterator[dg.TableColumn]:
-    is_text = isinstance(table, CompiledSource)
-    for column in dictionary(table):
+def _columns(table: CompiledTable) -> Iterator[dg.TableColumn]:
+    is_text = not table.reads  # bronze keeps text, whatever type a query gets
+    for column in table.dictionary:
         meaning = [column.description, column.unit and f"In {column.unit}"]
         yield dg.TableColumn(
             column.name,

@@ -1,4 +1,4 @@
-"""Deliveries as people send them: finding them, reading them as text, and typing their values.
+"""Deliveries as people send them: fetching them, reading them as text, and parsing their values.
 
-It knows nothing of the lake or of contracts.
+It describes deliveries with the lake's records, and knows nothing of releases or contracts.
 """

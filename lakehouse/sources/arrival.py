@@ -9,8 +9,13 @@ from zoneinfo import ZoneInfo
 
 from natsort import natsort_keygen
 
-from lakehouse.tables.calendar import Grain, period_of
+from lakehouse.tables.partitioning import Grain, period_of
 
+_IGNORED = re.compile(
+    r"^[._]|^~\$|~$|^#.*#$|^(thumbs\.db|desktop\.ini)$"
+    r"|\.(tmp|temp|part|partial|filepart|crdownload|download|swp|lock)$",
+    re.IGNORECASE,
+)
 _ISO = re.compile(
     r"(?<!\d)(?P<day>\d{4}-\d\d-\d\d)(?!\d)"
     r"(?:T(?P<clock>\d\d(?::?\d\d){0,2})(?!\d)(?P<offset>Z|[+-]\d\d:?(?:00|30|45)(?!\d))?)?"
@@ -57,3 +62,8 @@ def _in_zone(moment: datetime, zone: ZoneInfo) -> datetime:
 
 def _end_of(grain: Grain, moment: datetime, zone: ZoneInfo) -> datetime:
     return period_of(grain, _in_zone(moment, zone), zone).end - timedelta(microseconds=1)
+
+
+def is_ignored(name: str) -> bool:
+    """Return whether a file or folder is hidden or temporary, and so is never a delivery."""
+    return bool(_IGNORED.search(name))

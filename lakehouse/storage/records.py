@@ -2,28 +2,40 @@
 
 from collections.abc import Sequence
 from datetime import date, datetime
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from msgspec import Raw, Struct, field, json
 from msgspec.structs import astuple, replace
 
 from lakehouse.hashing import hash_of
-from lakehouse.tables.band import Band
-from lakehouse.tables.calendar import Grain
-from lakehouse.tables.inputs import Reach
+from lakehouse.tables.inputs import Input, InputWindow
+from lakehouse.tables.partitioning import Grain, PartitionKey
+from lakehouse.tables.thresholds import Thresholds
 from lakehouse.tables.verdict import Verdict
+
+T = TypeVar("T")
 
 FORMAT_VERSION = 1
 RAW = "_raw"
-TABLE_WIDE = ""  # in place of a partition, for a check on a table as a whole
+
 
 # Verdicts are most of what the lake records, and a plan needs none. They stay JSON until asked for.
 _NONE = Raw(b"[]")
 _VERDICTS = json.Decoder(tuple[Verdict, ...])
 
 
+def encode(records: object) -> bytes:
+    """Return records as JSON. Here partition keys become text."""
+    return json.encode(records, enc_hook=str)
+
+
+def decode(content: bytes | Raw, kind: type[T]) -> T:
+    """Read what `encode` wrote."""
+    return json.decode(content, type=kind, dec_hook=lambda _, text: PartitionKey.parse(text))
+
+
 class Record(Struct, frozen=True, omit_defaults=True, gc=False):
-    """Records form no cycles, and a large lake has too many for the collector to walk."""
+    """The base of all records. They form no cycles, so the garbage collector can skip them."""
 
 
 class DataFile(Record, frozen=True):
@@ -34,7 +46,7 @@ class DataFile(Record, frozen=True):
     layout: str  # a hash of its column names and types
 
 
-class Recipe(Record, frozen=True):
+class Fingerprint(Record, frozen=True):
     """Hashes of all that went into one attempt at a partition."""
 
     code: str  # query, schema and parameters
@@ -42,9 +54,18 @@ class Recipe(Record, frozen=True):
     contract: str
 
     @property
-    def fingerprint(self) -> str:
-        """A contract judges rows and shapes none, so it stays out."""
+    def value(self) -> str:
+        """One hash of the code and the inputs. A contract shapes no rows, so it is left out."""
         return hash_of(self.code, self.inputs)
+
+
+class CheckDependency(Record, frozen=True):
+    """Partitions that a blocking check compared with: `first` to `last`, or else all."""
+
+    table: str
+    first: PartitionKey | None = None
+    last: PartitionKey | None = None
+    digest: str = ""
 
 
 class Timeline(Record, frozen=True):
@@ -54,24 +75,15 @@ class Timeline(Record, frozen=True):
     hours: tuple[tuple[datetime, str], ...]
 
 
-class Comparand(Record, frozen=True):
-    """Other partitions that an error went by, from `first` to `last`."""
-
-    table: str
-    first: str = ""
-    last: str = "~"  # after any key
-    digest: str = ""
-
-
 class Version(Record, frozen=True):
     """A partition's published rows."""
 
-    recipe: Recipe
+    fingerprint: Fingerprint = field(name="recipe")
     digest: str = ""
     files: tuple[DataFile, ...] = ()
     packed_verdicts: Raw = field(default=_NONE, name="verdicts")
     nulls: dict[str, int] = {}  # by column
-    against: tuple[Comparand, ...] = ()  # it is checked again when these change
+    dependencies: tuple[CheckDependency, ...] = field(default=(), name="against")
     rejected: int = 0
     rejects: DataFile | None = None  # for a table that reads no source
     timeline: Timeline | None = None
@@ -86,6 +98,11 @@ class Version(Record, frozen=True):
         return sum(file.rows for file in self.files)
 
     @property
+    def known_hours(self) -> tuple[tuple[datetime, str], ...]:
+        """For a table with history, a digest of what became known in each hour."""
+        return self.timeline.hours if self.timeline else ()
+
+    @property
     def verdicts(self) -> tuple[Verdict, ...]:
         return _VERDICTS.decode(self.packed_verdicts)
 
@@ -96,20 +113,25 @@ class Version(Record, frozen=True):
 class Hold(Record, frozen=True):
     """Why the latest attempt at a partition was not published."""
 
-    recipe: Recipe
+    fingerprint: Fingerprint = field(name="recipe")
     cause: Literal["check", "input", "link"]
     reason: str
     verdicts: tuple[Verdict, ...] = ()
     rejects: DataFile | None = None
     query_failed: bool = False
-    against: tuple[Comparand, ...] = ()  # it is tried again when these change
+    dependencies: tuple[CheckDependency, ...] = field(default=(), name="against")
+
+
+Outcome = Version | Hold  # of one attempt at a partition
 
 
 class Partition(Record, frozen=True):
-    key: str
+    """One partition's published rows, and what holds back newer ones."""
+
+    key: PartitionKey
     published: Version | None = None
     hold: Hold | None = None
-    links: tuple[str, ...] = ()  # partitions that share a moved key, until the move is published
+    links: tuple[PartitionKey, ...] = ()  # those that share a moved key, until the move is out
     gaps: bool = False  # it rests on an input that is missing or held
     open_until: datetime | None = None
     restated: bool = False  # rows were replaced after its period had ended
@@ -121,6 +143,10 @@ class Partition(Record, frozen=True):
     def verdicts(self) -> tuple[Verdict, ...]:
         latest = self.hold or self.published
         return latest.verdicts if latest else ()
+
+    def approves(self, fingerprint: Fingerprint) -> bool:
+        """Return whether a person let the rows with this fingerprint pass their checks."""
+        return bool(self.approved) and self.approved == fingerprint.value
 
     def is_incomplete(self, now: datetime) -> bool:
         is_open = self.open_until is not None and now < self.open_until
@@ -145,8 +171,8 @@ class Delivery(Record, frozen=True):
     arrived_at: datetime  # its place in the order, which new bytes under its name inherit
     seen_at: datetime
     raw_path: str  # of its bytes
-    stamp: str = ""  # the landing file's size and times, to know it again without reading it
-    day: str = ""  # the bronze partition that it is filed under
+    day: PartitionKey  # the bronze partition that it is filed under
+    etag: str = field(default="", name="stamp")  # to know the landed file again without reading it
     code: str = ""  # the source's settings when it was read
     files: tuple[DataFile, ...] = ()  # once compacted, shared with others of its day
     rows: int = 0
@@ -169,17 +195,17 @@ class Delivery(Record, frozen=True):
         return self.arrived_at if self.revision == 1 else max(self.arrived_at, self.seen_at)
 
 
-class Entry(Record, frozen=True):
+class LedgerEntry(Record, frozen=True):
     """One delivery in a table's ledger: its rows typed, queried and judged one by one."""
 
     key: str  # the delivery's
     code: str
+    arrival: PartitionKey  # the table's partition in which it arrived
     files: tuple[DataFile, ...] = ()  # shared with the deliveries that were read with it
     index: tuple[DataFile, ...] = ()  # of its keys, if they are many
-    partitions: dict[str, int] = {}  # rows in each
-    events: dict[str, int] = {}  # the same by event time, if late rows were booked elsewhere
-    oldest: dict[str, datetime] = {}  # the first event in each partition
-    arrival: str = ""  # the table's partition in which it arrived
+    partitions: dict[PartitionKey, int] = {}  # rows in each
+    events: dict[PartitionKey, int] = {}  # by event time, if late rows were booked elsewhere
+    oldest: dict[PartitionKey, datetime] = {}  # the first event in each partition
     counts: bool = True  # False once it is replaced, or repeats another
     fault: str = ""  # what makes the whole delivery suspect
 
@@ -188,10 +214,10 @@ class Entry(Record, frozen=True):
         return sum(self.partitions.values())
 
 
-class Feed(Record, frozen=True):
+class MergedPartition(Record, frozen=True):
     """What a table's ledger holds for one partition, once every key has its winner."""
 
-    key: str
+    key: PartitionKey
     basis: str  # changes exactly when the rows that count here do
     deliveries: tuple[str, ...] = ()  # with a row that counts here
     inside: bool = True  # the calendar
@@ -240,7 +266,7 @@ class TableHeader(Record, frozen=True):
     key: tuple[str, ...] = ()
     required: tuple[str, ...] | None = None  # the columns that are never null, if recorded
     units: dict[str, str] = {}
-    band: Band | None = None  # for an indicator
+    thresholds: Thresholds | None = field(default=None, name="band")  # for an indicator
     time_column: str | None = None
     retired: str = ""  # what a query is told, once the table's last day has passed
     pages: dict[str, tuple[str, ...]] = {}  # the files that hold each kind of record
@@ -257,7 +283,7 @@ class TableHeader(Record, frozen=True):
         return self.partition_by if dated else None
 
 
-class Identity(Record, frozen=True):
+class ProjectIdentity(Record, frozen=True):
     """Whose lake this is, and the overrides that later commands need not repeat."""
 
     project: str | None
@@ -271,7 +297,7 @@ class Identity(Record, frozen=True):
 
 class CheckResult(Record, frozen=True):
     table: str
-    partition: str  # or TABLE_WIDE
+    partition: PartitionKey  # or TABLE_WIDE
     verdict: Verdict
 
     @property
@@ -279,7 +305,7 @@ class CheckResult(Record, frozen=True):
         return f"{self.table} {self.partition}".strip()
 
 
-class Proof(Record, frozen=True):
+class ReplayResult(Record, frozen=True):
     """How a table's latest drill or reproduction went."""
 
     at: datetime
@@ -307,7 +333,7 @@ class Decision(Record, frozen=True):
 
 class Read(Record, frozen=True):
     table: str
-    reach: Reach = "same"
+    reach: InputWindow = "same"
     count: int = 1
     grain: Grain = "day"
 
@@ -324,8 +350,12 @@ class Code(Record, frozen=True):
     has_history: bool = False
     causes: dict[str, int] = {}  # partitions, by why they were built
 
+    @property
+    def inputs(self) -> list[Input]:
+        return [Input(read.table, read.reach, read.count, read.grain) for read in self.reads]
 
-class Checkout(Record, frozen=True):
+
+class CodeArchive(Record, frozen=True):
     """The project's files when a release was built."""
 
     files: str  # the SHA-256 of their archive in the lake
@@ -361,19 +391,19 @@ class Manifest(Record, frozen=True):
     format: int
     release: int
     published_at: datetime | None = None
-    identity: Identity | None = None
+    identity: ProjectIdentity | None = None
     days: tuple[date, date | None] | None = None  # its calendar's start and end
     run_id: str = ""
     tables: dict[str, TableHeader] = {}
-    built: dict[str, tuple[str, ...]] = {}
-    held: dict[str, tuple[str, ...]] = {}
+    built: dict[str, tuple[PartitionKey, ...]] = {}
+    held: dict[str, tuple[PartitionKey, ...]] = {}
     checks: Raw = _NONE
     usage: dict[str, Usage] = {}
     code: dict[str, Code] = {}
-    checkout: Checkout | None = None
+    checkout: CodeArchive | None = None
     decisions: tuple[Decision, ...] = ()
     kept_from: int = 1  # earlier releases have expired, unless they are pinned
     libraries: dict[str, str] = {}
 
     def check_results(self) -> list[CheckResult]:
-        return json.decode(self.checks, type=list[CheckResult])
+        return decode(self.checks, list[CheckResult])

@@ -8,10 +8,10 @@ import pandera.polars as pa
 
 from lakehouse.errors import DeclarationError
 from lakehouse.quoting import identifier, qualified
-from lakehouse.tables.band import Band
 from lakehouse.tables.contract import Contract
 from lakehouse.tables.names import INDICATORS
 from lakehouse.tables.table import Table
+from lakehouse.tables.thresholds import Thresholds
 
 _SCHEMA = pa.DataFrameSchema(
     {
@@ -26,10 +26,10 @@ _SCHEMA = pa.DataFrameSchema(
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class _Indicator(Table):
-    limits: Band
+    limits: Thresholds
 
     @property
-    def band(self) -> Band:
+    def thresholds(self) -> Thresholds:
         return self.limits
 
 
@@ -69,7 +69,7 @@ def indicator(
         schema=_SCHEMA,
         inputs=[table],
         sql=_query(table, value, window, empty),
-        limits=Band(window, *bounds, anomaly),
+        limits=Thresholds(window, *bounds, anomaly),
         description=description or f"{value} of {table.name}, by the {window}.",
         contract=Contract(owner=table.contract.owner, volume=None, compatibility=None),
     )

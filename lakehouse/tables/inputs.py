@@ -5,9 +5,10 @@ from datetime import timedelta
 from typing import Literal, Protocol
 
 from lakehouse.errors import DeclarationError
-from lakehouse.tables.calendar import GRAINS, Calendar, Grain, Period, midnight, period_of
+from lakehouse.tables.calendar import Calendar
+from lakehouse.tables.partitioning import Grain, Period, midnight, period_of
 
-Reach = Literal["same", "trailing", "covering", "to_date", "whole", "as_known"]
+InputWindow = Literal["same", "trailing", "covering", "to_date", "whole", "as_known"]
 
 
 class Named(Protocol):
@@ -22,7 +23,7 @@ def name_of(table: Named | str) -> str:
 @dataclass(frozen=True)
 class Input:
     table: Named | str
-    reach: Reach = "same"
+    window: InputWindow = "same"
     count: int = 1
     grain: Grain = "day"
 
@@ -32,7 +33,7 @@ class Input:
 
     def period(self, own: Period, calendar: Calendar) -> Period:
         """The stretch of the input that a partition with the period `own` reads."""
-        match self.reach:
+        match self.window:
             case "same":
                 return own
             case "whole":
@@ -43,9 +44,9 @@ class Input:
                 cover = period_of(self.grain, own.start, calendar.zone)
                 return Period(cover.start, max(cover.end, own.end))
             case "trailing":
-                return Period(min(own.start, self._window(own, calendar).start), own.end)
+                return Period(min(own.start, self._trailing(own, calendar).start), own.end)
 
-    def _window(self, own: Period, calendar: Calendar) -> Period:
+    def _trailing(self, own: Period, calendar: Calendar) -> Period:
         last = period_of(self.grain, own.end - timedelta(microseconds=1), calendar.zone)
         back = self.count - 1
         if self.grain == "hour":
@@ -59,7 +60,8 @@ class Input:
 
 def trailing(table: Named | str, *, hours: int = 0, days: int = 0, months: int = 0) -> Input:
     """Read a window that ends with the partition being built: `days=7` is it and the six before."""
-    given = {grain: n for grain, n in zip(GRAINS, (hours, days, months), strict=True) if n}
+    lengths: dict[Grain, int] = {"hour": hours, "day": days, "month": months}
+    given = {grain: count for grain, count in lengths.items() if count}
     if len(given) != 1 or not all(isinstance(n, int) and n > 0 for n in given.values()):
         raise DeclarationError(
             f"trailing({name_of(table)})",

@@ -25,4 +25,7 @@ def short_name(table: str) -> str:
 
 
 def as_names(names: str | Sequence[str]) -> tuple[str, ...]:
+    """Return one name or several as a tuple. A set is sorted, since its order varies by process."""
+    if isinstance(names, set | frozenset):
+        return tuple(sorted(names))
     return (names,) if isinstance(names, str) else tuple(names)

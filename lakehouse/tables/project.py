@@ -9,9 +9,9 @@ from fnmatch import fnmatchcase
 from graphlib import CycleError, TopologicalSorter
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
-from lakehouse.errors import DeclarationError, UsageError, suggest
+from lakehouse.errors import DeclarationError, NotFoundError, suggest
 from lakehouse.tables.durations import parse_day, parse_duration
-from lakehouse.tables.rhythm import Rhythm
+from lakehouse.tables.schedule import DeliverySchedule
 from lakehouse.tables.source import Source
 from lakehouse.tables.table import Table
 
@@ -56,8 +56,8 @@ class Project:
         object.__setattr__(self, "module", sys._getframe(1).f_globals.get("__name__", ""))
         keep = None if keep_releases is None else parse_duration(keep_releases, "Project")
         object.__setattr__(self, "keep_releases", keep)
-        for source in self.tables.values():
-            if isinstance(source, Source) and source.keep is not None and keep is None:
+        for source in self.sources.values():
+            if source.keep is not None and keep is None:
                 raise DeclarationError(
                     source.name,
                     "old releases would keep its deliveries. Give the project keep_releases.",
@@ -69,8 +69,18 @@ class Project:
         object.__setattr__(other, "tables", _in_build_order({**self.tables, **_collect([table])}))
         return other
 
+    @property
+    def sources(self) -> dict[str, Source]:
+        """The tables that take deliveries."""
+        return {name: table for name, table in self.tables.items() if isinstance(table, Source)}
+
+    @property
+    def models(self) -> dict[str, Table]:
+        """The tables that a query makes, in build order."""
+        return {name: table for name, table in self.tables.items() if isinstance(table, Table)}
+
     def parents(self, name: str) -> list[str]:
-        return _parents(self.tables[name])
+        return [read.name for read in self.tables[name].reads]
 
     def children(self, name: str) -> list[str]:
         return [other for other in self.tables if name in self.parents(other)]
@@ -82,7 +92,7 @@ class Project:
             name = pattern.strip("+").replace("/", ".")
             matches = {table for table in self.tables if fnmatchcase(table, name)}
             if not matches:
-                raise UsageError(f"There is no table {name}. {suggest(name, self.tables)}")
+                raise NotFoundError("table", name, self.tables)
             chosen |= matches
             if pattern.startswith("+"):
                 chosen |= self.upstream(matches)
@@ -92,7 +102,7 @@ class Project:
 
     def contracted(self, names: Iterable[str]) -> tuple[str, ...]:
         """Those that are not indicators."""
-        return tuple(name for name in names if not self.tables[name].band)
+        return tuple(name for name in names if not self.tables[name].thresholds)
 
     def upstream(self, names: Iterable[str]) -> set[str]:
         """These tables and all that they read or refer to."""
@@ -102,8 +112,8 @@ class Project:
                 found.update(_needs(self.tables[name]))
         return found
 
-    def sources(self, name: str) -> list[Source]:
-        """Those whose rows reach a table."""
+    def sources_of(self, name: str) -> list[Source]:
+        """Return the sources whose rows reach a table."""
         return [t for t in map(self.tables.get, self.ancestry(name)) if isinstance(t, Source)]
 
     def ancestry(self, name: str) -> list[str]:
@@ -113,9 +123,9 @@ class Project:
             found += [parent for parent in self.parents(each) if parent not in found]
         return found
 
-    def rhythm(self, name: str) -> Rhythm:
-        regular = [source for source in self.sources(name) if source.cadence is not None]
-        return Rhythm(
+    def schedule(self, name: str) -> DeliverySchedule:
+        regular = [source for source in self.sources_of(name) if source.cadence is not None]
+        return DeliverySchedule(
             max((parse_duration(s.cadence or "", s.name) for s in regular), default=None),
             tuple(frozenset(map(str, source.days_off)) for source in regular),
             self.zone,
@@ -130,13 +140,10 @@ class Project:
         return found
 
 
-def _parents(table: Table | Source) -> list[str]:
-    return [read.name for read in table.reads] if isinstance(table, Table) else []
-
-
 def _needs(table: Table | Source) -> list[str]:
-    """What is built first. A table may refer to its own key."""
-    return [*_parents(table), *(n for n in table.contract.dimensions.values() if n != table.name)]
+    """Return the tables to build before this one. It may refer to its own key."""
+    dimensions = (name for name in table.contract.dimensions.values() if name != table.name)
+    return [*(read.name for read in table.reads), *dimensions]
 
 
 def _collect(tables: Sequence[Table | Source]) -> dict[str, Table | Source]:
@@ -149,9 +156,8 @@ def _collect(tables: Sequence[Table | Source]) -> dict[str, Table | Source]:
             raise DeclarationError("Project", f"{table!r} is no Table or Source.")
         if table.name not in found:
             found[table.name] = table
-            if isinstance(table, Table):
-                named = [*(read.table for read in table.reads), *table.contract.references.values()]
-                waiting += [other for other in named if not isinstance(other, str)]
+            named = [*(read.table for read in table.reads), *table.contract.references.values()]
+            waiting += [other for other in named if not isinstance(other, str)]
         elif found[table.name] is not table:
             raise DeclarationError(table.name, "two tables have this name. Rename one.")
     return found
@@ -163,7 +169,7 @@ def _in_build_order(tables: Mapping[str, Table | Source]) -> dict[str, Table | S
             if parent not in tables:
                 raise DeclarationError(
                     name,
-                    f"its input {parent} is not in the project. Add it, or mend the name. "
+                    f"its input {parent} is not in the project. Add it, or fix the name. "
                     + suggest(parent, tables),
                 )
     graph = TopologicalSorter({name: _needs(table) for name, table in tables.items()})

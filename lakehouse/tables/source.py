@@ -7,22 +7,24 @@ from dataclasses import KW_ONLY, dataclass, field
 from datetime import date, timedelta
 from functools import cached_property
 from pathlib import PurePosixPath
-from typing import ClassVar, Literal, NoReturn
+from typing import ClassVar, Literal, NoReturn, get_args
 
 import polars as pl
 
 from lakehouse.errors import DeclarationError
-from lakehouse.tables.calendar import Grain
 from lakehouse.tables.contract import Contract
 from lakehouse.tables.durations import Duration, parse_duration
+from lakehouse.tables.inputs import Input
 from lakehouse.tables.names import as_names, check_name, short_name
-from lakehouse.tables.rhythm import parse_days_off
+from lakehouse.tables.partitioning import Grain
+from lakehouse.tables.schedule import parse_days_off
 from lakehouse.tables.types import OPEN_DECIMAL, Columns, stored_type
 
+Format = Literal["csv", "json", "parquet", "xlsx"]
 NUMBERED_TIMES = ("epoch_s", "epoch_ms", "epoch_us", "epoch_ns", "excel")
 _OWN_CLAUSES = ("owner", "consumers", "freshness", "backlog", "severity", "objectives")
 _CHOICES = {
-    "format": ("csv", "json", "parquet", "xlsx"),
+    "format": get_args(Format),
     "decimal": (".", ","),
     "dates": ("day-first", "month-first"),
 }
@@ -121,7 +123,7 @@ class Source:
     days_off: Sequence[str | date] = ()
     keep: Duration | None = None
     nulls: Sequence[str] = ()
-    format: Literal["csv", "json", "parquet", "xlsx"] | None = None
+    format: Format | None = None
     encoding: str | None = None
     separator: str | None = None
     decimal: Literal[".", ","] | None = None
@@ -131,8 +133,11 @@ class Source:
     description: str = ""
     contract: Contract = field(default_factory=Contract)
 
+    # What a `Table` may have and a source never does, so that callers need not tell them apart.
     grain: ClassVar[Grain] = "day"
-    band: ClassVar[None] = None
+    reads: ClassVar[tuple[Input, ...]] = ()
+    key: ClassVar[tuple[str, ...]] = ()
+    source = sql = partition_by = time_column = history = lateness = thresholds = None
 
     def __post_init__(self) -> None:
         check_name(self.name, ["bronze"])
@@ -187,21 +192,21 @@ class Source:
             self._refuse("two columns differ only in letter case. Rename one, with an alias.")
         for name, kind in self.types.items():
             form = self.described[name].format
+            is_time_format = form and ("%" in form or form in NUMBERED_TIMES)
             if name.startswith("_"):
-                self._refuse(
-                    f"a leading underscore marks the engine's columns. Make {name} an alias."
-                )
-            if kind == OPEN_DECIMAL:
-                self._refuse(f"column {name} needs its decimal places. Use pl.Decimal(18, 2).")
-            if kind.is_nested():
-                self._refuse(f"declare {name} as str, to get JSON, or its fields, as '{name}.id'.")
-            if form and (
-                kind not in (pl.Date, pl.Datetime) or not ("%" in form or form in NUMBERED_TIMES)
-            ):
-                self._refuse(
+                problem = f"a leading underscore marks the engine's columns. Make {name} an alias."
+            elif kind == OPEN_DECIMAL:
+                problem = f"column {name} needs its decimal places. Use pl.Decimal(18, 2)."
+            elif kind.is_nested():
+                problem = f"declare {name} as str, to get JSON, or its fields, as '{name}.id'."
+            elif form and not (kind in (pl.Date, pl.Datetime) and is_time_format):
+                problem = (
                     f"column {name}: format is for dates and times. It is strptime codes, or one "
                     f"of {', '.join(NUMBERED_TIMES)}."
                 )
+            else:
+                continue
+            raise DeclarationError(self.name, problem, column=name)
 
     def _refuse(self, problem: str) -> NoReturn:
         raise DeclarationError(self.name, problem)

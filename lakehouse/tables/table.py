@@ -3,18 +3,18 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
-from typing import NoReturn
+from typing import ClassVar, NoReturn
 
 import pandera.polars as pa
 import polars as pl
 
 from lakehouse.errors import DeclarationError, one_line
-from lakehouse.tables.band import Band
-from lakehouse.tables.calendar import GRAINS, Grain
 from lakehouse.tables.contract import Contract
 from lakehouse.tables.inputs import Input
 from lakehouse.tables.names import INDICATORS, as_names, check_name, layer_of
+from lakehouse.tables.partitioning import GRAINS, Grain
 from lakehouse.tables.source import Source
+from lakehouse.tables.thresholds import Thresholds
 from lakehouse.tables.time import History, Lateness
 
 _DEFAULT_MAX_INVALID = 0.05
@@ -67,19 +67,24 @@ class Table:
     description: str = ""
     contract: Contract = field(default_factory=Contract)
 
+    # What only a source can have, so that callers need not tell the two apart.
+    database: ClassVar[None] = None
+    after: ClassVar[tuple[str, ...]] = ()
+
     @property
-    def band(self) -> Band | None:
+    def thresholds(self) -> Thresholds | None:
         """Only an indicator has one."""
         return None
 
     def __post_init__(self) -> None:
-        check_name(self.name, [INDICATORS] if self.band else ["silver", "gold"])
+        check_name(self.name, [INDICATORS] if self.thresholds else ["silver", "gold"])
         object.__setattr__(self, "key", as_names(self.key))
         object.__setattr__(self, "group", as_names(self.group))
         if self.history:
             object.__setattr__(self, "grain", None)
         if self.grain not in (*GRAINS, None):
-            self._refuse(f"{self.grain!r} is no grain. Use 'hour', 'day', 'month' or None.")
+            known = ", ".join(map(repr, GRAINS))
+            self._refuse(f"{self.grain!r} is not a valid grain. Use {known} or None.")
         object.__setattr__(self, "partition_by", self.partition_by or self.grain)
         self._check_arguments()
 
@@ -145,7 +150,7 @@ class Table:
             self._refuse("an input is listed twice. List it once, with the widest reach it needs.")
         if self.grain is None and (self.partition_by or self.lateness):
             self._refuse("a table with no partitions takes no partition_by or lateness.")
-        if self.grain is None and any(r.reach in ("trailing", "covering") for r in self.reads):
+        if self.grain is None and any(r.window in ("trailing", "covering") for r in self.reads):
             self._refuse("a table with no partitions has no window. Give it a grain.")
         if not isinstance(self.contract, Contract):
             self._refuse("give contract as lh.Contract(...).")
@@ -161,7 +166,7 @@ class Table:
             self._refuse(f"{given[0]}= is about deliveries. Set it on the table that reads bronze.")
 
     def _check_delivery_arguments(self) -> None:
-        if len(self.reads) > 1 or self.reads[0].reach != "same":
+        if len(self.reads) > 1 or self.reads[0].window != "same":
             self._refuse(
                 f"a table that reads {self.source} takes it as its only input, as it is. "
                 "Join or window in a table downstream."

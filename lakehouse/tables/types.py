@@ -55,6 +55,7 @@ def stored_type(declared: object, table: str, column: str) -> pl.DataType:
         table,
         f"column {column} has the type {declared}, which the lake cannot hold. "
         "Use text, a number, a boolean, a date, a datetime, or a list or struct of those.",
+        column=column,
     )
 
 

@@ -29,3 +29,6 @@ class Verdict(Struct, frozen=True, omit_defaults=True, gc=False):
         if self.failed:
             return "failed" if self.blocking else "warning"
         return "passed" if self.passed else "not measured"
+
+
+Verdicts = tuple[Verdict, ...]

@@ -8,9 +8,9 @@ from statistics import quantiles
 import duckdb
 import psutil
 
-from lakehouse.storage.inventory import inventory
-from lakehouse.storage.log import ReleaseLog
-from lakehouse.storage.store import Store
+from lakehouse.storage.io.local import LocalStore
+from lakehouse.storage.metadata.inventory import inventory
+from lakehouse.storage.metadata.log import ReleaseLog
 from lakehouse_tests.benchmarks import workload
 from lakehouse_tests.benchmarks.measuring import (
     measure,
@@ -56,7 +56,7 @@ def run(options):
         print_row(name, len(waits), *(f"{s:.2f} s" for s in (cuts[9], cuts[18], max(waits))))
 
     def size():
-        release = ReleaseLog(Store(folder / "data" / "lake")).latest()
+        release = ReleaseLog(LocalStore(folder / "data" / "lake")).latest()
         items = (item for table in release.manifest.tables for item in inventory(release, table))
         files = {item.path for item in items if item.role != "raw"}
         held = psutil.Process(watcher.pid).num_fds()

@@ -11,8 +11,8 @@ from lakehouse_tests.real_data import LAST_DAY
 LOAD = "from lakehouse.definitions import defs; defs().get_repository_def().load_all_definitions()"
 BUILD = """
 from lakehouse.cli.session import open_workspace
-from lakehouse.engine import build, scope
-build.build(workspace := open_workspace(), scope.scope_of(workspace))
+from lakehouse.engine.build import build
+build(workspace := open_workspace(), workspace.scope())
 """
 
 

@@ -79,7 +79,7 @@ def test_a_held_day_is_not_retried_until_something_about_it_changes(shop, dagste
 def test_the_sensor_waits_until_a_file_is_stable_unless_it_was_renamed_into_place(
     shop, sensor, monkeypatch
 ):
-    monkeypatch.setattr(automation, "_SETTLE", timedelta(hours=1))
+    monkeypatch.setattr(automation, "_QUIET_FOR", timedelta(hours=1))
     shop.trade(1)
     assert sensor() == []
 
@@ -88,7 +88,7 @@ def test_the_sensor_waits_until_a_file_is_stable_unless_it_was_renamed_into_plac
     assert sensor() == []
     assert shop.revenue() == {2: 1}
 
-    monkeypatch.setattr(automation, "_SETTLE", timedelta(microseconds=1))
+    monkeypatch.setattr(automation, "_QUIET_FOR", timedelta(microseconds=1))
     assert sensor() == [True]
     assert sensor() == []
     assert shop.revenue() == {1: 3, 2: 1}

@@ -19,9 +19,9 @@ from tempfile import TemporaryDirectory
 import duckdb
 import polars as pl
 
-from lakehouse.engine.check import check
-from lakehouse.engine.recovery.maintain import maintain
-from lakehouse.engine.verify import verify
+from lakehouse.operations.check import check
+from lakehouse.operations.maintain import maintain
+from lakehouse.operations.verify import verify
 from lakehouse_tests.lakes import GOLD, HEADER, SILVER, Shop, sale
 
 WRITERS = 4
@@ -95,10 +95,10 @@ def main():
     processes.set_forkserver_preload(
         [
             "lakehouse_tests.lakes",
-            "lakehouse.engine.verify",
-            "lakehouse.engine.recovery.maintain",
+            "lakehouse.operations.verify",
+            "lakehouse.operations.maintain",
             "tenacity",
-            "lakehouse.storage.delta",
+            "lakehouse.storage.serving.delta",
             "sqlglot.dialects.duckdb",
             "pandera.backends.polars.container",
         ]

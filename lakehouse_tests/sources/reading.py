@@ -13,10 +13,10 @@ import polars as pl
 import pyarrow as pa
 
 import lakehouse as lh
+from lakehouse.sources.formats.naming import Names
+from lakehouse.sources.formats.reader import read_delivery
 from lakehouse.sources.formats.rows import Reading
-from lakehouse.sources.naming import Names
-from lakehouse.sources.reader import read_delivery
-from lakehouse.sources.values import Converter
+from lakehouse.sources.parsing.values import Converter
 
 LONDON = ZoneInfo("Europe/London")
 

@@ -3,9 +3,10 @@
 import errno
 import os
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from unittest.mock import patch
 
-from lakehouse.storage import delta, store, views
+from lakehouse.storage.serving import delta, views
 
 
 class Killed(BaseException):
@@ -41,15 +42,13 @@ def failing_at(step, error=None, times=None):
     with ExitStack() as stack:
         for owner, name in [
             *((os, name) for name in ("fsync", "link", "replace")),
-            (store.Path, "write_bytes"),
+            (Path, "write_bytes"),
             (delta, "_commit_difference"),
             (views, "create_views"),
         ]:
             stack.enter_context(patch.object(owner, name, guarded(name, getattr(owner, name))))
         if not error:  # a killed process tidies nothing
-            stack.enter_context(
-                patch.object(store.Path, "unlink", guarded("unlink", store.Path.unlink))
-            )
+            stack.enter_context(patch.object(Path, "unlink", guarded("unlink", Path.unlink)))
         yield taken
     if step is not None:
         assert len(fired) >= (times or 1), f"the fault at step {step} did not fire: {taken}"

@@ -6,9 +6,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import lakehouse as lh
-from lakehouse.engine.evidence import attest
-from lakehouse.engine.recovery.drill import drill
-from lakehouse.observe.health.monitor import monitor
+from lakehouse.monitoring.monitor import monitor
+from lakehouse.operations.attest import attest
+from lakehouse.operations.drill import drill
 from lakehouse.storage.records import FORMAT_VERSION, Failure, Pin
 from lakehouse_tests.lakes import Lake, schema
 from lakehouse_tests.orders import SOURCE, order, orders, send, totals

@@ -9,9 +9,9 @@ import duckdb
 import polars as pl
 import pytest
 
-from lakehouse.engine import batching
-from lakehouse.storage.log import manifest_name
-from lakehouse.storage.store import Store
+from lakehouse import concurrency
+from lakehouse.storage.io.local import LocalStore
+from lakehouse.storage.metadata.log import manifest_name
 from lakehouse_tests.lakes import GOLD, SILVER, Shop, sale
 from lakehouse_tests.orchestration.dagster_view import Dagster
 from lakehouse_tests.servers import wait_for
@@ -23,7 +23,7 @@ OLD, NEW = [(1, 5)], [(2, 7)]
 @pytest.fixture
 def mid_move(shop, monkeypatch):
     """An invoice is about to move from one day to another, at a new price."""
-    monkeypatch.setattr(batching, "_MAX_THREADS", 1)  # so that the steps come in one order
+    monkeypatch.setattr(concurrency, "_MAX_THREADS", 1)  # so that the steps come in one order
     shop.deliver(1, sale(1, 1, "5"))
     shop.build()
     shop.deliver(2, sale(1, 2, "7"))
@@ -114,7 +114,7 @@ def test_a_full_disk_is_one_line_and_status_3(mid_move):
 
 def test_any_command_finishes_a_release_that_was_committed(mid_move, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("lakehouse.engine.build.finish", crash)
+        patch.setattr("lakehouse.engine.build.loop.update_serving", crash)
         with pytest.raises(Crash):
             mid_move.build()
     (mid_move.home / "lake" / "_tmp" / "half-written").touch()
@@ -150,12 +150,12 @@ def test_a_stopped_backfill_keeps_its_chunks_and_dagster_catches_up(shop_anywher
 
 def test_finding_the_current_release_does_not_cost_more_as_the_log_grows(shop, monkeypatch):
     shop.build()
-    log, exists, looks = shop.workspace.log, Store.exists, []
-    monkeypatch.setattr(Store, "exists", lambda *call: (looks.append(call), exists(*call))[1])
+    log, exists, looks = shop.workspace.log, LocalStore.exists, []
+    monkeypatch.setattr(LocalStore, "exists", lambda *call: (looks.append(call), exists(*call))[1])
 
     def cost(releases):
         for number in range(log.latest_number() + 1, releases + 1):
-            (log.store.root / manifest_name(number)).write_text(
+            (log.store.local_root / manifest_name(number)).write_text(
                 f'{{"format": 1, "release": {number}}}'
             )
         log.mark_finished(releases)

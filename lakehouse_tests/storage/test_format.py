@@ -6,9 +6,9 @@ import shutil
 import polars as pl
 import pytest
 
-from lakehouse.engine.candidates import publish
-from lakehouse.engine.check import find_damage
-from lakehouse.observe.health import state
+from lakehouse.monitoring import state
+from lakehouse.operations.publish import publish
+from lakehouse.storage.metadata.inventory import find_damage
 from lakehouse_tests.orders import ORDERS, order, send, standing
 from lakehouse_tests.storage.specimen import LAKES, declared
 
@@ -45,7 +45,7 @@ def test_an_old_lake_keeps_its_pins_journal_alerts_and_candidates(old):
     assert log.pins() == {"march": 1}
     assert [each.owner for each in log.journal.attestations()] == ["legal"]
     assert [each.message for each in log.journal.failures(old.now)] == ["the disk was full"]
-    assert log.journal.proof(ORDERS, "drill_day").fault == ""
+    assert log.journal.last_replay(ORDERS, "drill_day").fault == ""
     assert "held silver.orders" in state.load(log.store).firing
     assert publish(old.workspace, "next", "reviewed").release == 3
     assert ("f", 3, 9) in standing(old)

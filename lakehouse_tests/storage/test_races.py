@@ -7,7 +7,7 @@ import pytest
 
 import lakehouse as lh
 from lakehouse.examples.retail.silver import sales_lines
-from lakehouse.storage.log import ReleaseLog
+from lakehouse.storage.metadata.log import ReleaseLog
 from lakehouse_tests.lakes import GOLD, SILVER, march, sale, schema
 from lakehouse_tests.orchestration.dagster_view import Dagster
 

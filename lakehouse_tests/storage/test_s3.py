@@ -11,17 +11,17 @@ import pytest
 from dagster_duckdb import DuckDBResource
 
 import lakehouse as lh
-from lakehouse import buckets
-from lakehouse.buckets import Bucket
-from lakehouse.engine import batching
-from lakehouse.engine.recovery.maintain import maintain
-from lakehouse.engine.recovery.repair import repair
+from lakehouse import concurrency
 from lakehouse.errors import ServiceError
 from lakehouse.examples.retail.silver import sales_lines
+from lakehouse.operations.maintain import maintain
+from lakehouse.operations.repair import repair
 from lakehouse.orchestration.definitions import definitions_for
-from lakehouse.storage import leases
-from lakehouse.storage.duck import connect
-from lakehouse.storage.parquet import FileSet, write_rows
+from lakehouse.storage.data.parquet import FileSet, write_rows
+from lakehouse.storage.io import bucket, s3_client
+from lakehouse.storage.io.connection import Connection
+from lakehouse.storage.io.s3_client import S3Client
+from lakehouse.storage.io.store import LEASES
 from lakehouse_tests.lakes import GOLD, SILVER, Shop, ShopOnS3, sale, schema
 from lakehouse_tests.servers import wait_for
 from lakehouse_tests.storage.proxy import proxy
@@ -106,7 +106,7 @@ def test_damage_is_repaired_and_orphans_are_vacuumed(shop):
     assert repair(shop.workspace)[2] == []
 
     orphan = f"gold/daily_revenue/day=2011-03-01/{'0' * 32}.parquet"
-    with leases.leased(shop.workspace.log):
+    with shop.workspace.log.lease():
         store.write(orphan, b"of a build that is running")
         assert not maintain(shop.workspace, dry_run=False)[1].removed_files
     wait_for(
@@ -117,9 +117,9 @@ def test_damage_is_repaired_and_orphans_are_vacuumed(shop):
 
 
 def test_a_listing_goes_past_its_first_page(shop):
-    bucket = Bucket(shop.settings["landing"])
+    client = S3Client(shop.settings["landing"])
     with ThreadPoolExecutor(8) as pool:
-        list(pool.map(lambda n: bucket.put(f"sales/{n:04d}/_SUCCESS", b""), range(1005)))
+        list(pool.map(lambda n: client.put(f"sales/{n:04d}/_SUCCESS", b""), range(1005)))
     shop.trade(1)  # which sorts after them all
     shop.build()
     assert shop.revenue() == {1: 3}
@@ -145,7 +145,7 @@ def test_throttling_is_retried_and_a_commit_whose_reply_was_lost_is_not_repeated
 
 def test_a_request_that_times_out_is_sent_again(shop, between, monkeypatch):
     shop.trade(1)
-    monkeypatch.setattr(buckets, "_TIME_OUT", timedelta(seconds=2))
+    monkeypatch.setattr(s3_client, "_TIME_OUT", timedelta(seconds=2))
     shop.configure()
     commits = count()
     between.fault = lambda request: "hang" if is_commit(request) and not next(commits) else None
@@ -159,19 +159,19 @@ def test_a_request_that_times_out_is_sent_again(shop, between, monkeypatch):
 def test_a_writer_that_may_have_lost_its_lease_publishes_nothing(shop, monkeypatch):
     shop.trade(1)
     with monkeypatch.context() as stalled, pytest.raises(lh.LakehouseError, match="lost touch"):
-        shop.build(progress=lambda *_: stalled.setattr(leases, "_TRUSTED_FOR", 0))
+        shop.build(progress=lambda *_: stalled.setattr(bucket, "_TRUSTED_FOR", 0))
     assert shop.build().releases == (1,)
 
 
 def test_the_lease_of_a_dead_writer_expires_and_a_renewed_one_does_not(shop, monkeypatch):
-    monkeypatch.setattr(leases, "_RENEWED_EVERY", 0.2)
-    monkeypatch.setattr(leases, "_LAPSES_AFTER", 2)
+    monkeypatch.setattr(bucket, "_RENEWED_EVERY", 0.2)
+    monkeypatch.setattr(bucket, "_LAPSES_AFTER", 2)
     log = shop.workspace.log
-    with leases.leased(log):
-        log.store.write(f"{leases.RUNNING}/7-dead", b"")
-        wait_for(lambda: len(leases.live_leases(log.store)) == 1, "it to lapse", 30)
-        assert [lease.release for lease in leases.live_leases(log.store)] == [0]
-    assert log.store.names(leases.RUNNING) == []
+    with log.lease():
+        log.store.write(f"{LEASES}/7-dead", b"")
+        wait_for(lambda: len(log.store.live_leases()) == 1, "it to lapse", 30)
+        assert [lease.release for lease in log.store.live_leases()] == [0]
+    assert log.store.names(LEASES) == []
 
 
 def test_an_asset_on_another_machine_reads_gold_through_the_resource(shop, tmp_path):
@@ -222,10 +222,9 @@ def test_threads_that_share_a_large_file_each_get_their_own_bytes(shop):
     store, numbers = shop.workspace.log.store, pl.int_range(1_500_000, eager=True)
     rows = pl.DataFrame({"n": numbers, "noise": (numbers.hash() // 2).cast(pl.Int64)})
     file = write_rows(store, "large", rows)
-    with connect("UTC") as db:
-        store.attach(db)
+    with Connection("UTC", store) as db:
         total = f"SELECT sum(n), max(noise) FROM ({FileSet(store, (file,), rows.schema).sql()})"
-        found = {db.execute(total).fetchone() for _ in range(5)}
+        found = {db.rows(total)[0] for _ in range(5)}
     assert file.size > 10**7
     assert found == {(numbers.sum(), rows["noise"].max())}
 
@@ -260,7 +259,7 @@ def test_a_store_without_conditional_put_is_refused(shop, between):
 
 
 def test_a_build_that_is_cut_off_at_each_write_leaves_one_whole_release(shop, between, monkeypatch):
-    monkeypatch.setattr(batching, "_MAX_THREADS", 1)
+    monkeypatch.setattr(concurrency, "_MAX_THREADS", 1)
     shop.deliver(1, sale(1, 1, "5"))
     shop.build()
     shop.deliver(2, sale(1, 2, "7"))

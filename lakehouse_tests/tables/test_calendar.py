@@ -5,6 +5,7 @@ import pytest
 
 from lakehouse.orchestration.keys import partitions
 from lakehouse.tables.calendar import Calendar
+from lakehouse.tables.partitioning import GRAINS
 
 LONDON = ZoneInfo("Europe/London")
 NOW = datetime(2012, 6, 1, 23, 30, tzinfo=UTC)
@@ -15,17 +16,19 @@ NOW = datetime(2012, 6, 1, 23, 30, tzinfo=UTC)
 )
 def test_a_day_has_the_hours_that_its_clocks_show(day, hours):
     day = date.fromisoformat(day)
-    assert len(set(Calendar(day, day, LONDON, NOW).grid("hour").keys)) == hours
+    assert len(set(Calendar(day, day, LONDON, NOW).partitioning("hour").keys)) == hours
 
 
 def test_an_open_calendar_includes_today_in_its_own_zone():
-    assert Calendar(date(2012, 5, 30), None, LONDON, NOW).grid("day").keys[-1] == "2012-06-02"
+    calendar = Calendar(date(2012, 5, 30), None, LONDON, NOW)
+    assert str(calendar.partitioning("day").keys[-1]) == "2012-06-02"
 
 
-@pytest.mark.parametrize("grain", ["hour", "day", "month"])
+@pytest.mark.parametrize("grain", GRAINS)
 @pytest.mark.parametrize("zone", ["Europe/London", "America/New_York", "Asia/Kolkata"])
 @pytest.mark.parametrize("end", [None, date(2011, 11, 7), date(2012, 2, 2)])
 def test_our_partitions_are_dagsters(grain, zone, end):
     now = datetime(2011, 12, 20, 12, 10, tzinfo=UTC)
     calendar = Calendar(date(2011, 10, 29), end, ZoneInfo(zone), now)
-    assert partitions(grain, calendar).get_partition_keys(now) == list(calendar.grid(grain).keys)
+    ours = list(map(str, calendar.partitioning(grain).keys))
+    assert partitions(grain, calendar).get_partition_keys(now) == ours

@@ -11,6 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from lakehouse.sources.formats.limits import MAX_ROW_BYTES, UnreadableError
+from lakehouse.sources.formats.naming import LINE, PROBLEM, Names
 from lakehouse.sources.formats.rows import (
     HEAD_ROWS,
     Header,
@@ -20,10 +22,8 @@ from lakehouse.sources.formats.rows import (
     find_header,
     rejected,
 )
-from lakehouse.sources.limits import MAX_ROW_BYTES, Unreadable
-from lakehouse.sources.naming import LINE, PROBLEM, Names
-from lakehouse.sources.text import decoded, has_bad_bytes, utf8, whole_lines
-from lakehouse.sources.unpacking import Member
+from lakehouse.sources.formats.text import decoded, has_bad_bytes, utf8, whole_lines
+from lakehouse.sources.formats.unpacking import Member
 
 _USUAL_SEPARATORS = ",;\t|"
 _SAMPLE_ROWS = 20
@@ -95,7 +95,7 @@ def _header_cells(lines: list[bytes], separator: str) -> tuple[list[str], int]:
     reader = csv.reader((f"{decoded(line)}\n" for line in lines), **options)  # type: ignore[arg-type]
     cells = next(reader)
     if any(cell.endswith("\n") or separator in cell.partition("\n")[2] for cell in cells):
-        raise Unreadable("a quote in its header is never closed. Mend the header")
+        raise UnreadableError("a quote in its header is never closed. Fix the header")
     return cells, reader.line_num
 
 

@@ -13,16 +13,22 @@ import ijson
 import polars as pl
 
 from lakehouse.errors import one_line
+from lakehouse.sources.formats.limits import (
+    MAX_NESTING,
+    MIB,
+    UnreadableError,
+    check_nesting,
+    check_row_size,
+)
+from lakehouse.sources.formats.naming import LINE, Names
 from lakehouse.sources.formats.rows import Reading, Row, as_text, chunks, rejected, typed_number
-from lakehouse.sources.limits import MAX_NESTING, MIB, Unreadable, check_nesting, check_row_size
-from lakehouse.sources.naming import LINE, Names
-from lakehouse.sources.text import decoded, has_bad_bytes, utf8, whole_lines
-from lakehouse.sources.unpacking import Member
+from lakehouse.sources.formats.text import decoded, has_bad_bytes, utf8, whole_lines
+from lakehouse.sources.formats.unpacking import Member
 
 _STRING_OR_CONSTANT = re.compile(rb'("(?:[^"\\\n]|\\.)*+")|NaN|-?Infinity')
 
 
-class _Muddled(ValueError):
+class InvalidRecordError(ValueError):
     """A record that does not say one thing."""
 
 
@@ -56,7 +62,7 @@ def read_json(member: Member, reading: Reading) -> Iterator[pl.DataFrame]:
     for frame in chunks(rows):
         found |= dict.fromkeys(name for name in frame.columns if not name.startswith("_"))
         if not found:
-            raise Unreadable("it has no JSON object that can be read")
+            raise UnreadableError("it has no JSON object that can be read")
         yield frame
     if found and names.source.columns and not names.matches(found):
         raise names.not_found(found, " or records=")
@@ -71,9 +77,9 @@ def _lines(blocks: Iterator[bytes], names: Names) -> Iterator[Row | None]:
         text = line.strip().lstrip("\ufeff")
         try:
             if has_bad_bytes(text):
-                raise _Muddled("has bytes that are not UTF-8")
+                raise InvalidRecordError("has bytes that are not UTF-8")
             yield _row(number, decoder.decode(text.removesuffix(",")), names) if text else None
-        except _Muddled as problem:
+        except InvalidRecordError as problem:
             yield rejected(number, str(problem), line)
         except ValueError:
             yield rejected(number, "is not valid JSON", line)
@@ -84,7 +90,7 @@ def _lines(blocks: Iterator[bytes], names: Names) -> Iterator[Row | None]:
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     record = dict(pairs)
     if len(record) < len(pairs):
-        raise _Muddled("has a key twice")
+        raise InvalidRecordError("has a key twice")
     return record
 
 
@@ -103,12 +109,14 @@ def _document(blocks: Iterator[bytes], prefix: str, names: Names) -> Iterator[Ro
                 number += 1
                 try:
                     yield _row(number, record, names)
-                except _Muddled as problem:
+                except InvalidRecordError as problem:
                     yield rejected(number, str(problem), json.dumps(record, default=str))
             records.clear()
     except (ijson.JSONError, UnicodeError, ArithmeticError) as error:
         detail = one_line(error).split("   ")[0][:80]
-        raise Unreadable(f"it is truncated or not valid JSON ({detail}). Send it again") from error
+        raise UnreadableError(
+            f"it is truncated or not valid JSON ({detail}). Send it again"
+        ) from error
 
 
 class _Record(dict[str, Any]):
@@ -122,17 +130,17 @@ class _Record(dict[str, Any]):
 def _row(line: int, record: object, names: Names) -> Row:
     if not isinstance(record, dict):
         _json_text(record, 1)
-        raise _Muddled("is not a JSON object")
+        raise InvalidRecordError("is not a JSON object")
     row: Row = {}
     for given, value in _fields(record, "", names, 1):
         name = names.column(given)
         if row.get(name) is not None and value is not None:
-            raise _Muddled(f"has two keys for the column {name}")
+            raise InvalidRecordError(f"has two keys for the column {name}")
         if value and not value.isascii():
             try:
                 value.encode()
             except UnicodeError:
-                raise _Muddled("has half of a character") from None
+                raise InvalidRecordError("has half of a character") from None
         row[name] = value or row.get(name)
     row[LINE] = line
     return row
@@ -143,7 +151,7 @@ def _fields(
 ) -> Iterator[tuple[str, str | None]]:
     check_nesting(depth)
     if getattr(record, "has_repeats", False):
-        raise _Muddled("has a key twice")
+        raise InvalidRecordError("has a key twice")
     for key, value in record.items():
         name = prefix + key
         if isinstance(value, dict) and value and not names.declared(name):
@@ -184,7 +192,7 @@ def _events(head: bytes) -> Iterator[tuple[str, str, Any]]:
 def _declared_path(head: bytes, path: str) -> str:
     kind = next((event for prefix, event, _ in _events(head) if prefix == path), None)
     if kind not in ("start_array", "start_map") and head.strip():
-        raise Unreadable(f"it has no records at {path!r}. Mend records=")
+        raise UnreadableError(f"it has no records at {path!r}. Fix records=")
     return path if kind == "start_map" else f"{path}.item".lstrip(".")
 
 
@@ -204,6 +212,6 @@ def _find_path(head: bytes, names: Names) -> str:
     best = [path for path in scores if scores[path] == max(scores.values()) > 0]
     if len(best) > 1:
         choices = " or ".join(repr(path.removesuffix(".item")) for path in best)
-        raise Unreadable(f"its records could be at {choices}. Set records=")
+        raise UnreadableError(f"its records could be at {choices}. Set records=")
     is_empty = len(lists) == 1 or not any(found - {""} for found in fields.values())
     return best[0] if best else min(lists, default="") if is_empty else ""

@@ -6,17 +6,17 @@ import polars as pl
 import pyarrow as pa
 
 from lakehouse.errors import one_line
-from lakehouse.sources.formats.rows import Reading, as_text
-from lakehouse.sources.limits import (
+from lakehouse.sources.formats.limits import (
     MIB,
-    Unreadable,
+    UnreadableError,
     check_columns,
     check_expansion,
     check_nesting,
     check_row_size,
 )
-from lakehouse.sources.naming import LINE, PROBLEM, Names
-from lakehouse.sources.unpacking import Member
+from lakehouse.sources.formats.naming import LINE, PROBLEM, Names
+from lakehouse.sources.formats.rows import Reading, as_text
+from lakehouse.sources.formats.unpacking import Member
 
 _CHUNK_ROWS = 100_000
 _CHUNK_BYTES = 32 * MIB
@@ -63,7 +63,7 @@ def read_parquet(member: Member, reading: Reading) -> Iterator[pl.DataFrame]:
         except (pa.ArrowException, OSError, pl.exceptions.PolarsError) as error:
             if getattr(error, "errno", None):
                 raise
-            raise Unreadable(f"it is truncated or not Parquet ({one_line(error)})") from error
+            raise UnreadableError(f"it is truncated or not Parquet ({one_line(error)})") from error
 
 
 def _for_polars(schema: pa.Schema) -> pa.Schema:

@@ -8,9 +8,9 @@ from datetime import date, time
 
 import polars as pl
 
-from lakehouse.sources.limits import MIB, Unreadable, check_columns
-from lakehouse.sources.naming import LINE, PROBLEM, TEXT, UNNAMED, Names
-from lakehouse.sources.text import storable
+from lakehouse.sources.formats.limits import MIB, UnreadableError, check_columns
+from lakehouse.sources.formats.naming import LINE, PROBLEM, TEXT, UNNAMED, Names
+from lakehouse.sources.formats.text import storable
 
 HEAD_ROWS = 100  # the header is among these
 _CHUNK_CELLS = 1_000_000
@@ -77,7 +77,9 @@ class Header:
             return False
         names = list(map(_as_name, cells))
         if names != self._cells and sorted(names) == self._sorted:
-            raise Unreadable("its header comes again in another order. Deliver each part as a file")
+            raise UnreadableError(
+                "its header comes again in another order. Deliver each part as a file"
+            )
         return names == self._cells
 
 

@@ -10,6 +10,14 @@ from typing import Any
 import polars as pl
 
 from lakehouse.errors import one_line, suggest
+from lakehouse.sources.formats.limits import (
+    MAX_WORKBOOK_TEXT_BYTES,
+    MIB,
+    UnreadableError,
+    check_expansion,
+    check_row_size,
+)
+from lakehouse.sources.formats.naming import PROBLEM, Names
 from lakehouse.sources.formats.rows import (
     HEAD_ROWS,
     Header,
@@ -20,15 +28,7 @@ from lakehouse.sources.formats.rows import (
     find_header,
     typed_number,
 )
-from lakehouse.sources.limits import (
-    MAX_WORKBOOK_TEXT_BYTES,
-    MIB,
-    Unreadable,
-    check_expansion,
-    check_row_size,
-)
-from lakehouse.sources.naming import PROBLEM, Names
-from lakehouse.sources.unpacking import Member
+from lakehouse.sources.formats.unpacking import Member
 
 _FORMULA_WITH_NO_VALUE = re.compile(rb"</f>(<v ?/>|<v></v>)?</c>")
 _UNCALCULATED = "#UNCALCULATED!"
@@ -50,17 +50,19 @@ def read_workbook(member: Member, reading: Reading) -> Iterator[pl.DataFrame]:
                 openpyxl.load_workbook(file, read_only=True) if _lacks_values(archive) else None
             )
             yield from _read_sheet(book, formulas, reading)
-        except (Unreadable, MemoryError):
+        except (UnreadableError, MemoryError):
             raise
         except Exception as error:  # openpyxl raises whatever the damage happens to cause
-            raise Unreadable(f"it is truncated or not a workbook ({one_line(error)})") from error
+            raise UnreadableError(
+                f"it is truncated or not a workbook ({one_line(error)})"
+            ) from error
 
 
 def _check_size(archive: zipfile.ZipFile, size: int) -> None:
     check_expansion(size, sum(info.file_size for info in archive.infolist()))
     whole = (info for info in archive.infolist() if not info.filename.startswith("xl/worksheets/"))
     if any(i.file_size > MAX_WORKBOOK_TEXT_BYTES for i in whole if i.filename.endswith(".xml")):
-        raise Unreadable(
+        raise UnreadableError(
             f"its text is over the limit of {MAX_WORKBOOK_TEXT_BYTES // MIB} MiB. Save it as CSV"
         )
 
@@ -84,7 +86,7 @@ def _read_sheet(book: Any, formulas: Any, reading: Reading) -> Iterator[pl.DataF
         return _cells(sheets[title], formulas[title] if formulas else None, names)
 
     if wanted is not None and wanted not in sheets:
-        raise Unreadable(f"it has no sheet {wanted!r}. {suggest(wanted, sheets)} Mend sheet=")
+        raise UnreadableError(f"it has no sheet {wanted!r}. {suggest(wanted, sheets)} Fix sheet=")
     heads = {
         title: list(islice(cells_of(title), HEAD_ROWS))
         for title in sheets
@@ -99,7 +101,9 @@ def _read_sheet(book: Any, formulas: Any, reading: Reading) -> Iterator[pl.DataF
         raise names.not_found(next(filter(any, next(iter(heads.values())))), " or sheet=")
     title, *rivals = (title for title in found if found[title][0] == best)
     if rivals:
-        raise Unreadable(f"both sheets {title!r} and {rivals[0]!r} have its columns. Set sheet=")
+        raise UnreadableError(
+            f"both sheets {title!r} and {rivals[0]!r} have its columns. Set sheet="
+        )
     if len(heads) > 1:
         reading.notes.append(f"only its sheet {title!r} was read")
 

@@ -1,0 +1,1 @@
+"""The commands, in files named for them. `lakehouse.cli` lists them for `--help`."""

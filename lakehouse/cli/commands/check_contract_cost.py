@@ -1,0 +1,202 @@
+"""`check`, `contract` and `cost`."""
+
+from collections import Counter
+from itertools import groupby
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from lakehouse.cli.options import First, Json, Last, Select, Tables
+from lakehouse.cli.output import Count, print_json, print_lines, print_table, span, write_file
+from lakehouse.cli.session import open_workspace, working
+from lakehouse.errors import UsageError
+from lakehouse.quoting import printable
+
+if TYPE_CHECKING:
+    from lakehouse.operations.check import CheckReport
+    from lakehouse.reporting.contracts import ContractDocument
+
+_OUTCOMES = ("passed", "warning", "failed", "not measured")
+
+
+def check(
+    select: Select = None,
+    first: First = None,
+    last: Last = None,
+    strict: Annotated[bool, typer.Option("--strict", help="Fail on warnings too.")] = False,
+    quick: Annotated[
+        bool, typer.Option("--quick", help="Only the checks on whole tables, such as freshness.")
+    ] = False,
+    deep: Annotated[bool, typer.Option("--deep", help="Check each file's hash too.")] = False,
+    against: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Read no data: compare with the contracts exported here."),
+    ] = None,
+    junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Write JUnit XML.")] = None,
+    as_json: Json = False,
+) -> int:
+    """Check what is published against its contracts. Nothing is built."""
+    from lakehouse.engine.commit.serving import catch_up
+    from lakehouse.operations.check import CheckReport, check
+    from lakehouse.reporting.junit import as_junit
+
+    if against and (first or last or deep or quick):
+        raise UsageError("--against reads no data, so it takes no range, --quick or --deep.")
+    with working() as progress:
+        workspace = open_workspace()
+        scope = workspace.scope(select, first, last)
+        if against:
+            from lakehouse.reporting.odcs import check_against
+
+            report = CheckReport(0, tuple(check_against(workspace, against, scope.tables)), {}, {})
+        else:
+            catch_up(workspace)
+            report = check(workspace, scope, progress, rows=not quick, deep=deep)
+    if junit:
+        write_file(junit, as_junit(report.results, report.held, strict=strict))
+    passed = report.passed(strict=strict)
+    if as_json:
+        results = report.results
+        print_json(
+            {
+                "passed": passed,
+                "release": report.release or None,
+                "checks": len(results),
+                "failed": [result for result in results if result.verdict.blocks],
+                "warnings": [result for result in results if result.verdict.outcome == "warning"],
+                "not_measured": sum(result.verdict.passed is None for result in results),
+                "held": report.held,
+                "unbuilt": report.unbuilt,
+            }
+        )
+    else:
+        _print_check(report)
+        subject = "The project" if against else f"Release {report.release}"
+        print(f"{subject} {'keeps' if passed else 'breaks'} its contracts.")
+    return 0 if passed else 1
+
+
+def _print_check(report: "CheckReport") -> None:
+    from lakehouse.contracts.catalog import CLAUSES
+
+    counts = Counter((r.table, r.verdict.contract, r.verdict.outcome) for r in report.results)
+    rows = [
+        (table, clause, *(Count(n) if n else None for n in own))
+        for table in dict.fromkeys(result.table for result in report.results)
+        for clause in CLAUSES
+        if any(own := [counts[table, clause, outcome] for outcome in _OUTCOMES])
+    ]
+    print_table(["table", "clause", *_OUTCOMES], rows)
+    print()
+    print_lines(report.problems, "see --json.")
+    for name, keys in report.unbuilt.items():
+        print(f"Not built, so not checked: {name} {span(keys)}")
+
+
+def contract(
+    tables: Tables = None,
+    select: Select = None,
+    odcs: Annotated[
+        bool, typer.Option("--odcs", help="Print Open Data Contract Standard YAML.")
+    ] = False,
+    export: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Write that YAML, a file for each table.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Print a table's contract with its evidence, or export it."""
+    import yaml
+
+    from lakehouse.reporting.contracts import documents
+    from lakehouse.reporting.odcs import SUFFIX, as_yaml
+
+    with working():
+        workspace = open_workspace()
+        names = workspace.project.select([*(tables or ()), *(select or ())])
+        names = workspace.project.contracted(names)
+        texts = {name: as_yaml(workspace.tables[name]) for name in names if odcs or export}
+        found = [] if texts else documents(workspace, workspace.current_release(), names)
+    if export:
+        paths = [write_file(export / f"{name}{SUFFIX}", texts[name].encode()) for name in names]
+        print_json({"exported": paths}) if as_json else print(*paths, sep="\n")
+    elif as_json:
+        print_json({"contracts": found or [yaml.safe_load(text) for text in texts.values()]})
+    elif odcs:
+        print(*texts.values(), sep="---\n", end="")
+    else:
+        for document in found:
+            _print_contract(document)
+
+
+def _print_contract(document: "ContractDocument") -> None:
+    print(printable(f"{document.table}: {document.description}".removesuffix(": ")))
+    consumers = ", ".join(document.consumers) or "nobody named"
+    print(printable(f"Produced by {document.owner or 'nobody named'}, for {consumers}."), end=" ")
+    print(
+        f"Evidence is of release {document.release}."
+        if document.release
+        else "Nothing is published."
+    )
+    print()
+    columns = [
+        (c.name, c.type, "" if c.required else "yes", c.unit, c.description, ", ".join(c.rules))
+        for c in document.columns
+    ]
+    print_table(["column", "type", "null", "unit", "meaning", "rules"], columns)
+    print()
+    rows = [
+        (
+            "" if position else clause,
+            s.check,
+            s.limit,
+            s.severity,
+            s.observed,
+            s.outcome,
+            s.evidence,
+        )
+        for clause, own in groupby(document.checks, key=lambda standing: standing.clause)
+        for position, s in enumerate(own)
+    ]
+    print_table(["clause", "check", "at most", "severity", "observed", "verdict", "evidence"], rows)
+    print()
+
+
+def cost(tables: Tables = None, select: Select = None, as_json: Json = False) -> None:
+    """Show each table's cost by month with the likely cause, and how long its builds take."""
+    from lakehouse.contracts.catalog import BYTES_READ, BYTES_STORED, CPU, MONEY
+    from lakehouse.contracts.check import format_figure
+    from lakehouse.reporting.costs import costs
+
+    with working():
+        workspace = open_workspace()
+        names = workspace.project.select([*(tables or ()), *(select or ())])
+        names = workspace.project.contracted(names)
+        names = tuple(name for name in names if not name.startswith("bronze."))
+        found = costs(workspace, workspace.published_release(), names)
+    if as_json:
+        print_json({"tables": found})
+        return
+    is_priced = any(MONEY.name in month.per_million for each in found for month in each.months)
+    measures = [CPU, BYTES_READ, BYTES_STORED, *[MONEY] * is_priced]
+    rows, causes = [], []
+    for each in found:
+        before = None
+        for month in each.months:
+            rise, what = month.rise(before) if before else (0, "")
+            trend = what and f"{'+' if rise >= 0 else ''}{format_figure(rise, 'share')} {what}"
+            figures = [check.show(month.per_million.get(check.name)) for check in measures]
+            rows.append((each.table, month.month, Count(month.rows), *figures, trend))
+            before = month if month.rows else before
+        causes += [f"{each.table} {m.month}, {why}." for m in each.months[-1:] for why in m.causes]
+    print("For each million rows delivered, with the work upstream:\n")
+    print_table(["table", "month", "rows", *(check.name for check in measures), "trend"], rows)
+    print()
+    print_lines(causes, "see --json.")
+    print("\n" * bool(causes) + "Seconds of each build that went on the table itself:\n")
+    times = [
+        (t.table, Count(t.builds), *(round(s, 2) for s in t.seconds.values()), t.slowest_release)
+        for t in found
+        if t.builds
+    ]
+    print_table(["table", "builds", "p50", "p95", "p99", "slowest release"], times)

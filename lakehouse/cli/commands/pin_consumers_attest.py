@@ -1,0 +1,136 @@
+"""`pin`, `consumers` and `attest`."""
+
+from datetime import UTC, date, datetime
+from typing import Annotated
+
+import typer
+
+from lakehouse.cli.options import Json, Which, parse_day
+from lakehouse.cli.output import Count, counted, print_json, print_lines, print_table
+from lakehouse.cli.session import open_log
+from lakehouse.errors import NotFoundError, UsageError
+
+Note = Annotated[
+    str, typer.Option(metavar="TEXT", help="Anything to keep with it, such as a link.")
+]
+
+
+def pin(
+    name: Annotated[str, typer.Argument(help="What needs the release, such as a training run.")],
+    release: Which = None,
+    tables: Annotated[
+        list[str] | None,
+        typer.Option("--table", metavar="TABLE", help="One that it read. May repeat. [all]"),
+    ] = None,
+    note: Note = "",
+    remove: Annotated[bool, typer.Option("--remove", help="Let the release expire again.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Record a consumer of a release. That names the release, and protects it from retention."""
+    from lakehouse.reporting.published import open_release
+
+    if remove:
+        log = open_log()
+        if name not in (pins := log.pins()):
+            raise NotFoundError("pin", name, pins)
+        number = pins[name]
+        log.unpin(name)
+    else:
+        chosen = open_release(release)
+        chosen.pin(name, tables=tables or (), note=note)
+        number = chosen.number
+    if as_json:
+        print_json({"pin": name, "release": number, "removed": remove})
+    else:
+        print(f"Release {number} is {'no longer ' * remove}pinned as {name}.")
+
+
+def consumers(
+    name: Annotated[str | None, typer.Argument(help="A pin, to show what it saw.")] = None,
+    delivery: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Only those that saw this delivery.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Show what a consumer saw, or who consumed a delivery."""
+    from lakehouse.engine.state.deliveries import find_deliveries
+    from lakehouse.lineage.consumers import consumer
+
+    log = open_log()
+    pins = log.consumers()
+    if name is not None and name not in pins:
+        raise NotFoundError("pin", name, pins)
+    found = [consumer(log, each, pins[each]) for each in pins if name in (None, each)]
+    if delivery is not None:
+        wanted = {(s, d.name, d.revision) for s, d in find_deliveries(log.chosen(None), delivery)}
+        found = [
+            each
+            for each in found
+            if not each.is_complete
+            or any((d.source, d.delivery, d.revision) in wanted for d in each.deliveries)
+        ]
+    if as_json:
+        print_json({"consumers": found})
+        return
+    if not found:
+        print(f"No pinned consumer saw {delivery}." if delivery else "Nothing is pinned.")
+        return
+    rows = [
+        (
+            c.name,
+            c.pin.release,
+            c.pin.by,
+            c.pin.at and c.pin.at.date(),
+            ", ".join(c.pin.tables) or "all",
+            c.pin.note,
+        )
+        for c in found
+    ]
+    print_table(["consumer", "release", "by", "on", "tables", "note"], rows)
+    for each in (each for each in found if not each.is_complete):
+        print(f"{each.name} read stale rows whose inputs have expired, so it may have seen more.")
+    for each in found if name else ():
+        print()
+        seen = [
+            (t.table, Count(t.rows), t.digest[:12], ", ".join(c[:12] for c in t.code))
+            for t in each.tables
+        ]
+        print_table(["table", "rows", "digest", "code"], seen)
+        print(f"\nFrom {counted(len(each.deliveries), 'delivery')}:")
+        lines = [f"  {d.source} {d.delivery}#{d.revision} {d.sha256[:12]}" for d in each.deliveries]
+        print_lines(lines, "see --json.")
+
+
+def attest(
+    kind: Annotated[
+        str | None, typer.Argument(help="Such as licence. With none, list all.")
+    ] = None,
+    table: Annotated[str | None, typer.Option(metavar="TABLE", help="What it is about.")] = None,
+    release: Annotated[
+        str | None, typer.Option(metavar="N", help="It is only about the rows in this release.")
+    ] = None,
+    owner: Annotated[str, typer.Option(metavar="WHO", help="Who vouches for it.")] = "",
+    expires: Annotated[
+        date | None, typer.Option(parser=parse_day, metavar="DAY", help="Its last day.")
+    ] = None,
+    note: Note = "",
+    as_json: Json = False,
+) -> None:
+    """Attach evidence that no hash can give, such as a licence or a review, or list it."""
+    from lakehouse.operations.attest import attest
+
+    log = open_log()
+    if kind is None:
+        listed = log.journal.attestations()
+    elif owner.strip() and expires and (table or release):
+        listed = [attest(log, kind, table, release, owner, expires, note, datetime.now(UTC))]
+    else:
+        raise UsageError("Evidence needs --owner, --expires, and --table or --release.")
+    if as_json:
+        print_json({"evidence": listed})
+    else:
+        rows = [
+            (e.kind, e.table or "all", e.release or "any", e.owner, e.expires, e.note)
+            for e in listed
+        ]
+        print_table(["evidence", "table", "release", "owner", "expires", "note"], rows)

@@ -1,0 +1,96 @@
+"""`repair`, `drill` and `maintain`."""
+
+from datetime import date
+from typing import Annotated
+
+import typer
+
+from lakehouse.cli.options import Json, parse_day
+from lakehouse.cli.output import counted, plain, print_json, print_lines, span
+from lakehouse.cli.results import record_release
+from lakehouse.cli.session import open_workspace, working
+
+
+def repair(as_json: Json = False) -> int:
+    """Build again, from bronze, each file that `check --deep` finds missing or altered."""
+    from lakehouse.operations.repair import repair
+
+    with working() as progress:
+        workspace = open_workspace()
+        result, found, left = repair(workspace, progress)
+        if result.release:
+            result = record_release(workspace, result, progress)
+    if as_json:
+        damage = {"damaged": list(map(str, found)), "unrepaired": list(map(str, left))}
+        print_json(
+            {"release": result.release, "built": result.built, "notes": result.notes, **damage}
+        )
+    elif not found:
+        print("No file is damaged.")
+    else:
+        print_lines(
+            [f"{damage}{', and cannot be rebuilt' * (damage in left)}" for damage in found],
+            "see --json.",
+        )
+        print_lines([*result.notes, *result.problems], "see `lakehouse status`.")
+        print(f"Repaired {len(found) - len(left):,} of {counted(len(found), 'file')}.")
+        if left:
+            print("Land a lost delivery again, or fix a held partition, and then repair again.")
+    return 1 if left or not result.passed else 0
+
+
+def drill(
+    table: Annotated[
+        str | None, typer.Option("--select", "-s", metavar="TABLE", help="One that reads a source.")
+    ] = None,
+    day: Annotated[
+        date | None,
+        typer.Option(parser=parse_day, metavar="DAY", help="By default, the newest with rows."),
+    ] = None,
+    month: Annotated[bool, typer.Option("--month", help="That day's whole month.")] = False,
+    as_json: Json = False,
+) -> int:
+    """On a copy: corrupt silver, detect it, replay it from bronze, compare, and time it."""
+    from lakehouse.operations.drill import drill
+
+    with working() as progress:
+        done = drill(open_workspace(), table, day, "month" if month else "day", progress)
+    if as_json:
+        print_json({"passed": done.is_sound, "in_time": done.is_in_time, **plain(done)})
+        return 0 if done.is_sound else 1
+    print(
+        f"On a copy, corrupted {done.table} {span(done.partitions)} ({counted(done.rows, 'row')})."
+    )
+    print(f"Detected {done.detected:,} of {counted(done.corrupted, 'file')} by their hashes.")
+    print(f"Replayed {', '.join(done.replayed)} from the delivered bytes.")
+    print_lines(done.differences, "see --json.")
+    print(
+        f"The replay {'matches' if done.is_sound else 'does not match'} the lake. "
+        f"It took {done.seconds:.1f} s, "
+        f"{'within' if done.is_in_time else 'over'} the promised {done.promised_seconds:,.0f} s."
+    )
+    return 0 if done.is_sound else 1
+
+
+def maintain(
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what would be done.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Compact small files, apply the declared retention, and remove what nothing needs."""
+    from lakehouse.operations.maintain import maintain
+
+    with working() as progress:
+        workspace = open_workspace()
+        result, done = maintain(workspace, dry_run=dry_run)
+        if result.release:
+            result = record_release(workspace, result, progress)
+    if as_json:
+        print_json({"release": result.release, **plain(done)})
+        return
+    if dry_run:
+        print("A dry run. Nothing was changed.")
+    print(f"Files saved by compaction: {done.compacted_files:,}")
+    print(f"Releases expired: {done.expired_releases:,}")
+    for source, names in done.expired_deliveries.items():
+        print_lines([f"Expired in {source}, and no longer replayable: {span(names)}"], "")
+    print(f"Files removed: {done.removed_files:,} ({done.removed_bytes / 2**20:,.1f} MiB)")

@@ -1,0 +1,122 @@
+"""`status` and `query`."""
+
+import csv
+import json
+import sys
+from collections import Counter
+from datetime import datetime, timedelta
+from itertools import islice
+from typing import TYPE_CHECKING, Annotated
+from zoneinfo import ZoneInfo
+
+import typer
+
+from lakehouse.cli.options import First, Json, Last, Select, Which
+from lakehouse.cli.output import Count, counted, plain, print_json, print_lines, print_table, span
+from lakehouse.cli.session import open_log, open_workspace, working
+from lakehouse.errors import UsageError
+
+if TYPE_CHECKING:
+    from lakehouse.reporting.status import Status
+
+_TABLE_ROWS = 1_000
+
+
+def status(
+    select: Select = None, first: First = None, last: Last = None, as_json: Json = False
+) -> None:
+    """Show what is published, stale, held and quarantined."""
+    from lakehouse.engine.commit.serving import catch_up
+    from lakehouse.reporting.status import status
+
+    with working():
+        workspace = open_workspace()
+        catch_up(workspace)
+        found = status(workspace, workspace.scope(select, first, last))
+    if as_json:
+        print_json(found)
+    else:
+        _print_status(found)
+
+
+def _print_status(found: "Status") -> None:
+    from lakehouse.tables.durations import format_duration
+
+    def local(moment: datetime | None) -> str:
+        return f"{moment.astimezone(ZoneInfo(found.timezone)):%Y-%m-%d %H:%M}" if moment else ""
+
+    release = f"Release {found.release}, published {local(found.published_at)}."
+    print(release if found.release else "Nothing is published yet.", end=" ")
+    print(f"Calendar {found.start} to {found.end}, {found.timezone}.\n")
+    rows = [
+        (
+            t.table,
+            *map(
+                Count, (t.rows, t.published, t.stale, len(t.held), len(t.incomplete), t.quarantined)
+            ),
+            local(t.watermark),
+        )
+        for t in found.tables
+    ]
+    columns = [
+        "table",
+        "rows",
+        "published",
+        "stale",
+        "held",
+        "incomplete",
+        "quarantined",
+        "watermark",
+    ]
+    print_table(columns, rows)
+    print()
+    for table in found.tables:
+        lines = [f"{table.table} {key} is held: {why}" for key, why in table.held.items()]
+        lines += [
+            f"{table.table}: {name} cannot be read: {why}" for name, why in table.unreadable.items()
+        ]
+        print_lines(lines, "see --json.")
+        if table.rolled_back:
+            print(f"{table.table} is rolled back, and left alone: {span(table.rolled_back)}")
+        if extra := [f"{name} (since {first})" for name, first in table.undeclared_columns.items()]:
+            print_lines([f"{table.table} keeps undeclared columns: {', '.join(extra[:20])}"], "")
+        if late := table.lateness:
+            delays = (late.p50_seconds, late.p95_seconds, late.p99_seconds, late.max_seconds)
+            p50, p95, p99, most = (format_duration(timedelta(seconds=delay)) for delay in delays)
+            print(
+                f"{table.table}: {late.late_rows:,} of {counted(late.rows, 'row')} came late "
+                f"(p50 {p50}, p95 {p95}, p99 {p99}, at most {most})."
+            )
+        if table.closed_through:
+            print(f"{table.table} is closed through {table.closed_through}.")
+
+
+def query(
+    sql: Annotated[str, typer.Argument(help="One DuckDB SELECT, or - to read it from input.")],
+    release: Which = None,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Run read-only SQL over the published tables and the meta tables."""
+    from lakehouse.storage.serving.query import query
+
+    if as_csv and as_json:
+        raise UsageError("Choose one of --csv and --json.")
+    chosen = open_log().chosen(release)
+    with query(chosen, sys.stdin.read() if sql == "-" else sql) as answer:
+        if as_json:
+            repeated = [name for name, count in Counter(answer.columns).items() if count > 1]
+            if repeated:
+                raise UsageError(f"Two columns are named {repeated[0]}. Rename one with AS.")
+            print_json([dict(zip(answer.columns, row, strict=True)) for row in answer.rows])
+        elif as_csv:
+            writer = csv.writer(sys.stdout, lineterminator="\n")
+            writer.writerow(answer.columns)
+            for row in map(plain, answer.rows):
+                writer.writerow(
+                    json.dumps(c) if isinstance(c, list | dict | bool) else c for c in row
+                )
+        else:
+            print_table(answer.columns, islice(answer.rows, _TABLE_ROWS))
+            if next(answer.rows, None) is not None:
+                print(f"These are the first {_TABLE_ROWS:,} rows. Use --csv or --json for all.")

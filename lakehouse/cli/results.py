@@ -1,0 +1,84 @@
+"""How each command that publishes ends: it tells Dagster, and then the user."""
+
+from contextlib import closing
+from typing import TYPE_CHECKING
+
+from lakehouse.cli.output import Count, counted, print_json, print_lines, print_table, span
+from lakehouse.cli.session import working
+
+if TYPE_CHECKING:
+    from lakehouse.engine.build import BuildResult
+    from lakehouse.engine.workspace.workspace import Workspace
+    from lakehouse.orchestration.recorder import Recorder
+    from lakehouse.progress import Progress
+
+
+def report_result(
+    workspace: "Workspace", result: "BuildResult", as_json: bool, recorder: "Recorder | None" = None
+) -> int:
+    """Tell Dagster and the user what a build did, and give the exit status."""
+    with working() as progress:
+        result = record_release(workspace, result, progress, recorder)
+    if as_json:
+        print_json(result)
+    else:
+        print_result(workspace, result)
+    return 3 if result.outages else 0 if result.passed else 1
+
+
+def record_release(
+    workspace: "Workspace",
+    result: "BuildResult",
+    progress: "Progress",
+    recorder: "Recorder | None" = None,
+) -> "BuildResult":
+    """Record a build in Dagster, and send it to any collector of lineage."""
+    from lakehouse.lineage.emit import emit_openlineage
+    from lakehouse.orchestration.recorder import Recorder
+
+    result = emit_openlineage(workspace, result)
+    progress("Dagster", 0, 1)
+    with closing(recorder or Recorder(workspace)) as recorder:
+        recorder.record(result)
+    progress("Dagster", 1, 1)
+    return result
+
+
+def print_result(workspace: "Workspace", result: "BuildResult") -> None:
+    from lakehouse.engine.audit.problems import summarise
+
+    if result.built or result.held:
+        rows = []
+        for name in workspace.project.tables:
+            built, held = result.built.get(name, ()), result.held.get(name, ())
+            if built or held:
+                size = Count(result.rows.get(name, 0))
+                rows.append((name, Count(len(built)), size, Count(len(held)), span(built)))
+        print_table(["table", "built", "rows", "held", "partitions"], rows)
+        print()
+    for name, keys in result.rolled_back.items():
+        print(f"Rolled back, so left alone until something changes or --force: {name} {span(keys)}")
+    for name, keys in result.rechecked.items():
+        print(f"Checked {counted(len(keys), 'partition')} of {name} again.")
+    for name, keys in result.incomplete.items():
+        print(f"Incomplete, for want of inputs that are missing or held: {name} {span(keys)}")
+    for name, count in result.quarantined.items() if result.releases else ():
+        print(f"{name} has {counted(count, 'row')} in quarantine. See `lakehouse quarantine`.")
+    print_lines(result.notes, "see --json.")
+    print_lines(summarise(result.warnings), "see `lakehouse check`.")
+    print_lines(result.problems, "see `lakehouse status`.")
+    if result.held:
+        print("A held partition keeps its last good rows. Fix the cause, and build again.")
+    if any(failed.table.startswith("bronze.") for failed in result.failed):
+        print(
+            "Replace an unreadable file, or dismiss it with `lakehouse withdraw FILE --reason ...`."
+        )
+    if staged := result.candidate:
+        print(f"Staged {staged}. Next: `lakehouse diff {staged}`, `lakehouse publish {staged}`.")
+    elif not result.releases:
+        print(
+            "Nothing to build." if result.passed else "Nothing has changed, so nothing was built."
+        )
+    else:
+        numbers = f"{'s' * (len(result.releases) > 1)} {span(result.releases)}"
+        print(f"{'Published' if result.built or not result.held else 'Recorded'} release{numbers}.")

@@ -1,0 +1,69 @@
+"""What a check is, and how a figure becomes its verdict."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal, NamedTuple
+
+from lakehouse.tables.durations import format_seconds
+from lakehouse.tables.verdict import Verdict
+
+Unit = Literal["count", "share", "seconds", "bytes", "number"]
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    clause: str
+    unit: Unit
+    description: str
+    is_error: bool = False
+
+    def of(self, subject: str) -> "Check":
+        """The same check on one column or total."""
+        return replace(self, name=f"{self.name}:{subject}")
+
+    def verdict(self, observed: float, threshold: float | None, **evidence: Any) -> Verdict:
+        passed = threshold is None or observed <= threshold
+        evidence = {"blocking": self.is_error, **evidence}
+        return Verdict(self.name, self.clause, passed, observed, threshold, **evidence)
+
+    def judge(self, observed: float, threshold: float | None, fault: str, **more: Any) -> Verdict:
+        """`fault` says what is wrong if it fails, and has the figure in place of `{}`."""
+        if threshold is None or observed <= threshold:
+            return self.verdict(observed, threshold, blocking=more.get("blocking", self.is_error))
+        limit = f" (the limit is {self.show(threshold)})" if threshold else ""
+        message = fault.replace("{}", self.show(observed), 1) + limit
+        return self.verdict(observed, threshold, message=message, **more)
+
+    def failure(self, message: str, **evidence: Any) -> Verdict:
+        return Verdict(
+            self.name, self.clause, False, blocking=self.is_error, message=message, **evidence
+        )
+
+    def unmeasured(self, why: str, threshold: float | None = None) -> Verdict:
+        return Verdict(self.name, self.clause, None, None, threshold, self.is_error, why)
+
+    def show(self, value: float | None) -> str:
+        return "" if value is None else format_figure(value, self.unit)
+
+
+def format_figure(value: float, unit: Unit) -> str:
+    match unit:
+        case "share":
+            return f"{value * 100:,.0f}%" if abs(value) >= 1 else f"{value * 100:.3g}%"
+        case "seconds":
+            return format_seconds(value)
+        case "bytes":
+            power = next(n for n in range(5) if value < 1000 ** (n + 1) or n == 4)
+            return f"{value / 1000**power:,.{min(power, 1)}f} {' kMGT'[power].strip()}B"
+        case _:
+            return f"{value:,.0f}" if unit == "count" or value >= 100 else f"{value:.3g}"
+
+
+class Term(NamedTuple):
+    """A check as it applies to one table."""
+
+    check: Check
+    limit: float | None
+    detail: str = ""  # what it is checked against, if its name does not say
+    columns: Sequence[str] = ()  # that the contract names for it, and so must exist

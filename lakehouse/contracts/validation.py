@@ -1,0 +1,156 @@
+"""The checks that a partition gets on its own rows, before they are written."""
+
+import json
+from collections import Counter
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import polars as pl
+from msgspec.structs import replace
+
+from lakehouse.contracts.catalog import DELIVERIES, READABLE, RULES, SCHEMA, UNIQUE_KEY, graded
+from lakehouse.contracts.check import Check
+from lakehouse.contracts.rules import Rules
+from lakehouse.tables.partitioning import PartitionKey
+from lakehouse.tables.table import Table
+from lakehouse.tables.verdict import Verdict
+
+_SAMPLES = 5
+
+
+@dataclass(frozen=True)
+class DeliveryFault:
+    """A delivery whose faults count against each partition that it feeds."""
+
+    delivery: str
+    unplaced_share: float
+    problem: str  # with the delivery as a whole, if there is one
+
+
+@dataclass(frozen=True)
+class Rejections:
+    """What is known of a partition besides the rows that would be published."""
+
+    checked: int  # rows, valid or not
+    invalid: int = 0
+    rejects: pl.DataFrame = field(default_factory=pl.DataFrame)  # reason, raw, delivery, line
+    faults: Sequence[DeliveryFault] = ()
+
+
+def validate(
+    table: Table,
+    rules: Rules,
+    checks: Container[str],
+    rows: pl.DataFrame,
+    rejections: Mapping[PartitionKey, Rejections],
+) -> dict[PartitionKey, tuple[Verdict, ...]]:
+    """Run those of `checks` that belong here on each partition in `rejections`.
+
+    Each row names its partition in `_partition`.
+    """
+    repeats = _repeats(table, rules, rows)
+    known: dict[Check, Callable[[PartitionKey], Verdict]] = {
+        SCHEMA: lambda key: _schema(table, rejections[key]),
+        UNIQUE_KEY: lambda key: _unique_key(repeats, str(key)),
+        DELIVERIES: lambda key: _deliveries(table, rejections[key].faults),
+        RULES: lambda key: _partition_rules(rules, rows.filter(_partition=str(key))),
+    }
+    own = [run for check, run in known.items() if check.name in checks]
+    return {key: graded(table.contract, (run(key) for run in own)) for key in rejections}
+
+
+def as_warnings(verdicts: Iterable[Verdict]) -> tuple[Verdict, ...]:
+    """For a partition that a person has approved."""
+    return tuple(
+        replace(v, blocking=False, message=f"approved: {v.message}") if v.blocks else v
+        for v in verdicts
+    )
+
+
+def readable(errors: Mapping[str, str]) -> Verdict:
+    message = "; ".join(f"{name} cannot be read: {error}" for name, error in errors.items())
+    return READABLE.verdict(len(errors), 0, message=message)
+
+
+def broken_after_publication(rejects: pl.DataFrame) -> Verdict:
+    """No share of the rows that readers see may break the schema."""
+    counts = _counts(rejects)
+    message = f"{rejects.height:,} published rows break the schema: {_listed(counts)}"
+    return SCHEMA.failure(message, counts=counts, samples=_samples(rejects))
+
+
+def _schema(table: Table, rejections: Rejections) -> Verdict:
+    if not rejections.invalid:
+        return SCHEMA.verdict(0.0, table.max_invalid)
+    share, counts = rejections.invalid / rejections.checked, _counts(rejections.rejects)
+    message = (
+        f"{rejections.invalid:,} of {rejections.checked:,} rows are invalid "
+        f"({share:.1%}; the limit is {table.max_invalid * 100:g}%): {_listed(counts)}"
+    )
+    samples = _samples(rejections.rejects) if share > table.max_invalid else ()
+    return SCHEMA.verdict(share, table.max_invalid, message=message, counts=counts, samples=samples)
+
+
+def _repeats(table: Table, rules: Rules, rows: pl.DataFrame) -> dict[str, pl.DataFrame]:
+    """For each key that is not unique, the rows that repeat it."""
+    if table.books_corrections:  # a correction repeats the key that it corrects
+        rows = rows.filter(pl.col("correction").is_null())
+    own_key = (*table.key, "valid_from") if table.history else tuple(table.key)
+    found = {}
+    for key in filter(None, dict.fromkeys([own_key, *rules.unique])):
+        keys = rows.select("_partition", *key)
+        if keys.hash_rows().n_unique() < keys.height:  # quicker than comparing the keys
+            found[f"{', '.join(key)}: is not unique"] = rows.filter(keys.is_duplicated()).sort(key)
+    return found
+
+
+def _unique_key(repeats: Mapping[str, pl.DataFrame], partition: str) -> Verdict:
+    counts, samples = {}, []
+    for reason, rows in repeats.items():
+        if (own := rows.filter(_partition=partition).drop("_partition")).height:
+            counts[reason] = own.height
+            samples += json.loads(own.head(_SAMPLES).write_json())
+    return UNIQUE_KEY.verdict(
+        sum(counts.values()), 0, message=_listed(counts), counts=counts, samples=tuple(samples)
+    )
+
+
+def _deliveries(table: Table, faults: Sequence[DeliveryFault]) -> Verdict:
+    if problems := [f"{each.delivery}: {each.problem}" for each in faults if each.problem]:
+        return DELIVERIES.failure("; ".join(problems))
+    if not faults:
+        return DELIVERIES.verdict(0.0, table.max_invalid)
+    worst = max(faults, key=lambda fault: fault.unplaced_share)
+    message = (
+        f"{worst.unplaced_share:.1%} of the rows of {worst.delivery} have no readable time "
+        f"(the limit is {table.max_invalid * 100:g}%)"
+    )
+    return DELIVERIES.verdict(worst.unplaced_share, table.max_invalid, message=message)
+
+
+def _partition_rules(rules: Rules, rows: pl.DataFrame) -> Verdict:
+    broken = list(rules.broken_by_partition(rows))
+    only_warns = bool(broken) and all(rule.check.raise_warning for rule, _ in broken)
+    message = "; ".join(str(breach) for _, breach in broken)
+    return RULES.verdict(len(broken), 0, message=message, blocking=not only_warns)
+
+
+def _counts(rejects: pl.DataFrame) -> dict[str, int]:
+    counts: Counter[str] = Counter()
+    if rejects.height:
+        for reasons, count in rejects["reason"].value_counts(sort=True).sort("reason").rows():
+            counts.update(dict.fromkeys(reasons.split("; "), count))
+    return dict(counts.most_common())
+
+
+def _listed(counts: Mapping[str, int]) -> str:
+    return "; ".join(f"{reason} ({count:,})" for reason, count in list(counts.items())[:3])
+
+
+def _samples(rejects: pl.DataFrame) -> tuple[dict[str, Any], ...]:
+    samples = []
+    for row in rejects.head(_SAMPLES).to_dicts():
+        origin = {"delivery": row["delivery"], "line": row["line"]} if row.get("delivery") else {}
+        samples.append({**origin, "reason": row["reason"], **json.loads(row["raw"] or "{}")})
+    return tuple(samples)

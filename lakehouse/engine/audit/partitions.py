@@ -1,0 +1,68 @@
+"""Checks on partitions that passed by themselves, against other partitions and tables."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from lakehouse.contracts.catalog import UNIQUE_ACROSS, VOLUME, graded
+from lakehouse.contracts.validation import as_warnings
+from lakehouse.engine.audit.baselines import Baselines
+from lakehouse.engine.audit.row_checks import Finding, RowChecks
+from lakehouse.engine.compile.tables import CompiledTable
+from lakehouse.engine.materialize.writer import hold_for
+from lakehouse.engine.runtime.context import Context
+from lakehouse.storage.records import Hold, Outcome, Version
+from lakehouse.tables.partitioning import PartitionKey
+
+Outcomes = dict[PartitionKey, Outcome]
+
+
+def audit_partitions(context: Context, table: CompiledTable, outcomes: Outcomes) -> Outcomes:
+    """Return the same outcomes with more verdicts. A partition that fails an error is held."""
+    state, result = context.state(table.name), dict(outcomes)
+    passing = {key: each for key, each in sorted(outcomes.items()) if isinstance(each, Version)}
+    if not passing:
+        return result
+
+    def add(key: PartitionKey, version: Version, findings: Sequence[Finding]) -> Outcome:
+        verdicts = graded(table.contract, (finding.verdict for finding in findings))
+        if state.partition(key).approves(version.fingerprint):
+            verdicts = as_warnings(verdicts)
+        # A key that a dimension has is seldom taken away. A week's median moves with any late file.
+        pairs = zip(findings, verdicts, strict=True)
+        watched = (f for f, v in pairs if v.blocks or (v.blocking and v.check == VOLUME.name))
+        dependencies = (*version.dependencies, *(d for f in watched for d in f.dependencies))
+        both = (*version.verdicts, *verdicts)
+        hold = (
+            hold_for(version.fingerprint, both, version.rejects)
+            if any(v.blocks for v in verdicts)
+            else None
+        )
+        return replace(hold or version.with_verdicts(both), dependencies=dependencies)
+
+    found = defaultdict(list)
+    for finding in RowChecks(context, table, passing).findings():
+        found[finding.partition].append(finding)
+    sound = {
+        k: v
+        for k, v in state.published.items()
+        if not state.partitions[k].hold and k not in outcomes
+    }
+    baselines = Baselines(table, context.calendar, sound)
+    for key, version in passing.items():  # in order, since a held day is in no later baseline
+        findings = [*found[key], *baselines.findings(key, version)]
+        result[key] = add(key, replace(version, dependencies=()), findings)
+        if isinstance(result[key], Version):
+            sound[key] = version
+
+    # A held partition goes on serving its old keys, which may clash with others in their turn.
+    while table.has(UNIQUE_ACROSS):
+        passing = {key: each for key, each in sorted(result.items()) if isinstance(each, Version)}
+        others = {key: version for key, version in state.published.items() if key not in passing}
+        clashes = RowChecks(context, table, passing).unique_across(others)
+        tried = {f.partition: add(f.partition, passing[f.partition], [f]) for f in clashes}
+        if not (held := {key: each for key, each in tried.items() if isinstance(each, Hold)}):
+            return result | tried
+        result |= held
+    return result

@@ -1,0 +1,210 @@
+"""A build from start to end: attempts at one release each, until all of its scope is done."""
+
+import logging
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import dataclass, replace
+from typing import TypeVar, cast
+from uuid import uuid4
+
+from lakehouse.engine.audit.schema import refuse_breaking_changes
+from lakehouse.engine.build.repartition import drop_misfits
+from lakehouse.engine.build.result import BuildResult, result_of
+from lakehouse.engine.build.runner import BuildRunner
+from lakehouse.engine.commit.lock import CommitLock
+from lakehouse.engine.commit.manifest import has_changes, prepare_manifest
+from lakehouse.engine.commit.serving import recover, update_serving
+from lakehouse.engine.materialize.strategies import planner_for
+from lakehouse.engine.plan.chunks import first_chunk
+from lakehouse.engine.plan.scope import NOTHING, Scope
+from lakehouse.engine.plan.steps import Step
+from lakehouse.engine.runtime.context import open_context
+from lakehouse.engine.runtime.request import BuildRequest
+from lakehouse.engine.runtime.resources import WorkCache
+from lakehouse.engine.state.change import Change
+from lakehouse.engine.state.transaction import LakeState, Transaction
+from lakehouse.engine.workspace.workspace import Workspace
+from lakehouse.errors import DeclarationError, RefusedError, ServiceError, UsageError, one_line
+from lakehouse.progress import Progress, no_progress
+from lakehouse.retries import with_retries
+from lakehouse.storage.io.overlay import overlay
+from lakehouse.storage.io.store import ConfirmLease, ObjectStore
+from lakehouse.storage.metadata.release import Release
+from lakehouse.storage.records import Failure, Manifest
+from lakehouse.tables.partitioning import Period
+
+logger = logging.getLogger(__name__)
+
+C = TypeVar("C", bound=Change)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What a build would do, and the records that it would leave. Their files are not kept."""
+
+    steps: Sequence[Step]
+    lake: LakeState
+
+
+def plan(
+    workspace: Workspace, scope: Scope, *, force: bool = False, progress: Progress = no_progress
+) -> Plan:
+    """Work out what is stale. New deliveries are read into an overlay, to see what they affect."""
+    job = _Build(workspace, BuildRequest(scope, "plan", force, atomic=True), progress)
+    with overlay(workspace.log.store) as store, job.run_chunk(store) as (runner, _):
+        return Plan(runner.steps, runner.context.transaction)
+
+
+def build(
+    workspace: Workspace,
+    scope: Scope,
+    *,
+    force: bool = False,
+    atomic: bool = False,
+    candidate: str | None = None,
+    run_id: str | None = None,
+    progress: Progress = no_progress,
+) -> BuildResult:
+    """Publish what is stale and passes, or with `candidate`, only stage it under that name."""
+    atomic, run_id = atomic or bool(candidate), run_id or str(uuid4())
+    request = BuildRequest(scope, "build", force, atomic, candidate, run_id)
+    return _Build(workspace, request, progress).run()
+
+
+def apply_change(
+    workspace: Workspace,
+    operation: Callable[[Release], C],
+    scope: Scope = NOTHING,
+    progress: Progress = no_progress,
+) -> tuple[BuildResult, C]:
+    """Publish an operation's change, and what it makes stale within a scope, as one release.
+
+    The operation is given the current release, and again the next one if another writer commits.
+    """
+    request = BuildRequest(scope, atomic=True, run_id=str(uuid4()))
+    job = _Build(workspace, request, progress, operation)
+    return job.run(), cast(C, job.change)
+
+
+class _Build:
+    """What one build keeps between its attempts."""
+
+    def __init__(
+        self,
+        workspace: Workspace,
+        request: BuildRequest,
+        progress: Progress,
+        operation: Callable[[Release], Change] = lambda release: Change(),
+    ) -> None:
+        self._workspace, self._request, self._progress = workspace, request, progress
+        self._operation, self.change = operation, Change()
+        self._cache, self._lock, self._has_lost = WorkCache(), CommitLock(workspace.settings), False
+        self._published: list[Manifest] = []
+        self._steps: list[Step] = []
+        self._notes: list[str] = []
+        self._remaining: Period | None = None  # of the scope, once a chunk is published
+
+    def run(self) -> BuildResult:
+        workspace = self._workspace
+        refuse_breaking_changes(workspace, self._request.scope.tables)
+        with workspace.log.lease() as confirm_lease, self._recording_failures():
+            with_retries(lambda: recover(workspace))
+            while True:
+                published = len(self._published)
+                with self._lock.taken() if self._has_lost else nullcontext():
+                    result = with_retries(lambda: self._attempt(confirm_lease))
+                if len(self._published) > published:
+                    with_retries(lambda: update_serving(workspace))
+                    time.sleep(0 if result else workspace.settings.throttle)
+                if result:
+                    return result
+
+    @contextmanager
+    def run_chunk(self, store: ObjectStore) -> Iterator[tuple[BuildRunner, Period]]:
+        """Take a new transaction on the current release through the next chunk of the scope."""
+        workspace, request, release = (
+            self._workspace,
+            self._request,
+            self._workspace.current_release(),
+        )
+        workspace.tables.check(request.scope.tables)  # before any delivery is read
+        self.change = self._operation(release)
+        transaction = Transaction(release, store, self.change)
+        with open_context(workspace, transaction, request, self._progress, self._cache) as context:
+            if request.scope.tables and drop_misfits(context):
+                scope = replace(request.scope, tables=tuple(workspace.tables), period=Period())
+                request = self._request = replace(request, scope=scope)
+            scope = replace(request.scope, period=self._remaining or request.scope.period)
+            runner, planner = BuildRunner(context), planner_for(context)
+            rereads = request.force and self._remaining is None
+            runner.ingest(
+                scope.tables,
+                planner.requested(scope, transaction) if rereads else self.change.reread,
+            )
+            if not request.atomic:
+                upstream, days = (
+                    workspace.project.upstream(scope.tables),
+                    workspace.settings.chunk_days,
+                )
+                chunk = first_chunk(planner, transaction, scope, upstream, days, request.force)
+                scope = replace(scope, period=chunk)
+            requested = planner.requested(scope, transaction)
+            runner.build(requested, requested if request.force else self.change.rebuild)
+            yield runner, scope.period
+
+    def _attempt(self, confirm_lease: ConfirmLease) -> BuildResult | None:
+        """Try for one release. Returns None if more is to come, or another writer won the race."""
+        log, candidate, staged = self._workspace.log, self._request.candidate, []
+        with self.run_chunk(log.store) as (runner, chunk):
+            context, scope = runner.context, self._request.scope
+            if has_changes(context):
+                manifest = prepare_manifest(context, runner.steps)
+                confirm_lease()
+                if candidate:
+                    log.stage(candidate, manifest)
+                    staged.append(manifest)
+                elif not self._commit(manifest):
+                    return None
+            elif candidate:  # what was staged under this name is no longer what a build gives
+                log.discard(candidate)
+            self._steps += runner.steps
+            self._notes += context.transaction.notes
+            self._cache = WorkCache()
+            if chunk.end < scope.period.end:
+                self._remaining = Period(chunk.end, scope.period.end)
+                return None
+            if outages := context.transaction.outages:
+                sources = (str(outage.table) for outage in outages)
+                self._record_failure(self._workspace.project.downstream(sources), str(outages[0]))
+            return result_of(context, scope, self._steps, self._notes, staged or self._published)
+
+    def _commit(self, manifest: Manifest) -> bool:
+        self._lock.wait()
+        try:
+            self._has_lost = not self._workspace.log.commit(manifest)
+        except OSError:  # a second sync can succeed though the bytes are lost, so write them again
+            self._cache.results.clear()
+            raise
+        if self._has_lost:
+            logger.info("Another writer took release %d; planning again", manifest.release)
+        else:
+            logger.info("Committed release %d", manifest.release)
+            self._published.append(manifest)
+        return not self._has_lost
+
+    @contextmanager
+    def _recording_failures(self) -> Iterator[None]:
+        try:
+            yield
+        except (UsageError, DeclarationError, RefusedError):  # such a build was never begun
+            raise
+        except Exception as error:
+            message = f"{type(error).__name__}: {one_line(error)}"
+            self._record_failure(self._request.scope.tables, message)
+            raise
+
+    def _record_failure(self, tables: Iterable[str], message: str) -> None:
+        failure = Failure(self._workspace.clock(), tuple(tables), message)
+        with suppress(OSError, ServiceError):  # the fault may be the lake's own
+            self._workspace.log.journal.record_failure(failure)

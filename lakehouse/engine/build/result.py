@@ -1,0 +1,94 @@
+"""What a build did, and what it leaves wrong."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from lakehouse.engine.audit.problems import HoldReasons, describe_problems
+from lakehouse.engine.plan.scope import Scope
+from lakehouse.engine.plan.steps import KeysByTable, Step, by_table
+from lakehouse.engine.runtime.context import Context
+from lakehouse.storage.metadata.quarantine import quarantined_rows
+from lakehouse.storage.records import CheckResult, Manifest
+from lakehouse.tables.names import layer_of
+from lakehouse.tables.partitioning import TABLE_WIDE
+
+
+@dataclass(frozen=True)
+class BuildResult:
+    """What a build did. Its fields are the keys of `lakehouse build --json`."""
+
+    run_id: str
+    release: int | None = None  # the last of `releases`
+    releases: tuple[int, ...] = ()  # a long backfill makes several, and an idle build none
+    candidate: str | None = None
+    built: KeysByTable = field(default_factory=dict)
+    rechecked: KeysByTable = field(default_factory=dict)
+    incomplete: KeysByTable = field(default_factory=dict)  # of those built: inputs are missing
+    rolled_back: KeysByTable = field(default_factory=dict)  # and so left alone
+    held: KeysByTable = field(default_factory=dict)  # by this build, or still, within its scope
+    held_because: HoldReasons = field(default_factory=dict)
+    failed: tuple[CheckResult, ...] = ()  # blocking checks, those on bronze among them
+    warnings: tuple[CheckResult, ...] = ()  # failed in this build, and held nothing
+    rows: Mapping[str, int] = field(default_factory=dict)  # in the partitions that were built
+    quarantined: Mapping[str, int] = field(default_factory=dict)  # in all, in the selected tables
+    notes: tuple[str, ...] = ()
+    outages: tuple[str, ...] = ()
+
+    @property
+    def passed(self) -> bool:
+        return not self.held and not self.failed and not self.outages
+
+    @property
+    def problems(self) -> list[str]:
+        reasons = {t: {k: self.held_because[t][k] for k in keys} for t, keys in self.held.items()}
+        return [*self.outages, *describe_problems(reasons, self.failed)]
+
+
+def result_of(
+    context: Context,
+    scope: Scope,
+    steps: Sequence[Step],
+    notes: list[str],
+    manifests: list[Manifest],
+) -> BuildResult:
+    """Sum up a build's steps and manifests, by the transaction that the last of them went into."""
+    lake, candidate = context.transaction, context.request.candidate
+    held = by_table(step for step in steps if step.record_in(lake).hold)
+    passed = [step for step in steps if not step.record_in(lake).hold]
+    built = by_table(step for step in passed if step.action == "build")
+    covered = {(step.table, step.partition) for step in steps}
+    for name in scope.tables:
+        keys = context.calendar.partitioning(context.tables[name].grain).within(scope.period)
+        covered.update((name, key) for key in keys)
+    checks = (check for manifest in manifests for check in manifest.check_results())
+    failed = [
+        c
+        for c in {(c.table, c.partition, c.verdict.check): c for c in checks}.values()
+        if c.verdict.failed
+    ]
+    releases = () if candidate else tuple(manifest.release for manifest in manifests)
+    holds = {name: lake.table(name).holds for name in held}
+    return BuildResult(
+        context.request.run_id,
+        release=releases[-1] if releases else None,
+        releases=releases,
+        candidate=candidate if manifests else None,
+        built=built,
+        rechecked=by_table(step for step in passed if step.action == "recheck"),
+        incomplete=by_table(s for s in passed if s.action == "build" and s.record_in(lake).gaps),
+        rolled_back=by_table(step for step in passed if step.action == "stay_rolled_back"),
+        held=held,
+        held_because={name: {key: holds[name][key].reason for key in held[name]} for name in held},
+        failed=tuple(
+            CheckResult(name, key, verdict)
+            for name, key in sorted(covered)
+            if (part := lake.table(name).partition(key)).hold or layer_of(name) == "bronze"
+            for verdict in part.verdicts
+            if verdict.blocks
+        ),
+        warnings=tuple(c for c in failed if c.partition == TABLE_WIDE or not c.verdict.blocking),
+        rows={name: lake.table(name).rows(lake.store, built[name]).row_count for name in built},
+        quarantined={n: rows for n in scope.tables if (rows := quarantined_rows(lake.table(n)))},
+        notes=tuple(dict.fromkeys(notes)),
+        outages=tuple(dict.fromkeys(map(str, lake.outages))),
+    )

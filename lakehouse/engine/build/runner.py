@@ -1,0 +1,107 @@
+"""Taking one transaction through each table in turn: ingest, plan, materialize, audit, record."""
+
+import dataclasses
+import logging
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence, Set
+from typing import Any
+
+from msgspec.structs import replace
+
+from lakehouse.engine.audit.partitions import audit_partitions
+from lakehouse.engine.commit.results import apply_results, mark_gaps
+from lakehouse.engine.compile.tables import CompiledTable
+from lakehouse.engine.materialize.strategies import planner_for, strategy_for
+from lakehouse.engine.materialize.strategies.base import Strategy
+from lakehouse.engine.materialize.writer import hold_for
+from lakehouse.engine.plan.steps import Step
+from lakehouse.engine.runtime.context import Context
+from lakehouse.engine.state.change import PartitionSet
+from lakehouse.engine.state.transaction import Transaction
+from lakehouse.hashing import hash_of
+from lakehouse.storage.records import Hold, Outcome, Version
+from lakehouse.tables.partitioning import PartitionKey
+
+logger = logging.getLogger(__name__)
+
+
+class BuildRunner:
+    """Runs the steps of a build in one context. `steps` has all that it planned."""
+
+    def __init__(self, context: Context) -> None:
+        self.context, self.steps = context, _staged_steps(context.transaction)
+
+    def ingest(self, names: Iterable[str], reread: PartitionSet) -> None:
+        """Bring bronze and the ledgers up to date, so that it can be told what is stale."""
+        for name in names:
+            with self.context.runtime.metered(name):
+                strategy_for(self.context.tables[name]).ingest(
+                    self.context, reread.get(name, set())
+                )
+
+    def build(self, requested: PartitionSet, forced: PartitionSet) -> None:
+        """Build what is forced, what is requested and stale, and what those then make stale."""
+        for name in (name for name in self.context.tables if name in requested):
+            with self.context.runtime.metered(name):
+                self._build(self.context.tables[name], requested[name], forced.get(name, set()))
+
+    def _build(
+        self, table: CompiledTable, wanted: Set[PartitionKey], forced: Set[PartitionKey]
+    ) -> None:
+        context, lake, wanted = self.context, self.context.transaction, wanted | forced
+        planner, audits = planner_for(context), context.request.mode == "build"
+        if table.contract.wait:
+            mark_gaps(context)
+        steps = planner.steps(table.name, lake.base, lake, wanted, forced)
+        while True:
+            logger.info(
+                "%s: %s", table.name, dict(Counter(s.reason for s in steps)) or "up to date"
+            )
+            outcomes = dict(self._run(strategy_for(table), steps))
+            apply_results(
+                context, table, audit_partitions(context, table, outcomes) if audits else outcomes
+            )
+            self.steps += steps
+            # What was just recorded may be what another partition was compared with.
+            if not audits or not (steps := planner.steps_to_recheck(table.name, lake, wanted)):
+                return
+            steps = [dataclasses.replace(s, is_forced=s.partition in forced) for s in steps]
+
+    def _run(
+        self, strategy: Strategy[Any], steps: Sequence[Step]
+    ) -> Iterator[tuple[PartitionKey, Outcome]]:
+        context, is_plan = self.context, self.context.request.mode == "plan"
+        for step in (step for step in steps if step.action == "hold"):
+            yield step.partition, Hold(step.fingerprint, "input", step.reason)
+
+        builds = [step for step in steps if step.action == "build"]
+        if is_plan and not strategy.builds_in_plan:
+            outcomes: Iterable[Outcome] = (_stand_in(s, context.transaction.number) for s in builds)
+        else:
+            outcomes = strategy.materialize(context, builds)
+        yield from zip((step.partition for step in builds), outcomes, strict=True)
+
+        rechecks = {
+            s.partition: s.fingerprint for s in steps if s.action == "recheck" and not is_plan
+        }
+        published = context.state(strategy.table.name).published
+        for key, verdicts in zip(rechecks, strategy.recheck(context, list(rechecks)), strict=True):
+            version = replace(published[key], fingerprint=rechecks[key]).with_verdicts(verdicts)
+            yield key, hold_for(rechecks[key], verdicts) or version
+
+
+def _stand_in(step: Step, release: int) -> Version:
+    """Pretend to build rows unlike any others, so that all that reads them is stale."""
+    digest = hash_of(str(step.partition), step.fingerprint.value) if step.fingerprint.inputs else ""
+    return Version(step.fingerprint, digest, release=release)
+
+
+def _staged_steps(transaction: Transaction) -> list[Step]:
+    """Return the steps that an earlier build ran, if the transaction publishes a candidate."""
+    candidate = transaction.change.candidate
+    return [
+        Step(name, key, "build", "staged", latest.fingerprint)
+        for name, keys in ((*candidate.built.items(), *candidate.held.items()) if candidate else ())
+        for key in keys
+        if (latest := (part := transaction.table(name).partition(key)).hold or part.published)
+    ]

@@ -1,0 +1,89 @@
+"""What a release took and how long its rows waited, added to each table's record of the day."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Set
+from datetime import datetime, timedelta
+
+from msgspec.structs import replace
+
+from lakehouse.contracts.catalog import ARRIVAL_LATENCY
+from lakehouse.engine.runtime.context import Context
+from lakehouse.storage.records import Activity, Usage, Version
+from lakehouse.tables.partitioning import PartitionKey
+
+Arrival = tuple[int, datetime | None, datetime]  # rows, their oldest event, and when they came
+
+
+def record_activity(
+    context: Context, name: str, forced: Set[PartitionKey], now: datetime | None
+) -> Usage:
+    """Add a release's work to a table's record of the day, and return that work.
+
+    `now` is when readers get its rows. It is None for a candidate, which they do not get yet.
+    """
+    transaction, today = context.transaction, str(context.calendar.today)
+    state, before = transaction.table(name), transaction.base.table(name)
+    built = {k: v for k, v in state.published.items() if v.release == transaction.number}
+    was = {
+        key: before.published[key].fingerprint.code
+        for key in built.keys() & before.published.keys()
+    }
+    redone = [key for key in was if key in forced or was[key] != built[key].fingerprint.code]
+    day = state.activity.get(today) or Activity(today, context.calendar.now)
+    born = min(each.started_at for each in (day, *state.activity.values()))
+    events, waits, late, delivered = Counter(day.event_waits), Counter(day.arrival_waits), 0, 0
+    limit = (
+        context.tables[name].limits.get(ARRIVAL_LATENCY.name) if name in context.tables else None
+    )
+    if now:
+        for rows, event, arrival in _arrivals(context, name, built, born):
+            delivered += rows
+            late += rows if limit and (now - arrival).total_seconds() > limit else 0
+            waits[_bucket(now - arrival)] += rows
+            if event and event >= born:  # history that is loaded at the start is not late
+                events[_bucket(now - event)] += rows
+    usage = Usage(rows_late=late, rows_delivered=delivered)
+    if not transaction.change.candidate:  # whose work was recorded when it was staged
+        old, new = ({*each.rows(context.store, built).files} for each in (before, state))
+        usage += context.runtime.cache.usage.get(name, Usage()) + Usage(
+            bytes_replaced=sum(file.size for file in old - new),
+            rows_built=sum(version.rows for version in built.values()),
+            rows_redone=sum(built[key].rows for key in redone),
+        )
+    day = replace(day, usage=day.usage + usage, event_waits=dict(events), arrival_waits=dict(waits))
+    transaction.update(name, activity={**state.activity, day.key: day})
+    return usage
+
+
+def _arrivals(
+    context: Context, name: str, built: dict[PartitionKey, Version], born: datetime
+) -> Iterator[Arrival]:
+    """Yield the delivered rows that these partitions show for the first time."""
+    calendar, project = context.calendar, context.workspace.project
+    grain, was = context.state(name).header.grain, context.transaction.base.table(name).published
+    filled = [key for key, version in built.items() if version.files]
+    for origin in map(
+        context.state, project.ancestry(name) if filled and name in project.tables else ()
+    ):
+        if origin.header.source is None or (grain and not origin.header.grain):
+            continue
+        fresh, theirs = set(), calendar.partitioning(origin.header.grain)
+        for key in filled:
+            shown_through = was[key].release if key in was else 0
+            for own in theirs.within(calendar.partitioning(grain).period(key)):
+                firsts = origin.published[own].first_published if own in origin.published else {}
+                fresh |= {(own, each) for each in firsts if firsts[each] > shown_through}
+        for own, delivered in fresh:
+            if entry := origin.entries.get(delivered):
+                delivery = context.state(origin.header.source).deliveries[delivered]
+                came = min(delivery.known_at, delivery.seen_at)
+                came = came if came >= born else max(delivery.seen_at, born)
+                yield entry.partitions.get(own, 0), entry.oldest.get(own), came
+
+
+def _bucket(wait: timedelta) -> int:
+    """Return milliseconds, rounded up to three digits, so that a day's record stays small."""
+    exact = max(1, math.ceil(wait.total_seconds() * 1000))
+    step = 10 ** max(0, len(str(exact)) - 3)
+    return int(math.ceil(exact / step) * step)

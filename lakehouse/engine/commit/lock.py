@@ -1,0 +1,29 @@
+"""Fairness among a machine's writers. Nothing is made safe by it: the release log does that."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+
+from filelock import FileLock, Timeout
+
+from lakehouse.settings import Settings
+
+_LONGEST_WAIT = 10  # seconds
+
+
+class CommitLock:
+    """Lets a writer that has lost a race make others wait, so that none can starve it."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._lock = FileLock(settings.views_path.with_name(".turn.lock"))
+
+    @contextmanager
+    def taken(self) -> Iterator[None]:
+        """Hold the lock, or go on without it if it cannot be had soon."""
+        with ExitStack() as held:
+            with suppress(Timeout, OSError):
+                held.enter_context(self._lock.acquire(_LONGEST_WAIT, poll_interval=0.01))
+            yield
+
+    def wait(self) -> None:
+        with self.taken():
+            pass

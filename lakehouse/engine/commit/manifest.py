@@ -1,0 +1,101 @@
+"""Turning a transaction into a manifest, the one entry in the release log that publishes it."""
+
+import dataclasses
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from datetime import datetime
+
+import msgspec
+from msgspec.structs import replace
+
+from lakehouse.engine.audit.tables import audit_tables
+from lakehouse.engine.commit.activity import record_activity
+from lakehouse.engine.commit.results import mark_gaps
+from lakehouse.engine.plan.steps import Step, by_table
+from lakehouse.engine.runtime.context import Context
+from lakehouse.installation import library_versions
+from lakehouse.storage.metadata.release import TableState
+from lakehouse.storage.records import FORMAT_VERSION, CheckResult, Code, Manifest, encode
+
+
+def has_changes(context: Context) -> bool:
+    """Return whether a transaction has anything for a release to record."""
+    transaction, base = context.transaction, context.transaction.base.manifest
+    old, new = base.identity, context.workspace.identity(transaction.base)
+    has_new_calendar = old and old != replace(new, location=old.location, landing=old.landing)
+    has_expired = transaction.kept_from != base.kept_from
+    return bool(
+        transaction.changed or transaction.change.decision or has_new_calendar or has_expired
+    )
+
+
+def prepare_manifest(context: Context, steps: Sequence[Step]) -> Manifest:
+    """Check the changed tables, write their records, and return the next release's manifest."""
+    transaction, workspace = context.transaction, context.workspace
+    candidate, decision = transaction.change.candidate, transaction.change.decision
+    if not candidate:  # which comes with its marks
+        mark_gaps(context)
+    now, tables, changed = (
+        workspace.clock(),
+        dict(transaction.base.manifest.tables),
+        transaction.changed,
+    )
+    forced, shown_at = (
+        by_table(s for s in steps if s.is_forced),
+        None if context.request.candidate else now,
+    )
+    usage = {n: record_activity(context, n, {*forced.get(n, ())}, shown_at) for n in changed}
+    measured = audit_tables(context, [name for name in workspace.tables if name in changed])
+    for name, state in zip(changed, map(transaction.table, changed), strict=True):
+        pages = transaction.base.write_pages(_with_publication_time(state, now))
+        tables[name] = replace(state.header, pages=pages, release=transaction.number)
+    done = {(step.table, step.partition): step for step in steps if step.is_work}.values()
+    builds = [step for step in done if step.action == "build"]
+    checks = [
+        CheckResult(s.table, s.partition, v)
+        for s in done
+        for v in s.record_in(transaction).verdicts
+    ]
+    return Manifest(
+        FORMAT_VERSION,
+        transaction.number,
+        published_at=now,
+        days=(context.calendar.start, context.calendar.end),
+        run_id=context.request.run_id,
+        tables=tables,
+        built=by_table(step for step in builds if not step.record_in(transaction).hold),
+        held=by_table(step for step in done if step.record_in(transaction).hold),
+        checks=msgspec.Raw(encode([*checks, *measured])),
+        usage=usage,
+        decisions=(decision,) if decision else (),
+        kept_from=transaction.kept_from,
+        # The project may have changed since a candidate was staged.
+        identity=candidate.identity if candidate else workspace.identity(transaction.base),
+        code=candidate.code if candidate else _code(context, builds),
+        checkout=candidate.checkout if candidate else workspace.files.keep(transaction.store),
+        libraries=candidate.libraries if candidate else library_versions(),
+    )
+
+
+def _code(context: Context, builds: Sequence[Step]) -> dict[str, Code]:
+    """Return the code that built each table, with how many partitions had each cause."""
+    causes: dict[str, Counter[str]] = defaultdict(Counter)
+    for step in builds:
+        part, new = step.record_in(context.transaction.base), step.fingerprint
+        if (last := part.hold or part.published) is None:
+            cause = "first build"
+        elif last.fingerprint.code != new.code:
+            cause = "new code"
+        else:
+            cause = "retry" if last.fingerprint.inputs == new.inputs else "new input"
+        causes[step.table][cause] += 1
+    return {n: replace(context.tables[n].recorded_code, causes=dict(causes[n])) for n in causes}
+
+
+def _with_publication_time(state: TableState, now: datetime) -> TableState:
+    fresh = {
+        key: replace(state.partitions[key], published=replace(version, published_at=now))
+        for key, version in state.published.items()
+        if version.published_at is None
+    }
+    return dataclasses.replace(state, partitions={**state.partitions, **fresh})

@@ -1,0 +1,52 @@
+"""Bringing the Delta tables and the views up to the last release, whoever committed it."""
+
+from contextlib import suppress
+from functools import partial
+from operator import call
+
+from lakehouse.concurrency import in_parallel
+from lakehouse.engine.workspace.workspace import Workspace
+from lakehouse.storage.data.parquet import table_folder
+from lakehouse.storage.metadata.release import Release
+from lakehouse.storage.serving.views import refresh_views_file
+
+
+def update_serving(workspace: Workspace) -> None:
+    """Bring the Delta logs and the views file up to the latest release."""
+    log = workspace.log
+    finished, release = log.finished_number(), log.latest()
+    if not release.number:
+        return
+    behind = [
+        name
+        for name, header in release.manifest.tables.items()
+        if header.columns
+        if header.release > finished or not log.store.has_folder(f"{table_folder(name)}/_delta_log")
+    ]
+    views = partial(refresh_views_file, workspace.settings.views_path, log, release)
+    list(
+        in_parallel(call, [views, *(partial(_update_delta_log, release, name) for name in behind)])
+    )
+    if finished < release.number:
+        log.mark_finished(release.number)
+
+
+def _update_delta_log(release: Release, table: str) -> None:
+    from lakehouse.storage.serving.delta import (
+        update_delta_log,  # slow to import, and seldom needed
+    )
+
+    update_delta_log(release, table)
+
+
+def recover(workspace: Workspace) -> None:
+    """Discard what dead writers left half written, and serve what they committed. Needs a lease."""
+    workspace.log.store.remove_abandoned_temporaries()
+    update_serving(workspace)
+
+
+def catch_up(workspace: Workspace) -> None:
+    """Recover for a command that only reads, if a writer died and the lake can be written."""
+    if workspace.log.finished_number() < workspace.current_release().number:
+        with suppress(PermissionError), workspace.log.lease():
+            recover(workspace)

@@ -1,0 +1,152 @@
+"""Compiling one declaration: binding its query, running it on no rows, and hashing its code."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from zoneinfo import ZoneInfo
+
+import polars as pl
+
+from lakehouse.contracts.catalog import CLAUSES, is_error, model_terms, source_terms
+from lakehouse.contracts.check import Term
+from lakehouse.contracts.rules import Rules
+from lakehouse.engine.compile.columns import check_named_columns, declared_columns, resolve_columns
+from lakehouse.engine.compile.content import UnhashableError
+from lakehouse.engine.compile.contract import check_contract, check_severities
+from lakehouse.engine.compile.hashes import contract_hash, model_hash, source_hash
+from lakehouse.engine.compile.polars_query import PolarsQuery
+from lakehouse.engine.compile.query import PARTITIONS, Query, QueryError
+from lakehouse.engine.compile.sql_query import SqlQuery
+from lakehouse.engine.compile.tables import (
+    DELIVERY_COLUMNS,
+    PARTITION_COLUMNS,
+    CompiledModel,
+    CompiledSource,
+    CompiledTable,
+    added_columns,
+)
+from lakehouse.errors import DeclarationError, suggest
+from lakehouse.storage.data.parquet import no_rows
+from lakehouse.storage.io.connection import Connection
+from lakehouse.tables.contract import Contract
+from lakehouse.tables.names import as_names
+from lakehouse.tables.schedule import DeliverySchedule
+from lakehouse.tables.source import Source
+from lakehouse.tables.table import Table
+from lakehouse.tables.types import Columns
+
+Tables = Mapping[str, CompiledTable]
+
+
+def compile_table(
+    table: Table | Source, tables: Tables, schedule: DeliverySchedule, db: Connection
+) -> CompiledTable:
+    """Compile a declaration, given the tables that it reads. Raises DeclarationError."""
+    if isinstance(table, Source):
+        check_severities(source := _compile_source(table, schedule))
+        return source
+    try:
+        model = _compile_model(table, tables, schedule, db)
+    except UnhashableError as error:
+        raise DeclarationError(table.name, str(error), value=error.name) from error
+    check_severities(model)
+    check_contract(model, tables, db)
+    return model
+
+
+def _compile_source(source: Source, schedule: DeliverySchedule) -> CompiledSource:
+    if not source.columns:
+        raise DeclarationError(source.name, "give its columns, like columns={'id': int}.")
+    return CompiledSource(
+        declared=source,
+        columns={**source.types, **DELIVERY_COLUMNS},
+        schedule=schedule,
+        terms=_graded(source.contract, source_terms(source, schedule)),
+        code_hash=source_hash(source, schedule.zone),
+    )
+
+
+def _compile_model(
+    table: Table, tables: Tables, schedule: DeliverySchedule, db: Connection
+) -> CompiledModel:
+    _check_inputs(table, tables)
+    declared = declared_columns(table)
+    query = _query(table, tables, schedule.zone)
+    output = _output_types(table, query, tables, db)
+    columns = resolve_columns(table, declared, output)
+    check_named_columns(table, columns, output)
+    rules = Rules(table, columns, schedule.zone)
+    source_code = tables[table.source].code_hash if table.source else None
+    return CompiledModel(
+        declared=table,
+        columns={**columns, **added_columns(table)},
+        schedule=schedule,
+        terms=_graded(table.contract, model_terms(table, rules, schedule)),
+        code_hash=model_hash(table, query, source_code, columns, rules, schedule.zone),
+        contract_hash=contract_hash(table, rules, schedule),
+        query=query,
+        rules=rules,
+        schema_columns=columns,
+        output_columns=output,
+        declared_lineage=_declared_lineage(table, output, tables),
+    )
+
+
+def _graded(contract: Contract, terms: Iterable[Term]) -> list[Term]:
+    """Give each term its declared severity, and put them in the order of the clauses."""
+    found = []
+    for term in terms:
+        blocks = is_error(contract, term.check.name, term.check.clause, term.check.is_error)
+        found.append(term._replace(check=replace(term.check, is_error=blocks)))
+    return sorted(found, key=lambda term: list(CLAUSES).index(term.check.clause))
+
+
+def _check_inputs(table: Table, tables: Tables) -> None:
+    for read in table.reads:
+        given, problem = tables[read.name], ""
+        if table.source and given.declared.database and not table.is_keyed:
+            problem = f"pulls from {read.name} overlap. Give it a key=."
+        elif read.window == "as_known" and not given.declared.history:
+            problem = f"as_known needs a table with history. Give {read.name} history=."
+        elif table.thresholds and table.thresholds.window == "hour":
+            has_times = given.columns.get(given.declared.time_column or "") == pl.Datetime
+            problem = "" if has_times else f"{read.name} has no time of day. Give it event_time=."
+        if problem:
+            raise DeclarationError(table.name, problem)
+
+
+def _query(table: Table, tables: Tables, zone: ZoneInfo) -> Query:
+    if table.polars is not None:
+        return PolarsQuery(table, table.polars, zone)
+    partition_columns = {r.name: tables[r.name].declared.partition_by for r in table.reads}
+    return SqlQuery(table, str(table.sql), partition_columns)
+
+
+def _output_types(table: Table, query: Query, tables: Tables, db: Connection) -> Columns:
+    """Run the query on no rows, and return the columns that it gives."""
+    inputs = {PARTITIONS: PARTITION_COLUMNS} if table.grain and not table.source else {}
+    inputs |= {read.name: tables[read.name].columns_for(read) for read in table.reads}
+    try:
+        return query.run({name: no_rows(c) for name, c in inputs.items()}, db).schema
+    except QueryError as error:
+        listed = "; ".join(f"{r.name} has {', '.join(inputs[r.name])}" for r in table.reads)
+        problem = f"its query cannot run: {str(error).rstrip('.')}. Fix it: {listed}."
+        raise DeclarationError(table.name, problem) from error
+
+
+def _declared_lineage(
+    table: Table, output: Columns, tables: Tables
+) -> dict[str, list[tuple[str, str]]]:
+    columns = [(r.name, name) for r in table.reads for name in tables[r.name].columns_for(r)]
+
+    def find(given: str) -> tuple[str, str]:
+        found = [column for column in columns if given in (column[1], ".".join(column))]
+        if len(found) != 1:
+            hint = suggest(given, [".".join(column) for column in found or columns])
+            problem = f"in its lineage, {given} is not one input's column. {hint}"
+            raise DeclarationError(table.name, problem, column=given)
+        return found[0]
+
+    for name in table.lineage.keys() - {"*", *output}:
+        problem = f"lineage names no column {name}. {suggest(name, output)}"
+        raise DeclarationError(table.name, problem, column=name)
+    return {name: list(map(find, as_names(given))) for name, given in table.lineage.items()}

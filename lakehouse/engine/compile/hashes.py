@@ -1,0 +1,94 @@
+"""The hashes of a table's code and contract, which every partition's fingerprint holds.
+
+What goes into them, and in what form, is part of the lake's format: any change here makes
+published partitions stale. Add a new setting only when it is not at its default.
+"""
+
+from zoneinfo import ZoneInfo
+
+from lakehouse.contracts.catalog import CHECKS
+from lakehouse.contracts.rules import Rule, Rules
+from lakehouse.engine.compile.content import Content
+from lakehouse.engine.compile.query import Query
+from lakehouse.hashing import hash_of
+from lakehouse.storage.data.types import to_delta
+from lakehouse.tables.contract import Contract
+from lakehouse.tables.schedule import DeliverySchedule
+from lakehouse.tables.source import Source
+from lakehouse.tables.table import Table
+from lakehouse.tables.time import History, Lateness
+from lakehouse.tables.types import Columns
+
+# A contract's options that are hashed in a fixed form below, or that check no partition.
+_ACCOUNTED_FOR = {
+    *("max_invalid", "wait", "max_nulls", "checks", "volume", "references", "reconcile"),
+    *("severity", "owner", "consumers", "freshness", "backlog", "sequence", "compatibility"),
+    *("dictionary", "until", "reproduce_every", "evidence", "latency", "cost", "replay_day"),
+    *("replay_month", "drill_every", "ready_by", "objectives"),
+}
+
+
+def source_hash(source: Source, zone: ZoneInfo) -> str:
+    """Hash the settings that decide how a source's deliveries are read."""
+    columns = [(c.aliases, c.optional, c.nulls, c.format) for c in source.described.values()]
+    notation = [source.format, source.encoding, source.separator, source.decimal, source.dates]
+    where = [source.records, source.sheet]
+    return hash_of(to_delta(source.types), columns, source.nulls, notation, where, zone.key)
+
+
+def model_hash(
+    table: Table, query: Query, source: str | None, columns: Columns, rules: Rules, zone: ZoneInfo
+) -> str:
+    """Hash all that shapes a model's rows. `source` is the hash of the source that it reads."""
+    shape = (
+        [table.grain, table.partition_by, table.event_time, table.key, table.group],
+        [table.version, table.deleted, _history(table.history), _lateness(table.lateness)],
+        [(read.name, read.window, read.count, read.grain) for read in table.reads],
+        [to_delta(columns), [str(c.dtype) for c in table.pandera.columns.values()], rules.required],
+    )
+    params = Content(dict(sorted(table.params.items())), "params").text
+    return hash_of(query.code, source, params, shape, _rules(rules.for_rows, table), zone.key)
+
+
+def contract_hash(table: Table, rules: Rules, schedule: DeliverySchedule) -> str:
+    """Hash all that checks a model's partitions. Checks on the whole table run afresh anyway."""
+    contract, unset = table.contract, vars(Contract())
+    clause_of = {name: check.clause for name, check in CHECKS.items()}
+    options = [
+        [table.max_invalid, contract.wait, dict(contract.max_nulls), dict(contract.checks)],
+        [contract.volume, sorted(map(sorted, schedule.days_off))],
+        list(contract.dimensions.items()),
+        [(each.name, dict(each.totals), each.tolerance) for each in contract.reconciliations],
+        [
+            (name, severity)
+            for name, severity in sorted(contract.severity.items())
+            if clause_of.get(name.partition(":")[0], name) in ("completeness", "schema")
+        ],
+        *(  # so that a change to any newer option checks the partitions again
+            (name, Content(value, name).text)
+            for name, value in sorted(vars(contract).items())
+            if name not in _ACCOUNTED_FOR and value != unset[name]
+        ),
+    ]
+    return hash_of(options, rules.unique, _rules(rules.for_partitions, table))
+
+
+def _rules(rules: list[Rule], table: Table) -> list[str]:
+    hashes = []
+    for rule in rules:
+        check = rule.check
+        code = Content(rule.function, check.name, owner=table.schema).text
+        options = [check._check_kwargs, check.element_wise, check.ignore_na, check.raise_warning]
+        hashes.append(hash_of(str(rule.breach), code, Content(options, check.name).text))
+    return hashes
+
+
+def _history(history: History | None) -> str | None:
+    form = "History(changed_at={changed_at!r}, snapshots={snapshots!r}, known_at={known_at!r})"
+    return form.format(**vars(history)) if history else None  # as format 1 fixed it
+
+
+def _lateness(lateness: Lateness | None) -> object:
+    if lateness is None or lateness.policy == "revise":
+        return None
+    return lateness.policy, lateness.horizon.total_seconds(), lateness.reverse

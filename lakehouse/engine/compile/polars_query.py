@@ -1,0 +1,90 @@
+"""Queries that are Polars functions."""
+
+import ast
+import inspect
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from zoneinfo import ZoneInfo
+
+import polars as pl
+import polars.selectors as cs
+
+from lakehouse.engine.compile.content import Content
+from lakehouse.engine.compile.query import PARTITIONS, QueryError, Relations
+from lakehouse.errors import DeclarationError, one_line
+from lakehouse.storage.io.connection import Connection
+from lakehouse.tables.table import Table
+
+_CLOCK_OR_CHANCE = re.compile(
+    r"(^|\.)(now|utcnow|today|uuid1|uuid4|urandom|time_ns)$|^time\.time$"
+    r"|(^|\.)random\.(?!Random$|default_rng$|seed$)\w+$"
+)
+_NEEDS_SEED = re.compile(r"(^|\.)(sample|shuffle|Random|default_rng)$")
+
+
+class PolarsQuery:
+    def __init__(
+        self, table: Table, function: Callable[..., pl.LazyFrame | pl.DataFrame], zone: ZoneInfo
+    ) -> None:
+        if not callable(function):
+            raise DeclarationError(table.name, "give polars= a function of its inputs.")
+        self._table, self._function, self._zone = table, function, zone
+        self._content = Content(function, getattr(function, "__name__", "polars"))
+        self._wants_partitions = PARTITIONS in inspect.signature(function).parameters
+        self._check_repeatable()
+
+    @property
+    def code(self) -> str:
+        return self._content.text
+
+    @property
+    def keeps_together(self) -> None:
+        return None
+
+    @property
+    def may_repeat_rows(self) -> bool:
+        return True
+
+    def run(self, inputs: Relations, db: Connection) -> pl.DataFrame:
+        with _failures():
+            return self._lazy(inputs).collect()
+
+    def stream(self, inputs: Relations, db: Connection, rows: int) -> Iterator[pl.DataFrame]:
+        with _failures():
+            yield from self._lazy(inputs).collect_batches(chunk_size=rows)
+
+    def _lazy(self, inputs: Relations) -> pl.LazyFrame:
+        local = cs.datetime().dt.convert_time_zone(self._zone.key)
+        frames = {name: rows.lazy().with_columns(local) for name, rows in inputs.items()}
+        keywords = dict(self._table.params)
+        if self._wants_partitions and PARTITIONS in frames:
+            keywords[PARTITIONS] = frames[PARTITIONS]
+        result = self._function(*(frames[read.name] for read in self._table.reads), **keywords)
+        if not isinstance(result, pl.LazyFrame | pl.DataFrame):
+            raise TypeError(f"it returns {type(result).__name__}, not a Polars frame")
+        return result.lazy()
+
+    def _check_repeatable(self) -> None:
+        calls = (n for t in self._content.trees for n in ast.walk(t) if isinstance(n, ast.Call))
+        for call in calls:
+            name = ast.unparse(call.func)
+            seeded = any(keyword.arg == "seed" for keyword in call.keywords) or (
+                call.args and not name.endswith("sample")
+            )
+            if _CLOCK_OR_CHANCE.search(name) or (_NEEDS_SEED.search(name) and not seeded):
+                raise DeclarationError(
+                    self._table.name,
+                    f"its function calls {name.rpartition('.')[2]}(), so a rebuild would give "
+                    "other rows. Take the value from the data or from params.",
+                )
+
+
+@contextmanager
+def _failures() -> Iterator[None]:
+    try:
+        yield
+    except (OSError, MemoryError):
+        raise
+    except Exception as error:
+        raise QueryError(f"{type(error).__name__}: {one_line(error)}") from error

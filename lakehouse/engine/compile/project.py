@@ -1,0 +1,68 @@
+"""A project's tables, each compiled when it is first needed."""
+
+import logging
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property, lru_cache
+from threading import RLock
+from typing import cast
+
+from lakehouse.engine.compile.compiler import compile_table
+from lakehouse.engine.compile.tables import CompiledModel, CompiledSource, CompiledTable
+from lakehouse.storage.io.connection import Connection
+from lakehouse.tables.project import Project
+
+logger = logging.getLogger(__name__)
+
+
+class CompiledProject(Mapping[str, CompiledTable]):
+    """A project's tables in build order, each compiled when it is first asked for."""
+
+    def __init__(self, project: Project) -> None:
+        self._project, self._lock = project, RLock()
+        self._done: dict[str, CompiledTable] = {}
+
+    def __getitem__(self, name: str) -> CompiledTable:
+        with self._lock:
+            if name not in self._done:
+                logger.debug("Compiling %s", name)
+                table, schedule = self._project.tables[name], self._project.schedule(name)
+                self._done[name] = compile_table(table, self, schedule, self._db)
+            return self._done[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._project.tables
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._project.tables)
+
+    def __len__(self) -> int:
+        return len(self._project.tables)
+
+    def source(self, name: str | None) -> CompiledSource:
+        """Return a table that is known to be a source."""
+        return cast(CompiledSource, self[str(name)])
+
+    def model(self, name: str) -> CompiledModel:
+        """Return a table that is known to be a model."""
+        return cast(CompiledModel, self[name])
+
+    def models(self, among: Iterable[str] | None = None) -> dict[str, CompiledModel]:
+        """Return the models among some tables, or among all."""
+        tables = map(self.__getitem__, self if among is None else among)
+        return {table.name: table for table in tables if isinstance(table, CompiledModel)}
+
+    def check(self, names: Iterable[str] | None = None) -> None:
+        """Compile some tables now, or all, so that a faulty declaration is refused early."""
+        self.models(names)
+
+    @cached_property
+    def _db(self) -> Connection:
+        db = Connection(self._project.zone.key)
+        db.rows("SET threads = 1; PRAGMA disable_optimizer")  # it is shown no rows
+        return db
+
+
+@lru_cache(maxsize=4)
+def compiled(project: Project) -> CompiledProject:
+    """Once, since a function's file may have been edited by the time it is looked at again."""
+    return CompiledProject(project)

@@ -1,0 +1,37 @@
+"""What the engine asks of a query, whatever its language."""
+
+from collections.abc import Iterator, Mapping
+from typing import Protocol
+
+import polars as pl
+
+from lakehouse.storage.data.parquet import FileSet
+from lakehouse.storage.io.connection import Connection
+
+PARTITIONS = "partitions"  # the name under which a query finds the partitions being built
+ROW = ["_delivery", "_line"]  # identifies a delivered row, and goes with it through a query
+
+Relations = Mapping[str, FileSet | pl.DataFrame]
+
+
+class QueryError(Exception):
+    """The query broke on the rows it was given. Other rows may do better."""
+
+
+class Query(Protocol):
+    @property
+    def code(self) -> str:
+        """Its text without comments or layout, so that it changes only when its meaning may."""
+
+    @property
+    def keeps_together(self) -> tuple[str, ...] | None:
+        """The source's columns whose equal rows it must see at once, or None if that is unknown."""
+
+    @property
+    def may_repeat_rows(self) -> bool:
+        """False if it surely gives at most one row for each row of its source."""
+
+    def run(self, inputs: Relations, db: Connection) -> pl.DataFrame: ...
+
+    def stream(self, inputs: Relations, db: Connection, rows: int) -> Iterator[pl.DataFrame]:
+        """For a delivery that is larger than memory: the output in chunks."""

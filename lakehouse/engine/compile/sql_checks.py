@@ -1,0 +1,196 @@
+"""What can be seen to be wrong with SQL before it meets a row."""
+
+from collections.abc import Iterator, Mapping
+
+from sqlglot import exp
+from sqlglot.optimizer.scope import traverse_scope
+
+from lakehouse.engine.compile.query import PARTITIONS
+from lakehouse.errors import DeclarationError
+from lakehouse.tables.inputs import Input
+from lakehouse.tables.table import Table
+
+_CLOCK = {
+    *("now", "today", "current_date", "current_time", "current_timestamp", "localtime"),
+    *("localtimestamp", "current_localtime", "current_localtimestamp", "get_current_time"),
+    *("get_current_timestamp", "transaction_timestamp"),
+}
+_CHANCE = {"random", "uuid", "uuidv4", "uuidv7", "gen_random_uuid", "nextval"}
+_A_DATE = "::date"
+GENERATORS = {"range", "generate_series", "unnest", "json_each", "json_tree"}
+
+
+def check_sql(table: Table, tree: exp.Query, partition_columns: Mapping[str, str | None]) -> None:
+    """`partition_columns` has the column that partitions each of the table's inputs."""
+    shape = (
+        _across_deliveries(tree)
+        if table.source
+        else _across_partitions(table, tree, partition_columns)
+    )
+    for problems in (_inputs(table, tree), _parameters(table, tree), _chance(tree), shape):
+        for problem in problems:
+            raise DeclarationError(table.name, problem)
+
+
+def full_name(table: exp.Table) -> str:
+    return ".".join(part.name for part in table.parts).lower()
+
+
+def function_name(call: exp.Expr) -> str:
+    return call.sql("duckdb", comments=False).partition("(")[0].lower()
+
+
+def _inputs(table: Table, tree: exp.Query) -> Iterator[str]:
+    declared = {read.name for read in table.reads}
+    local = {cte.alias.lower() for cte in tree.find_all(exp.CTE)}
+    if table.grain and not table.source:
+        local.add(PARTITIONS)
+    used = set()
+    for node in tree.find_all(exp.Table):
+        if isinstance(node.this, exp.Func):
+            if (function := function_name(node.this)) not in GENERATORS:
+                yield f"its SQL calls {function}(), an undeclared input. Make it a source."
+        elif (name := full_name(node)) in declared:
+            used.add(name)
+        elif name not in local:
+            meant = [full for full in declared if full.endswith(f".{name}")]
+            fix = f"Write {meant[0]}." if meant else "Add it to inputs, or fix the name."
+            yield f"its SQL reads {name}, which is not one of its inputs. {fix}"
+    for name in sorted(declared - used):
+        yield f"its SQL never reads the input {name}. Remove it from inputs."
+    mentioned = {column.name.lower() for column in tree.find_all(exp.Column)}
+    for read in table.reads:
+        if read.window == "as_known" and "known_from" not in mentioned:
+            yield f"join {read.name} with an ASOF join on its key and `time >= known_from`."
+
+
+def _parameters(table: Table, tree: exp.Query) -> Iterator[str]:
+    for node in tree.find_all(exp.Placeholder):
+        if node.name not in table.params:
+            yield f"its SQL uses ${node.name}. Give it a value in params."
+
+
+def _chance(tree: exp.Query) -> Iterator[str]:
+    for call in tree.find_all(exp.Func):
+        name = function_name(call)
+        if name in _CLOCK or (name == "age" and len(list(call.iter_expressions())) == 1):
+            yield (
+                f"its SQL uses {name}, so a rebuild would give other rows. Use a time from the "
+                "data, `partitions.ends_at`, or a parameter."
+            )
+        if name in _CHANCE:
+            yield (
+                f"its SQL uses {name}(), so a rebuild would give other rows. Derive the value from "
+                "the row's key and a seed, as in md5_number_lower(id || $seed)."
+            )
+    if tree.find(exp.TableSample):
+        yield "a sample depends on the batch. Filter on md5_number_lower(id || $seed) instead."
+
+
+def _columns_in(nodes: list[exp.Expr]) -> set[str]:
+    return {column.name.lower() for node in nodes for column in node.find_all(exp.Column)}
+
+
+def _window_partition(window: exp.Window) -> set[str]:
+    """What a window is partitioned by, also where it builds on a named one."""
+    select = window.find_ancestor(exp.Select)
+    named = {w.name: w for w in (select.args.get("windows") or [] if select else [])}
+    base = named.get(window.alias)
+    inherited = _window_partition(base) if base and base is not window else set()
+    parts = window.args.get("partition_by") or []
+    dated = {_A_DATE for part in parts if isinstance(part, exp.Cast) and part.is_type("date")}
+    return _columns_in(parts) | dated | inherited
+
+
+def _own_windows(select: exp.Select) -> list[exp.Window]:
+    windows = select.find_all(exp.Window)
+    return [w for w in windows if w.find_ancestor(exp.Select) is select and w.arg_key != "windows"]
+
+
+def _across_deliveries(tree: exp.Query) -> Iterator[str]:
+    """Each row of the result must stand for one delivered row, whatever is read with it."""
+    fix = "A table that reads a source goes row by row: do that in a table downstream."
+    if sum(node.db.lower() == "bronze" for node in tree.find_all(exp.Table)) > 1:
+        yield f"its SQL reads its source twice. {fix}"
+    for select in _selects_over(tree, {"bronze"}):
+        for clause, words in (("group", "GROUP BY"), ("distinct", "DISTINCT"), ("limit", "LIMIT")):
+            if select.args.get(clause):
+                yield f"its SQL uses {words}. {fix} To drop repeats, declare a key."
+        if any("_delivery" not in _window_partition(window) for window in _own_windows(select)):
+            yield "its SQL has a window across deliveries. Add _delivery to its PARTITION BY."
+    if isinstance(tree, exp.SetOperation):
+        yield f"its SQL uses {tree.key.upper()}. {fix}"
+
+
+def _across_partitions(
+    table: Table, tree: exp.Query, partition_columns: Mapping[str, str | None]
+) -> Iterator[str]:
+    """A batch shows a query several partitions. It must not use one for another."""
+    if table.grain is None:
+        return
+    narrow = {read.name for read in table.reads if read.window == "same"}
+    narrow = {name for name in narrow if partition_columns[name]}
+    wide = {read.name for read in table.reads if read.window not in ("same", "whole", "as_known")}
+    keeps_apart = {str(c).lower() for c in (table.partition_by, *partition_columns.values())}
+    keeps_apart |= {_A_DATE} | {
+        alias.alias.lower()
+        for alias in tree.find_all(exp.Alias)
+        if keeps_apart & _columns_in([alias]) and not alias.find(exp.AggFunc, exp.Window)
+    }
+    windowed = _selects_over(tree, wide)
+    for read in table.reads:
+        if wide == {read.name} and read.window != "covering":
+            for window in (w for select in windowed for w in _own_windows(select)):
+                if not keeps_apart & _window_partition(window) and _overreaches(window, read):
+                    yield (
+                        f"its SQL has a window that reaches past what it declares of {read.name}. "
+                        "Order it by time, with a RANGE that stays within the declared reach."
+                    )
+    for select in _selects_over(tree, narrow):
+        if any(select is other for other in windowed):
+            continue
+        if any(not keeps_apart & _window_partition(window) for window in _own_windows(select)):
+            yield (
+                f"its SQL has a window across {table.grain}s, but its inputs give it one "
+                f"{table.grain} at a time. Add {table.partition_by} to the window's PARTITION BY, "
+                "or declare the input with lh.trailing or lh.to_date."
+            )
+        if select.args.get("limit") and not select.find_ancestor(exp.Lateral, exp.Exists):
+            yield (
+                "LIMIT would apply to a whole batch. Use QUALIFY row_number() OVER "
+                f"(PARTITION BY {table.partition_by} ORDER BY ...) <= n."
+            )
+
+
+def _overreaches(window: exp.Window, read: Input) -> bool:
+    if window.alias:  # its frame is declared elsewhere, and left to `verify`
+        return False
+    frame = window.args.get("spec")
+    sides = [frame.text(side).upper() for side in ("start_side", "end_side")] if frame else []
+    if not window.args.get("order") or isinstance(window.this, exp.Lead) or "FOLLOWING" in sides:
+        return True
+    if read.window == "to_date":
+        return False
+    start = frame.args.get("start") if frame and frame.text("kind").upper() == "RANGE" else None
+    if not isinstance(start, exp.Interval):
+        return start is None or str(start).upper() == "UNBOUNDED"
+    is_comparable = (
+        start.text("unit").lower().removesuffix("s") == read.grain and start.name.isdigit()
+    )
+    return is_comparable and int(start.name) >= read.count
+
+
+def _selects_over(tree: exp.Query, names: set[str]) -> list[exp.Select]:
+    """The SELECTs whose rows come, directly or not, from these tables or layers."""
+    found: list[exp.Expr] = []
+    for scope in traverse_scope(tree):
+        sources = [source for _, source in scope.selected_sources.values()]
+        tables = [source for source in sources if isinstance(source, exp.Table)]
+        below = [s.expression for s in sources if not isinstance(s, exp.Table)]
+        if isinstance(scope.expression, exp.SetOperation):
+            below += [scope.expression.left.unnest(), scope.expression.right.unnest()]
+        if any({full_name(table), table.db.lower()} & names for table in tables) or any(
+            node is other for node in below for other in found
+        ):
+            found.append(scope.expression)
+    return [node for node in found if isinstance(node, exp.Select)]

@@ -1,0 +1,179 @@
+"""Queries in DuckDB SQL."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
+
+import duckdb
+import polars as pl
+import sqlglot
+from sqlglot import exp
+from sqlglot.errors import ParseError, SqlglotError
+from sqlglot.optimizer.scope import Scope, traverse_scope
+
+from lakehouse.engine.compile.query import ROW, QueryError, Relations
+from lakehouse.engine.compile.sql_checks import check_sql
+from lakehouse.errors import DeclarationError, one_line
+from lakehouse.quoting import identifier, qualified
+from lakehouse.storage.data.parquet import FileSet
+from lakehouse.storage.io.connection import Connection
+from lakehouse.tables.names import layer_of
+from lakehouse.tables.table import Table
+
+_SYSTEM_ERRORS = (duckdb.IOException, duckdb.OutOfMemoryException, duckdb.InterruptException)
+
+
+class SqlQuery:
+    def __init__(
+        self, table: Table, text: str, partition_columns: Mapping[str, str | None]
+    ) -> None:
+        self.tree = _parse(table.name, text)
+        check_sql(table, self.tree, partition_columns)
+        self._text = text
+        truncates = self.tree.find(exp.TimestampTrunc, exp.DateTrunc)
+        rewritten = self.tree.transform(_truncate_instants) if truncates else self.tree
+        rewritten = _carry_provenance(rewritten) if table.source else rewritten
+        self._runnable = (
+            text.rstrip("; \n\t") if rewritten is self.tree else rewritten.sql("duckdb")
+        )
+        self._spellings = {str(name).lower(): name for name in table.pandera.columns}
+        used = {node.name for node in self.tree.find_all(exp.Placeholder)}
+        self._params = {name: value for name, value in table.params.items() if name in used}
+
+    @property
+    def code(self) -> str:
+        """Tokens as they were typed, so that no version of the parser can change the result."""
+        words = []
+        for token in sqlglot.tokenize(self._text, "duckdb"):
+            typed = self._text[token.start : token.end + 1]
+            if typed != ";":
+                is_quoted = any(quote in typed for quote in "'\"$")
+                words.append(typed if is_quoted else " ".join(typed.lower().split()))
+        return " ".join(words)
+
+    @property
+    def keeps_together(self) -> tuple[str, ...] | None:
+        shared: set[str] | None = None
+        for window in self.tree.find_all(exp.Window):
+            select = window.find_ancestor(exp.Select)
+            read = select.args.get("from_") if select else None
+            is_over_source = read and isinstance(read.this, exp.Table) and read.this.db
+            parts = window.args.get("partition_by") or []
+            own = {
+                part.name.lower()
+                for part in parts
+                if isinstance(part, exp.Column) and is_over_source
+            }
+            shared = own if shared is None else shared & own
+        return () if shared is None else tuple(shared - {"_delivery"}) or None
+
+    @property
+    def may_repeat_rows(self) -> bool:
+        """A function that sqlglot does not know may be a macro that unnests."""
+        multiplying = (exp.Join, exp.Lateral, exp.Explode, exp.Unnest, exp.Pivot, exp.SetOperation)
+        renames = any(alias.alias.lower() in ROW for alias in self.tree.find_all(exp.Alias))
+        return renames or self.tree.find(*multiplying, exp.Anonymous) is not None
+
+    def run(self, inputs: Relations, db: Connection) -> pl.DataFrame:
+        named = {
+            name: rows for name, rows in inputs.items() if "." in name or name in self._text.lower()
+        }
+        with _failures(db), _views(db, named):
+            return self._as_declared(db.frame(self._runnable, self._params))
+
+    def stream(self, inputs: Relations, db: Connection, rows: int) -> Iterator[pl.DataFrame]:
+        ordered = f"FROM ({self._runnable}\n) ORDER BY _line"
+        with _failures(db), _views(db, inputs):
+            chunks = db.duckdb.sql(ordered, params=self._params or None).to_arrow_reader(rows)
+            yield from (self._as_declared(pl.DataFrame(chunk)) for chunk in chunks)
+
+    def _as_declared(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """SQL's names have no letter case."""
+        names = {name: self._spellings.get(name.lower(), name) for name in rows.columns}
+        return rows if list(names.values()) == rows.columns else rows.rename(names)
+
+
+def as_it_runs(text: str) -> exp.Expr:
+    return _parse("", text).transform(_truncate_instants)
+
+
+def run_sql(sql: str, inputs: Relations, db: Connection) -> pl.DataFrame:
+    with _failures(db), _views(db, inputs) if inputs else nullcontext():
+        return db.frame(sql)
+
+
+@contextmanager
+def _failures(db: Connection) -> Iterator[None]:
+    """Raise QueryError for a failure that the query and its rows caused, and not the machine."""
+    try:
+        with db.storage_errors():
+            yield
+    except _SYSTEM_ERRORS:
+        raise
+    except (duckdb.Error, pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
+        raise QueryError(one_line(error)) from error
+
+
+@contextmanager
+def _views(db: Connection, inputs: Relations) -> Iterator[None]:
+    frames = {f"rows of {n}": rows for n, rows in inputs.items() if not isinstance(rows, FileSet)}
+    for name, frame in frames.items():
+        db.duckdb.register(name, frame)
+    layers = {layer_of(name) for name in inputs if "." in name}
+    statements = [f"CREATE SCHEMA IF NOT EXISTS {identifier(layer)}" for layer in layers]
+    for name, rows in inputs.items():
+        query = rows.sql() if isinstance(rows, FileSet) else f"FROM {identifier(f'rows of {name}')}"
+        statements.append(f"CREATE OR REPLACE VIEW {qualified(name)} AS {query}")
+    db.rows("; ".join(statements))
+    try:
+        yield
+    finally:  # or a later query could read what it did not declare
+        db.rows("; ".join(f"DROP VIEW {qualified(name)}" for name in inputs))
+        for name in frames:
+            db.duckdb.unregister(name)
+
+
+def _parse(table: str, text: str) -> exp.Query:
+    try:
+        parsed = sqlglot.parse(text, "duckdb")
+    except SqlglotError as error:
+        detail = one_line(error)
+        if isinstance(error, ParseError) and error.errors:
+            at = error.errors[0]
+            detail = f"line {at['line']}, near {at['highlight']!r}"
+        raise DeclarationError(table, f"its SQL does not parse ({detail}). Fix it.") from None
+    statements = [node for node in parsed if node and not isinstance(node, exp.Semicolon)]
+    if len(statements) != 1 or not isinstance(statements[0], exp.Query):
+        raise DeclarationError(table, "its SQL must be one SELECT statement.")
+    return statements[0]
+
+
+def _truncate_instants(node: exp.Expr) -> exp.Expr:
+    """DuckDB's date_trunc goes by the wall clock, and so merges an hour that repeats."""
+    if not isinstance(node, exp.TimestampTrunc | exp.DateTrunc):
+        return node
+    unit = node.text("unit").lower().removesuffix("s")
+    past = {"hour": "minute($t) * 60000000 + microsecond($t)", "minute": "microsecond($t)"}.get(
+        unit
+    )
+    if past is None:
+        return node
+    exact = sqlglot.parse_one(f"($t - to_microseconds({past}))", "duckdb")
+    return exp.replace_placeholders(exact, t=exp.paren(node.this))
+
+
+def _carry_provenance(tree: exp.Expr) -> exp.Expr:
+    """Add `_delivery` and `_line` to each SELECT between the source and the result."""
+    tree = tree.copy()
+    carriers: set[int] = set()
+    for scope in traverse_scope(tree):
+        select = scope.expression
+        reads_source = any(
+            id(source) in carriers if isinstance(source, Scope) else source.db == "bronze"
+            for _, source in scope.selected_sources.values()
+        )
+        if isinstance(select, exp.Select) and reads_source and not scope.is_subquery:
+            carriers.add(id(scope))
+            if not select.is_star:
+                missing = [name for name in ROW if name not in select.named_selects]
+                select.select(*missing, copy=False)
+    return tree

@@ -1,0 +1,136 @@
+"""Each delivery's rows as text, read from the bytes that the lake keeps."""
+
+from collections.abc import Container, Iterable, Set
+
+import polars as pl
+from msgspec.structs import replace
+
+from lakehouse.engine.compile.tables import ARRIVAL_DAY, BRONZE_COLUMNS, CompiledSource
+from lakehouse.engine.runtime.context import Context
+from lakehouse.engine.runtime.executor import run_in_batches
+from lakehouse.errors import StorageError, one_line
+from lakehouse.sources.deliveries import in_order
+from lakehouse.sources.formats.limits import UnreadableError
+from lakehouse.sources.formats.naming import Names
+from lakehouse.sources.formats.rows import Reading
+from lakehouse.sources.formats.text import storable
+from lakehouse.storage.data.parquet import partition_folder, write_rows
+from lakehouse.storage.data.types import to_delta
+from lakehouse.storage.records import Delivery, Usage
+from lakehouse.tables.partitioning import PartitionKey
+from lakehouse.tables.source import Source
+
+_BATCH_BYTES = 4 << 20
+_PER_FILE = 100_000  # opening a file costs as much as reading that many bytes
+
+
+def read_deliveries(context: Context, source: CompiledSource, reread: Set[PartitionKey]) -> None:
+    """Read the deliveries that are new, or whose settings or day have changed."""
+    state, days = context.state(source.name), context.calendar.partitioning("day")
+    deliveries = dict(state.deliveries)
+    kept = [delivery for delivery in deliveries.values() if not delivery.expired]
+    filed = [replace(d, day=days.nearest(d.arrived_at), code=source.code_hash) for d in kept]
+    outdated = {d.key: d for d in filed if d != deliveries[d.key] or d.day in reread}
+    shared = {file for delivery in outdated.values() for file in delivery.files}
+    unread = [d for d in filed if d.key in outdated or not shared.isdisjoint(d.files)]
+    todo = [d for d in unread if not _is_lost(context, source, deliveries[d.key])]
+    found = run_in_batches(
+        context,
+        source.name,
+        _read,
+        {(d.key, d.sha256, d.arrived_at, d.day): d for d in todo},
+        size=lambda delivery: delivery.size + _PER_FILE,
+        limit=_BATCH_BYTES,
+        label=": deliveries",
+    )
+    deliveries |= {d.key: replace(d, files=(), rows=0) for d in unread}
+    deliveries |= {d.key: replace(d, **read) for d, read in zip(todo, found, strict=True)}
+
+    fresh = in_order(deliveries[delivery.key] for delivery in unread)
+    context.transaction.notes += _drift(source.declared, fresh, state.header.columns)
+    delivered = {name for d in deliveries.values() for name in d.columns} - BRONZE_COLUMNS.keys()
+    in_turn = (*state.header.columns, *(name for d in fresh for name in d.columns))
+    names = [*source.declared.types, *(name for name in in_turn if name in delivered)]
+    columns = to_delta({**dict.fromkeys(names, pl.String()), **BRONZE_COLUMNS})
+    context.transaction.update(source.name, deliveries=deliveries)
+    context.transaction.set_header(source.name, replace(source.header, columns=columns))
+
+
+def undeclared_columns(declared: Container[str], deliveries: Iterable[Delivery]) -> dict[str, str]:
+    """Return the columns that are not declared, each with the first delivery to have it."""
+    found: dict[str, str] = {}
+    for delivery in deliveries:
+        for name in delivery.columns:
+            if name not in declared and not name.startswith("_"):
+                found.setdefault(name, delivery.name)
+    return found
+
+
+def _drift(source: Source, fresh: list[Delivery], known: Iterable[str]) -> list[str]:
+    """Return notes on the columns that have come or gone."""
+    by_delivery: dict[str, list[str]] = {}
+    for column, name in undeclared_columns(source.columns, fresh).items():
+        if column not in known:
+            by_delivery.setdefault(name, []).append(column)
+    notes = [
+        f"{name} has a new column, which bronze keeps and no table reads: {', '.join(columns[:20])}"
+        for name, columns in by_delivery.items()
+    ]
+    for delivery in fresh:
+        notes += [f"{delivery.name}: {note}" for note in delivery.notes]
+        optional = (name for name, column in source.described.items() if column.optional)
+        absent = [name for name in optional if name not in delivery.columns]
+        if delivery.rows and absent:
+            notes.append(f"{delivery.name} has no column {', '.join(absent)}, so that is empty")
+    return [f"{source.name}: {note}." for note in notes]
+
+
+def _is_lost(context: Context, source: CompiledSource, delivery: Delivery) -> bool:
+    """Return True if a withdrawn delivery's bytes are gone. Raises StorageError for any other's."""
+    if not delivery.code or context.store.is_intact(delivery.raw_path, delivery.sha256):
+        return False
+    if not delivery.withdrawn:
+        fix = "Run `lakehouse repair` or withdraw it."
+        problem = f"The lake's copy of {delivery.name} is damaged. {fix}"
+        raise StorageError(problem, table=source.name, value=delivery.name)
+    return True
+
+
+def _read(context: Context, name: str, deliveries: list[Delivery]) -> list[dict[str, object]]:
+    source = context.tables.source(name)
+    names = Names(source.declared, context.state(name).header.columns)
+    return [_parse(context, source, names, delivery) for delivery in deliveries]
+
+
+def _parse(
+    context: Context, source: CompiledSource, names: Names, delivery: Delivery
+) -> dict[str, object]:
+    """Write one delivery's rows, and return the fields of its record that follow from them."""
+    from lakehouse.sources.formats.reader import folder_values, read_delivery  # slow to import
+
+    folder, reading = partition_folder(source.name, source.header, delivery.day), Reading(names)
+    origin = {"_delivery": delivery.key, "_arrived_at": delivery.arrived_at}
+    constants = pl.DataFrame({**origin, ARRIVAL_DAY: delivery.day.day})
+    context.store.traffic.count(Usage(bytes_read=delivery.size))
+    files, columns = [], dict[str, None]()
+    try:
+        with context.store.local_copy(delivery.raw_path) as path:
+            for rows in read_delivery(path, delivery.name, reading):
+                columns |= dict.fromkeys(n for n in rows.columns if n not in BRONZE_COLUMNS)
+                rows = rows.hstack([column.new_from_index(0, rows.height) for column in constants])
+                files.append(write_rows(context.store, folder, rows, bounds=False))
+    except (OSError, MemoryError, StorageError):
+        raise
+    except (Exception, pl.exceptions.PanicException) as error:  # no file may stop the others
+        is_foreseen = isinstance(error, UnreadableError)
+        reason = str(error) if is_foreseen else f"{type(error).__name__}: {one_line(error)}"
+        return {"files": (), "rows": 0, "columns": (), "notes": (), "error": storable(reason)}
+    return {
+        "files": tuple(files),
+        "rows": sum(file.rows for file in files),
+        "columns": tuple(columns),
+        "notes": tuple(dict.fromkeys(reading.notes)),
+        "point": reading.point,
+        "folder_values": tuple(sorted(folder_values(delivery.name, names).items())),
+        "error": "",
+    }

@@ -1,0 +1,56 @@
+"""Validating published rows again, as they are on disk. Nothing is built."""
+
+from collections.abc import Iterator, Sequence
+
+import polars as pl
+
+from lakehouse.contracts.catalog import SCHEMA
+from lakehouse.contracts.rules import reasons
+from lakehouse.contracts.validation import as_warnings, broken_after_publication
+from lakehouse.digests import digests
+from lakehouse.engine.compile.placement import split_by_partition
+from lakehouse.engine.compile.tables import CompiledModel
+from lakehouse.engine.materialize.writer import RejectionsByKey, empty_batch
+from lakehouse.engine.runtime.context import Context
+from lakehouse.errors import one_line
+from lakehouse.storage.data.parquet import FileSet, raise_unless_damaged
+from lakehouse.tables.partitioning import PartitionKey
+from lakehouse.tables.verdict import Verdicts
+
+
+def recheck(
+    context: Context, table: CompiledModel, rejections: RejectionsByKey
+) -> Iterator[Verdicts]:
+    """Yield the verdicts on each published partition in `rejections`."""
+    state, parts, failures = context.state(table.name), {}, {}
+    for key in rejections:
+        files = FileSet(context.store, state.published[key].files, table.columns)
+        try:
+            parts[key] = files.lazy().with_columns(_partition=pl.lit(str(key))).collect()
+        except (pl.exceptions.PolarsError, OSError) as error:
+            raise_unless_damaged(context.store, files.files, error)
+            failures[key] = SCHEMA.failure(f"its rows cannot be read: {one_line(error)}")
+    rows = batch = pl.concat([empty_batch(table), *parts.values()], rechunk=True)
+    found = digests(batch.drop("_partition"), [part.height for part in parts.values()])
+    for key, digest in zip(parts, found, strict=True):
+        version = state.published[key]
+        if version.fingerprint.code == table.code_hash and digest != version.digest:
+            failures[key] = SCHEMA.failure("its rows were altered. Run `lakehouse repair`")
+    if table.declared.books_corrections:  # a reversal is negative on purpose
+        rows = rows.filter(pl.col("correction").ne_missing("reversal"))
+    rows = rows.with_columns(_reason=reasons(table.rules.broken_by(rows, "_partition")))
+    for key, rejects in rejects_of(rows, list(table.columns)).items():
+        failures[key] = broken_after_publication(rejects)
+    for key, (schema, *others) in table.validate(batch, rejections).items():
+        verdicts = (failures.get(key, schema), *others)
+        is_approved = state.partition(key).approves(state.published[key].fingerprint)
+        yield as_warnings(verdicts) if is_approved else verdicts
+
+
+def rejects_of(rows: pl.DataFrame, columns: Sequence[str]) -> dict[PartitionKey, pl.DataFrame]:
+    """Return each partition's rows that have a `_reason`, with their values as JSON in `raw`."""
+    rejected, raw = (
+        rows.filter(pl.col("_reason").is_not_null()),
+        pl.struct(columns).struct.json_encode(),
+    )
+    return split_by_partition(rejected.select("_partition", reason="_reason", raw=raw))

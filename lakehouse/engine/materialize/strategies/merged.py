@@ -1,0 +1,101 @@
+"""A table that reads a source: its query over each delivery alone, merged by key."""
+
+from collections.abc import Callable, Iterator, Sequence, Set
+from contextlib import suppress
+from datetime import datetime
+
+import polars as pl
+
+from lakehouse.contracts.validation import Rejections
+from lakehouse.engine.compile.placement import keys_in, partition_value, split_by_partition
+from lakehouse.engine.compile.query import ROW
+from lakehouse.engine.materialize.strategies.base import ModelStrategy
+from lakehouse.engine.materialize.writer import empty_batch, write_batch, write_large
+from lakehouse.engine.merge.ledger import Ledger
+from lakehouse.engine.merge.load import load_deliveries
+from lakehouse.engine.merge.update import merge_by_key
+from lakehouse.engine.plan.fingerprints import InputHashes, ledger_hashes
+from lakehouse.engine.plan.steps import Step
+from lakehouse.engine.runtime.context import Context
+from lakehouse.engine.state.deliveries import delivery_faults
+from lakehouse.engine.state.transaction import LakeState
+from lakehouse.sources.deliveries import effective
+from lakehouse.storage.records import MergedPartition, Outcome
+from lakehouse.tables.calendar import Calendar
+from lakehouse.tables.partitioning import PartitionKey
+
+
+class MergedStrategy(ModelStrategy):
+    """Ingesting runs the query and fills the ledger. Building copies out the rows that count."""
+
+    def input_hashes(self, lake: LakeState, calendar: Calendar) -> InputHashes:
+        return ledger_hashes(lake.table(self.table.name), lake.table(self.table.reads[0].name))
+
+    def ingest(self, context: Context, reread: Set[PartitionKey]) -> None:
+        before = context.state(self.table.name)
+        load_deliveries(context, self.table, reread)
+        merge_by_key(context, self.table, before)
+
+    def sizes(self, context: Context) -> Callable[[PartitionKey], int]:
+        return self.ledger(context).size
+
+    def stage(self, context: Context, steps: Sequence[Step]) -> list[Outcome]:
+        table, ledger, keys = self.table, self.ledger(context), [step.partition for step in steps]
+        exceptions, nothing = ledger.exceptions(keys), empty_batch(table)
+        rejections = self.rejections(context, keys, exceptions)
+        found = ledger.accepted(keys, exceptions), self._reversals(context, ledger, exceptions)
+        frames = [rows.select(nothing.columns) for rows in found if rows is not None]
+        is_large = len(keys) == 1 and ledger.size(keys[0]) > context.runtime.max_rows
+        if frames and is_large and not table.rules.for_partitions:  # those must see all its rows
+            return [write_large(context, table, steps[0], pl.concat(frames), rejections)]
+        rows = pl.concat(frames).collect() if frames else nothing
+        return write_batch(context, table, steps, rows, rejections)
+
+    def rejections(
+        self, context: Context, keys: Sequence[PartitionKey], exceptions: pl.DataFrame | None = None
+    ) -> dict[PartitionKey, Rejections]:
+        state, rejects, found = context.state(self.table.name), {}, {}
+        with suppress(pl.exceptions.PolarsError, OSError):  # they only explain a verdict
+            exceptions = self.ledger(context).exceptions(keys) if exceptions is None else exceptions
+            rejects = split_by_partition(exceptions.filter(outcome="quarantined"), "partition")
+        faults = delivery_faults(state, context.state(self.table.declared.source))
+        for key in keys:
+            merged = state.merged.get(key) or MergedPartition(key, "")
+            invalid, own = sum(merged.invalid.values()), rejects.get(key, pl.DataFrame())
+            found[key] = Rejections(merged.accepted + invalid, invalid, own, faults.get(key, ()))
+        return found
+
+    def waiting_since(self, context: Context) -> Iterator[datetime]:
+        entries, behind = context.state(self.table.name).entries, self.behind(context)
+        deliveries = context.state(self.table.declared.source).deliveries
+        counts = effective(deliveries.values(), is_keyed=self.table.declared.is_keyed)
+        yield from (deliveries[key].seen_at for key in counts - entries.keys())
+        for entry in (entry for entry in entries.values() if entry.counts and behind):
+            versions = (behind[key] for key in (*entry.partitions, entry.arrival) if key in behind)
+            if any(not version or entry.key not in version.first_published for version in versions):
+                yield deliveries[entry.key].seen_at
+
+    def ledger(self, context: Context) -> Ledger:
+        return Ledger(context.state(self.table.name), context.store)
+
+    def _reversals(
+        self, context: Context, ledger: Ledger, exceptions: pl.DataFrame
+    ) -> pl.LazyFrame | None:
+        """Return the negated rows that cancel what a late row replaced in a closed partition."""
+        declared, calendar = self.table.declared, context.calendar
+        booked, column = exceptions.filter(outcome="reversal"), str(declared.partition_by)
+        if (rows := ledger.rows(keys_in(booked["_origin"]))) is None or declared.lateness is None:
+            return None
+        kind, partitioning = self.table.columns[column], calendar.partitioning(declared.grain)
+        starts = {
+            str(key): partition_value(partitioning.period(key).start, kind, calendar.zone)
+            for key in keys_in(booked["partition"])
+        }
+        lines = booked.lazy().select("_delivery", _line="line", _booked_in="partition")
+        return rows.join(lines, on=ROW).with_columns(
+            -pl.col(declared.lateness.reverse),
+            pl.col("_booked_in").replace_strict(starts, return_dtype=kind).alias(column),
+            correction=pl.lit("reversal"),
+            corrects=pl.coalesce("corrects", "_partition"),
+            _partition="_booked_in",
+        )

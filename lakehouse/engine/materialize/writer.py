@@ -1,0 +1,161 @@
+"""Validating a batch of partitions, and writing those that pass. Each row has its `_partition`.
+
+It works on a whole batch where it can, since a call into Polars costs as much as 1,000 rows.
+"""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from zoneinfo import ZoneInfo
+
+import polars as pl
+from msgspec.structs import replace
+
+from lakehouse.concurrency import in_parallel
+from lakehouse.contracts.conform import as_instant
+from lakehouse.contracts.validation import Rejections, as_warnings
+from lakehouse.digests import digest_of, digests, row_hashes
+from lakehouse.engine.compile.placement import in_partitions, sort_by_partition, split_by_partition
+from lakehouse.engine.compile.tables import CompiledModel
+from lakehouse.engine.plan.steps import Step
+from lakehouse.engine.runtime.context import Context
+from lakehouse.quoting import identifier
+from lakehouse.storage.data.parquet import FileSet, ledger_folder, partition_folder, write_rows
+from lakehouse.storage.data.types import layout_of
+from lakehouse.storage.metadata.quarantine import EXCEPTIONS
+from lakehouse.storage.records import DataFile, Fingerprint, Hold, Outcome, Version
+from lakehouse.tables.partitioning import PartitionKey
+from lakehouse.tables.types import INSTANT
+from lakehouse.tables.verdict import Verdict, Verdicts
+
+RejectionsByKey = Mapping[PartitionKey, Rejections]
+
+
+def empty_batch(table: CompiledModel) -> pl.DataFrame:
+    return pl.DataFrame(schema={**table.columns, "_partition": pl.String})
+
+
+def hold_for(
+    fingerprint: Fingerprint, verdicts: Sequence[Verdict], rejects: DataFile | None = None
+) -> Hold | None:
+    """Return a hold if any verdict blocks."""
+    reason = "; ".join(verdict.message for verdict in verdicts if verdict.blocks)
+    return Hold(fingerprint, "check", reason, tuple(verdicts), rejects) if reason else None
+
+
+def write_batch(
+    context: Context,
+    table: CompiledModel,
+    steps: Sequence[Step],
+    rows: pl.DataFrame,
+    rejections: RejectionsByKey,
+    if_approved: pl.DataFrame | None = None,
+) -> list[Outcome]:
+    """Return each step's outcome. Invalid rows in `if_approved` are published if someone did."""
+    rows, state = sort_by_partition(rows), context.state(table.name)
+    verdicts = table.validate(rows, rejections)
+    approved = [s.partition for s in steps if state.partition(s.partition).approves(s.fingerprint)]
+    if approved and if_approved is not None:
+        rows = sort_by_partition(pl.concat([rows, if_approved.filter(in_partitions(approved))]))
+    parts, layout = split_by_partition(rows), layout_of(table.columns)
+    sizes = [part.height for part in parts.values()]
+    hashed = dict(zip(parts, digests(rows.drop("_partition"), sizes), strict=True))
+    statistics = _statistics(table, rows, context.calendar.zone)
+
+    def write(step: Step) -> Outcome:
+        key, last = step.partition, state.partition(step.partition).published
+        outcome = _outcome(context, table, step, verdicts[key], rejections[key])
+        if isinstance(outcome, Hold) or key not in parts:
+            return outcome
+        if (
+            last
+            and last.digest == hashed[key]
+            and last.files[0].layout == layout
+            and not step.is_forced
+        ):
+            files = last.files
+        else:
+            folder = partition_folder(table.name, table.header, key)
+            files = (write_rows(context.store, folder, parts[key].drop("_partition")),)
+        newest, nulls = statistics[key]
+        return replace(outcome, digest=hashed[key], files=files, nulls=nulls, newest_event=newest)
+
+    return list(in_parallel(write, steps))
+
+
+def write_large(
+    context: Context,
+    table: CompiledModel,
+    step: Step,
+    rows: pl.LazyFrame,
+    rejections: RejectionsByKey,
+) -> Outcome:
+    """Write a partition that is too large for memory, as a file for each batch of its rows."""
+    key, folder = step.partition, partition_folder(table.name, table.header, step.partition)
+    files, total, times, nulls = [], 0, list[datetime](), Counter[str]()
+    for piece in rows.collect_batches(chunk_size=context.runtime.batch_rows):
+        if piece.height:
+            files.append(write_rows(context.store, folder, piece.drop("_partition")))
+            total += int(row_hashes(piece.drop("_partition")).sum())
+            newest, empty = _statistics(table, sort_by_partition(piece), context.calendar.zone)[key]
+            times += [newest] if newest else []
+            nulls.update(empty)
+    written = FileSet(context.store, tuple(files), table.columns)
+    repeats = _repeating(context, table, written).with_columns(_partition=pl.lit(str(key)))
+    outcome = _outcome(
+        context, table, step, table.validate(repeats, rejections)[key], rejections[key]
+    )
+    if isinstance(outcome, Hold):
+        return outcome
+    digest, newest = (
+        digest_of(pl.Schema(table.columns), total, written.row_count),
+        max(times, default=None),
+    )
+    return replace(
+        outcome, digest=digest, files=written.files, nulls=dict(nulls), newest_event=newest
+    )
+
+
+def _outcome(
+    context: Context, table: CompiledModel, step: Step, verdicts: Verdicts, rejections: Rejections
+) -> Outcome:
+    """Return a hold, or else a version that has yet to be given its rows."""
+    state, key, rejects = context.state(table.name), step.partition, None
+    if state.partition(key).approves(step.fingerprint):
+        verdicts = as_warnings(verdicts)
+    merged = state.merged.get(key)
+    if rejections.rejects.height and table.declared.quarantines and not merged:  # it has no ledger
+        known = {"table_name": table.name, "partition": str(key), "outcome": "quarantined"}
+        rows = rejections.rejects.select(
+            pl.col(name)
+            if name in rejections.rejects
+            else pl.lit(known.get(name), kind).alias(name)
+            for name, kind in EXCEPTIONS.items()
+        )
+        rejects = write_rows(context.store, ledger_folder(table.name, "exceptions"), rows)
+    rejected = merged.quarantined if merged else rejects.rows if rejects else 0
+    version = Version(step.fingerprint, rejected=rejected, rejects=rejects).with_verdicts(verdicts)
+    return hold_for(step.fingerprint, verdicts, rejects) or version
+
+
+def _repeating(context: Context, table: CompiledModel, files: FileSet) -> pl.DataFrame:
+    """Return the rows that share a key with another. DuckDB finds them on disk."""
+    rows, tests = files.sql(), ["false"]
+    for key in filter(None, dict.fromkeys([tuple(table.declared.key), *table.rules.unique])):
+        own = f"hash({', '.join(map(identifier, key))})"
+        tests.append(f"{own} IN (SELECT {own} FROM ({rows}) GROUP BY 1 HAVING count(*) > 1)")
+    found = context.runtime.db.frame(f"FROM ({rows}) WHERE {' OR '.join(tests)}")
+    return found.cast(pl.Schema(table.columns))
+
+
+def _statistics(
+    table: CompiledModel, rows: pl.DataFrame, zone: ZoneInfo
+) -> dict[PartitionKey, tuple[datetime | None, dict[str, int]]]:
+    """Return each partition's newest event, and its nulls by column."""
+    column, nullable = table.declared.time_column, table.rules.nullable
+    newest = pl.max(column) if column else pl.lit(None, INSTANT)
+    found = rows.group_by("_partition").agg(newest.alias("_newest"), pl.col(nullable).null_count())
+    return {
+        PartitionKey.parse(key): (at, {n: c for n, c in zip(nullable, counts, strict=True) if c})
+        for key, at, *counts in found.with_columns(as_instant(found["_newest"], zone)).rows()
+    }

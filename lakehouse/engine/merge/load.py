@@ -1,0 +1,211 @@
+"""Entering deliveries in a table's ledger: from bronze's text, through the table's query."""
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Set
+from dataclasses import dataclass
+from datetime import datetime
+
+import polars as pl
+from msgspec.structs import replace
+
+from lakehouse.concurrency import batches
+from lakehouse.contracts.conform import as_instant
+from lakehouse.engine.compile.placement import EARLIEST, LATEST, sort_by_partition
+from lakehouse.engine.compile.query import ROW, QueryError
+from lakehouse.engine.compile.tables import DELIVERY_COLUMNS, CompiledModel, CompiledSource
+from lakehouse.engine.merge.index import merge_indexes, write_index
+from lakehouse.engine.merge.large_delivery import run_in_pieces
+from lakehouse.engine.merge.ledger_rows import RowPreparer
+from lakehouse.engine.runtime.context import Context
+from lakehouse.engine.runtime.executor import run_in_batches
+from lakehouse.hashing import hash_of
+from lakehouse.sources.deliveries import effective, in_order, usable
+from lakehouse.sources.formats.naming import PROBLEM
+from lakehouse.sources.parsing.values import Converter
+from lakehouse.storage.data.parquet import FileSet, ledger_folder, write_rows
+from lakehouse.storage.io.overlay import OverlayStore
+from lakehouse.storage.io.store import ObjectStore
+from lakehouse.storage.records import DataFile, Delivery, LedgerEntry
+from lakehouse.tables.partitioning import PartitionKey
+from lakehouse.tables.types import Columns
+
+_EXPIRED = (
+    "its raw rows have expired, so it cannot be read with the new code. Deliver it under a new name"
+)
+
+
+def load_deliveries(context: Context, table: CompiledModel, reread: Set[PartitionKey]) -> None:
+    """Bring a table's ledger up to date with its source's deliveries."""
+    loader = _Loader.of(context, table.name)
+    deliveries = in_order(context.state(loader.source.name).deliveries.values())
+    counts = effective(deliveries, is_keyed=table.declared.is_keyed)
+    # What was known at a past moment includes deliveries that have since been replaced.
+    wanted = {d.key for d in usable(deliveries)} if table.declared.history else counts
+    entries = dict(context.state(table.name).entries)
+    todo: dict[Hashable, Delivery] = {}
+    for delivery in deliveries:
+        entry, blank = entries.get(delivery.key), loader.entry(delivery)
+        is_forced = entry and not reread.isdisjoint([*entry.partitions, entry.arrival])
+        if entry and entry.code == blank.code and (delivery.expired or not is_forced):
+            continue
+        if delivery.key in wanted and not delivery.expired:
+            todo[delivery.key, delivery.sha256, blank.code] = delivery
+        elif entry or delivery.key in wanted:  # where its rows were is still worth knowing
+            fault = _EXPIRED if delivery.expired else ""
+            entries[delivery.key] = replace(
+                entry or blank, code="", files=(), index=(), fault=fault
+            )
+    loaded = run_in_batches(
+        context, table.name, _load, todo, size=lambda d: d.rows, label=": deliveries"
+    )
+    entries |= {entry.key: entry for entry in merge_indexes(context, table.name, loaded)}
+    entries = {key: replace(entry, counts=key in counts) for key, entry in entries.items()}
+    context.transaction.update(table.name, entries=entries)
+
+
+def _load(context: Context, table: str, batch: list[Delivery]) -> list[LedgerEntry]:
+    return _Loader.of(context, table).load(batch)
+
+
+def entry_code(table: CompiledModel, delivery: Delivery, arrival: PartitionKey) -> str:
+    """Hash all that shapes a delivery's ledger rows, apart from its bytes."""
+    return hash_of(table.code_hash, delivery.code, str(arrival))
+
+
+@dataclass(frozen=True)
+class _Loader:
+    context: Context
+    table: CompiledModel
+    source: CompiledSource
+
+    @classmethod
+    def of(cls, context: Context, name: str) -> "_Loader":
+        table = context.tables.model(name)
+        return cls(context, table, context.tables.source(table.declared.source))
+
+    def entry(self, delivery: Delivery) -> LedgerEntry:
+        arrival = self.context.calendar.partitioning(self.table.grain).nearest(delivery.arrived_at)
+        return LedgerEntry(delivery.key, entry_code(self.table, delivery, arrival), arrival)
+
+    def load(self, batch: list[Delivery]) -> list[LedgerEntry]:
+        """Return an entry for each delivery. One that the query fails on gets a fault."""
+        try:
+            return self._load(batch) if any(d.rows for d in batch) else list(map(self.entry, batch))
+        except QueryError as failure:
+            if half := len(batch) // 2:
+                return self.load(batch[:half]) + self.load(batch[half:])
+            return [replace(self.entry(batch[0]), fault=f"the query fails on it: {failure}")]
+
+    def _load(self, batch: list[Delivery]) -> list[LedgerEntry]:
+        context, declared = self.context, self.table.declared
+        points = {delivery.key: delivery.point for delivery in batch}
+        converter = Converter(
+            self.source.declared, context.calendar.zone, points, lambda: self._text(batch)
+        )
+        preparer = RowPreparer(self.table, context.calendar, batch)
+        files: dict[str, list[DataFile]] = defaultdict(list)
+        indexes: dict[str, list[DataFile]] = defaultdict(list)
+        booked: dict[str, Counter[PartitionKey]] = defaultdict(Counter)
+        happened: dict[str, Counter[PartitionKey]] = defaultdict(Counter)
+        oldest: dict[str, dict[PartitionKey, datetime]] = defaultdict(dict)
+        with context.store.temporary() as scratch:
+            for output in self._query(batch, converter, OverlayStore(scratch, context.store)):
+                rows = preparer.ledger_rows(output)
+                tallies = self._tallies(rows)
+                file = write_rows(
+                    context.store, ledger_folder(self.table.name), sort_by_partition(rows)
+                )
+                index = write_index(context, self.table, rows, sum(d.rows for d in batch))
+                for key in {key for key, *_ in tallies}:
+                    files[key].append(file)
+                    indexes[key] += index
+                for key, partition, count, event in tallies:
+                    booked[key][partition] += count
+                    if event:
+                        oldest[key][partition] = min(event, oldest[key].get(partition, event))
+                if declared.books_corrections:
+                    events = rows.group_by("_delivery", pl.coalesce("corrects", "_partition"))
+                    for key, partition, count in sorted(events.len().rows()):
+                        happened[key][PartitionKey.parse(partition)] += count
+        faults = converter.faults.by_delivery()
+        return [
+            replace(
+                self.entry(delivery),
+                files=tuple(files[delivery.key]),
+                index=tuple(indexes[delivery.key]),
+                partitions=dict(booked[delivery.key]),
+                events=dict(happened[delivery.key]),
+                oldest=oldest[delivery.key],
+                fault=self._missing_columns(delivery) or faults.get(delivery.key, ""),
+            )
+            for delivery in batch
+        ]
+
+    def _tallies(self, rows: pl.DataFrame) -> list[tuple[str, PartitionKey, int, datetime | None]]:
+        """Count each delivery's rows in each partition, and find the oldest of them."""
+        declared, own = self.table.declared, ["_delivery", "_partition"]
+        column = "_event" if declared.history else declared.time_column or "_event"
+        found = rows.group_by(own).agg(pl.len(), _oldest=pl.min(column)).sort(own)
+        events = as_instant(found["_oldest"], self.context.calendar.zone).clip(EARLIEST, LATEST)
+        tallies = found.with_columns(events).rows()
+        return [(d, PartitionKey.parse(key), count, at) for d, key, count, at in tallies]
+
+    def _missing_columns(self, delivery: Delivery) -> str:
+        described = self.source.declared.described
+        missing = [n for n, c in described.items() if not c.optional and n not in delivery.columns]
+        if not missing or not delivery.rows:
+            return ""
+        return f"it has no column {', '.join(missing)}. Send it again, or declare an alias"
+
+    def _is_large(self, batch: list[Delivery]) -> bool:
+        return sum(delivery.rows for delivery in batch) > self.context.runtime.max_rows
+
+    def _text(self, batch: list[Delivery]) -> Iterator[pl.DataFrame]:
+        """Yield bronze's rows: in one chunk, unless it is a lone delivery too large for that."""
+        text = dict.fromkeys([*self.source.declared.types, PROBLEM], pl.String())
+        columns, limit = {**text, **DELIVERY_COLUMNS}, self.context.runtime.batch_rows
+        files = dict.fromkeys(file for delivery in batch for file in delivery.files)
+        is_own = pl.col("_delivery").is_in([delivery.key for delivery in batch])
+        chunks = batches(files, lambda file: file.rows, limit) if self._is_large(batch) else [files]
+        for chunk in chunks:
+            yield FileSet(self.context.store, tuple(chunk), columns).lazy().filter(is_own).collect()
+
+    def _query(
+        self, batch: list[Delivery], converter: Converter, scratch: ObjectStore
+    ) -> Iterator[pl.DataFrame]:
+        """Return the query's output, each row with the `_problem` that its delivered row had."""
+        context, name, found = self.context, self.source.name, []
+
+        def typed() -> Iterator[pl.DataFrame]:
+            for rows in map(converter.typed, self._text(batch)):
+                found.append(rows.filter(pl.col(PROBLEM).is_not_null()).select(*ROW, PROBLEM))
+                yield rows.select(list(self.source.columns))
+
+        outputs: Iterable[pl.DataFrame]
+        if not self._is_large(batch):
+            outputs = [self.table.query.run({name: next(typed())}, context.runtime.db)]
+        else:
+            outputs = run_in_pieces(context, self.table.query, self.source, typed(), scratch)
+        if self.table.query.may_repeat_rows:
+            outputs = map(_one_for_each_row, outputs)
+        return _with_problems(outputs, pl.concat(found), self.table.output_columns)
+
+
+def _one_for_each_row(output: pl.DataFrame) -> pl.DataFrame:
+    origins = output.select(ROW)
+    if origins.n_unique() < output.height or any(column.has_nulls() for column in origins):
+        raise QueryError("it must give at most one row for each delivered row")
+    return output
+
+
+def _with_problems(
+    outputs: Iterable[pl.DataFrame], problems: pl.DataFrame, columns: Columns
+) -> Iterator[pl.DataFrame]:
+    for output in (output for output in outputs if output.height):
+        if problems.height:
+            yield output.join(problems, on=ROW, how="left", maintain_order="left")
+            problems = problems.join(output.select(ROW), on=ROW, how="anti")
+        else:
+            yield output.with_columns(pl.lit(None, pl.String).alias(PROBLEM))
+    if problems.height:  # a bad value must not get its row filtered out unseen
+        yield pl.concat([pl.DataFrame(schema=dict(columns)), problems], how="diagonal_relaxed")

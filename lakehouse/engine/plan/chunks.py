@@ -1,0 +1,32 @@
+"""Cutting a long backfill into releases of a bounded size."""
+
+from collections import Counter
+from collections.abc import Set
+from datetime import date
+
+from lakehouse.engine.plan.planner import Planner
+from lakehouse.engine.plan.scope import Scope
+from lakehouse.engine.state.transaction import LakeState
+from lakehouse.tables.partitioning import Period
+
+_CHUNK_ROWS = 20_000_000
+
+
+def first_chunk(
+    planner: Planner, lake: LakeState, scope: Scope, upstream: Set[str], max_days: int, force: bool
+) -> Period:
+    """Return the start of a scope's period. Only days with something to build count."""
+    partitioning, rows = planner.calendar.partitioning("day"), Counter[date | None]()
+    for name in upstream:
+        for key, merged in lake.table(name).merged.items():
+            rows[key.day] += merged.accepted
+    days = partitioning.within(scope.period)
+    if len(days) <= max_days and sum(rows[key.day] for key in days) <= _CHUNK_ROWS:
+        return scope.period
+    steps = (step for name in scope.tables for step in planner.stale(name, lake).values())
+    due, total = {step.partition.day for step in steps if step.action == "build"}, 0
+    for count, key in enumerate(key for key in days if force or key.day in due):
+        total += rows[key.day]
+        if count and (count == max_days or total > _CHUNK_ROWS):
+            return Period(scope.period.start, partitioning.period(key).start)
+    return scope.period

@@ -1,0 +1,76 @@
+"""Partitions that rest on inputs that are missing or held, or on a period that has not ended."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from itertools import accumulate
+
+from lakehouse.engine.compile.tables import CompiledTable
+from lakehouse.engine.plan.strategy import PlanStrategy
+from lakehouse.engine.state.transaction import LakeState
+from lakehouse.tables.calendar import Calendar
+from lakehouse.tables.partitioning import PartitionKey
+
+
+@dataclass(frozen=True)
+class Gaps:
+    """Finds the gaps in a project's inputs."""
+
+    tables: Mapping[str, CompiledTable]
+    calendar: Calendar
+    strategy_for: Callable[[CompiledTable], PlanStrategy]
+
+    def blockers(self, table: CompiledTable, lake: LakeState) -> dict[PartitionKey, str]:
+        """Return the partitions that must wait for an input, each with the reason."""
+        waiting = self._in_inputs(table, lake) if table.contract.wait else {}
+        found = {key: f"it waits for {name} to be complete" for key, name in waiting.items()}
+        for read in table.reads:
+            upstream, state = self.tables[read.name], lake.table(read.name)
+            if upstream.has_other_columns(state):
+                reason = f"its input {read.name} is not yet published with the columns it declares"
+                if any(part.rolled_back_from for part in state.partitions.values()):
+                    reason += ", since it was rolled back. Revert its code, or build with --force"
+                return dict.fromkeys(self.calendar.partitioning(table.grain).keys, reason)
+            if read.window == "same" and upstream.grain == table.grain:
+                found |= dict.fromkeys(state.holds, f"its input {read.name} is held")
+        return found
+
+    def incomplete(self, table: CompiledTable, lake: LakeState) -> set[PartitionKey]:
+        """Return the partitions that rest on a gap, or were built on one that has since filled."""
+        state, strategy = lake.table(table.name), self.strategy_for(table)
+        if not table.reads:
+            return strategy.gaps(state, self.calendar.partitioning(table.grain))
+        found = set(self._in_inputs(table, lake))
+        if filled := [k for k in state.published if state.partitions[k].gaps and k not in found]:
+            wanted = strategy.fingerprints(lake, self.calendar)
+            built = {key: state.published[key].fingerprint for key in filled if key in wanted}
+            found.update(key for key in built if built[key].inputs != wanted[key].inputs)
+        return found
+
+    def _in_inputs(self, table: CompiledTable, lake: LakeState) -> dict[PartitionKey, str]:
+        """Return the name of an input with a gap, for each partition that reads one."""
+        own, found = self.calendar.partitioning(table.grain), {}
+        for read in table.reads:
+            upstream = self.tables[read.name]
+            theirs = self.calendar.partitioning(upstream.grain)
+            if gaps := self.strategy_for(upstream).gaps(lake.table(read.name), theirs):
+                totals = [0, *accumulate(key in gaps for key in theirs.keys)]
+                for key in own.keys:
+                    span = theirs.span(read.period(own.period(key), self.calendar))
+                    if totals[span.stop] > totals[span.start]:
+                        found[key] = read.name
+        return found
+
+
+def open_until(table: CompiledTable, calendar: Calendar) -> dict[PartitionKey, datetime]:
+    """Return when each partition's period ends, for those whose period has not ended."""
+    partitioning, found = calendar.partitioning(table.grain), {}
+    covering = [read for read in table.reads if read.window == "covering"]
+    for key in reversed(partitioning.keys) if table.grain else ():
+        own = partitioning.period(key)
+        if (
+            end := max([own.end, *(r.period(own, calendar).end for r in covering)])
+        ) <= calendar.now:
+            break
+        found[key] = end
+    return found

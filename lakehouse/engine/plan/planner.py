@@ -1,0 +1,182 @@
+"""Which partitions are stale, and which of those a build takes on."""
+
+from collections.abc import Callable, Mapping, Set
+from dataclasses import dataclass, replace
+
+from lakehouse.contracts.catalog import VOLUME
+from lakehouse.engine.compile.tables import CompiledTable
+from lakehouse.engine.plan.fingerprints import with_current_digest
+from lakehouse.engine.plan.gaps import Gaps
+from lakehouse.engine.plan.scope import Scope
+from lakehouse.engine.plan.steps import Action, Step
+from lakehouse.engine.plan.strategy import PlanStrategy
+from lakehouse.engine.state.links import linked_groups
+from lakehouse.engine.state.transaction import LakeState
+from lakehouse.storage.metadata.release import TableState
+from lakehouse.storage.records import Fingerprint, Partition
+from lakehouse.tables.calendar import Calendar
+from lakehouse.tables.partitioning import PartitionKey
+
+
+@dataclass(frozen=True)
+class Planner:
+    """Compares what each partition was built from with what it should be built from."""
+
+    tables: Mapping[str, CompiledTable]
+    calendar: Calendar
+    strategy_for: Callable[[CompiledTable], PlanStrategy]
+    follows: bool = False  # build whatever the build changes, whether or not it was published
+
+    @property
+    def gaps(self) -> Gaps:
+        return Gaps(self.tables, self.calendar, self.strategy_for)
+
+    def requested(self, scope: Scope, lake: LakeState) -> dict[str, set[PartitionKey]]:
+        """Return the partitions in a scope, with the missing ones that their windows need."""
+        cuts = {name: self.calendar.partitioning(self.tables[name].grain) for name in scope.tables}
+        wanted = {name: set(cuts[name].within(scope.period)) for name in scope.tables}
+        for name in scope.tables if scope.follows is not None else ():
+            wanted[name] |= _delivered_since(name, lake, scope.follows or 0) & {*cuts[name].keys}
+        for name in reversed(scope.tables):
+            table, own = self.tables[name], cuts[name]
+            for read in table.reads if len(wanted[name]) < len(own.keys) else ():
+                is_same = read.window == "same" and self.tables[read.name].grain == table.grain
+                if read.name in wanted and (is_same or read.window == "trailing"):
+                    periods = (read.period(own.period(key), self.calendar) for key in wanted[name])
+                    needed = cuts[read.name].within_any(periods)
+                    wanted[read.name] |= needed - lake.table(read.name).published.keys()
+        return wanted
+
+    def stale(
+        self, name: str, lake: LakeState, forced: Set[PartitionKey] = frozenset()
+    ) -> dict[PartitionKey, Step]:
+        """Return a step for each of a table's partitions that is not up to date, or is forced."""
+        table, state, steps = self.tables[name], lake.table(name), {}
+        blocked = self.gaps.blockers(table, lake)
+        for key, wanted in self.strategy_for(table).fingerprints(lake, self.calendar).items():
+            part, is_free = state.partition(key), key not in blocked
+            if _is_up_to_date(part, wanted) and is_free and key not in forced:
+                continue
+            due = self._due(table, part, wanted, blocked.get(key))
+            if (
+                has_moved := (not due or due[0] == "stay_held")
+                and is_free
+                and _has_moved(part, lake)
+            ):
+                due = "build" if part.hold else "recheck", "what it was compared with changed"
+            if key in forced and is_free and (due is None or due[0] != "build"):
+                due = "build", "forced"
+            if due:
+                steps[key] = Step(name, key, *due, wanted, key in forced, has_moved)
+        return steps
+
+    def steps(
+        self,
+        name: str,
+        before: LakeState,
+        now: LakeState,
+        requested: Set[PartitionKey],
+        forced: Set[PartitionKey] = frozenset(),
+    ) -> list[Step]:
+        """Return what to do for one table, now that the build has changed what is upstream."""
+        table, state, stale = self.tables[name], now.table(name), self.stale(name, now, forced)
+        chosen = stale.keys() & requested
+        if others := [step for key, step in stale.items() if key not in chosen]:
+            chosen |= self._made_stale(table, before, now, others)
+        groups = linked_groups(state)
+        if table.has_other_columns(state):
+            groups.append({*chosen, *state.published, *state.holds})
+        for group in groups:
+            if any(stale[key].is_work for key in group & chosen):
+                stale |= {key: _with_its_group(stale[key], state) for key in group & stale.keys()}
+                chosen |= group
+        return [step for key, step in stale.items() if key in chosen]
+
+    def steps_to_recheck(
+        self, name: str, lake: LakeState, requested: Set[PartitionKey]
+    ) -> list[Step]:
+        """Return steps for the partitions whose checks compared them with what has just changed."""
+        if not any(_has_moved(part, lake) for part in lake.table(name).partitions.values()):
+            return []
+        keys = {key for key, step in self.stale(name, lake).items() if step.has_moved_dependency}
+        return self.steps(name, lake, lake, keys & requested)
+
+    def _due(
+        self, table: CompiledTable, part: Partition, wanted: Fingerprint, blocker: str | None
+    ) -> tuple[Action, str] | None:
+        """Return the first reason for which a partition is not up to date, and what to do."""
+        hold, last = part.hold, part.hold or part.published
+        if part.rolled_back_from is not None and part.rolled_back_from == wanted.value:
+            return "stay_rolled_back", "rolled back"
+        if blocker and hold and hold.reason == blocker:
+            return "stay_held", f"held: {blocker}"
+        if blocker:
+            return "hold", blocker
+        if hold and hold.cause == "input":
+            return "build", "its input is no longer held"
+        if hold and hold.fingerprint == wanted:
+            return "stay_held", f"held: {hold.reason}"
+        if last is None:
+            return "build", "missing"
+        if last.fingerprint.code != wanted.code:
+            return "build", "its code changed"
+        if last.fingerprint.inputs != wanted.inputs:
+            return "build", self.strategy_for(table).explain(last.fingerprint, wanted)
+        if last.fingerprint.contract != wanted.contract:
+            return "build" if hold else "recheck", "its contract changed"
+        if part.open_until and part.open_until <= self.calendar.now and table.has(VOLUME):
+            return "recheck", "its period has ended"  # only now can its rows be too few
+        return None
+
+    def _made_stale(
+        self, table: CompiledTable, before: LakeState, now: LakeState, steps: list[Step]
+    ) -> set[PartitionKey]:
+        """Of stale partitions that were not asked for, return those that this build made stale."""
+        strategy, state = self.strategy_for(table), now.table(table.name)
+        wanted_before = strategy.fingerprints(before, self.calendar)
+        blocked_before, blocked = (self.gaps.blockers(table, lake) for lake in (before, now))
+        return {
+            key
+            for key, wanted in ((step.partition, step.fingerprint) for step in steps)
+            if wanted != wanted_before[key] or blocked.get(key) != blocked_before.get(key)
+            if self.follows
+            or strategy.builds_unasked
+            or key in state.published
+            or state.partition(key).hold
+        }
+
+
+def _delivered_since(name: str, lake: LakeState, release: int) -> set[PartitionKey]:
+    """Return the partitions for which deliveries taken after a release have rows.
+
+    Another build may have taken those deliveries, and left the partitions as out of its range.
+    """
+    state = lake.table(name)
+    deliveries = lake.table(state.header.source or "").deliveries
+    taken = (key for key, delivery in deliveries.items() if delivery.release > release)
+    return {key for entry in map(state.entries.get, taken) if entry for key in entry.partitions}
+
+
+def _is_up_to_date(part: Partition, wanted: Fingerprint) -> bool:
+    """Return True for the usual case: published as it should be, with nothing to reopen it."""
+    version = part.published
+    return (
+        version is not None
+        and version.fingerprint == wanted
+        and not (version.dependencies or part.hold or part.open_until or part.rolled_back_from)
+    )
+
+
+def _has_moved(part: Partition, lake: LakeState) -> bool:
+    """Return whether something that a partition's checks compared it with has changed."""
+    latest = part.hold or part.published
+    return any(d != with_current_digest(d, lake) for d in latest.dependencies) if latest else False
+
+
+def _with_its_group(step: Step, state: TableState) -> Step:
+    """Turn a step into a build, if it was left alone only for the sake of its group."""
+    hold = state.partition(step.partition).hold
+    is_held_by_link = step.action == "stay_held" and hold and hold.cause == "link"
+    if is_held_by_link or step.action == "stay_rolled_back":
+        return replace(step, action="build", reason="it goes with a partition that is being built")
+    return step

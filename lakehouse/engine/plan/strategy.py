@@ -1,0 +1,26 @@
+"""What the planner needs to know of a kind of table. `materialize.strategies` implements it."""
+
+from typing import ClassVar, Protocol
+
+from lakehouse.engine.state.transaction import LakeState
+from lakehouse.storage.metadata.release import TableState
+from lakehouse.storage.records import Fingerprint
+from lakehouse.tables.calendar import Calendar
+from lakehouse.tables.partitioning import Partitioning, PartitionKey
+
+
+class PlanStrategy(Protocol):
+    """The half of a table's strategy that does no I/O."""
+
+    builds_unasked: ClassVar[
+        bool
+    ]  # a changed partition is built even if it is new and out of range
+
+    def fingerprints(self, lake: LakeState, calendar: Calendar) -> dict[PartitionKey, Fingerprint]:
+        """Return what each partition should be built from, given the lake as it stands."""
+
+    def explain(self, old: Fingerprint, new: Fingerprint) -> str:
+        """Say which inputs differ between two fingerprints."""
+
+    def gaps(self, state: TableState, partitioning: Partitioning) -> set[PartitionKey]:
+        """Return the partitions that a table which reads them must count as missing."""

@@ -1,0 +1,53 @@
+"""What every step of a build is given."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+
+from lakehouse.engine.compile.project import CompiledProject
+from lakehouse.engine.runtime.request import BuildRequest
+from lakehouse.engine.runtime.resources import Runtime, WorkCache
+from lakehouse.engine.state.transaction import Transaction
+from lakehouse.engine.workspace.workspace import Workspace
+from lakehouse.progress import Progress, no_progress
+from lakehouse.storage.io.store import ObjectStore
+from lakehouse.storage.metadata.release import TableState
+from lakehouse.tables.calendar import Calendar
+
+
+@dataclass(frozen=True)
+class Context:
+    """A request, the resources to carry it out, and the transaction that takes the results."""
+
+    workspace: Workspace
+    calendar: Calendar
+    request: BuildRequest
+    runtime: Runtime
+    transaction: Transaction
+
+    @property
+    def tables(self) -> CompiledProject:
+        return self.workspace.tables
+
+    @property
+    def store(self) -> ObjectStore:
+        return self.transaction.store
+
+    def state(self, table: str | None) -> TableState:
+        """Return a table's records as the transaction has them."""
+        return self.transaction.table(str(table))
+
+
+@contextmanager
+def open_context(
+    workspace: Workspace,
+    transaction: Transaction,
+    request: BuildRequest | None = None,
+    progress: Progress = no_progress,
+    cache: WorkCache | None = None,
+) -> Iterator[Context]:
+    """Provide a context on a transaction, with resources that last as long as it does."""
+    calendar, memory = workspace.calendar(transaction.base), workspace.settings.memory
+    runtime = Runtime(memory, calendar.zone, transaction.store, progress, cache or WorkCache())
+    with closing(runtime):
+        yield Context(workspace, calendar, request or BuildRequest(), runtime, transaction)

@@ -1,0 +1,49 @@
+"""Running a table's work in batches, here or on a cluster, and never twice."""
+
+import logging
+from collections.abc import Callable, Hashable, Mapping
+from functools import partial
+from typing import TypeVar
+
+from lakehouse.concurrency import batches
+from lakehouse.engine.runtime.context import Context
+
+logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+def run_in_batches(
+    context: Context,
+    table: str,
+    task: Callable[[Context, str, list[T]], list[R]],
+    items: Mapping[Hashable, T],
+    *,
+    size: Callable[[T], int],
+    limit: int | None = None,
+    label: str = "",
+) -> list[R]:
+    """Return a task's result for each item. An item's key is all that goes into its result.
+
+    A batch's sizes add up to at most `limit`, by default the rows that fit in memory. The task is
+    sent to Dask's workers by name, so it must be a module's function or a class method.
+    """
+    runtime, request, cache = context.runtime, context.request, context.runtime.cache.results
+    todo = [key for key in items if (table, key) not in cache]
+    limit = -1 if request.one_at_a_time else limit or runtime.batch_rows
+    keys = list(batches(todo, lambda key: size(items[key]), limit))
+    groups, done = [[items[key] for key in batch] for batch in keys], 0
+    if groups and context.workspace.settings.dask_scheduler and context.store.is_shared:
+        from lakehouse.engine.runtime.cluster import on_workers  # it needs an extra
+
+        results = on_workers(context, task, table, groups)
+    else:
+        run = partial(task, context, table)
+        results = map(run, groups) if request.one_at_a_time else runtime.map(run, groups)
+    for batch, found in zip(keys, results, strict=True):
+        cache.update(zip(((table, key) for key in batch), found, strict=True))
+        done += len(batch)
+        logger.debug("%s%s: %d of %d", table, label, done, len(todo))
+        runtime.progress(table + label, done, len(todo))
+    return [cache[table, key] for key in items]

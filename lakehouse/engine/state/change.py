@@ -1,0 +1,23 @@
+"""What an operation, such as a rollback or a repair, asks of the next release."""
+
+from collections.abc import Mapping, Sequence, Set
+from dataclasses import dataclass, field
+
+from lakehouse.storage.metadata.release import TableState
+from lakehouse.storage.records import Decision, Manifest
+from lakehouse.tables.partitioning import PartitionKey
+
+PartitionSet = Mapping[str, Set[PartitionKey]]  # by table
+
+
+@dataclass(frozen=True, kw_only=True)
+class Change:
+    """A change to a release, as data. A build applies it, then builds what it made stale."""
+
+    tables: Mapping[str, TableState] = field(default_factory=dict)  # records to put in place
+    rebuild: PartitionSet = field(default_factory=dict)  # even if they are up to date
+    reread: PartitionSet = field(default_factory=dict)  # read their deliveries again
+    kept_from: int | None = None  # let earlier releases expire
+    decision: Decision | None = None  # who asked for it, and why
+    notes: Sequence[str] = ()  # for the user
+    candidate: Manifest | None = None  # the staged release that `tables` come from

@@ -1,0 +1,62 @@
+"""Looking deliveries up in a lake's records: by name, and by the partitions that they spoil."""
+
+from collections import defaultdict
+
+from msgspec.structs import replace
+
+from lakehouse.contracts.validation import DeliveryFault
+from lakehouse.errors import NotFoundError, UsageError
+from lakehouse.storage.metadata.release import Release, TableState
+from lakehouse.storage.records import Delivery
+from lakehouse.tables.names import short_name
+from lakehouse.tables.partitioning import PartitionKey
+
+
+def find_deliveries(release: Release, wanted: str) -> list[tuple[str, Delivery]]:
+    """Return the source and record of each revision that matches `[source/]name[#revision]`."""
+    known: dict[str, list[tuple[str, Delivery]]] = {}
+    for source in release.manifest.tables:
+        for d in release.table(source).deliveries.values():
+            for prefix in ("", f"{source}/", f"{short_name(source)}/"):
+                for name in (d.name, f"{d.name}#{d.revision}"):
+                    known.setdefault(prefix + name, []).append((source, d))
+    if wanted not in known:
+        names = [n for n in known if n.startswith("bronze.") == ("/" in wanted) and "#" not in n]
+        raise NotFoundError("delivery", wanted, names)
+    if len(sources := sorted({source for source, _ in known[wanted]})) > 1:
+        problem = f"Several sources have a delivery {wanted}. Write {sources[0]}/{wanted}"
+        raise UsageError(f"{problem}, or the like.", value=wanted)
+    return known[wanted]
+
+
+def delivery_faults(
+    state: TableState, source: TableState
+) -> dict[PartitionKey, list[DeliveryFault]]:
+    """Return, by partition, the deliveries behind it that have a fault or rows with no time."""
+    found = defaultdict(list)
+    for key, entry in sorted(state.entries.items()):
+        unplaced = state.merged.get(entry.arrival.unplaced)
+        count = unplaced.invalid.get(key, 0) if unplaced else 0
+        if not entry.counts or not (count or entry.fault):
+            continue
+        merged = filter(None, map(state.merged.get, entry.partitions))
+        affected = {merge.key for merge in merged if merge.inside and key in merge.deliveries}
+        if affected or count or not entry.files:  # else later deliveries have replaced all of it
+            delivery = source.deliveries[key]
+            affected = (affected if entry.files else set(entry.partitions)) or {entry.arrival}
+            # Bad bytes under an old name must not empty the days that the old bytes filled.
+            revisions = (replace(delivery, revision=n).key for n in range(1, delivery.revision))
+            for earlier in filter(None, map(state.entries.get, revisions)):
+                affected.update(earlier.partitions)
+            fault = DeliveryFault(delivery.name, count / max(entry.rows, 1), entry.fault)
+            for partition in affected:
+                found[partition].append(fault)
+    return found
+
+
+def deliveries_by_day(source: TableState) -> dict[PartitionKey, list[Delivery]]:
+    """Return a source's deliveries, by the bronze partition that they are filed under."""
+    days = defaultdict(list)
+    for _, delivery in sorted(source.deliveries.items()):
+        days[delivery.day].append(delivery)
+    return days

@@ -1,0 +1,149 @@
+"""The project's own files: kept with each release, and imported again to reproduce one."""
+
+import gzip
+import hashlib
+import importlib
+import importlib.util
+import json
+import subprocess
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from importlib.machinery import ModuleSpec
+from pathlib import Path
+
+from lakehouse.engine.compile.python_code import is_users_file
+from lakehouse.errors import DamagedFileError, UsageError, one_line
+from lakehouse.storage.io.store import ObjectStore
+from lakehouse.storage.records import CodeArchive
+from lakehouse.tables.project import Project
+
+_SQL_BESIDE = ("*.sql", "[!.]*/*.sql", "[!.]*/[!.]*/*.sql")
+
+
+@dataclass(frozen=True)
+class ProjectFiles:
+    """A project's Python modules, and the .sql files beside them. Others might hold secrets."""
+
+    module: str
+    modules: Mapping[str, str]  # each one's path, under the folder that it is imported from
+    contents: Mapping[str, bytes]  # by that path
+    folder: Path | None
+
+    @classmethod
+    def of(cls, project: Project) -> "ProjectFiles":
+        main = sys.modules.get(project.module)
+        package = getattr(main, "__package__", None) or project.module
+        modules, files = {}, dict[str, Path]()
+        for name, module in list(sys.modules.items()):
+            file = getattr(module, "__dict__", {}).get("__file__")
+            if not isinstance(file, str) or not file.endswith(".py"):
+                continue
+            if module is main or (name != "__main__" and is_users_file(name, file, package)):
+                path = Path(file).absolute()
+                depth = name.count(".") + 1 + (path.stem == "__init__")
+                root = path.parents[min(depth, len(path.parents)) - 1]
+                modules[name] = path.relative_to(root).as_posix()
+                beside = (found for glob in _SQL_BESIDE for found in path.parent.glob(glob))
+                is_first = not any(other.parent == path.parent for other in files.values())
+                files |= {
+                    p.relative_to(root).as_posix(): p for p in (path, *(beside if is_first else ()))
+                }
+        contents = {
+            name: path.read_bytes() for name, path in sorted(files.items()) if path.is_file()
+        }
+        folder = files[modules[project.module]].parent if project.module in modules else None
+        return cls(project.module, dict(sorted(modules.items())), contents, folder)
+
+    def keep(self, store: ObjectStore) -> CodeArchive:
+        """Write the files to the lake, unless it has them already."""
+        sha256 = hashlib.sha256(self._archive).hexdigest()
+        if not store.exists(_archive_path(sha256)):
+            store.write(_archive_path(sha256), gzip.compress(self._archive, 3, mtime=0))
+        return CodeArchive(sha256, self.module, *self._git)
+
+    @cached_property
+    def _archive(self) -> bytes:
+        texts = {
+            name: text.decode(errors="surrogateescape") for name, text in self.contents.items()
+        }
+        return json.dumps({"modules": self.modules, "files": texts}).encode()
+
+    @cached_property
+    def _git(self) -> tuple[str | None, bool | None]:
+        """The commit, and whether a tracked file has changed or a project file is untracked."""
+        command = ["git", "--no-optional-locks", "status", "--porcelain=v2", "-b", "-uall", "-z"]
+        if self.folder is None or "site-packages" in self.folder.parts:
+            return None, None
+        with suppress(OSError, subprocess.SubprocessError):
+            output = subprocess.run(
+                command, cwd=self.folder, capture_output=True, check=True, timeout=10
+            )
+            head, *lines = output.stdout.decode(errors="replace").split("\0")
+            names = tuple(Path(name).name for name in self.contents)
+            is_dirty = any(
+                line[:1] in ("1", "2", "u") or (line[:1] == "?" and Path(line[2:]).name in names)
+                for line in lines
+            )
+            revision = head.rpartition(" ")[2]
+            return (None if revision == "(initial)" else revision), is_dirty
+        return None, None
+
+
+def _archive_path(sha256: str) -> str:
+    return f"_code/{sha256}.json.gz"
+
+
+def import_recorded(store: ObjectStore, checkout: CodeArchive, folder: Path) -> Project:
+    """Unpack recorded code into a folder, and import its project.
+
+    Its modules take the place of today's for good, so call this in a process of its own.
+    """
+    archive = b""
+    with suppress(FileNotFoundError, gzip.BadGzipFile, EOFError):
+        archive = gzip.decompress(store.read(_archive_path(checkout.files)))
+    if hashlib.sha256(archive).hexdigest() != checkout.files:
+        raise DamagedFileError(_archive_path(checkout.files))
+    recorded = json.loads(archive)
+    for name, text in recorded["files"].items():
+        if (path := (folder / name).resolve()).is_relative_to(folder.resolve()):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(text.encode(errors="surrogateescape"))
+    sys.meta_path.insert(0, _Finder({name: folder / p for name, p in recorded["modules"].items()}))
+    return _project_in(checkout.module)
+
+
+def _project_in(module: str) -> Project:
+    try:
+        values = vars(importlib.import_module(_importable(module)))
+    except (Exception, SystemExit) as error:
+        raise UsageError(
+            f"The recorded code fails to load: {type(error).__name__}: {one_line(error)}. The lake "
+            "keeps its .py and .sql files. Provide whatever else it needs, and try again."
+        ) from error
+    projects = [value for value in values.values() if isinstance(value, Project)]
+    if not isinstance(project := values.get("project", projects and projects[0]), Project):
+        raise UsageError(
+            f"The project was not made at the top level of {module}, so it cannot be loaded."
+        )
+    return project
+
+
+def _importable(module: str) -> str:
+    """Rename a script, so that importing it does not run its `if __name__ == "__main__"`."""
+    return "_lakehouse_script" if module == "__main__" else module
+
+
+class _Finder:
+    def __init__(self, files: Mapping[str, Path]) -> None:
+        self.files = {_importable(name): file for name, file in files.items()}
+
+    def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
+        if name in self.files:
+            return importlib.util.spec_from_file_location(name, self.files[name])
+        is_parent = any(own.startswith(f"{name}.") for own in self.files)
+        if is_parent and name.partition(".")[0] != "lakehouse":
+            return ModuleSpec(name, None, is_package=True)  # a folder with no __init__.py
+        return None

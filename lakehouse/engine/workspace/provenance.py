@@ -1,0 +1,143 @@
+"""What each published partition was built from, by the lake's records alone."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from zoneinfo import ZoneInfo
+
+from lakehouse.engine.plan.fingerprints import (
+    InputHashes,
+    history_hashes,
+    ledger_hashes,
+    window_hashes,
+)
+from lakehouse.errors import UsageError
+from lakehouse.storage.metadata.log import ReleaseLog
+from lakehouse.storage.metadata.release import Release
+from lakehouse.storage.records import Code, CodeArchive, Delivery, Manifest
+from lakehouse.tables.calendar import Calendar
+from lakehouse.tables.inputs import Input
+from lakehouse.tables.partitioning import PartitionKey
+
+
+@dataclass(frozen=True)
+class BuildRecord:
+    """Partitions of one table that one release built."""
+
+    table: str
+    keys: tuple[PartitionKey, ...]
+    manifest: Manifest
+    home: Release | None  # has them, and their inputs as they were. None if all such have expired
+
+    @property
+    def code(self) -> Code:
+        return self.manifest.code[self.table]
+
+    @property
+    def checkout(self) -> CodeArchive:
+        assert self.manifest.checkout is not None
+        return self.manifest.checkout
+
+    @property
+    def source(self) -> str | None:
+        return self.manifest.tables[self.table].source
+
+    def read(self, read: Input) -> list[PartitionKey]:
+        """Return the partitions of an input that these were shown, and that had rows."""
+        assert self.home is not None
+        calendar, state = calendar_of(self.home), self.home.table(read.name)
+        own = calendar.partitioning(self.manifest.tables[self.table].grain)
+        periods = (read.period(own.period(key), calendar) for key in self.keys)
+        keys = calendar.partitioning(state.header.grain).within_any(periods)
+        return sorted(key for key in keys if key in state.published and state.published[key].digest)
+
+
+def calendar_of(release: Release) -> Calendar:
+    """Return the calendar as it stood when a release was made."""
+    identity, published_at = release.manifest.identity, release.manifest.published_at
+    assert identity is not None
+    assert published_at is not None
+    start, end = release.manifest.days or (None, None)
+    if start is None:
+        raise UsageError(f"Release {release.number} records no code. Choose a later one.")
+    return Calendar(start, end, ZoneInfo(identity.timezone), published_at)
+
+
+class Provenance:
+    """Follows partitions back through the releases that built them."""
+
+    def __init__(self, log: ReleaseLog) -> None:
+        self._log = log
+        self._release = cache(log.release)
+        self._hashes: dict[tuple[int, str, str], InputHashes] = {}
+
+    def build_records(
+        self, release: Release, table: str, keys: Iterable[PartitionKey]
+    ) -> Iterator[BuildRecord]:
+        """Group some published partitions by the release that built them."""
+        groups = defaultdict(list)
+        for key in sorted(keys):
+            version = release.table(table).published[key]
+            groups[version.release, self._home(release, table, key)].append(key)
+        for (number, home), own in groups.items():
+            yield BuildRecord(table, tuple(own), self._built_in(release, number).manifest, home)
+
+    def ancestry(
+        self, release: Release, table: str, keys: Iterable[PartitionKey]
+    ) -> Iterator[BuildRecord]:
+        """Yield records of some partitions and of all that they read, as far as bronze."""
+        waiting, seen = [(release, table, set(keys))], set[tuple[int, str, PartitionKey]]()
+        for release, table, wanted in waiting:
+            published = release.table(table).published
+            new = {key for key in wanted if (published[key].release, table, key) not in seen}
+            seen |= {(published[key].release, table, key) for key in new}
+            for record in self.build_records(release, table, new):
+                yield record
+                if record.home and not record.source:
+                    reads = record.code.inputs
+                    waiting += [(record.home, r.name, set(record.read(r))) for r in reads]
+
+    def _built_in(self, release: Release, number: int) -> Release:
+        return release if number == release.number else self._release(number)
+
+    def _home(self, release: Release, table: str, key: PartitionKey) -> Release | None:
+        """Return a release that has a partition with the inputs that it was built from."""
+        part, version = release.table(table).partition(key), release.table(table).published[key]
+        built_in = self._built_in(release, version.release)
+        if (code := built_in.manifest.code.get(table)) is None:
+            problem = (
+                f"Release {built_in.number} records no code of {table}. Build it with --force."
+            )
+            raise UsageError(problem, table=table)
+        if built_in is release or code.language == "source":
+            return release
+        if (identity := (release.number, table, code.hash)) not in self._hashes:
+            self._hashes[identity] = _input_hashes(table, built_in.manifest, release)
+        is_current = self._hashes[identity].get(key, "") == version.fingerprint.inputs
+        if is_current and not part.hold and part.rolled_back_from is None:
+            return release
+        with suppress(UsageError):
+            self._log.readable(built_in.number)
+            return built_in
+        return release if is_current else None
+
+
+def deliveries_behind(record: BuildRecord, release: Release) -> list[Delivery]:
+    """Return the deliveries with a row that counts or was rejected in a merged table's build."""
+    lake = record.home or release
+    published, known = lake.table(record.table).published, lake.table(str(record.source)).deliveries
+    keys = {delivery for key in record.keys for delivery in published[key].first_published}
+    if record.code.has_history:  # what was known once may have been replaced since
+        keys |= {key for key, entry in lake.table(record.table).entries.items() if entry.files}
+    return [known[key] for key in sorted(keys)]
+
+
+def _input_hashes(table: str, built_in: Manifest, release: Release) -> InputHashes:
+    """Hash a table's inputs in a release, by its recorded code rather than its declaration."""
+    code, header = built_in.code[table], built_in.tables[table]
+    if header.source is None:
+        return window_hashes(code.inputs, header.grain, release, calendar_of(release))
+    hashes = history_hashes if code.has_history else ledger_hashes
+    return hashes(release.table(table), release.table(header.source))

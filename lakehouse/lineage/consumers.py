@@ -1,0 +1,58 @@
+"""What each consumer of a pinned release saw."""
+
+from dataclasses import dataclass
+
+from lakehouse.engine.workspace.provenance import BuildRecord, Provenance, deliveries_behind
+from lakehouse.storage.metadata.log import ReleaseLog
+from lakehouse.storage.metadata.release import Release
+from lakehouse.storage.records import Delivery, Pin
+
+
+@dataclass(frozen=True)
+class SeenTable:
+    table: str
+    rows: int
+    digest: str
+    code: list[str]
+
+
+@dataclass(frozen=True)
+class SeenDelivery:
+    source: str
+    delivery: str
+    revision: int
+    sha256: str
+
+
+@dataclass(frozen=True)
+class Consumer:
+    name: str
+    pin: Pin
+    tables: list[SeenTable]
+    deliveries: list[SeenDelivery]
+    is_complete: bool  # False if a table was stale, on inputs that have since expired
+
+
+def consumer(log: ReleaseLog, name: str, pin: Pin) -> Consumer:
+    release, provenance = log.release(pin.release), Provenance(log)
+    names = pin.tables or [n for n in release.manifest.tables if not n.startswith("bronze.")]
+    tables, seen, is_complete = [], set(), True
+    for table in names:
+        filled = (state := release.table(table)).filled
+        code = sorted({version.fingerprint.code for version in filled.values()})
+        tables.append(SeenTable(table, sum(v.rows for v in filled.values()), state.digest, code))
+        seen |= {(table, d.name, d.revision, d.sha256) for d in state.deliveries.values()}
+        for record in () if state.deliveries else provenance.ancestry(release, table, filled):
+            if record.source:
+                behind = [*deliveries_behind(record, release), *_deleting(record, release)]
+                seen |= {(record.source, d.name, d.revision, d.sha256) for d in behind}
+            is_complete &= record.home is not None or record.source is not None
+    return Consumer(name, pin, tables, [SeenDelivery(*each) for each in sorted(seen)], is_complete)
+
+
+def _deleting(record: BuildRecord, release: Release) -> list[Delivery]:
+    """A delete leaves no row to be traced by, so every delivery that may hold one counts."""
+    lake = record.home or release
+    state, known = lake.table(record.table), lake.table(str(record.source)).deliveries
+    keys = {key for key, merge in state.merged.items() if merge.tombstones}
+    return [known[e.key] for e in state.entries.values() if e.counts and keys & e.partitions.keys()]

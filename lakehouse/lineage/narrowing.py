@@ -1,0 +1,78 @@
+"""Which of an input's rows some of a query's rows can have come from."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from sqlglot import exp
+
+from lakehouse.engine.compile.query import PARTITIONS
+from lakehouse.engine.compile.sql_query import as_it_runs
+from lakehouse.lineage.columns.derive import Derivation
+from lakehouse.lineage.columns.origin import Relation, stored
+from lakehouse.lineage.columns.project import PARTITIONS_TABLE
+from lakehouse.storage.records import Code, TableHeader
+
+
+@dataclass(frozen=True)
+class Narrowing:
+    formulas: dict[str, str]  # each output column that one input row decides, as SQL on that row
+    doubt: str = ""  # why not every row of an input may have counted
+    used: frozenset[str] | None = None  # the input's columns that matter. None is all
+    is_decisive: bool = False  # rows that agree on the formulas go into the same output row
+
+
+def narrowing(
+    code: Code, own: TableHeader, inputs: Mapping[str, TableHeader], name: str
+) -> Narrowing:
+    if code.language != "sql":
+        return Narrowing({}, "its Python function may leave rows out")
+    derivation, result = _derived(code, inputs)
+    origins = {column: result.origin(column) for column in own.columns}
+    roles = {role for origin in origins.values() for _, role in origin.steers}
+    doubt = "its SQL filters or joins rows" if roles & {"filter", "join", "sort"} else ""
+    is_timeline = any(read.table == name and read.reach == "as_known" for read in code.reads)
+    if (
+        derivation.is_entangled
+        or derivation.reads[name] > 1
+        or any(o.unknown for o in origins.values())
+    ):
+        return Narrowing({}, doubt)
+    is_union = as_it_runs(code.text).find(exp.SetOperation) is not None
+
+    def is_as_given(column: str, formula: exp.Expr) -> bool:
+        """A union or the schema may have cast the value, so that it no longer compares equal."""
+        may_be_cast = is_union or own.columns[column] in ("float", "double")
+        copied = isinstance(formula.unnest(), exp.Column) and formula.unnest().name
+        return not may_be_cast or inputs[name].columns.get(copied or "") == own.columns[column]
+
+    formulas = {
+        column: formula
+        for column, origin in origins.items()
+        if (formula := origin.formulas.get(name)) is not None
+        if not is_timeline or formula.unnest().name in inputs[name].key
+        if is_as_given(column, formula)
+    }
+    known = [formula.unnest() for formula in formulas.values()]
+    keys = [key.formulas.get(name) for key in derivation.groupings]
+    is_grouped = bool(keys) and all(key is not None and key.unnest() in known for key in keys)
+    copied = {formula.name for formula in known if formula.key == "column"}
+    has_key = bool(inputs[name].key) and copied >= set(inputs[name].key)
+    is_copy = not keys and len(formulas) == len(origins)
+    sql = {column: formula.sql("duckdb") for column, formula in formulas.items()}
+    origins_used = (c for o in origins.values() for c in (*o.feeds, *(c for c, _ in o.steers)))
+    used = frozenset(column.name for column in origins_used if column.table == name)
+    return Narrowing(sql, doubt, used, is_grouped or has_key or is_copy)
+
+
+def resting_on_other_lines(code: Code, columns: Iterable[str], source: str) -> list[str]:
+    """Of a table that reads a source: those columns that a window may have made."""
+    if code.language != "sql":
+        return list(columns)
+    result = Derivation(lambda _: stored(source, None)).query(as_it_runs(code.text), {})
+    return [c for c in columns if any(role == "window" for _, role in result.origin(c).steers)]
+
+
+def _derived(code: Code, inputs: Mapping[str, TableHeader]) -> tuple[Derivation, Relation]:
+    tables = {n: stored(n, [*header.columns, "known_from"]) for n, header in inputs.items()}
+    derivation = Derivation({**tables, PARTITIONS: PARTITIONS_TABLE}.__getitem__)
+    return derivation, derivation.query(as_it_runs(code.text), {})

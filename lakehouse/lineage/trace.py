@@ -1,0 +1,246 @@
+"""`trace`: from some rows of a table back to the lines that were delivered. No code is run."""
+
+from collections import defaultdict
+from collections.abc import Set
+from dataclasses import dataclass, field
+from datetime import datetime
+from itertools import count, groupby
+
+import duckdb
+import polars as pl
+
+from lakehouse.engine.compile.query import ROW
+from lakehouse.engine.merge.ledger import Ledger
+from lakehouse.engine.workspace.provenance import BuildRecord, Provenance, calendar_of
+from lakehouse.errors import UsageError, one_line
+from lakehouse.lineage.narrowing import narrowing, resting_on_other_lines
+from lakehouse.quoting import identifier, literal_list
+from lakehouse.storage.data.parquet import with_partition_keys
+from lakehouse.storage.data.types import from_delta
+from lakehouse.storage.io.connection import Connection
+from lakehouse.storage.metadata.log import ReleaseLog
+from lakehouse.storage.metadata.release import Release
+from lakehouse.storage.records import Delivery
+from lakehouse.tables.partitioning import WHOLE, PartitionKey, is_coarser
+
+
+@dataclass(frozen=True)
+class Link:
+    """Rows of one table, with the build that made them."""
+
+    table: str
+    partitions: list[PartitionKey]
+    rows: int
+    release: int
+    run_id: str
+    published_at: datetime | None
+    code: str
+    git_revision: str | None
+    git_dirty: bool | None
+    params: dict[str, str]
+    text: str
+
+
+@dataclass(frozen=True)
+class Lines:
+    source: str
+    delivery: str
+    revision: int
+    sha256: str
+    release: int  # which took it in
+    rows: int
+    lines: list[tuple[int, int]]  # first and last of each run
+
+
+@dataclass
+class Trace:
+    """The builds and delivered lines behind some rows of one partition."""
+
+    table: str
+    partition: PartitionKey
+    release: int
+    rows: list[dict[str, object]] = field(default_factory=list)  # the first few
+    chain: list[Link] = field(default_factory=list)
+    deliveries: list[Lines] = field(default_factory=list)
+    superset_because: list[str] = field(default_factory=list)
+    incomplete_because: list[str] = field(default_factory=list)
+
+
+def trace(
+    log: ReleaseLog, release: Release, table: str, partition: str | None, where: str | None
+) -> Trace:
+    """Follow a partition's rows, or those that meet a SQL condition, back to their lines."""
+    if partition is None and release.table(table).header.grain:
+        raise UsageError(f"{table} has partitions. Name one with --partition.", table=table)
+    (key,) = release.published_keys(table, partition or str(WHOLE))
+    found = Trace(table, key, release.number)
+    with Connection(calendar_of(release).zone.key, log.store) as db:
+        tracer = _Tracer(db, Provenance(log), found)
+        rows = tracer.rows(release, table, [key], _condition(where), user=where)
+        first = db.frame(f"SELECT * EXCLUDE _partition FROM {rows} ORDER BY ALL LIMIT 5")
+        if where and first.is_empty():
+            raise UsageError(f"No row of {table} {key} has {where}.", table=table, value=where)
+        found.rows = first.to_dicts()
+        tracer.follow(release, table, [key], rows)
+        tracer.finish()
+    return found
+
+
+def _condition(where: str | None) -> str:
+    try:
+        return str(duckdb.SQLExpression(where)) if where else "true"
+    except duckdb.Error as error:
+        problem = f"--where is not a valid SQL condition: {one_line(error)}"
+        raise UsageError(problem, value=where) from error
+
+
+class _Tracer:
+    def __init__(self, db: Connection, provenance: Provenance, found: Trace) -> None:
+        self._db, self._provenance, self._found = db, provenance, found
+        self._names = (f"rows_{number}" for number in count())
+        self._lines: dict[tuple[str, str], set[int]] = defaultdict(set)
+        self._deliveries: dict[tuple[str, str], Delivery] = {}
+
+    def rows(
+        self,
+        release: Release,
+        table: str,
+        keys: list[PartitionKey],
+        condition: str,
+        user: str | None = None,
+    ) -> str:
+        """The name of a temporary table of those rows."""
+        state, name = release.table(table), next(self._names)
+        published = state.published
+        versions = {key: published[key] for key in keys}
+        rows = with_partition_keys(release.store, from_delta(state.header.columns), versions)
+        select = f"SELECT * EXCLUDE _file FROM {rows} WHERE {condition}"
+        try:
+            self._db.rows(f"CREATE TEMP TABLE {name} AS {select}")
+        except (duckdb.ProgrammingError, duckdb.DataError) as error:
+            if user is None:
+                raise
+            raise UsageError(f"--where does not fit {table}: {one_line(error)}") from error
+        return name
+
+    def follow(
+        self,
+        release: Release,
+        table: str,
+        keys: list[PartitionKey],
+        rows: str,
+        used: Set[str] | None = None,
+    ) -> None:
+        """`used` is the columns that matter downstream, if not all do."""
+        for record in self._provenance.build_records(release, table, keys):
+            own = f"(FROM {rows} WHERE _partition IN {literal_list(map(str, record.keys))})"
+            ((chosen,),) = self._db.rows(f"SELECT count(*) FROM {own}")
+            self._found.chain.append(_link(record, chosen))
+            if record.code.language == "source":
+                self._note_lines(release, table, f"SELECT _delivery, _line FROM {own}")
+            elif record.home is None:
+                self._found.incomplete_because.append(
+                    f"{table} {record.keys[0]} was built from inputs that only release "
+                    f"{record.manifest.release} had, which has expired"
+                )
+            elif record.source:
+                self._to_lines(record, record.home, own)
+                columns = record.manifest.tables[table].columns if used is None else sorted(used)
+                if wider := resting_on_other_lines(record.code, columns, record.source):
+                    self._found.incomplete_because.append(
+                        f"{table}: {', '.join(wider)} may rest on other lines of a delivery"
+                    )
+            else:
+                total = release.table(table).rows(release.store, record.keys).row_count
+                self._to_inputs(record, record.home, own, is_whole=chosen == total)
+
+    def finish(self) -> None:
+        self._found.superset_because[:] = dict.fromkeys(self._found.superset_because)
+        self._found.incomplete_because[:] = dict.fromkeys(self._found.incomplete_because)
+        for (source, key), lines in sorted(self._lines.items()):
+            d = self._deliveries[source, key]
+            runs = (
+                list(run) for _, run in groupby(enumerate(sorted(lines)), lambda p: p[1] - p[0])
+            )
+            spans = [(run[0][1], run[-1][1]) for run in runs]
+            self._found.deliveries.append(
+                Lines(source, d.name, d.revision, d.sha256, d.release, len(lines), spans)
+            )
+
+    def _to_inputs(self, record: BuildRecord, home: Release, own: str, *, is_whole: bool) -> None:
+        reads, headers = record.code.inputs, home.manifest.tables
+        inputs = {read.name: headers[read.name] for read in reads if read.name in headers}
+        header = record.manifest.tables[record.table]
+        for read in reads:
+            if not (keys := record.read(read)):
+                continue
+            found = narrowing(record.code, header, inputs, read.name)
+            is_own_period = header.grain is None or (
+                read.window == "same" and not is_coarser(inputs[read.name].grain, header.grain)
+            )
+            doubt = found.doubt
+            if not doubt and not found.is_decisive and not (is_whole and is_own_period):
+                doubt = "its SQL does not tie each row to rows of its input"
+            self._found.superset_because += [f"{record.table}: {doubt}"] * bool(doubt)
+            columns = ", ".join(f"{identifier(c)} AS _{n}" for n, c in enumerate(found.formulas))
+            # TRY, since the query may have filtered out the rows on which a formula fails.
+            ties = (
+                f"_{n} IS NOT DISTINCT FROM TRY({sql})"
+                for n, sql in enumerate(found.formulas.values())
+            )
+            tied = f"EXISTS (FROM (SELECT {columns} FROM {own}) WHERE {' AND '.join(ties)})"
+            rows = self.rows(home, read.name, keys, tied if found.formulas else "true")
+            filled = self._db.rows(f"SELECT DISTINCT _partition FROM {rows}")
+            self.follow(
+                home, read.name, [PartitionKey.parse(k) for (k,) in filled], rows, found.used
+            )
+
+    def _to_lines(self, record: BuildRecord, home: Release, own: str) -> None:
+        state, source = home.table(record.table), str(record.source)
+        ledger, columns = Ledger(state, home.store), list(state.header.columns)
+        exceptions = ledger.exceptions(record.keys)
+        if record.code.has_history:
+            rows, columns = ledger.scan(state.entries.values()), list(state.header.key)
+            self._found.superset_because.append(
+                f"{record.table}: it gives every delivered row of those keys"
+            )
+        else:
+            rows = ledger.accepted(record.keys, exceptions)
+        if rows is not None:
+            self._db.duckdb.register("ledger", rows.select(*ROW, *columns).collect())
+            same = " AND ".join(
+                f"ledger.{c} IS NOT DISTINCT FROM own.{c}" for c in map(identifier, columns)
+            )
+            self._note_lines(
+                home,
+                source,
+                f"SELECT _delivery, _line FROM ledger SEMI JOIN {own} AS own ON {same}",
+            )
+        if (reversals := exceptions.filter(pl.col("outcome") == "reversal")).height:
+            self._db.duckdb.register("ledger", reversals)
+            self._note_lines(home, source, "SELECT _delivery, line FROM ledger")
+            self._found.superset_because.append(
+                f"{record.table}: it gives every line that is reversed there"
+            )
+
+    def _note_lines(self, release: Release, source: str, sql: str) -> None:
+        for key, line in self._db.rows(sql):
+            self._lines[source, key].add(line)
+            self._deliveries[source, key] = release.table(source).deliveries[key]
+
+
+def _link(record: BuildRecord, rows: int) -> Link:
+    manifest, code = record.manifest, record.code
+    return Link(
+        record.table,
+        list(record.keys),
+        rows,
+        manifest.release,
+        manifest.run_id,
+        manifest.published_at,
+        code.hash,
+        record.checkout.git_revision,
+        record.checkout.git_dirty,
+        code.params,
+        code.text,
+    )

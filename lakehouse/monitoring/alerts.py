@@ -1,0 +1,89 @@
+"""What should be firing now. Of tables that share a cause, only the first has the alert."""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+
+from lakehouse.engine.workspace.workspace import Workspace
+from lakehouse.monitoring.indicators import departures
+from lakehouse.monitoring.objectives import Budget, overdue
+from lakehouse.monitoring.state import Alert
+from lakehouse.sources.deliveries import unreadable
+from lakehouse.storage.metadata.release import Release
+
+_Cause = tuple[str, str, str, str]  # its kind, its table, what is wrong, and what to run
+
+_BURNING = {
+    "freshness": ("it is not fresh", "lakehouse doctor"),
+    "latency": ("rows reach it late", "lakehouse eta"),
+    "builds": ("its builds are failing", "lakehouse doctor"),
+}
+
+
+def alerts(
+    workspace: Workspace, release: Release, budgets: Sequence[Budget], now: datetime
+) -> dict[str, Alert]:
+    project, found = workspace.project, {}
+    causes = [
+        *_held(workspace, release),
+        *_indicators(workspace, release),
+        *_objectives(workspace, release, budgets),
+    ]
+    for kind, name, summary, command in causes:
+        affected = project.contracted(project.select([f"{name}+"]))
+        consumers = (who for each in affected for who in project.tables[each].contract.consumers)
+        alert = Alert(
+            kind,
+            name,
+            summary,
+            command,
+            project.tables[name].contract.owner,
+            tuple(dict.fromkeys(consumers)),
+            tuple(each for each in affected if each != name),
+            now,
+        )
+        found[alert.key] = alert
+    return found
+
+
+def _held(workspace: Workspace, release: Release) -> Iterator[_Cause]:
+    for name in workspace.project.tables:
+        state, command = release.table(name), f"lakehouse status --select {name}"
+        if holds := {key: hold for key, hold in state.holds.items() if hold.cause == "check"}:
+            key, others = (
+                min(holds),
+                f" and {len(holds) - 1:,} more are" if len(holds) > 1 else " is",
+            )
+            yield "held", name, f"{key}{others} held: {holds[key].reason}", f"{command}+"
+        for delivery, why in list(unreadable(state.deliveries.values()).items())[:1]:
+            yield "unreadable", name, f"{delivery} cannot be read: {why}", command
+
+
+def _indicators(workspace: Workspace, release: Release) -> Iterator[_Cause]:
+    for table, own in departures(workspace, release).items():
+        command = f"lakehouse indicators show {own[0].indicator} --from {own[0].day}"
+        yield "indicator", table, "; ".join(map(str, own)), command
+
+
+def _objectives(
+    workspace: Workspace, release: Release, budgets: Sequence[Budget]
+) -> Iterator[_Cause]:
+    calendar = workspace.calendar(release)
+
+    def is_wrong(budget: Budget) -> bool:
+        if budget.objective == "ready_by":  # a day's one event has no rate to speak of
+            return overdue(workspace.tables[budget.table], release, calendar) is not None
+        return budget.is_burning
+
+    wrong = {(budget.objective, budget.table): budget for budget in budgets if is_wrong(budget)}
+    for (objective, name), budget in wrong.items():
+        if any((objective, other) in wrong for other in workspace.project.ancestry(name)[1:]):
+            continue
+        if objective == "ready_by":
+            table, command = workspace.tables[name], f"lakehouse plan --select +{name}"
+            day, due = overdue(table, release, calendar), table.contract.ready_by
+            problem = f"{day} was not ready by {due} the next morning"
+        else:
+            problem, command = _BURNING[objective]
+            problem += f", against an objective of {budget.target * 100:g}%"
+        left = f"{max(0, budget.left or 0):.0%} of its error budget is left"
+        yield objective, name, f"{problem}. {left}", command

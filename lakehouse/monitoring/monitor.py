@@ -1,0 +1,80 @@
+"""One evaluation: count what happened, see what should fire, and tell of what has changed."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+
+from msgspec.structs import replace
+
+from lakehouse.engine.audit.tables import audit_release
+from lakehouse.engine.workspace.workspace import Workspace
+from lakehouse.monitoring.alerts import alerts
+from lakehouse.monitoring.notifications import send_in_order, senders
+from lakehouse.monitoring.objectives import Budget, budgets, count
+from lakehouse.monitoring.probes import Probe
+from lakehouse.monitoring.state import WINDOW, Alert, Notice, State, load, save
+from lakehouse.storage.metadata.release import Release
+from lakehouse.storage.records import CheckResult
+
+_GIVEN_UP_AFTER = timedelta(minutes=5)  # an evaluation that claimed a notice has died
+
+
+@dataclass
+class Health:
+    release: Release
+    state: State
+    probes: Sequence[Probe]
+    measured: list[CheckResult]
+    budgets: list[Budget]
+    notices: list[Notice] = field(default_factory=list)  # what this evaluation had to tell
+    undelivered: list[Notice] = field(default_factory=list)
+
+    @property
+    def firing(self) -> list[Alert]:
+        return list(self.state.firing.values())
+
+
+def evaluate(workspace: Workspace, probes: Sequence[Probe] = ()) -> Health:
+    """How things stand. Nothing is saved or sent."""
+    release, now = workspace.current_release(), workspace.clock()
+    state = load(workspace.log.store)
+    measured = audit_release(workspace, release, workspace.tables) if release.number else []
+    count(state, workspace, release, measured)
+    for each in probes:
+        if each.ok is not None:
+            state.add(f"probe {each.name}", now, each.ok)
+    state.tidy(now)
+    found = list(budgets(state, workspace, now))
+    _update(state, alerts(workspace, release, found, now) if release.number else {}, now)
+    return Health(release, state, probes, measured, found)
+
+
+def monitor(workspace: Workspace, probes: Sequence[Probe]) -> Health:
+    """A notice is claimed before it is sent, so that of two evaluations only one sends it."""
+    addresses, store = senders(workspace.settings), workspace.log.store
+    with workspace.log.lease():
+        while True:
+            health, now = evaluate(workspace, probes), workspace.clock()
+            unsent = health.state.unsent
+            is_taken = any(n.claimed_at and now - n.claimed_at < _GIVEN_UP_AFTER for n in unsent)
+            if not is_taken:
+                health.notices = health.state.unsent = [replace(n, claimed_at=now) for n in unsent]
+            if save(store, health.state):
+                break
+        health.undelivered = send_in_order(health.notices, addresses)
+        while health.notices:
+            state = load(store)
+            later = [notice for notice in state.unsent if notice not in health.notices]
+            state.unsent = [replace(n, claimed_at=None) for n in health.undelivered] + later
+            if save(store, state):
+                break
+        workspace.log.journal.forget_failures(now - WINDOW)
+    return health
+
+
+def _update(state: State, wanted: dict[str, Alert], now: datetime) -> None:
+    ended = [Notice(alert, True, now) for key, alert in state.firing.items() if key not in wanted]
+    begun = [Notice(alert, False, now) for key, alert in wanted.items() if key not in state.firing]
+    state.firing = {k: replace(a, since=state.firing.get(k, a).since) for k, a in wanted.items()}
+    state.unsent += [*ended, *begun]
+    state.history += [*ended, *begun]

@@ -1,0 +1,65 @@
+"""Sending alerts, through Apprise, to wherever LAKEHOUSE_ALERTS says."""
+
+import logging
+from collections.abc import Callable
+from functools import partial
+
+from msgspec.structs import replace
+
+from lakehouse.errors import UsageError
+from lakehouse.hashing import hash_of
+from lakehouse.monitoring.state import Notice
+from lakehouse.quoting import printable
+from lakehouse.settings import Settings
+
+Send = Callable[[Notice], bool]
+
+
+def senders(settings: Settings) -> dict[str, Send]:
+    """By a hash of each address."""
+    if settings.alerts is None:
+        return {}
+    import apprise  # slow to import
+
+    def send(service: apprise.Apprise, notice: Notice) -> bool:
+        title, body = wording(notice)
+        kind = apprise.NotifyType.SUCCESS if notice.is_resolved else apprise.NotifyType.FAILURE
+        return bool(service.notify(body, title, kind, body_format=apprise.NotifyFormat.TEXT))
+
+    logging.getLogger("apprise").disabled = True  # it would log the addresses, secrets and all
+    found: dict[str, Send] = {}
+    for position, url in enumerate(settings.alerts.get_secret_value().split(), start=1):
+        service = apprise.Apprise(asset=apprise.AppriseAsset(app_id="lakehouse", async_mode=False))
+        if not service.add(url):
+            raise UsageError(
+                f"Address {position} in LAKEHOUSE_ALERTS is no Apprise URL. Write it like "
+                "slack://TOKEN/#channel or json://host/path."
+            )
+        found[hash_of(url)[:6]] = partial(send, service)
+    return found
+
+
+def send_in_order(notices: list[Notice], addresses: dict[str, Send]) -> list[Notice]:
+    """Gives those that some address has not had. None gets an alert's end before its start."""
+    notices = list(notices)
+    for address, send in addresses.items():
+        for position, notice in enumerate(notices):
+            if address not in notice.sent_to:
+                if not send(notice):
+                    break
+                notices[position] = replace(notice, sent_to=(*notice.sent_to, address))
+    return [notice for notice in notices if addresses.keys() - set(notice.sent_to)]
+
+
+def wording(notice: Notice) -> tuple[str, str]:
+    alert = notice.alert
+    lines = [
+        f"{'It was: ' * notice.is_resolved}{alert.summary}.",
+        f"Owner: {alert.owner or 'nobody named'}",
+        f"Consumers: {', '.join(alert.consumers) or 'nobody named'}",
+        f"Downstream: {', '.join(alert.downstream) or 'nothing'}",
+        f"Since: {alert.since:%Y-%m-%d %H:%M} UTC",
+        *([] if notice.is_resolved else [f"Next: {alert.command}"]),
+    ]
+    title = f"{'Resolved' if notice.is_resolved else 'Firing'}: {alert.table} ({alert.kind})"
+    return title, "\n".join(map(printable, lines))

@@ -1,1 +1,0 @@
-"""Probes, objectives and alerts. `monitor` evaluates them all, for a sensor or for cron."""

@@ -1,0 +1,143 @@
+"""Proving on a copy that recovery works, and how long it takes."""
+
+import io
+import time
+from dataclasses import dataclass
+from datetime import date
+
+import polars as pl
+from msgspec.structs import replace
+
+from lakehouse.contracts.catalog import DRILLS
+from lakehouse.engine.compile.tables import CompiledModel
+from lakehouse.engine.state.change import PartitionSet
+from lakehouse.engine.workspace.workspace import Workspace
+from lakehouse.errors import UsageError
+from lakehouse.operations.check import record_checks
+from lakehouse.operations.replay import difference, replay, replayable
+from lakehouse.progress import Progress, no_progress
+from lakehouse.storage.io.overlay import overlay
+from lakehouse.storage.metadata.inventory import find_damage
+from lakehouse.storage.metadata.release import Release
+from lakehouse.storage.records import CheckResult, ReplayResult
+from lakehouse.tables.partitioning import Grain, PartitionKey, midnight, period_of
+
+
+@dataclass(frozen=True)
+class Drill:
+    """What a drill corrupted, what it detected, and how the replay went."""
+
+    table: str
+    extent: Grain
+    partitions: list[PartitionKey]
+    rows: int
+    corrupted: int  # files
+    detected: int
+    replayed: dict[str, list[PartitionKey]]
+    differences: list[str]
+    seconds: float  # to detect and to replay
+    promised_seconds: float
+
+    @property
+    def is_sound(self) -> bool:
+        return self.detected == self.corrupted and not self.differences
+
+    @property
+    def is_in_time(self) -> bool:
+        return self.seconds <= self.promised_seconds
+
+
+def drill(
+    workspace: Workspace,
+    name: str | None,
+    day: date | None,
+    extent: Grain,
+    progress: Progress = no_progress,
+) -> Drill:
+    """Corrupt a copy of some partitions, replay them from bronze, and compare.
+
+    By default it takes the first table that reads a source, on its newest day with rows.
+    """
+    release, fresh = workspace.published_release(), replayable(workspace)
+    table, keys = _choose(workspace, release, fresh, name, day, extent)
+    files = release.table(table.name).rows(release.store, keys).files
+    targets = _targets(workspace, release, fresh, table, keys)
+    with overlay(release.store) as copy:
+        for file in files:
+            rows, spoiled = pl.read_parquet(copy.read(file.path)), io.BytesIO()
+            rows.head(rows.height // 2).write_parquet(spoiled)
+            copy.write(file.path, spoiled.getvalue())
+        damaged, start = Release(copy, release.manifest), time.monotonic()
+        detected = {damage.item.path for damage in find_damage(damaged, [table.name], progress)}
+        with replay(workspace, damaged, targets, progress=progress) as rebuilt:
+            seconds = time.monotonic() - start
+            differences = [
+                f"{target} {key}: {found.message}"
+                for target in workspace.tables.models(targets)
+                for key in sorted(targets[target])
+                if (found := difference(key, release, rebuilt, target))
+            ]
+    result = Drill(
+        table.name,
+        extent,
+        sorted(keys),
+        rows=sum(file.rows for file in files),
+        corrupted=len(files),
+        detected=len(detected & {file.path for file in files}),
+        replayed={target: sorted(replayed) for target, replayed in targets.items()},
+        differences=differences,
+        seconds=round(seconds, 3),
+        promised_seconds=table.contract.seconds(f"replay_{extent}") or 0,
+    )
+    check, fault = DRILLS[extent], "; ".join(differences[:3])
+    fault = fault or ("" if result.is_sound else "a corrupted file went unnoticed")
+    timed = check.judge(result.seconds, result.promised_seconds, "its replay took {}")
+    verdict = replace(timed, passed=False, blocking=True, message=fault) if fault else timed
+    now, checked = workspace.clock(), CheckResult(table.name, min(keys), verdict)
+    replays = {
+        (n, check.name): ReplayResult(now, result.seconds, fault) for n in targets if targets[n]
+    }
+    record_checks(workspace.log, release, now, [checked], replays)
+    return result
+
+
+def _choose(
+    workspace: Workspace,
+    release: Release,
+    fresh: PartitionSet,
+    name: str | None,
+    day: date | None,
+    extent: Grain,
+) -> tuple[CompiledModel, set[PartitionKey]]:
+    calendar, names = workspace.calendar(release), workspace.project.select([name] if name else [])
+    tables = [table for table in workspace.tables.models(names).values() if table.declared.source]
+    for table in sorted(tables, key=lambda table: table.grain is None):
+        partitioning = calendar.partitioning(table.grain)
+        keys = release.table(table.name).filled.keys() & fresh[table.name] & {*partitioning.keys}
+        if keys and table.grain:
+            moment = midnight(day, calendar.zone) if day else partitioning.period(max(keys)).start
+            keys &= {*partitioning.within(period_of(extent, moment, calendar.zone))}
+        if keys:
+            return table, keys
+    raise UsageError(
+        "There is nothing to drill on. It takes a table that reads a source, and a day that has "
+        "rows, is up to date, and whose deliveries are still kept."
+    )
+
+
+def _targets(
+    workspace: Workspace,
+    release: Release,
+    fresh: PartitionSet,
+    table: CompiledModel,
+    keys: set[PartitionKey],
+) -> PartitionSet:
+    """Return the partitions from the delivered bytes, through the corrupted ones, to gold."""
+    source, calendar = table.reads[0].name, workspace.calendar(release)
+    behind = {d for key in keys for d in release.table(table.name).merged[key].deliveries}
+    targets = {source: {release.table(source).deliveries[delivery].day for delivery in behind}}
+    periods = [calendar.partitioning(table.grain).period(key) for key in keys]
+    for name in workspace.project.select([f"{table.name}+"]):
+        partitioning = calendar.partitioning(workspace.tables[name].grain)
+        targets[name] = partitioning.within_any(periods) & fresh[name]
+    return targets

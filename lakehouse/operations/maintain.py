@@ -1,0 +1,100 @@
+"""Keeping the lake small: compaction, retention, and removing what nothing needs."""
+
+from dataclasses import dataclass
+from functools import partial
+
+from lakehouse.engine.build import BuildResult, apply_change
+from lakehouse.engine.merge.load import entry_code
+from lakehouse.engine.runtime.context import Context, open_context
+from lakehouse.engine.state.change import Change
+from lakehouse.engine.state.transaction import Transaction
+from lakehouse.engine.workspace.workspace import Workspace
+from lakehouse.operations.compaction import compact_bronze, compact_ledger, forget_raw_values
+from lakehouse.sources.deliveries import effective
+from lakehouse.storage.gc.vacuum import vacuum
+from lakehouse.storage.io.overlay import overlay
+from lakehouse.storage.metadata.release import Release
+from lakehouse.tables.durations import parse_duration
+from lakehouse.tables.source import Source
+
+
+@dataclass(frozen=True)
+class Maintenance:
+    """What `maintain` did, or in a dry run would do."""
+
+    dry_run: bool
+    compacted_files: int  # how many fewer the current release has
+    expired_releases: int
+    expired_deliveries: dict[str, list[str]]
+    removed_files: int
+    removed_bytes: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Compaction(Change):
+    saved_files: int
+    expired_releases: int
+    expired_deliveries: dict[str, list[str]]
+
+
+def _compact(workspace: Workspace, release: Release) -> _Compaction:
+    project, edit, saved, expired = workspace.project, Transaction(release, release.store), 0, {}
+    with open_context(workspace, edit) as context:
+        for name, source in project.sources.items():
+            if expiring := _expiring(context, source):
+                expired[name] = sorted(expiring)
+            saved += compact_bronze(context, name, expiring)
+            for child in project.children(name):
+                forget_raw_values(context, child, expiring)
+                saved += compact_ledger(context, child)
+    kept_from = _oldest_kept(workspace, release)
+    return _Compaction(
+        tables=edit.tables,
+        kept_from=kept_from,
+        saved_files=saved,
+        expired_releases=kept_from - release.manifest.kept_from,
+        expired_deliveries=expired,
+    )
+
+
+def maintain(
+    workspace: Workspace, *, dry_run: bool, vacuums: bool = True
+) -> tuple[BuildResult, Maintenance]:
+    """Compact and expire in one release, and then remove the files that nothing needs."""
+    release = workspace.published_release()
+    if dry_run:
+        with overlay(release.store) as store:
+            result, done = BuildResult(""), _compact(workspace, Release(store, release.manifest))
+    else:
+        result, done = apply_change(workspace, partial(_compact, workspace))
+    kept_from = done.kept_from if dry_run else None
+    removed = vacuum(workspace.log, kept_from, dry_run=dry_run) if vacuums else (0, 0)
+    counts = done.saved_files, done.expired_releases, done.expired_deliveries
+    return result, Maintenance(dry_run, *counts, *removed)
+
+
+def _oldest_kept(workspace: Workspace, release: Release) -> int:
+    """Return the first release that was replaced less than `keep_releases` ago."""
+    keep, number = workspace.project.keep_releases, release.manifest.kept_from
+    while keep is not None and number < release.number:
+        replaced_at = workspace.log.release(number + 1).manifest.published_at
+        if replaced_at is None or workspace.clock() - replaced_at < keep:
+            break
+        number += 1
+    return number
+
+
+def _expiring(context: Context, source: Source) -> set[str]:
+    """Return the deliveries that are old enough, and that each table which reads them has read."""
+    if source.keep is None:
+        return set()
+    cut_off = context.calendar.now - parse_duration(source.keep, source.name)
+    deliveries = context.state(source.name).deliveries
+    old = {key for key, d in deliveries.items() if not d.expired and d.seen_at <= cut_off}
+    for table in map(context.tables.model, context.workspace.project.children(source.name)):
+        for key in old & effective(deliveries.values(), is_keyed=table.declared.is_keyed):
+            entry = context.state(table.name).entries.get(key)
+            is_current = entry and entry.code == entry_code(table, deliveries[key], entry.arrival)
+            if not entry or entry.fault or not is_current:
+                old.remove(key)
+    return old

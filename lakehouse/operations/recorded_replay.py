@@ -1,0 +1,123 @@
+"""Replaying partitions with the code that a release recorded, in a process of its own.
+
+That code has the same module names as today's, and may do anything when it is imported.
+"""
+
+import datetime
+import decimal
+import logging
+import os
+import pickle
+import subprocess
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import duckdb
+import polars as pl
+
+from lakehouse.engine.state.change import PartitionSet
+from lakehouse.engine.workspace.archive import import_recorded
+from lakehouse.engine.workspace.provenance import calendar_of
+from lakehouse.engine.workspace.workspace import Workspace
+from lakehouse.errors import LakehouseError, ServiceError, StorageError, UsageError, one_line
+from lakehouse.operations.replay import difference, replay
+from lakehouse.operations.verify import INPUT_DIFFERS, NOT_DETERMINISTIC, Mismatch, differ
+from lakehouse.settings import Settings
+from lakehouse.storage.metadata.log import open_log
+from lakehouse.storage.metadata.release import Release
+from lakehouse.storage.records import Code, CodeArchive, Manifest
+from lakehouse.tables.project import Project
+
+logger = logging.getLogger(__name__)
+
+_PROGRAM = f"import {__name__} as module; module.serve()"
+_OTHER_CODE = "Its recorded code now loads differently, so it depends on something outside itself."
+_OUTSIDE = "Rebuilds agree, so a published file, a library, or what the code reads has changed."
+
+
+@dataclass(frozen=True)
+class RecordedReplay:
+    """Partitions of one release that one version of a project's files built."""
+
+    settings: Settings
+    manifest: Manifest
+    checkout: CodeArchive
+    codes: Mapping[str, Code]  # of the tables to compare
+    targets: PartitionSet
+
+    def run_in_subprocess(self) -> list[Mismatch]:
+        """Return the partitions that differ. What the code prints goes to standard error."""
+        logger.info("Replaying %s with code %s", ", ".join(self.codes), self.checkout.files[:12])
+        environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
+        with TemporaryDirectory(prefix="lakehouse-") as folder:
+            command, answer = [sys.executable, "-P", "-c", _PROGRAM, folder], Path(folder, "answer")
+            ended = subprocess.run(command, input=pickle.dumps(self), stdout=2, env=environment)
+            if not answer.exists():
+                raise ServiceError(f"The recorded code's process ended with {ended.returncode}.")
+            found: list[Mismatch] | LakehouseError = pickle.loads(answer.read_bytes())
+        if isinstance(found, LakehouseError):
+            raise found
+        return found
+
+    def run(self, folder: Path) -> Iterator[Mismatch]:
+        """Import the recorded code into this process, and yield the partitions that differ."""
+        release = Release(open_log(self.settings).store, self.manifest)
+        project = self._as_it_was(import_recorded(release.store, self.checkout, folder))
+        workspace = Workspace(project, self.settings).at(calendar_of(release))
+        with replay(workspace, release, self.targets) as rebuilt:
+            keys = ((name, key) for name in self.codes for key in sorted(self.targets[name]))
+            wrong = [
+                (n, key, found)
+                for n, key in keys
+                if (found := difference(key, release, rebuilt, n))
+            ]
+            with replay(workspace, release, self.targets if wrong else {}) as again:
+                for name, key, found in wrong:
+                    is_same_code = workspace.tables[name].code_hash == self.codes[name].hash
+                    if {n for n, _, _ in wrong}.intersection(project.parents(name)):
+                        cause = INPUT_DIFFERS
+                    elif differ(name, key, rebuilt, again):
+                        cause = NOT_DETERMINISTIC
+                    else:
+                        cause = _OUTSIDE if is_same_code else _OTHER_CODE
+                    yield Mismatch(name, key, cause, found)
+
+    def _as_it_was(self, project: Project) -> Project:
+        """Put the recorded SQL and parameters in place of any that the code works out today."""
+        if missing := min(self.codes.keys() - project.tables.keys(), default=None):
+            problem = f"The recorded code does not declare {missing} in this environment."
+            raise UsageError(problem, table=missing)
+        tables = dict(project.tables)
+        for name, table in project.models.items():
+            inputs = [replace(read, table=read.name) for read in table.reads]
+            contract = replace(table.contract, references={}, wait=False)
+            tables[name] = table = replace(table, inputs=inputs, contract=contract)
+            if code := self.codes.get(name):
+                params = {n: _value(text, table.params.get(n)) for n, text in code.params.items()}
+                tables[name] = replace(table, sql=table.sql and code.text, params=params)
+        return Project(
+            [*tables.values()], start=project.start, timezone=project.zone.key, name=project.name
+        )
+
+
+def serve() -> None:
+    """Be the subprocess: read a replay from standard input, and write the answer to a folder."""
+    folder, found = Path(sys.argv[1]), object()
+    try:
+        found = list(pickle.load(sys.stdin.buffer).run(folder / "code"))
+    except LakehouseError as error:
+        found = error
+    except (OSError, duckdb.IOException, pl.exceptions.ComputeError) as error:
+        found = StorageError(f"{one_line(error)} If a file is damaged, try `lakehouse repair`.")
+    (folder / "answer").write_bytes(pickle.dumps(found))
+
+
+def _value(text: str, otherwise: object) -> object:
+    """Read a parameter from its `repr`, unless it is of a kind that cannot be read back."""
+    with suppress(Exception):
+        return eval(text, {"__builtins__": {}, "datetime": datetime, "Decimal": decimal.Decimal})
+    return otherwise

@@ -1,0 +1,101 @@
+"""Rebuilding partitions from bronze somewhere else, and comparing them with what is published."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+import polars.selectors as cs
+
+from lakehouse.engine.build import plan
+from lakehouse.engine.build.runner import BuildRunner
+from lakehouse.engine.plan.scope import NOTHING, Scope
+from lakehouse.engine.plan.steps import by_table
+from lakehouse.engine.runtime.context import open_context
+from lakehouse.engine.runtime.request import BuildRequest
+from lakehouse.engine.state.change import PartitionSet
+from lakehouse.engine.state.transaction import Transaction
+from lakehouse.engine.workspace.workspace import Workspace
+from lakehouse.errors import one_line
+from lakehouse.progress import Progress, no_progress
+from lakehouse.storage.data.parquet import raise_unless_damaged
+from lakehouse.storage.io.overlay import overlay
+from lakehouse.storage.io.store import ObjectStore
+from lakehouse.storage.metadata.release import Release, TableState
+from lakehouse.tables.partitioning import PartitionKey
+
+_FLOAT_DIGITS = 10  # a sum of floats depends on the order in which threads add them
+_SAMPLES = 3
+
+
+@dataclass(frozen=True)
+class Difference:
+    """How a partition's rebuilt rows differ from its published ones, with samples."""
+
+    message: str
+    only_published: tuple[dict[str, Any], ...] = ()
+    only_rebuilt: tuple[dict[str, Any], ...] = ()
+
+
+def replayable(workspace: Workspace) -> dict[str, set[PartitionKey]]:
+    """Return the partitions that a replay should match: up to date, with their deliveries kept."""
+    release, models, found = workspace.published_release(), workspace.project.models, {}
+    stale = by_table(plan(workspace, Scope(tuple(models))).steps)
+    for name, table in models.items():
+        state, delivered = release.table(name), release.table(table.source or "").deliveries
+        lost = (
+            k for k, m in state.merged.items() if any(delivered[d].expired for d in m.deliveries)
+        )
+        found[name] = set(state.published).difference(stale.get(name, ()), lost)
+    return found
+
+
+@contextmanager
+def replay(
+    workspace: Workspace,
+    release: Release,
+    targets: PartitionSet,
+    *,
+    one_at_a_time: bool = False,
+    progress: Progress = no_progress,
+) -> Iterator[Transaction]:
+    """Provide a release with its targets built afresh, each from the others' replayed rows."""
+    request = BuildRequest(NOTHING, "replay", one_at_a_time=one_at_a_time)
+    with overlay(release.store) as store:
+        with open_context(workspace, Transaction(release, store), request, progress) as context:
+            runner = BuildRunner(context)
+            runner.ingest([name for name in workspace.tables if name in targets], reread=targets)
+            runner.build(targets, forced=targets)
+        yield context.transaction
+
+
+def difference(
+    key: PartitionKey, published: Release | Transaction, rebuilt: Transaction, table: str
+) -> Difference | None:
+    """Compare one partition's rows, and return None if they are the same."""
+    old, new = published.table(table), rebuilt.table(table)
+    if hold := new.partition(key).hold:
+        return Difference(f"its rebuild is held: {hold.reason}")
+    try:
+        were, are = _counted(old, published.store, key), _counted(new, rebuilt.store, key)
+    except (pl.exceptions.PolarsError, OSError) as error:
+        raise_unless_damaged(published.store, old.rows(published.store, [key]).files, error)
+        return Difference(f"its rows cannot be read: {one_line(error)}")
+    lost, gained = (
+        a.join(b, on=a.columns, how="anti", nulls_equal=True) for a, b in ((were, are), (are, were))
+    )
+    if lost.height or gained.height:
+        return Difference(
+            f"{lost.height:,} published rows and {gained.height:,} rebuilt rows have no match",
+            *(tuple(rows.drop("_copy").head(_SAMPLES).to_dicts()) for rows in (lost, gained)),
+        )
+    is_same = old.published[key].known_hours == new.published[key].known_hours
+    return None if is_same else Difference("what was known over time differs")
+
+
+def _counted(state: TableState, store: ObjectStore, key: PartitionKey) -> pl.DataFrame:
+    """Return rows with their repeats numbered, so that a join compares them as a bag."""
+    rows = state.rows(store, [key]).lazy().with_columns(cs.float().round_sig_figs(_FLOAT_DIGITS))
+    names = rows.collect_schema().names()
+    return rows.with_columns(_copy=pl.int_range(pl.len()).over(names)).collect()

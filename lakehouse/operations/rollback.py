@@ -1,0 +1,107 @@
+"""Going back to an earlier release's rows, as a new release that copies no data."""
+
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from lakehouse.engine.build import BuildResult, apply_change
+from lakehouse.engine.commit.results import link_downstream
+from lakehouse.engine.compile.placement import assign_partitions
+from lakehouse.engine.compile.tables import CompiledModel
+from lakehouse.engine.materialize.strategies import strategy_for
+from lakehouse.engine.merge.update import Move, moves_between
+from lakehouse.engine.runtime.context import Context, open_context
+from lakehouse.engine.state.change import Change
+from lakehouse.engine.state.links import link
+from lakehouse.engine.state.transaction import Transaction
+from lakehouse.engine.workspace.workspace import Workspace
+from lakehouse.errors import RefusedError, UsageError
+from lakehouse.storage.data.parquet import are_intact
+from lakehouse.storage.metadata.release import Release, TableState
+from lakehouse.storage.records import Version
+from lakehouse.tables.partitioning import PartitionKey
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Rollback(Change):
+    restored: dict[str, list[PartitionKey]]
+
+
+def rollback(
+    workspace: Workspace, number: int, reason: str
+) -> tuple[BuildResult, dict[str, list[PartitionKey]]]:
+    """Publish an earlier release's rows again, and return the partitions that went back.
+
+    Bronze stays as it is, since it is the record of what came.
+    """
+    workspace.published_release()
+
+    def change(release: Release) -> _Rollback:
+        target, edit = workspace.log.readable(number), Transaction(release, release.store)
+        with open_context(workspace, edit) as context:
+            tables = workspace.tables.models().items()
+            restored = {name: keys for name, t in tables if (keys := _restore(context, t, target))}
+        decision = workspace.decide("rollback", f"release {number}", reason) if restored else None
+        return _Rollback(tables=edit.tables, decision=decision, restored=restored)
+
+    result, done = apply_change(workspace, change)
+    return result, done.restored
+
+
+def _restore(context: Context, table: CompiledModel, target: Release) -> list[PartitionKey]:
+    """Put back a table's partitions that differ from the target's, and return their keys."""
+    edit, name, strategy, parts = context.transaction, table.name, strategy_for(table), []
+    now, then = edit.table(name), target.table(name)
+    if then.published and now.published and now.header.grain != then.header.grain:
+        problem = f"{name} had another grain in release {target.number}. Change its code and build."
+        raise UsageError(problem, table=name)
+    before, wanted = (strategy.fingerprints(lake, context.calendar) for lake in (edit.base, edit))
+    for key in sorted(now.published.keys() & wanted.keys()):
+        current, earlier = now.published[key], then.published.get(key)
+        # Rows that came out the same are left, unless their inputs have just gone back.
+        is_made_stale = current.fingerprint.inputs == before[key].inputs != wanted[key].inputs
+        if _same_rows(current, earlier) and not is_made_stale:
+            continue
+        if earlier and not are_intact(context.store, earlier.files):
+            problem = f"Release {target.number} has a damaged file in {name} {key}. Choose another."
+            raise RefusedError(problem, table=name, value=key)
+        # The code that is rolled back from is the code that last built it, not today's.
+        left = replace(wanted[key], code=current.fingerprint.code).value
+        left_alone_at = None if earlier and earlier.fingerprint.value == left else left
+        part = replace(now.partition(key), published=earlier, hold=None, release=edit.number)
+        parts.append(
+            replace(part, approved=then.partition(key).approved, rolled_back_from=left_alone_at)
+        )
+    edit.put(name, parts)
+    if (keys := [part.key for part in parts]) and then.header.columns:
+        edit.set_header(name, then.header)
+    if table.declared.source and table.declared.is_keyed and table.grain:
+        link(edit, name, moves := _moves(context, table, now, edit.table(name), keys))
+        for move in moves:
+            link_downstream(context, table, set(move))
+    return keys
+
+
+def _same_rows(current: Version, earlier: Version | None) -> bool:
+    if earlier is None:
+        return not current.files
+    return (current.digest, current.known_hours) == (earlier.digest, earlier.known_hours)
+
+
+def _moves(
+    context: Context,
+    table: CompiledModel,
+    one: TableState,
+    other: TableState,
+    keys: list[PartitionKey],
+) -> set[Move]:
+    """Return the moves that are undone. Each must be redone whole, or a key would show twice."""
+    declared, key = table.declared, list(table.declared.group or table.declared.key)
+    needed = list(dict.fromkeys([*key, str(declared.partition_by)]))
+    if not keys or any(one.header.columns.get(n) != other.header.columns.get(n) for n in needed):
+        return set()
+    rows = (
+        s.rows(context.store, keys).lazy().select(needed).unique().collect() for s in (one, other)
+    )
+    was, now = (assign_partitions(each, declared, context.calendar.zone) for each in rows)
+    return moves_between(was, now, key)

@@ -1,0 +1,161 @@
+"""`verify`: would building again give what is published, and is every delivered row somewhere?"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from itertools import pairwise
+from random import Random
+
+from lakehouse.contracts.catalog import ACCOUNTED, REBUILT, REPRODUCED
+from lakehouse.engine.audit.accounts import Account, account
+from lakehouse.engine.plan.scope import Scope
+from lakehouse.engine.state.change import PartitionSet
+from lakehouse.engine.state.transaction import Transaction
+from lakehouse.engine.workspace.workspace import Workspace
+from lakehouse.operations.check import record_checks
+from lakehouse.operations.replay import Difference, difference, replay, replayable
+from lakehouse.progress import Progress, no_progress
+from lakehouse.storage.metadata.log import ReleaseLog
+from lakehouse.storage.metadata.release import Release, TableState
+from lakehouse.storage.records import CheckResult, ReplayResult
+from lakehouse.tables.partitioning import TABLE_WIDE, PartitionKey
+
+NOT_DETERMINISTIC = "The query is not deterministic: two rebuilds differ."
+_LOOKS_ACROSS = "The query looks across partitions that it did not declare."
+INPUT_DIFFERS = "An input differs too."
+_NOT_THE_SAME = "Rebuilds agree with each other, so the published files or a library have changed."
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    """A partition whose rebuild differs, and the likely cause."""
+
+    table: str
+    partition: PartitionKey
+    cause: str
+    difference: Difference
+
+    def __str__(self) -> str:
+        return f"{self.table} {self.partition}: {self.difference.message}. {self.cause}"
+
+
+@dataclass(frozen=True)
+class Verification:
+    """What `verify` rebuilt, and what it found."""
+
+    release: int
+    verified: dict[str, list[PartitionKey]]
+    skipped: dict[str, int]  # stale, held, or fed by expired deliveries
+    mismatches: list[Mismatch]
+    accounts: list[Account]
+
+    @property
+    def passed(self) -> bool:
+        return not self.mismatches and not any(found.unaccounted for found in self.accounts)
+
+
+def verify(
+    workspace: Workspace,
+    scope: Scope,
+    sample: int | None,
+    seed: int,
+    progress: Progress = no_progress,
+) -> Verification:
+    """Rebuild `sample` partitions of each table, or all, and account for every delivered row."""
+    release, tables = workspace.published_release(), workspace.tables.models()
+    calendar, fresh, skipped = workspace.calendar(release), replayable(workspace), {}
+    targets: dict[str, set[PartitionKey]] = {name: set() for name in tables}
+    for name in reversed([name for name in tables if name in scope.tables]):
+        keys = calendar.partitioning(tables[name].grain).within(scope.period)
+        candidates = sorted(fresh[name].intersection(keys))
+        if len(candidates) < len(keys):
+            skipped[name] = len(keys) - len(candidates)
+        targets[name].update(choose_sample(release.table(name), candidates, sample, seed))
+    for name, table in reversed(tables.items()):  # so that the chain starts at bronze
+        for read in table.reads:
+            if (
+                read.name in tables
+                and read.window == "same"
+                and tables[read.name].grain == table.grain
+            ):
+                targets[read.name] |= targets[name] & fresh[read.name]
+    targets = {name: keys for name, keys in targets.items() if keys}
+    mismatches = list(_mismatches(workspace, release, targets, fresh, progress))
+    merged = (t for t in tables.values() if t.has(ACCOUNTED) and t.name in scope.tables)
+    accounts = [account(table, release, calendar) for table in merged]
+    verified = {name: sorted(keys) for name, keys in targets.items()}
+    counts = {each.table: ACCOUNTED.verdict(abs(each.unaccounted), 0) for each in accounts}
+    accounted = [CheckResult(name, TABLE_WIDE, verdict) for name, verdict in counts.items()]
+    record_rebuilds(workspace.log, release, workspace.clock(), verified, mismatches, accounted)
+    return Verification(release.number, verified, skipped, mismatches, accounts)
+
+
+def choose_sample(
+    state: TableState, keys: list[PartitionKey], size: int | None, seed: int
+) -> list[PartitionKey]:
+    """Choose partitions at random, those with rows first. Like tables get the same from a seed."""
+    Random(seed).shuffle(keys := list(keys))
+    return sorted(sorted(keys, key=lambda key: not state.published[key].rows)[:size])
+
+
+def _mismatches(
+    workspace: Workspace,
+    release: Release,
+    targets: PartitionSet,
+    fresh: PartitionSet,
+    progress: Progress,
+) -> Iterator[Mismatch]:
+    """Rebuild each partition alone and with its neighbours, as only one of those may be wrong."""
+    company = {
+        name: {
+            k for pair in pairwise(sorted(fresh[name])) if not keys.isdisjoint(pair) for k in pair
+        }
+        | keys
+        for name, keys in targets.items()
+    }
+    with (
+        replay(workspace, release, targets, one_at_a_time=True, progress=progress) as alone,
+        replay(workspace, release, company) as together,
+    ):
+        wrong = []
+        for name, key in ((n, k) for n in targets for k in sorted(targets[n])):
+            found = difference(key, release, alone, name) or difference(
+                key, release, together, name
+            )
+            wrong += [(name, key, found)] if found else []
+        with replay(workspace, release, targets if wrong else {}, one_at_a_time=True) as again:
+            for name, key, found in wrong:
+                if {n for n, _, _ in wrong}.intersection(workspace.project.parents(name)):
+                    cause = INPUT_DIFFERS
+                elif differ(name, key, alone, again):
+                    cause = NOT_DETERMINISTIC
+                else:
+                    cause = _LOOKS_ACROSS if differ(name, key, alone, together) else _NOT_THE_SAME
+                yield Mismatch(name, key, cause, found)
+
+
+def differ(table: str, key: PartitionKey, one: Transaction, other: Transaction) -> bool:
+    """Return whether two replays of a partition came out differently."""
+    holds = [transaction.table(table).partition(key).hold for transaction in (one, other)]
+    return not all(holds) and (any(holds) or bool(difference(key, one, other, table)))
+
+
+def record_rebuilds(
+    log: ReleaseLog,
+    release: Release,
+    now: datetime,
+    rebuilt: Mapping[str, Sequence[PartitionKey]],
+    mismatches: Sequence[Mismatch],
+    others: Sequence[CheckResult] = (),
+) -> None:
+    """Record a verdict on each rebuilt partition, and each table's latest reproduction."""
+    faults = {(m.table, m.partition): f"{m.difference.message}. {m.cause}" for m in mismatches}
+    results, replays = list(others), {}
+    for name, keys in rebuilt.items():
+        wrong = {key: faults[name, key] for key in keys if (name, key) in faults}
+        for key in keys:
+            verdict = REBUILT.verdict(int(key in wrong), 0, message=wrong.get(key, ""))
+            results.append(CheckResult(name, key, verdict))
+        fault = next((f"{key}: {message}" for key, message in wrong.items()), "")
+        replays[name, REPRODUCED.name] = ReplayResult(now, len(wrong), fault)
+    record_checks(log, release, now, results, replays)

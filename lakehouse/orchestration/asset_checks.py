@@ -1,0 +1,73 @@
+"""A contract as asset checks: one for each clause, with its checks as the evidence."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import dagster as dg
+
+from lakehouse.quoting import markdown_code
+from lakehouse.tables.partitioning import TABLE_WIDE, PartitionKey
+from lakehouse.tables.verdict import Verdict
+
+# These judge each partition, and the table as a whole under a second name.
+BY_PARTITION = ("completeness", "schema")
+
+
+def check_name(clause: str, partition: PartitionKey) -> str:
+    return f"{clause}_overall" if partition == TABLE_WIDE and clause in BY_PARTITION else clause
+
+
+def by_check(verdicts: Iterable[Verdict], partition: PartitionKey) -> dict[str, list[Verdict]]:
+    """A clause of which nothing was measured is left out, so that it does not show as passed."""
+    groups: dict[str, list[Verdict]] = {}
+    for verdict in verdicts:
+        groups.setdefault(check_name(verdict.contract, partition), []).append(verdict)
+    return {name: own for name, own in groups.items() if any(v.passed is not None for v in own)}
+
+
+def worst(verdicts: Iterable[Verdict]) -> Verdict:
+    return max(verdicts, key=lambda verdict: (verdict.blocks, verdict.failed))
+
+
+def outcome(verdicts: Sequence[Verdict]) -> dict[str, Any]:
+    """The arguments that an evaluation and a result share."""
+    shown = worst(verdicts)
+    faults = "; ".join(verdict.message for verdict in verdicts if verdict.failed)
+    figures = {verdict.check: _figure(verdict) for verdict in verdicts}
+    return {
+        "passed": not shown.failed,
+        "severity": dg.AssetCheckSeverity["WARN" if shown.failed and not shown.blocks else "ERROR"],
+        "description": markdown_code(faults) if faults else None,
+        "metadata": figures | (_evidence(shown) if shown.failed else {}),
+    }
+
+
+def _figure(verdict: Verdict) -> dg.MetadataValue[Any]:
+    if verdict.observed is None:
+        return dg.MetadataValue.text(f"{verdict.outcome}: {verdict.message}")
+    return dg.MetadataValue.float(float(verdict.observed))
+
+
+def _evidence(verdict: Verdict) -> dict[str, Any]:
+    measured = {"observed": verdict.observed, "threshold": verdict.threshold}
+    metadata: dict[str, Any] = {
+        name: dg.MetadataValue.float(float(value))
+        for name, value in measured.items()
+        if value is not None
+    }
+    if verdict.counts:
+        counts = [(*reason.partition(": ")[::2], rows) for reason, rows in verdict.counts.items()]
+        metadata["failures"] = _table(["column", "rule", "rows"], counts)
+    if verdict.samples:
+        columns = list(dict.fromkeys(name for sample in verdict.samples for name in sample))
+        rows = [[sample.get(name) for name in columns] for sample in verdict.samples]
+        metadata["sample_rows"] = _table(columns, rows)
+    return metadata
+
+
+def _table(columns: Sequence[str], rows: Sequence[Sequence[object]]) -> dg.TableMetadataValue:
+    cells = [["" if cell is None else str(cell) for cell in row] for row in rows]
+    return dg.MetadataValue.table(
+        [dg.TableRecord(dict(zip(columns, row, strict=True))) for row in cells],
+        dg.TableSchema([dg.TableColumn(name) for name in columns]),
+    )

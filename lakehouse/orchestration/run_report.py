@@ -1,0 +1,39 @@
+"""What Dagster is to be told of a release, as plain data that can go to another process."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from lakehouse.tables.calendar import Calendar
+from lakehouse.tables.partitioning import Grain, PartitionKey
+from lakehouse.tables.verdict import Verdict
+
+VerdictsByKey = Mapping[PartitionKey, Sequence[Verdict]]  # TABLE_WIDE has the whole table's
+
+
+@dataclass(frozen=True)
+class Materialized:
+    digest: str
+    code_version: str
+    facts: dict[str, int | bool]
+    is_stale: bool  # its inputs have moved on
+
+
+@dataclass(frozen=True)
+class TableChanges:
+    name: str
+    grain: Grain | None
+    parents: Sequence[str]
+    materialized: Mapping[PartitionKey, Materialized]  # in order
+    verdicts: VerdictsByKey
+    held_by_this_run: Sequence[PartitionKey]  # apart from those that it was asked for
+    held_by_others: Sequence[PartitionKey]
+
+
+@dataclass(frozen=True)
+class RunReport:
+    calendar: Calendar
+    tables: Sequence[TableChanges]
+    bookmark: dict[str, str]  # to set once it is told, if it is of a newer release
+    warnings: Sequence[str] = ()
+    problems: Sequence[str] = ()  # which fail the run
+    is_transient: bool = False

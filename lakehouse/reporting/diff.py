@@ -1,0 +1,129 @@
+"""How two releases differ. Only the partitions whose digests differ are read."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from lakehouse.quoting import identifier
+from lakehouse.storage.data.types import from_delta, sql_type
+from lakehouse.storage.io.connection import Connection
+from lakehouse.storage.metadata.release import Release, TableState
+from lakehouse.tables.partitioning import PartitionKey
+from lakehouse.tables.types import Columns
+
+_SAMPLES = 3
+_SIDES = ("old", "new")
+
+
+@dataclass(frozen=True)
+class OldAndNew:
+    old: Any
+    new: Any
+
+
+@dataclass(frozen=True)
+class TableDiff:
+    table: str
+    partitions: list[PartitionKey]
+    schema: dict[str, OldAndNew]  # a column's type, or None where it is absent
+    rows: OldAndNew
+    added: int
+    removed: int
+    changed: int  # by key. With no key, a change is a removal and an addition
+    samples: dict[str, list[dict[str, Any]]]  # rows that only the old has, and only the new
+    columns: dict[str, dict[str, OldAndNew]]  # totals, null shares and distributions that differ
+
+
+def diff(old: Release, new: Release, tables: Iterable[str]) -> Iterator[TableDiff]:
+    identity = new.manifest.identity or old.manifest.identity
+    with Connection(identity.timezone if identity else "UTC", new.store) as db:
+        for name in tables:
+            states = old.table(name), new.table(name)
+            was, now = ({k: v.digest for k, v in s.published.items() if v.digest} for s in states)
+            keys = sorted(key for key in {*was, *now} if was.get(key) != now.get(key))
+            before, after = (state.header.columns for state in states)
+            if keys or (before and after and before != after):
+                yield _table_diff(db, name, keys, old, new)
+
+
+def _table_diff(
+    db: Connection, name: str, keys: list[PartitionKey], *releases: Release
+) -> TableDiff:
+    states = [release.table(name) for release in releases]
+    shown = [
+        state if state.header.columns else TableState(other.header)
+        for state, other in zip(states, states[::-1], strict=True)
+    ]
+    for side, state, release in zip(_SIDES, shown, releases, strict=True):
+        db.rows(f"CREATE OR REPLACE VIEW {side} AS {state.rows(release.store, keys).sql()}")
+    was, now = (from_delta(state.header.columns) for state in shown)
+    shared = {column: kind for column, kind in now.items() if column in was}
+    listed = ", ".join(
+        identifier(c)
+        if was[c] == kind or (kind.is_numeric() and was[c].is_numeric())
+        else f"{identifier(c)}::TEXT AS {identifier(c)}"
+        for c, kind in shared.items()
+    )
+    for side, other in (_SIDES, _SIDES[::-1]):
+        only = f"SELECT {listed or 1} FROM {side} EXCEPT ALL SELECT {listed or 1} FROM {other}"
+        db.rows(f"CREATE OR REPLACE TEMP TABLE only_{side} AS {only}")
+
+    def count(query: str) -> int:
+        return int(db.rows(f"SELECT count(*) FROM ({query})")[0][0])
+
+    key = shown[1].header.key
+    by_key = ", ".join(map(identifier, key)) if key and shared.keys() >= set(key) else None
+    in_both = f"SELECT {by_key} FROM only_old INTERSECT ALL SELECT {by_key} FROM only_new"
+    changed = count(in_both) if by_key else 0
+    types = [
+        {c: sql_type(kind) for c, kind in from_delta(s.header.columns).items()} for s in states
+    ]
+    return TableDiff(
+        name,
+        keys,
+        schema=_changes(*types),
+        rows=OldAndNew(count("FROM old"), count("FROM new")),
+        added=count("FROM only_new") - changed,
+        removed=count("FROM only_old") - changed,
+        changed=changed,
+        samples={
+            side: db.frame(
+                f"FROM only_{side} ORDER BY {by_key or 'ALL'} LIMIT {_SAMPLES}"
+            ).to_dicts()
+            for side in _SIDES
+        },
+        columns=_column_changes(db, was, now),
+    )
+
+
+def _column_changes(db: Connection, was: Columns, now: Columns) -> dict[str, dict[str, OldAndNew]]:
+    old, new = _measures(db, "old", was), _measures(db, "new", now)
+    changes = {
+        column: _changes(old.get(column, {}), new.get(column, {})) for column in {**now, **was}
+    }
+    return {column: changed for column, changed in changes.items() if changed}
+
+
+def _measures(db: Connection, side: str, columns: Columns) -> dict[str, dict[str, Any]]:
+    found = {}
+    for name, kind in columns.items():
+        formulas = {"null_share": "round(avg(($c IS NULL)::INT), 4)"}
+        if kind.is_numeric():
+            formulas["total"] = "round(fsum($c), 6)" if kind.is_float() else "sum($c)"
+        if kind.is_numeric() or kind.is_temporal():
+            quantiles = {f"p{n}": f"quantile_disc($c, {n / 100})" for n in (5, 50, 95)}
+            formulas |= {"min": "min($c)", **quantiles, "max": "max($c)"}
+        else:
+            common = "(SELECT $c FROM $t GROUP BY 1 ORDER BY count($c) DESC, 1 LIMIT 1)"
+            formulas |= {"distinct": "count(DISTINCT $c)", "most_common": common}
+        select = ", ".join(formulas.values()).replace("$t", side).replace("$c", identifier(name))
+        found[name] = dict(zip(formulas, db.rows(f"SELECT {select} FROM {side}")[0], strict=True))
+    return found
+
+
+def _changes(old: dict[str, Any], new: dict[str, Any]) -> dict[str, OldAndNew]:
+    return {
+        name: OldAndNew(old.get(name), new.get(name))
+        for name in {**old, **new}
+        if old.get(name) != new.get(name)
+    }

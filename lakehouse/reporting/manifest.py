@@ -1,0 +1,36 @@
+"""One release in full: what went in, what came out, and how it was judged."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from lakehouse.storage.metadata.release import Release
+
+
+def in_full(release: Release) -> dict[str, Any]:
+    """The manifest, with what it says through its pages spelt out."""
+    manifest = release.manifest
+    fields = ("release", "published_at", "run_id", "checkout", "libraries", "decisions", "held")
+    return {
+        **{name: getattr(manifest, name) for name in fields},
+        "tables": {
+            name: {"code": code, "partitions": list(_partitions(release, name))}
+            for name, code in manifest.code.items()
+        },
+        "checks": manifest.check_results(),
+    }
+
+
+def _partitions(release: Release, name: str) -> Iterator[dict[str, Any]]:
+    state = release.table(name)
+    delivered = release.table(state.header.source or name).deliveries
+    for key in release.manifest.built.get(name, ()):
+        version = state.published[key]
+        filed = (delivery for delivery in state.deliveries.values() if delivery.day == key)
+        own = [*filed, *(delivered[each] for each in version.first_published)]
+        yield {
+            "partition": key,
+            "fingerprint": version.fingerprint.value,
+            "digest": version.digest,
+            "deliveries": [{"delivery": d.key, "sha256": d.sha256} for d in own],
+            "files": [{"path": f.path, "rows": f.rows, "sha256": f.sha256} for f in version.files],
+        }

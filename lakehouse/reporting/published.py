@@ -1,0 +1,89 @@
+"""A release as frames, for a program that must always get the same rows."""
+
+from collections.abc import Sequence
+from datetime import UTC, date, datetime
+from os import PathLike
+
+import polars as pl
+import pyarrow as pa
+
+from lakehouse.errors import UsageError
+from lakehouse.settings import Settings, read_settings
+from lakehouse.storage.metadata.log import ReleaseLog, open_log
+from lakehouse.storage.metadata.release import Release
+from lakehouse.storage.records import Pin
+from lakehouse.tables.durations import parse_day
+from lakehouse.tables.inputs import Named, name_of
+
+
+class PublishedRelease:
+    """What `open_release` gives. Its rows, and their order, never change."""
+
+    def __init__(self, settings: Settings, log: ReleaseLog, release: Release) -> None:
+        self._settings, self._log, self._release = settings, log, release
+
+    def __repr__(self) -> str:
+        return f"<release {self.number} of {self._settings.lake_path}>"
+
+    @property
+    def number(self) -> int:
+        return self._release.number
+
+    @property
+    def tables(self) -> list[str]:
+        return list(self._release.manifest.tables)
+
+    def scan(
+        self, table: Named | str, *, first: date | str | None = None, last: date | str | None = None
+    ) -> pl.LazyFrame:
+        """A table, or its partitions that start from one day to another. Times are in UTC."""
+        table = name_of(table)
+        keys, state = self._release.published_keys(table), self._release.table(table)
+        if state.header.retired:
+            raise UsageError(state.header.retired)
+        if (first or last) and not state.header.grain:
+            raise UsageError(f"{table} has no partitions to choose from. Filter the frame instead.")
+        days = (
+            parse_day(first or date.min, table, "first"),
+            parse_day(last or date.max, table, "last"),
+        )
+        chosen = [key for key in keys if key.starts_between(*days)]
+        return state.rows(self._release.store, chosen).lazy()
+
+    def polars(
+        self, table: Named | str, *, first: date | str | None = None, last: date | str | None = None
+    ) -> pl.DataFrame:
+        return self.scan(table, first=first, last=last).collect()
+
+    def arrow(
+        self, table: Named | str, *, first: date | str | None = None, last: date | str | None = None
+    ) -> pa.Table:
+        return self.polars(table, first=first, last=last).to_arrow()
+
+    def pin(
+        self, name: str, *, tables: Named | str | Sequence[Named | str] = (), note: str = ""
+    ) -> None:
+        """Record a consumer of some tables, or of all. The release is kept for its sake."""
+        listed = (
+            tables if isinstance(tables, Sequence) and not isinstance(tables, str) else [tables]
+        )
+        for table in (names := tuple(map(name_of, listed))):
+            self._release.published_keys(table)
+        with self._log.lease():
+            number = self._log.readable(self.number).number
+            self._log.pin(name, Pin(number, names, note, self._settings.who, datetime.now(UTC)))
+
+
+def open_release(
+    release: int | str | None = None, *, lake: str | PathLike[str] | None = None
+) -> PublishedRelease:
+    """A release by its number or the name of a pin. By default, the current one.
+
+    Args:
+        lake: Its folder or s3:// address. By default, the one that the settings name.
+    """
+    settings = read_settings(**({"lake": lake} if lake else {}))
+    log = open_log(settings)
+    if release is not None and str(release) in log.candidates():
+        raise UsageError(f"{release} is a candidate, which may yet change. Publish it first.")
+    return PublishedRelease(settings, log, log.chosen(release))

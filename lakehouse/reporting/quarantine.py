@@ -1,0 +1,116 @@
+"""The rows that are now rejected: by reason, and as a file to hand back to whoever sent them."""
+
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import date
+from pathlib import Path
+
+import polars as pl
+
+from lakehouse.engine.compile.placement import keys_in
+from lakehouse.errors import UsageError
+from lakehouse.storage.metadata.quarantine import quarantine_files
+from lakehouse.storage.metadata.release import Release
+
+_ORIGIN = ["table_name", "partition", "delivery", "line", "reason"]
+_FORMULA = r"^\s*[=+\-@]|^[\t\r]"
+_PLAIN_NUMBER = r"^[-+]?[0-9]+([.,][0-9]+)?$"
+_SHEET_ROWS, _CELL_CHARACTERS = 1_048_575, 32_767
+
+
+@dataclass(frozen=True)
+class Reason:
+    table: str
+    reason: str
+    rows: int
+    deliveries: int
+    delivery: str | None  # of the first such row
+    line: int | None
+    raw: dict[str, object]
+
+
+def rejects(
+    release: Release,
+    tables: Sequence[str],
+    first: date | None = None,
+    last: date | None = None,
+    containing: str = "",
+) -> pl.DataFrame:
+    """Return quarantined rows. One with no time goes by the day on which it arrived."""
+    rows = (
+        quarantine_files(release)
+        .lazy()
+        .filter(
+            pl.col("outcome") == "quarantined",
+            pl.col("table_name").is_in(tables),
+            pl.col("reason").str.to_lowercase().str.contains(containing.lower(), literal=True),
+        )
+    )
+    found = rows.select(*_ORIGIN, "raw").sort("table_name", "delivery", "line").collect()
+    days = first or date.min, last or date.max
+    keys = [str(key) for key in keys_in(found["partition"]) if key.starts_between(*days)]
+    return found.filter(pl.col("partition").is_in(keys))
+
+
+def by_reason(rows: pl.DataFrame) -> list[Reason]:
+    groups = rows.group_by("table_name", "reason").agg(
+        pl.len(),
+        pl.col("delivery").drop_nulls().n_unique().alias("n"),
+        pl.first("delivery", "line", "raw"),
+    )
+    ordered = groups.sort("table_name", -pl.col("len").cast(pl.Int64), "reason")
+    return [Reason(*row[:-1], raw=json.loads(row[-1] or "{}")) for row in ordered.rows()]  # type: ignore[misc]
+
+
+def export(rows: pl.DataFrame, path: Path) -> None:
+    """With each raw value in a column of its own, as text that no spreadsheet will run."""
+    writers = {".csv": _write_csv, ".xlsx": _write_workbook, ".parquet": pl.DataFrame.write_parquet}
+    if path.suffix.lower() not in writers or not path.parent.is_dir():
+        raise UsageError(
+            f"Cannot export to {path}. Name a {', '.join(writers)} file in a folder that exists."
+        )
+    raw = [json.loads(text or "{}") for text in rows["raw"]]
+    columns = [
+        pl.Series(
+            f"raw {name}" if name in _ORIGIN else name,
+            [None if (value := row.get(name)) is None else str(value) for row in raw],
+            pl.String,
+        )
+        for name in dict.fromkeys(name for row in raw for name in row)
+    ]
+    writers[path.suffix.lower()](rows.select(_ORIGIN).hstack(columns), path)  # type: ignore[operator]
+
+
+def _write_csv(rows: pl.DataFrame, path: Path) -> None:
+    def as_text(cell: pl.Expr) -> pl.Expr:
+        runs = cell.str.contains(_FORMULA) & ~cell.str.contains(_PLAIN_NUMBER)
+        return pl.when(runs).then("'" + cell).otherwise(cell).name.keep()
+
+    names = {name: f"'{name}" for name in rows.columns if re.search(_FORMULA, name)}
+    rows.with_columns(as_text(pl.col(pl.String))).rename(names).write_csv(path, include_bom=True)
+
+
+def _write_workbook(rows: pl.DataFrame, path: Path) -> None:
+    import openpyxl
+    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
+
+    if rows.height > _SHEET_ROWS:
+        raise UsageError(
+            f"{rows.height:,} rows are more than a sheet holds. Export to .csv or .parquet."
+        )
+    book = openpyxl.Workbook(write_only=True)
+    sheet = book.create_sheet("quarantine")
+
+    def cell(value: object) -> object:
+        if not isinstance(value, str):
+            return value
+        shown = ILLEGAL_CHARACTERS_RE.sub(lambda found: repr(found[0])[1:-1], value)
+        text = WriteOnlyCell(sheet, shown[:_CELL_CHARACTERS])
+        text.data_type = "s"
+        return text
+
+    for row in (rows.columns, *rows.rows()):
+        sheet.append([cell(value) for value in row])
+    book.save(path)

@@ -1,0 +1,138 @@
+"""How each table stands."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from lakehouse.engine.audit.latency import percentile
+from lakehouse.engine.build import plan
+from lakehouse.engine.ingest.bronze import undeclared_columns
+from lakehouse.engine.plan.scope import Scope
+from lakehouse.engine.plan.steps import Step
+from lakehouse.engine.workspace.workspace import Workspace
+from lakehouse.sources.connectors import landing_exists
+from lakehouse.sources.deliveries import in_order, unreadable
+from lakehouse.storage.metadata.quarantine import quarantined_rows
+from lakehouse.storage.metadata.release import Release
+from lakehouse.tables.calendar import Calendar
+from lakehouse.tables.partitioning import PartitionKey, Period
+from lakehouse.tables.source import Source
+from lakehouse.tables.table import Table
+
+
+@dataclass(frozen=True)
+class LatenessSpread:
+    """How long after its partition's end each delivered row arrived."""
+
+    late_rows: int
+    rows: int
+    p50_seconds: float
+    p95_seconds: float
+    p99_seconds: float
+    max_seconds: float
+
+
+@dataclass(frozen=True)
+class TableStatus:
+    table: str
+    rows: int
+    published: int
+    stale: int
+    quarantined: int
+    incomplete: list[PartitionKey]
+    rolled_back: list[PartitionKey]
+    held: dict[PartitionKey, str]  # the reason, by partition
+    unreadable: dict[str, str]  # the reason, by delivery
+    undeclared_columns: dict[str, str]  # each with the first delivery that had it
+    watermark: datetime | None  # the newest event that readers can see
+    closed_through: PartitionKey | None  # the last partition that is past its lateness horizon
+    lateness: LatenessSpread | None
+
+
+@dataclass(frozen=True)
+class Status:
+    release: int | None
+    published_at: datetime | None
+    start: str
+    end: str
+    timezone: str
+    tables: list[TableStatus]
+
+
+def status(workspace: Workspace, scope: Scope) -> Status:
+    release = workspace.current_release()
+    calendar = workspace.calendar(release)
+    has_input = release.number or landing_exists(workspace.settings)
+    steps = plan(workspace, scope).steps if has_input else []
+    return Status(
+        release.number or None,
+        release.manifest.published_at,
+        str(calendar.start),
+        str(calendar.last_day),
+        calendar.zone.key,
+        [
+            _table_status(workspace.project.tables[name], release, calendar, scope.period, steps)
+            for name in scope.tables
+        ],
+    )
+
+
+def _table_status(
+    table: Table | Source,
+    release: Release,
+    calendar: Calendar,
+    period: Period,
+    steps: Sequence[Step],
+) -> TableStatus:
+    state, partitioning = release.table(table.name), calendar.partitioning(table.grain)
+    parts = [state.partition(key) for key in partitioning.within(period)]
+    versions = [part.published for part in parts if part.published]
+    deliveries = in_order(state.deliveries.values())
+    closed = []
+    if table.lateness:
+        cut_off = calendar.now - table.lateness.horizon
+        closed = [
+            key
+            for key, end in zip(partitioning.keys, partitioning.ends, strict=True)
+            if end <= cut_off
+        ]
+    return TableStatus(
+        table.name,
+        rows=sum(version.rows for version in versions),
+        published=len(versions),
+        stale=sum(step.table == table.name and step.is_work for step in steps),
+        quarantined=quarantined_rows(state),
+        incomplete=[part.key for part in parts if part.is_incomplete(calendar.now)],
+        rolled_back=[
+            s.partition for s in steps if s.table == table.name and s.action == "stay_rolled_back"
+        ],
+        held={part.key: part.hold.reason for part in parts if part.hold},
+        unreadable=unreadable(deliveries),
+        undeclared_columns=undeclared_columns(
+            table.columns if isinstance(table, Source) else (), deliveries
+        ),
+        watermark=max(filter(None, (version.newest_event for version in versions)), default=None),
+        closed_through=closed[-1] if closed else None,
+        lateness=_lateness(table, release, calendar),
+    )
+
+
+def _lateness(table: Table | Source, release: Release, calendar: Calendar) -> LatenessSpread | None:
+    if not table.source or not table.grain:
+        return None
+    deliveries, partitioning = (
+        release.table(table.source).deliveries,
+        calendar.partitioning(table.grain),
+    )
+    rows_by_delay: Counter[float] = Counter()
+    for entry in release.table(table.name).entries.values():
+        for key, rows in (entry.events or entry.partitions).items():
+            if entry.counts and key in partitioning:
+                delay = deliveries[entry.key].arrived_at - partitioning.period(key).end
+                rows_by_delay[max(delay, timedelta()).total_seconds()] += rows
+    if not rows_by_delay:
+        return None
+    total = rows_by_delay.total()
+    p50, p95, p99, most = (percentile(rows_by_delay, rank) for rank in (50, 95, 99, 100))
+    return LatenessSpread(total - rows_by_delay[0.0], total, p50, p95, p99, most)

@@ -1,0 +1,29 @@
+"""Where deliveries come from: one `Connector` interface, for a folder, a bucket or a database.
+
+A connector fetches bytes, and never looks inside a file. Only this package knows the kinds.
+"""
+
+from pathlib import Path
+
+from lakehouse.settings import Settings
+from lakehouse.sources.connectors.base import Connector
+from lakehouse.sources.connectors.folder import FolderConnector
+from lakehouse.tables.source import Source
+
+
+def connector_for(source: Source, settings: Settings) -> Connector:
+    """Choose a source's connector. Drivers are imported only when they are needed."""
+    if source.database:
+        from lakehouse.sources.connectors.database import DatabaseConnector
+
+        return DatabaseConnector(source, source.database)
+    if isinstance(landing := settings.landing_path, Path):
+        return FolderConnector(source, landing)
+    from lakehouse.sources.connectors.bucket import BucketConnector
+
+    return BucketConnector(source, landing)
+
+
+def landing_exists(settings: Settings) -> bool:
+    """Return whether the landing folder is there. A bucket has no folders, so it always is."""
+    return not isinstance(landing := settings.landing_path, Path) or landing.is_dir()

@@ -1,0 +1,114 @@
+"""Files as deliveries, wherever they land. The landing folder is only ever read."""
+
+import hashlib
+import logging
+import os
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator, Mapping
+from datetime import timedelta
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from lakehouse.concurrency import in_parallel
+from lakehouse.errors import OutageError
+from lakehouse.sources.arrival import arrival_time
+from lakehouse.sources.connectors.base import Connector, LandedFile, Poll, State, keep_raw
+from lakehouse.sources.deliveries import latest_revisions
+from lakehouse.storage.io.store import ObjectStore
+from lakehouse.storage.records import Delivery
+from lakehouse.tables.calendar import Calendar
+
+logger = logging.getLogger(__name__)
+
+
+class FileConnector(Connector):
+    """Each file is a delivery, and new bytes under its name are a new revision of it."""
+
+    @abstractmethod
+    def walk(self) -> Iterable[LandedFile]:
+        """List all files in the source's folder that are not hidden or temporary."""
+
+    def list_files(self, quiet: timedelta = timedelta()) -> list[LandedFile]:
+        pattern = self.source.files.lower()
+        own = (file for file in self.walk() if fnmatchcase(file.name.lower(), pattern))
+        return sorted((file for file in own if file.is_stable(quiet)), key=lambda file: file.name)
+
+    def probe(self) -> str:
+        return f"{len(list(self.walk())):,} files in {self.location}"
+
+    def poll(self, state: State, store: ObjectStore, calendar: Calendar, quiet: timedelta) -> Poll:
+        latest = latest_revisions(state)
+        found = Poll(listed=_touched(self.list_files(), latest))
+
+        def fetch(file: LandedFile) -> Delivery | None:
+            with store.temporary() as copy:
+                return self._fetch(file, latest.get(file.name), copy, store, calendar, found)
+
+        stable = (file for file in found.listed if file.is_stable(quiet))
+        found.deliveries += filter(None, in_parallel(fetch, stable))
+        return found
+
+    def _fetch(
+        self,
+        file: LandedFile,
+        earlier: Delivery | None,
+        copy: Path,
+        store: ObjectStore,
+        calendar: Calendar,
+        found: Poll,
+    ) -> Delivery | None:
+        etag = file.etag if file.has_final_etag else ""
+        try:
+            sha256 = file.copy_to(copy)
+        except PermissionError as error:
+            if not str(error.filename).endswith(file.name):
+                raise
+            problem = f"there is no permission to read {error.filename}."
+            found.outages.append(OutageError(self.source.name, problem))
+            return None
+        if sha256 is None:
+            found.notes.append(f"{file.name} is still being written. It can wait.")
+            return None
+        if earlier and earlier.sha256 == sha256:
+            return replace(earlier, etag=etag)
+        logger.debug("%s: fetched %r, %d bytes", self.source.name, file.name, file.size)
+        named_time = arrival_time(file.name, self.source.arrival, calendar.zone)
+        arrived_at = earlier.arrived_at if earlier else named_time or file.modified_at
+        return Delivery(
+            name=file.name,
+            revision=earlier.revision + 1 if earlier else 1,
+            sha256=sha256,
+            size=file.size,
+            arrived_at=arrived_at,
+            seen_at=calendar.now,
+            raw_path=keep_raw(store, copy),
+            day=calendar.partitioning("day").nearest(arrived_at),
+            etag=etag,
+        )
+
+
+def new_files(files: Iterable[LandedFile], state: State) -> Iterator[LandedFile]:
+    """Yield the files whose bytes a poll would take. One that was only touched is hashed."""
+    latest = latest_revisions(state)
+    for file in _touched(files, latest):
+        known = latest.get(file.name)
+        is_new = not known or known.size != file.size
+        if is_new or (known and file.copy_to(Path(os.devnull)) not in (None, known.sha256)):
+            yield file
+
+
+def _touched(files: Iterable[LandedFile], latest: Mapping[str, Delivery]) -> list[LandedFile]:
+    """Return the files that are new to the lake, or whose etags have changed."""
+    return [f for f in files if f.name not in latest or latest[f.name].etag != f.etag]
+
+
+def copy_blocks(blocks: Iterable[bytes], target: Path) -> str:
+    """Write blocks to a file, and return their SHA-256."""
+    sha256 = hashlib.sha256()
+    with target.open("wb") as copy:
+        for block in blocks:
+            sha256.update(block)
+            copy.write(block)
+    return sha256.hexdigest()

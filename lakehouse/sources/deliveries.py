@@ -1,0 +1,39 @@
+"""Which of a source's deliveries stand, and in what order."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from lakehouse.sources.arrival import tie_breaker
+from lakehouse.storage.records import Delivery
+
+
+def in_order(deliveries: Iterable[Delivery]) -> list[Delivery]:
+    deliveries = list(deliveries)
+    at_once = Counter(delivery.arrived_at for delivery in deliveries)
+    return sorted(
+        deliveries,
+        key=lambda d: (d.arrived_at, at_once[d.arrived_at] > 1 and tie_breaker(d.name), d.revision),
+    )
+
+
+def latest_revisions(deliveries: Iterable[Delivery]) -> dict[str, Delivery]:
+    return {d.name: d for d in sorted(deliveries, key=lambda delivery: delivery.revision)}
+
+
+def usable(deliveries: Iterable[Delivery]) -> list[Delivery]:
+    """In order. One that cannot be read, or was withdrawn, replaces nothing."""
+    return in_order(d for d in deliveries if not d.error and not d.withdrawn)
+
+
+def effective(deliveries: Iterable[Delivery], *, is_keyed: bool) -> set[str]:
+    """The latest usable bytes under each name. With no key, equal deliveries count once."""
+    current = in_order(latest_revisions(usable(deliveries)).values())
+    if is_keyed:
+        return {delivery.key for delivery in current}
+    return set({(d.sha256, d.folder_values): d.key for d in reversed(current)}.values())
+
+
+def unreadable(deliveries: Iterable[Delivery]) -> dict[str, str]:
+    """The reason for each name whose latest bytes cannot be read, and still stand."""
+    latest = latest_revisions(deliveries)
+    return {name: d.error for name, d in latest.items() if d.error and not d.withdrawn}

@@ -1,0 +1,43 @@
+"""How large a delivery may be. Past these, it is refused before it can use up the machine."""
+
+MIB = 2**20
+
+MAX_ROW_BYTES = 16 * MIB  # and so of a field
+MAX_COLUMNS = 2_000
+MAX_NESTING = 64
+MAX_DECOMPRESSED_BYTES = 256 * 2**30
+MAX_EXPANSION = 250  # times the compressed size
+ANY_EXPANSION_BYTES = 64 * MIB  # below this, the ratio does not matter
+MAX_WORKBOOK_TEXT_BYTES = 256 * MIB  # a workbook's shared strings, which are read whole
+
+
+class UnreadableError(Exception):
+    """The delivery as a whole cannot be read. The message says why, and what would settle it."""
+
+
+class WrongTableError(UnreadableError):
+    """It can be read, but holds something else."""
+
+
+def check_row_size(size: int) -> None:
+    if size > MAX_ROW_BYTES:
+        raise UnreadableError(f"it has a row or field over the limit of {MAX_ROW_BYTES // MIB} MiB")
+
+
+def check_columns(count: int) -> None:
+    if count > MAX_COLUMNS:
+        raise UnreadableError(f"it has more than the limit of {MAX_COLUMNS:,} columns")
+
+
+def check_nesting(depth: int) -> None:
+    if depth > MAX_NESTING:
+        raise UnreadableError(f"it is nested deeper than the limit of {MAX_NESTING} levels")
+
+
+def check_expansion(compressed: int, decompressed: int) -> None:
+    if decompressed > MAX_DECOMPRESSED_BYTES:
+        raise UnreadableError(f"it unpacks to over the limit of {MAX_DECOMPRESSED_BYTES >> 30} GiB")
+    if decompressed > max(ANY_EXPANSION_BYTES, compressed * MAX_EXPANSION):
+        raise UnreadableError(
+            f"it unpacks to over the limit of {MAX_EXPANSION} times its size. Land it uncompressed"
+        )

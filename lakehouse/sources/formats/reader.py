@@ -1,0 +1,80 @@
+"""Reading one delivery's bytes as rows of text, each with its line in the file."""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path, PurePosixPath
+from urllib.parse import unquote
+
+import polars as pl
+
+from lakehouse.sources.formats.delimited import read_delimited
+from lakehouse.sources.formats.json_records import read_json
+from lakehouse.sources.formats.limits import UnreadableError, WrongTableError
+from lakehouse.sources.formats.naming import LINE, UNNAMED, Names
+from lakehouse.sources.formats.parquet_file import read_parquet
+from lakehouse.sources.formats.rows import Reading
+from lakehouse.sources.formats.unpacking import Member, members, peeked
+from lakehouse.sources.formats.workbook import read_workbook
+
+Reader = Callable[[Member, Reading], Iterator[pl.DataFrame]]
+
+_READERS: dict[str, Reader] = {
+    **dict.fromkeys(["csv", "tsv", "tab", "psv", "txt"], read_delimited),
+    **dict.fromkeys(["json", "jsonl", "ndjson"], read_json),
+    **dict.fromkeys(["parquet", "pq"], read_parquet),
+    **dict.fromkeys(["xlsx", "xlsm"], read_workbook),
+}
+_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
+
+
+def read_delivery(path: Path, name: str, reading: Reading) -> Iterator[pl.DataFrame]:
+    """The files in a zip are one delivery, and their lines run on from one to the next."""
+    offset, skipped, has_table = 0, [], False
+    for member in members(path, name):
+        last = offset
+        try:
+            for rows in _read_member(member, reading):
+                given = folder_values(f"{PurePosixPath(name).parent}/{member.name}", reading.names)
+                added = [pl.lit(v, pl.String).alias(n) for n, v in given.items() if n not in rows]
+                empty = [
+                    c.name for c in rows if c.name.startswith(UNNAMED) and c.null_count() == len(c)
+                ]
+                if added or empty or offset:
+                    rows = rows.drop(empty).with_columns(pl.col(LINE) + offset, *added)
+                last = rows[LINE][-1]
+                yield rows
+            has_table = True
+        except WrongTableError as error:
+            if last != offset:
+                raise UnreadableError(str(error)) from error
+            skipped.append((member.name, error))
+        offset = last
+    if skipped and not has_table:
+        raise skipped[0][1]
+    reading.notes += [
+        f"its member {member} is not this table, and was left out" for member, _ in skipped
+    ]
+
+
+def folder_values(name: str, names: Names) -> dict[str, str | None]:
+    """Declared columns that folders like `day=2011-03-05` give."""
+    pairs = (folder.partition("=") for folder in PurePosixPath(name).parent.parts if "=" in folder)
+    return {
+        column: None if value == _HIVE_NULL else unquote(value)
+        for key, _, value in pairs
+        if (column := names.declared(key))
+    }
+
+
+def _read_member(member: Member, reading: Reading) -> Iterator[pl.DataFrame]:
+    first, member = peeked(member)
+    if not first:
+        return
+    reader = _READERS.get(member.extension) or _READERS.get(reading.names.source.format or "")
+    if first.startswith(b"\xd0\xcf\x11\xe0"):
+        raise WrongTableError("it is an old or encrypted Office file. Save it as plain .xlsx")
+    if reader is None:
+        raise WrongTableError(
+            f"its format is unknown. Name it .{', .'.join(_READERS)}, set format=, "
+            "or leave it out with files="
+        )
+    yield from reader(member, reading)

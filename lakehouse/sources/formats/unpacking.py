@@ -1,0 +1,126 @@
+"""The files inside a delivery: through gzip, zstd and zip, known by their first bytes."""
+
+import errno
+import re
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path, PurePosixPath
+from tempfile import TemporaryDirectory
+
+import pyarrow as pa
+from isal import igzip, isal_zlib
+
+from lakehouse.errors import one_line
+from lakehouse.sources.arrival import is_ignored, tie_breaker
+from lakehouse.sources.formats.limits import MIB, UnreadableError, check_expansion
+
+BLOCK = 8 * MIB
+_CODECS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd"}
+_COMPRESSED = re.compile(r"\.(gz|gzip|zst|zstd)$", re.IGNORECASE)
+_DAMAGE = (
+    zipfile.BadZipFile,
+    zlib.error,
+    isal_zlib.error,
+    EOFError,
+    NotImplementedError,
+    RuntimeError,
+)
+
+
+@dataclass(frozen=True)
+class Member:
+    """One file's plain bytes, which can be read once."""
+
+    name: str
+    blocks: Iterator[bytes]
+    path: Path | None = None  # where they already are on disk
+
+    @property
+    def extension(self) -> str:
+        return PurePosixPath(self.name).suffix.lower().lstrip(".")
+
+    @contextmanager
+    def on_disk(self) -> Iterator[Path]:
+        """For formats that are read from their end."""
+        if self.path:
+            yield self.path
+            return
+        with TemporaryDirectory(prefix="lakehouse-") as folder:
+            with (path := Path(folder) / "member").open("wb") as file:
+                file.writelines(self.blocks)
+            yield path
+
+
+def members(path: Path, name: str) -> Iterator[Member]:
+    with path.open("rb") as file:
+        start = file.read(4)
+        file.seek(0)
+        codec = next((codec for magic, codec in _CODECS.items() if start.startswith(magic)), None)
+        name = _COMPRESSED.sub("", name)
+        if codec == "gzip":  # ISA-L is over twice as quick as zlib
+            yield Member(name, _blocks(igzip.IGzipFile(fileobj=file).read, file.tell))
+        elif codec:
+            yield Member(name, _blocks(pa.CompressedInputStream(file, codec).read, file.tell))
+        elif start.startswith(b"PK") and (start[2:] in (b"\x03\x04", b"\x05\x06")):
+            yield from _zipped(path, name)
+        else:
+            yield Member(name, iter(lambda: file.read(BLOCK), b""), path)
+
+
+def peeked(member: Member) -> tuple[bytes, Member]:
+    """Its first block, and a member that still has it."""
+    first = next(member.blocks, b"")
+    return first, Member(member.name, chain([first], member.blocks), member.path)
+
+
+def _zipped(path: Path, name: str) -> Iterator[Member]:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            files = [info for info in archive.infolist() if not info.is_dir()]
+            size = path.stat().st_size
+            check_expansion(size, sum(info.file_size for info in files))
+            if "[Content_Types].xml" in archive.namelist():  # an Office file is a zip too
+                yield Member(f"{name}.xlsx", iter([b"PK"]), path)
+                return
+            for info in sorted(files, key=lambda info: tie_breaker(info.filename)):
+                if not info.filename.startswith("__MACOSX/") and not is_ignored(
+                    PurePosixPath(info.filename).name
+                ):
+                    with archive.open(info) as stream:
+                        yield Member(info.filename, _blocks(stream.read, lambda: size))
+    except (*_DAMAGE, OSError) as error:
+        raise _damaged(error) from error
+
+
+def _blocks(read: Callable[[int], bytes], consumed: Callable[[], int]) -> Iterator[bytes]:
+    total = 0
+    while True:
+        try:
+            block = b"".join(_pieces(read))
+        except (*_DAMAGE, OSError) as error:
+            raise _damaged(error) from error
+        if not block:
+            return
+        total += len(block)
+        check_expansion(consumed(), total)
+        yield block
+
+
+def _pieces(read: Callable[[int], bytes]) -> Iterator[bytes]:
+    """Asking for a whole block at once would reserve that much for each small file."""
+    for _ in range(16):
+        if not (piece := read(BLOCK // 16)):
+            return
+        yield piece
+
+
+def _damaged(error: Exception) -> Exception:
+    if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
+        return error  # the machine's fault, not the file's
+    return UnreadableError(
+        f"it is truncated, corrupt or encrypted ({one_line(error)}). Send it again"
+    )

@@ -1,0 +1,65 @@
+"""Numbers as people write them."""
+
+from decimal import Decimal
+
+import polars as pl
+
+TOO_LARGE = "is too large for its type"
+
+_WIDE = {chr(0xFF10 + digit): str(digit) for digit in range(10)}
+_TYPOGRAPHY = _WIDE | {"\uff0e": ".", "\uff0c": ",", "\uff0d": "-", "\u2212": "-", "\u2019": "'"}
+_TYPOGRAPHY |= dict.fromkeys("\u00a0\u2009\u202f", " ")
+
+
+def readings(text: pl.Expr) -> tuple[pl.Expr, pl.Expr]:
+    """Each number in plain form, if the decimal mark is a point and if it is a comma."""
+    signed = (
+        text.str.replace_many(_TYPOGRAPHY)
+        .str.replace(r"^\(([^-+].*)\)$", "-$1")
+        .str.replace(r"^([^-+].*)-$", "-$1")
+    )
+    return _plain(signed, ".", ","), _plain(signed, ",", ".")
+
+
+def _plain(text: pl.Expr, point: str, mark: str) -> pl.Expr:
+    grouped = [rf"[1-9][0-9]{{0,2}}(?:[{each}][0-9]{{3}})+" for each in (mark, " ", "'")]
+    if mark == ",":
+        grouped.append("[1-9][0-9]?(?:,[0-9]{2})+,[0-9]{3}")  # lakhs and crores
+    whole = f"(?:[0-9]+|{'|'.join(grouped)})"
+    form = rf"^[-+]?(?:{whole}(?:[{point}][0-9]*)?|[{point}][0-9]+)(?:[eE][-+]?[0-9]{{1,3}})?$"
+    plain = text.str.replace_all(f"[{mark} ']", "").str.replace(",", ".", literal=True)
+    return pl.when(text.str.contains(form)).then(plain)
+
+
+def convert(plain: pl.Series, kind: pl.DataType) -> pl.DataFrame:
+    """`value`, or the `problem` that keeps a plain number from being one of this type."""
+    text = pl.col("text")
+    if kind.is_float():
+        value = text.cast(kind, strict=False)
+        value, too_fine = pl.when(value.is_finite()).then(value), pl.lit(False)
+    else:
+        powers = plain.filter(plain.str.contains("[eE]")).unique()
+        plain = plain.replace(
+            powers, pl.Series([f"{Decimal(n):f}" for n in powers], dtype=pl.String)
+        )
+        places = kind.scale if isinstance(kind, pl.Decimal) else 0
+        too_fine = text.str.contains(rf"\.[0-9]{{{places}}}0*[1-9]")
+        exact = text.str.replace(rf"(\.[0-9]{{{places}}})0+$", "$1").str.strip_suffix(".")
+        value = pl.when(~too_fine).then(exact.replace(["", "-", "+"], "0").cast(kind, strict=False))
+
+    problem = (
+        pl.when(text.is_null())
+        .then(pl.lit("is not a number"))
+        .when(too_fine)
+        .then(pl.lit(too_precise(kind)))
+        .when(value.is_null())
+        .then(pl.lit(TOO_LARGE))
+    )
+    return plain.to_frame("text").select(value=value, problem=problem)
+
+
+def too_precise(kind: pl.DataType) -> str:
+    """Return the problem of a number that has more decimal places than its type."""
+    if isinstance(kind, pl.Decimal):
+        return f"has more than {kind.scale} decimal places"
+    return "is not a whole number"

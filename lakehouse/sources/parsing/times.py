@@ -1,0 +1,128 @@
+"""Dates and times as people and programs write them.
+
+Each is first brought to one plain form: `2011-03-05 14:30:00.5`, then any offset as `+0100`.
+"""
+
+from zoneinfo import ZoneInfo
+
+import polars as pl
+
+HAS_TIME_OF_DAY = "has a time of day, which a date cannot hold"
+
+_PLAIN = "%F %T%.f"
+_MONTHS = "january february march april may june july august september october november december"
+_MONTH_NUMBERS = {"sept": "9"} | {
+    name[:length]: str(number)
+    for number, name in enumerate(_MONTHS.split(), start=1)
+    for length in (3, None)
+}
+_YEAR = "[0-9]{4}|[0-9]{2}"
+_DATES = [
+    r"(?<y1>[0-9]{4})[-/.](?<m1>[0-9]{1,2})[-/.](?<d1>[0-9]{1,2})",
+    r"(?<y2>(?:19|20)[0-9]{2})(?<m2>[0-9]{2})(?<d2>[0-9]{2})",
+    rf"(?<d3>[0-9]{{1,2}})\. ?(?<m3>[0-9]{{1,2}})\. ?(?<y3>{_YEAR})",  # with dots, the day is first
+    rf"(?<d4>[0-9]{{1,2}})(?:st|nd|rd|th|\.)?[- /]?(?<m4>[a-z]+)\.?,?[- /]?(?<y4>{_YEAR})",
+    r"(?<m5>[a-z]+)\.? (?<d5>[0-9]{1,2})(?:st|nd|rd|th)?,? (?<y5>[0-9]{4})",
+    rf"(?<a>[0-9]{{1,2}})[-/](?<b>[0-9]{{1,2}})[-/](?<y6>{_YEAR})",
+]
+_CLOCK = (
+    r"(?:(?:t|,? +|_)(?<hour>[0-9]{1,2}):(?<minute>[0-9]{2})(?::(?<second>[0-9]{2}))?"
+    r"|t?(?<hour2>[0-9]{2})(?<minute2>[0-9]{2})(?<second2>[0-9]{2})?)"
+    r"(?:[.,](?<fraction>[0-9]+))? ?(?<half>am|pm)?"
+    r" ?(?<utc>z|utc|gmt)?(?:(?<shift>[-+][0-9]{2}):?(?<shift_minutes>[0-9]{2})?)?"
+)
+_WRITTEN = rf"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?(?:{'|'.join(_DATES)})(?:{_CLOCK})?$"
+
+_MICROSECONDS = {"epoch_s": 10**6, "epoch_ms": 10**3, "epoch_us": 1, "epoch_ns": 1e-3}
+# Ranges that no other way of numbering a time falls in: about 1985 to 2096.
+_RANGES = {
+    "excel": (31_000, 72_000),
+    **{name: (5e14 / scale, 4e15 / scale) for name, scale in _MICROSECONDS.items()},
+}
+
+
+def readings(text: pl.Series) -> tuple[pl.Series, pl.Series]:
+    """Each time in plain form, if the day comes first and if the month does."""
+    tidy = text.str.to_lowercase().str.replace_all("[\u00a0\u202f]", " ")
+    parts = tidy.str.extract_groups(_WRITTEN).struct.unnest()
+    written = pl.coalesce("y1", "y2", "y3", "y4", "y5", "y6")
+    century = pl.when(written.str.len_bytes() == 4).then(pl.lit("")).when(written < "69")
+    year = century.then(pl.lit("20")).otherwise(pl.lit("19")) + written
+    named = pl.coalesce("m4", "m5").replace_strict(_MONTH_NUMBERS, default=None)
+
+    def plain(day: str, month: str) -> pl.Series:
+        fields = [pl.coalesce("m1", "m2", "m3", named, month), pl.coalesce("^d[1-5]$", day)]
+        date = pl.concat_str(year, *(field.str.zfill(2) for field in fields), separator="-")
+        moment = pl.concat_str(date, _clock(), separator=" ")
+        is_real = moment.str.to_datetime(_PLAIN, strict=False).is_not_null()
+        return parts.select(pl.when(is_real).then(moment + _offset())).to_series()
+
+    day_first = plain("a", "b")
+    return day_first, day_first if parts["a"].null_count() == parts.height else plain("b", "a")
+
+
+def _clock() -> pl.Expr:
+    hour, half = pl.coalesce("hour", "hour2", pl.lit("0")).cast(pl.Int32), pl.col("half")
+    afternoon = pl.when(hour.is_between(1, 12)).then(hour % 12 + (half == "pm") * 12)
+    hours = pl.when(half.is_null()).then(hour).otherwise(afternoon).cast(pl.String).str.zfill(2)
+    minutes, seconds = (
+        pl.coalesce(name, f"{name}2", pl.lit("00")) for name in ("minute", "second")
+    )
+    fraction = ("." + pl.col("fraction").str.head(6)).fill_null("")
+    # `14:30.5` might be half a minute or half a second.
+    is_clear = pl.col("fraction").is_null() | pl.coalesce("second", "second2").is_not_null()
+    return pl.when(is_clear).then(pl.concat_str(hours, minutes, seconds, separator=":") + fraction)
+
+
+def _offset() -> pl.Expr:
+    shift = pl.col("shift") + pl.col("shift_minutes").fill_null("00")
+    return pl.coalesce(
+        shift, pl.when(pl.col("utc").is_not_null()).then(pl.lit("+0000")), pl.lit("")
+    )
+
+
+def numbered(text: pl.Series, scheme: str | None) -> pl.Series:
+    """Epoch times and Excel's day numbers in plain form. With no scheme, size tells them apart."""
+    number = pl.col("text").str.replace(",", ".").cast(pl.Float64, strict=False)
+    exact = pl.col("text").cast(pl.Int64, strict=False)
+    days = ((number - 25_569) * 86_400).round(2)  # a day number is good to a few milliseconds
+    found = {"excel": _from_microseconds(days * 10**6)}
+    for name, scale in _MICROSECONDS.items():
+        whole = exact // 1000 if scale < 1 else exact.cast(pl.Int128) * int(scale)
+        counts = (count.cast(pl.Int64, strict=False) for count in (whole, (number * scale).round()))
+        found[name] = _from_microseconds(pl.coalesce(counts)) + "+0000"
+    if scheme is None:
+        by_size = (pl.when(number.is_between(*_RANGES[name])).then(found[name]) for name in found)
+        return text.to_frame("text").select(pl.coalesce(by_size)).to_series()
+    return text.to_frame("text").select(found[scheme]).to_series()
+
+
+def _from_microseconds(count: pl.Expr) -> pl.Expr:
+    count = count.round().cast(pl.Int64, strict=False)
+    sane = pl.when(count.is_between(-3 * 10**16, 25 * 10**16)).then(count)  # years 1019 to 9892
+    return sane.cast(pl.Datetime("us")).dt.to_string(_PLAIN)
+
+
+def formatted(text: pl.Series, codes: str) -> pl.Series:
+    """Times that follow strptime codes, in plain form."""
+    moments = text.str.to_datetime(codes.replace(".%f", "%.f"), time_unit="us", strict=False)
+    return moments.dt.to_string(f"{_PLAIN}%z" if "z" in codes else _PLAIN)
+
+
+def convert(plain: pl.Series, kind: pl.DataType, zone: ZoneInfo) -> pl.DataFrame:
+    """`value`, or the `problem` that keeps a plain time from being one of this type."""
+    text = pl.col("text")
+    local = text.str.to_datetime(_PLAIN, time_unit="us", strict=False)
+    stated = text.str.to_datetime(f"{_PLAIN}%z", time_unit="us", strict=False, time_zone="UTC")
+    if kind == pl.Date:
+        is_midnight = text.str.contains(r" 00:00:00(\.0+)?([-+]|$)")
+        value: pl.Expr = pl.when(is_midnight).then(
+            text.str.head(10).str.to_date("%F", strict=False)
+        )
+        absent, unfit = "is not a date", HAS_TIME_OF_DAY
+    else:
+        in_zone = local.dt.replace_time_zone(zone.key, ambiguous="earliest", non_existent="null")
+        value = pl.coalesce(in_zone, stated.dt.convert_time_zone(zone.key))
+        absent, unfit = "is not a date and time", f"is a time that never happened in {zone.key}"
+    problem = pl.when(text.is_null()).then(pl.lit(absent)).when(value.is_null()).then(pl.lit(unfit))
+    return plain.to_frame("text").select(value=value, problem=problem)

@@ -1,0 +1,1 @@
+"""Rows in Parquet files, and their column types. It knows nothing of releases."""

@@ -1,0 +1,175 @@
+"""Writing rows to Parquet files, and reading a list of files as one table."""
+
+import glob
+import hashlib
+import io
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from uuid import uuid4
+
+import polars as pl
+
+from lakehouse.quoting import identifier, literal, literal_list
+from lakehouse.storage.data.types import layout_of, sql_type
+from lakehouse.storage.io.local import LocalStore
+from lakehouse.storage.io.store import ObjectStore
+from lakehouse.storage.records import DataFile, TableHeader, Usage, Version
+from lakehouse.tables.partitioning import PartitionKey
+from lakehouse.tables.types import Columns
+
+LEDGERS = "_ledgers"
+_ROW_GROUP = 65_536
+
+
+def table_folder(table: str) -> str:
+    return table.replace(".", "/")
+
+
+def ledger_folder(table: str, *within: str) -> str:
+    return "/".join([LEDGERS, table, *within])
+
+
+def partition_folder(table: str, header: TableHeader, key: PartitionKey) -> str:
+    column = header.folder_column
+    return table_folder(table) + (f"/{column}={key}" if column else "")
+
+
+def write_rows(
+    store: ObjectStore,
+    folder: str,
+    rows: pl.DataFrame,
+    *,
+    group: int = _ROW_GROUP,
+    bounds: bool = True,
+) -> DataFile:
+    """With `bounds`, each group of rows has its least and greatest values, to be skipped by."""
+    buffer = io.BytesIO()
+    rows.write_parquet(
+        buffer, compression="zstd", compression_level=1, row_group_size=group, statistics=bounds
+    )
+    content = buffer.getvalue()
+    path = f"{folder}/{uuid4().hex}.parquet"
+    store.create(path, content)
+    sha256 = hashlib.sha256(content).hexdigest()
+    return DataFile(path, len(content), rows.height, sha256, layout_of(rows.schema))
+
+
+def scan(store: ObjectStore, files: Iterable[DataFile]) -> pl.LazyFrame:
+    """Read files that share one layout, as they were written."""
+    return store.scan_parquet(_counted_as_read(store, files))
+
+
+def _counted_as_read(store: ObjectStore, files: Iterable[DataFile]) -> list[str]:
+    files = list(files)
+    store.traffic.count(Usage(bytes_read=sum(file.size for file in files)))
+    return [file.path for file in files]
+
+
+def are_intact(store: ObjectStore, files: Iterable[DataFile]) -> bool:
+    """Return whether all these files still have their recorded hashes."""
+    return all(store.is_intact(file.path, file.sha256) for file in files)
+
+
+def raise_unless_damaged(store: ObjectStore, files: Iterable[DataFile], error: Exception) -> None:
+    """Files that could not be read just now, and are intact, deserve no verdict."""
+    if isinstance(error, OSError) and are_intact(store, files):
+        raise error
+
+
+def count_rows(store: ObjectStore, files: Iterable[DataFile]) -> int:
+    """What the files hold now, whatever was recorded. One that cannot be read holds nothing."""
+    total = 0
+    for file in files:
+        with suppress(pl.exceptions.PolarsError, FileNotFoundError):
+            total += scan(store, [file]).select(pl.len()).collect().item()
+    return total
+
+
+@dataclass(frozen=True)
+class FileSet:
+    """Files read as `columns`. A column that an older file lacks is null there."""
+
+    store: ObjectStore
+    files: tuple[DataFile, ...]
+    columns: Columns
+    folder_column: str | None = None
+
+    @property
+    def row_count(self) -> int:
+        return sum(file.rows for file in self.files)
+
+    def lazy(self) -> pl.LazyFrame:
+        parts = [pl.LazyFrame(schema=dict(self.columns))]
+        for files in self._by_layout().values():
+            rows = scan(self.store, files)
+            present = rows.collect_schema()
+            parts.append(
+                rows.select(
+                    (pl.col(name) if name in present else pl.lit(None)).cast(kind).alias(name)
+                    for name, kind in self.columns.items()
+                )
+            )
+        return parts[1] if len(parts) == 2 else pl.concat(parts)
+
+    def sql(self, *, named: bool = False) -> str:
+        """If `named`, each row has its file's path in `_file`."""
+        columns = {**self.columns, **({"_file": pl.String()} if named else {})}
+        types = {identifier(name): sql_type(kind) for name, kind in columns.items()}
+        casts = ", ".join(f"{name}::{kind} AS {name}" for name, kind in types.items())
+        nulls = ", ".join(f"NULL::{kind} AS {name}" for name, kind in types.items())
+        if not self.files:
+            return f"SELECT {nulls} WHERE false"
+        groups = self._by_layout()
+        readers = [self._read_parquet(files, named) for files in groups.values()]
+        if list(groups) == [layout_of(self.columns)]:
+            return f"SELECT {', '.join(types)} FROM {readers[0]}"
+        parts = [f"SELECT {nulls} WHERE false", *(f"SELECT * FROM {each}" for each in readers)]
+        return f"SELECT {casts} FROM ({' UNION ALL BY NAME '.join(parts)})"
+
+    def _read_parquet(self, files: list[DataFile], named: bool) -> str:
+        # DuckDB parses one long text far sooner than thousands of short ones.
+        urls = map(self.store.url, _counted_as_read(self.store, files))
+        joined = literal(glob.escape("\x1f".join(urls)))
+        paths = f"string_split({joined}, chr(31))"
+        options = "hive_partitioning = false"
+        # DuckDB would take a column from any `name=value` folder, even one above the lake.
+        if self.folder_column and "=" not in self.store.location:
+            types = f"{{{literal(self.folder_column)}: 'DATE'}}"
+            options = f"hive_partitioning = true, hive_types = {types}{self._schema(files)}"
+        naming = ", filename = '_file'" if named else ""
+        return f"read_parquet({paths}, {options}{naming})"
+
+    def _schema(self, files: list[DataFile]) -> str:
+        """Told the columns, DuckDB does not open the first day's file to find them."""
+        is_flat = not any(kind.is_nested() for kind in self.columns.values())
+        if not is_flat or files[0].layout != layout_of(self.columns):
+            return ""
+        fields = (
+            f"{name}: {{name: {name}, type: '{sql_type(kind)}', default_value: NULL}}"
+            for name, kind in zip(map(literal, self.columns), self.columns.values(), strict=True)
+        )
+        return f", schema = MAP {{{', '.join(fields)}}}"
+
+    def _by_layout(self) -> dict[str, list[DataFile]]:
+        groups = defaultdict(list)
+        for file in self.files:
+            groups[file.layout].append(file)
+        return groups
+
+
+def no_rows(columns: Columns) -> FileSet:
+    return FileSet(LocalStore(Path()), (), columns)
+
+
+def with_partition_keys(
+    store: ObjectStore, columns: Columns, versions: Mapping[PartitionKey, Version]
+) -> str:
+    """SQL for the rows of some partitions, each with its key in `_partition`."""
+    keys = {file: str(key) for key, version in versions.items() for file in version.files}
+    rows = FileSet(store, tuple(keys), columns).sql(named=True)
+    paths = literal_list(store.url(file.path) for file in keys)
+    names = f"unnest({paths}::TEXT[]) AS _file, unnest({literal_list(keys.values())}::TEXT[])"
+    return f"(FROM ({rows}) JOIN (SELECT {names} AS _partition) USING (_file))"

@@ -1,0 +1,1 @@
+"""Deleting files that nothing needs any more. It never changes a release."""

@@ -1,0 +1,148 @@
+"""A lake on a POSIX file system."""
+
+import fcntl
+import hashlib
+import os
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from pathlib import Path
+from uuid import uuid4
+
+import polars as pl
+
+from lakehouse.storage.io.store import LEASES, ConfirmLease, Lease, ObjectStore, StoredObject
+
+_SYNCED_AT_ONCE = 32
+
+
+class LocalStore(ObjectStore):
+    """Files under one folder. A lease is a locked file, so it ends with its holder's process."""
+
+    def __init__(self, root: Path) -> None:
+        super().__init__(str(root), root)
+        self._unsynced: set[Path] = set()
+
+    def etag(self, name: str) -> str | None:
+        with suppress(FileNotFoundError, NotADirectoryError):
+            status = (self.local_root / name).stat()
+            return f"{status.st_ino} {status.st_size} {status.st_mtime_ns}"
+        return None
+
+    def sha256(self, name: str) -> str:
+        return sha256_of(self.local_root / name)
+
+    def has_folder(self, name: str) -> bool:
+        return (self.local_root / name).is_dir()
+
+    def walk(self, folder: str) -> Iterator[StoredObject]:
+        for parent, _, names in os.walk(self.local_root / folder):
+            for path in (Path(parent, name) for name in names):
+                with suppress(FileNotFoundError):
+                    status, name = path.stat(), path.relative_to(self.local_root).as_posix()
+                    yield StoredObject(name, status.st_size, status.st_mtime)
+
+    def read(self, name: str) -> bytes:
+        return (self.local_root / name).read_bytes()
+
+    def local_copy(self, name: str) -> AbstractContextManager[Path]:
+        return nullcontext(self.local_root / name)
+
+    def scan_parquet(self, names: Sequence[str]) -> pl.LazyFrame:
+        return pl.scan_parquet(list(map(self.url, names)), glob=False, hive_partitioning=False)
+
+    def write(self, name: str, content: bytes) -> None:
+        with self._durable_copy(content) as copy:
+            copy.replace(self._prepare(name, content))
+
+    def create(self, name: str, content: bytes | Path) -> None:
+        path = self._prepare(name, content)
+        content.replace(path) if isinstance(content, Path) else path.write_bytes(content)
+        self._unsynced.add(path)
+
+    def write_if_absent(self, name: str, content: bytes) -> bool:
+        with self._durable_copy(content) as copy:
+            try:
+                os.link(copy, self._prepare(name, content))
+            except FileExistsError:
+                return False
+        self.sync()
+        return True
+
+    def delete(self, name: str) -> None:
+        (self.local_root / name).unlink(missing_ok=True)
+
+    def sync(self) -> None:
+        paths, self._unsynced = self._unsynced, set()
+        if len(paths) < _SYNCED_AT_ONCE:
+            list(map(_sync_if_present, paths))
+        else:  # a file system commits them together
+            with ThreadPoolExecutor(_SYNCED_AT_ONCE) as pool:
+                list(pool.map(_sync_if_present, paths))
+
+    @contextmanager
+    def delta_folder(self, folder: str) -> Iterator[str]:
+        log = self.local_root / folder / "_delta_log"
+        log.parent.mkdir(parents=True, exist_ok=True)
+        yield self.url(folder)
+        sync_path(max(log.glob("[0-9]" * 20 + ".json")))
+        sync_path(log)
+
+    @contextmanager
+    def lease(self, release: int) -> Iterator[ConfirmLease]:
+        path = self.local_root / LEASES / uuid4().hex
+        path.parent.mkdir(parents=True, exist_ok=True)
+        hidden = path.with_name(f".{path.name}")  # until it is locked
+        try:
+            with hidden.open("w") as file:
+                fcntl.flock(file, fcntl.LOCK_EX)
+                print(release, file=file, flush=True)
+                hidden.replace(path)
+                yield lambda: None
+        finally:
+            hidden.unlink(missing_ok=True)
+            path.unlink(missing_ok=True)
+
+    def live_leases(self) -> list[Lease]:
+        leases = []
+        for path in (self.local_root / LEASES).glob("[!.]*"):
+            with suppress(FileNotFoundError), path.open() as file:
+                try:
+                    fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                    path.unlink()
+                except BlockingIOError:
+                    leases.append(Lease(int(file.read()), path.stat().st_mtime))
+        return leases
+
+    @contextmanager
+    def _durable_copy(self, content: bytes) -> Iterator[Path]:
+        with self.temporary() as copy:
+            copy.write_bytes(content)
+            sync_path(copy)
+            yield copy
+
+    def _prepare(self, name: str, content: bytes | Path) -> Path:
+        """Make the folder for a file that is about to be written, and return the file's path."""
+        path = self.local_root / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        self._count_write(content)
+        self._unsynced.update(self.local_root / folder for folder in Path(name).parents)
+        return path
+
+
+def _sync_if_present(path: Path) -> None:
+    with suppress(FileNotFoundError):  # vacuumed, since the build that wrote it published nothing
+        sync_path(path)
+
+
+def sync_path(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

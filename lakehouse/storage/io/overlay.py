@@ -1,0 +1,62 @@
+"""A store that reads another, and keeps its own writes apart. Plans and replays work in one."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from itertools import groupby
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import duckdb
+import polars as pl
+
+from lakehouse.storage.io.local import LocalStore
+from lakehouse.storage.io.store import ObjectStore, OnError
+
+
+class OverlayStore(LocalStore):
+    """Reads a file from its own folder if it has one of that name, and else from `base`."""
+
+    is_shared = False
+
+    def __init__(self, root: Path, base: ObjectStore) -> None:
+        super().__init__(root)
+        self._base, self._own = base, LocalStore(root)
+        self.options = base.options
+
+    def url(self, name: str) -> str:
+        return self._holder(name).url(name)
+
+    def etag(self, name: str) -> str | None:
+        return self._holder(name).etag(name)
+
+    def sha256(self, name: str) -> str:
+        return self._holder(name).sha256(name)
+
+    def read(self, name: str) -> bytes:
+        return self._holder(name).read(name)
+
+    def local_copy(self, name: str) -> AbstractContextManager[Path]:
+        return self._holder(name).local_copy(name)
+
+    def scan_parquet(self, names: Sequence[str]) -> pl.LazyFrame:
+        runs = groupby(names, self._holder)
+        return pl.concat(store.scan_parquet(list(run)) for store, run in runs)
+
+    def attach(self, db: duckdb.DuckDBPyConnection, on_error: OnError) -> None:
+        self._base.attach(db, on_error)
+
+    def write(self, name: str, content: bytes) -> None:
+        self.create(name, content)
+
+    def sync(self) -> None:
+        """Do nothing: an overlay need not survive a power cut."""
+
+    def _holder(self, name: str) -> ObjectStore:
+        return self._own if self._own.exists(name) else self._base
+
+
+@contextmanager
+def overlay(base: ObjectStore) -> Iterator[ObjectStore]:
+    """Provide a temporary overlay on a store. What is written to it is thrown away."""
+    with TemporaryDirectory(prefix="lakehouse-") as folder:
+        yield OverlayStore(Path(folder), base)

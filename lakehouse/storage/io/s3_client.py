@@ -1,0 +1,109 @@
+"""A prefix in an S3 bucket. Credentials and the endpoint come from the usual AWS_* variables."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from pathlib import Path
+from typing import Any
+
+from lakehouse.errors import StorageError, one_line
+from lakehouse.installation import missing_extra
+
+try:
+    import obstore
+    from obstore import exceptions
+    from obstore.store import S3Store
+except ImportError:
+    raise missing_extra("s3", "An s3:// address") from None
+
+_PASSED_ON = ("ACCESS_KEY_ID", "SECRET_ACCESS_KEY", "SESSION_TOKEN", "REGION", "ENDPOINT_URL")
+_TIME_OUT = timedelta(seconds=30)  # without a byte
+_LONGEST = timedelta(hours=6)  # a large delivery comes in one request
+_RETRIED_FOR = timedelta(seconds=60)
+_MOST_RETRIES = 40  # more than fit in that time
+
+
+@dataclass(frozen=True)
+class S3Object:
+    name: str
+    size: int
+    modified_at: datetime
+    etag: str  # changes with its bytes
+
+
+class S3Client:
+    """obstore pages its listings, and retries throttling and time-outs."""
+
+    def __init__(self, url: str) -> None:
+        self.url = url
+        given = {f"aws_{name.lower()}": os.getenv(f"AWS_{name}") for name in _PASSED_ON}
+        config: Any = {name: value for name, value in given.items() if value}
+        is_plain = config.get("aws_endpoint_url", "").startswith("http://")
+        self.options: dict[str, str] = {**config, "aws_allow_http": str(is_plain).lower()}
+        self.polars_options: dict[str, Any] = self.options | {
+            "max_retries": _MOST_RETRIES,
+            "retry_timeout_ms": _RETRIED_FOR // timedelta(milliseconds=1),
+        }
+        client: Any = {"allow_http": is_plain, "read_timeout": _TIME_OUT, "timeout": _LONGEST}
+        retries: Any = {"max_retries": _MOST_RETRIES, "retry_timeout": _RETRIED_FOR}
+        with self._storage_errors(""):
+            self._store = S3Store.from_url(
+                url, config=config, client_options=client, retry_config=retries
+            )
+
+    def find(self, name: str) -> S3Object | None:
+        try:
+            with self._storage_errors(name):
+                return _object(obstore.head(self._store, name))
+        except FileNotFoundError:
+            return None
+
+    def list(self, folder: str) -> Iterator[S3Object]:
+        with self._storage_errors(folder):
+            for page in obstore.list(self._store, folder or None, chunk_size=1000):
+                yield from map(_object, page)
+
+    def blocks(self, name: str, *, etag: str | None = None) -> Iterator[bytes]:
+        """Stream an object. Raises FileNotFoundError if it is gone, or no longer has `etag`."""
+        with self._storage_errors(name):
+            try:
+                reply = obstore.get(self._store, name, options={"if_match": etag} if etag else None)
+            except exceptions.PreconditionError:
+                raise FileNotFoundError(name) from None
+            yield from map(bytes, reply.stream())
+
+    def read_range(self, name: str, start: int, end: int) -> bytes:
+        with self._storage_errors(name):
+            return bytes(obstore.get_range(self._store, name, start=start, end=end))
+
+    def put(self, name: str, content: bytes | Path) -> None:
+        with self._storage_errors(name):
+            obstore.put(self._store, name, content)
+
+    def put_if_absent(self, name: str, content: bytes) -> bool:
+        with self._storage_errors(name):
+            try:
+                obstore.put(self._store, name, content, mode="create", use_multipart=False)
+            except (exceptions.AlreadyExistsError, exceptions.PreconditionError):
+                return False
+        return True
+
+    def delete(self, name: str) -> None:
+        with self._storage_errors(name):
+            obstore.delete(self._store, name)
+
+    @contextmanager
+    def _storage_errors(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except exceptions.BaseError as error:
+            raise StorageError(
+                f"{self.url}/{name} is out of reach: {one_line(error)[:400]}. "
+                "Check the bucket and the AWS_* variables."
+            ) from error
+
+
+def _object(found: Any) -> S3Object:
+    return S3Object(found["path"], found["size"], found["last_modified"], found["e_tag"] or "")

@@ -1,0 +1,68 @@
+"""Every file that a release rests on, and whether each is still what was written."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from lakehouse.concurrency import in_parallel
+from lakehouse.progress import Progress, no_progress
+from lakehouse.storage.metadata.release import Release
+from lakehouse.storage.records import DataFile
+from lakehouse.tables.partitioning import PartitionKey
+
+Role = Literal["rows", "raw", "ledger"]
+_LEDGER = PartitionKey.parse("ledger")  # in place of a partition, since its files serve many
+
+
+@dataclass(frozen=True)
+class StoredFile:
+    path: str
+    sha256: str
+    role: Role
+    table: str
+    partition: PartitionKey
+
+
+@dataclass(frozen=True)
+class Damage:
+    item: StoredFile
+    problem: Literal["missing", "altered"]
+
+    def __str__(self) -> str:
+        return f"{self.item.table} {self.item.partition}: {self.item.path} is {self.problem}"
+
+
+def inventory(release: Release, table: str) -> Iterator[StoredFile]:
+    state = release.table(table)
+
+    def items(role: Role, key: PartitionKey, *files: DataFile | None) -> Iterator[StoredFile]:
+        return (StoredFile(file.path, file.sha256, role, table, key) for file in files if file)
+
+    for key, part in state.partitions.items():
+        if version := part.published:
+            timeline = version.timeline.file if version.timeline else None
+            yield from items(
+                "rows", key, *version.files, version.rejects, timeline, version.earlier
+            )
+        yield from items("rows", key, part.hold.rejects if part.hold else None)
+    for delivery in state.deliveries.values():
+        if not delivery.expired:
+            yield StoredFile(delivery.raw_path, delivery.sha256, "raw", table, delivery.day)
+    for entry in state.entries.values():
+        yield from items("ledger", _LEDGER, *entry.files, *entry.index)
+    for merge in state.merged.values():
+        yield from items("ledger", _LEDGER, merge.exceptions)
+
+
+def find_damage(
+    release: Release, tables: Iterable[str], progress: Progress = no_progress
+) -> list[Damage]:
+    """Hash these tables' files, and return those that are missing or altered."""
+    files = {file.path: file for table in tables for file in inventory(release, table)}.values()
+    intact = in_parallel(lambda file: release.store.is_intact(file.path, file.sha256), files)
+    found = []
+    for done, (file, is_intact) in enumerate(zip(files, intact, strict=True), start=1):
+        if not is_intact:
+            found.append(Damage(file, "altered" if release.store.exists(file.path) else "missing"))
+        progress("hashing files", done, len(files))
+    return found

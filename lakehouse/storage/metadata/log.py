@@ -1,0 +1,202 @@
+"""The release log. Creating its next entry is the one commit point of the whole lake."""
+
+import re
+from contextlib import AbstractContextManager, suppress
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from lakehouse.errors import DamagedFileError, NotFoundError, UsageError
+from lakehouse.settings import Settings
+from lakehouse.storage.io.local import LocalStore
+from lakehouse.storage.io.store import ConfirmLease, ObjectStore
+from lakehouse.storage.metadata.journal import CHECKS, Journal
+from lakehouse.storage.metadata.release import Release
+from lakehouse.storage.records import FORMAT_VERSION, Manifest, Pin, decode, encode
+
+RELEASES = "_releases"
+CANDIDATES = "_candidates"
+PINS = "_pins"
+_FINISHED = f"{RELEASES}/finished"
+
+
+class _AnyFormat(msgspec.Struct):
+    format: int
+
+
+class ReleaseLog:
+    def __init__(self, store: ObjectStore) -> None:
+        self.store, self.journal = store, Journal(store)
+        self._seen: tuple[Release, str | None] | None = None  # the latest, and its stamp
+
+    def latest_number(self) -> int:
+        """Probe on from the last finished release, so the cost does not grow with the log."""
+        number = self.finished_number()
+        while self.store.exists(manifest_name(number + 1)):
+            number += 1
+        return number
+
+    def latest(self) -> Release:
+        """The current release. Before the first, that is an empty release 0."""
+        seen = self._seen
+        if not seen or self.store.exists(manifest_name(seen[0].number + 1)) or not self._has(seen):
+            if not (number := self.latest_number()):
+                self.store.has_folder(RELEASES)  # only a listing tells that a bucket is not there
+            etag = self.store.etag(manifest_name(number))
+            seen = self._seen = self._read(manifest_name(number)) if number else self.empty(), etag
+        return seen[0]
+
+    def lease(self) -> AbstractContextManager[ConfirmLease]:
+        """Keep clean-up from removing the current release's files, and any written from now on."""
+        return self.store.lease(self._seen[0].number if self._seen else self.latest_number())
+
+    def _has(self, seen: tuple[Release, str | None]) -> bool:
+        """A lake may have been deleted and built again since."""
+        return self.store.etag(manifest_name(seen[0].number)) == seen[1]
+
+    def empty(self) -> Release:
+        return Release(self.store, Manifest(FORMAT_VERSION, 0))
+
+    def release(self, number: int) -> Release:
+        if (seen := self._seen) and 0 < number == seen[0].number and self._has(seen):
+            return seen[0]
+        try:
+            return self._read(manifest_name(number))
+        except (FileNotFoundError, NotADirectoryError):
+            latest = self.latest_number()
+            known = f"Choose from 1 to {latest}." if latest else "Run `lakehouse build` first."
+            raise UsageError(f"There is no release {number}. {known}") from None
+
+    def readable(self, number: int) -> Release:
+        """A release whose files are still kept."""
+        release, kept_from = self.release(number), self.latest().manifest.kept_from
+        if number < kept_from and number not in self.pins().values():
+            raise UsageError(
+                f"Release {number} has expired. The oldest that is kept is {kept_from}."
+            )
+        return release
+
+    def chosen(self, name: int | str | None) -> Release:
+        return require_published(self.latest()) if name is None else self.named(str(name))
+
+    def named(self, name: str) -> Release:
+        """By its number, a pin's name or a candidate's."""
+        if name.isdecimal():
+            return self.readable(int(name))
+        pins = self.pins()
+        if name not in (known := [*pins, *self.candidates()]):
+            raise NotFoundError("pin or candidate", name, known)
+        return self.candidate(name) if name in self.candidates() else self.release(pins[name])
+
+    def pins(self) -> dict[str, int]:
+        return {name: pin.release for name, pin in self.consumers().items()}
+
+    def consumers(self) -> dict[str, Pin]:
+        return {
+            name: decode(self.store.read(_labelled(PINS, name)), Pin)
+            for name in self.store.json_names(PINS)
+        }
+
+    def pin(self, name: str, pin: Pin) -> None:
+        if self.store.write_if_absent(_labelled(PINS, name), encode(pin)):
+            return
+        earlier = self.consumers()[name]
+        if earlier.release != pin.release:
+            raise UsageError(
+                f"{name} pins release {earlier.release}. Remove it first, or choose another name."
+            )
+        tables = (*earlier.tables, *pin.tables) if earlier.tables and pin.tables else ()
+        both = replace(earlier, tables=tuple(dict.fromkeys(tables)), note=pin.note or earlier.note)
+        self.store.write(_labelled(PINS, name), encode(both))
+
+    def unpin(self, name: str) -> None:
+        self.store.delete(_labelled(PINS, name))
+
+    def _read(self, name: str) -> Release:
+        content = self.store.read(name)
+        try:
+            manifest = decode(content, Manifest)
+        except msgspec.DecodeError as error:
+            with suppress(msgspec.DecodeError):
+                self._check_format(decode(content, _AnyFormat).format)
+            raise DamagedFileError(self.store.url(name)) from error
+        self._check_format(manifest.format)
+        return Release(self.store, manifest, self._seen[0].pages if self._seen else None)
+
+    def _check_format(self, written_as: int) -> None:
+        if written_as > FORMAT_VERSION:
+            raise UsageError(
+                f"The lake at {self.store.location} has format {written_as}, and this version "
+                f"of lakehouse reads up to {FORMAT_VERSION}. Upgrade lakehouse."
+            )
+
+    def stage(self, name: str, manifest: Manifest) -> None:
+        """Keep a would-be release under a name, where no reader looks."""
+        self.store.sync()
+        self.store.write(_labelled(CANDIDATES, name), encode(manifest))
+        self.store.sync()
+
+    def candidates(self) -> list[str]:
+        return self.store.json_names(CANDIDATES)
+
+    def candidate(self, name: str) -> Release:
+        if name not in self.candidates():
+            raise NotFoundError("candidate", name, self.candidates())
+        return self._read(_labelled(CANDIDATES, name))
+
+    def discard(self, name: str) -> None:
+        self.store.delete(_labelled(CANDIDATES, name))
+
+    def commit(self, manifest: Manifest) -> bool:
+        """False if another writer took this release's number first."""
+        if manifest.release == 1:  # the view of the history needs a file here to match
+            self.store.write(f"{CHECKS}/{0:010d}.json", b'{"release": 0}')
+        self.store.sync()
+        content = encode(manifest)
+        return self.store.write_if_absent(manifest_name(manifest.release), content)
+
+    def finished_number(self) -> int:
+        """The last release that the Delta tables are known to show."""
+        with suppress(FileNotFoundError, NotADirectoryError, ValueError):
+            number = int(self.store.read(_FINISHED))
+            if self.store.exists(manifest_name(number)):
+                return number
+        return 0
+
+    def mark_finished(self, number: int) -> None:
+        self.store.write(_FINISHED, str(number).encode())
+
+
+def open_log(settings: Settings) -> ReleaseLog:
+    """Open the log of the lake that the settings name. Here its store is chosen."""
+    if isinstance(lake := settings.lake_path, Path):
+        return ReleaseLog(LocalStore(lake))
+    from lakehouse.storage.io.bucket import BucketStore
+
+    return ReleaseLog(BucketStore(lake))
+
+
+def manifest_name(number: int) -> str:
+    return f"{RELEASES}/{number:010d}.json"
+
+
+def require_published(release: Release) -> Release:
+    if not release.number:
+        raise UsageError(
+            f"Nothing is published in {release.store.location} yet. "
+            "Run `lakehouse build` or `lakehouse demo`, or set LAKEHOUSE_HOME."
+        )
+    return release
+
+
+def check_label(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z][\w.-]{0,99}", name, re.ASCII):
+        raise UsageError(
+            f"{name!r} is no name. Start with a letter, and use letters, digits, . _ and -."
+        )
+    return name
+
+
+def _labelled(folder: str, name: str) -> str:
+    return f"{folder}/{check_label(name)}.json"

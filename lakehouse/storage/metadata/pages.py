@@ -1,0 +1,80 @@
+"""A table's records, in immutable files that releases share."""
+
+import gzip
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+from uuid import uuid4
+from zlib import crc32
+
+import msgspec
+from isal import igzip, isal_zlib
+
+from lakehouse.errors import DamagedFileError
+from lakehouse.storage.io.store import ObjectStore
+from lakehouse.storage.records import (
+    Activity,
+    Delivery,
+    LedgerEntry,
+    MergedPartition,
+    Partition,
+    decode,
+    encode,
+)
+
+PAGES = "_pages"
+_USUAL_SIZE = 256
+# The kinds of record, by their stored names.
+_KINDS: dict[str, Any] = {
+    "partitions": list[Partition],
+    "deliveries": list[Delivery],
+    "entries": list[LedgerEntry],
+    "activity": list[Activity],
+    "feeds": list[MergedPartition],
+}
+
+
+class Pages:
+    """Each is read once, and written only if its records have changed."""
+
+    def __init__(self, store: ObjectStore) -> None:
+        self._store = store
+        self._records: dict[str, list[Any]] = {}
+
+    def only(self, names: Iterable[str]) -> "Pages":
+        """For another release, which has those."""
+        kept = Pages(self._store)
+        kept._records = {name: self._records[name] for name in names if name in self._records}
+        return kept
+
+    def read(self, kind: str, names: Sequence[str]) -> dict[Any, Any]:
+        for name in (name for name in names if name not in self._records):
+            try:
+                self._records[name] = decode(igzip.decompress(self._store.read(name)), _KINDS[kind])
+            except (msgspec.DecodeError, gzip.BadGzipFile, EOFError, isal_zlib.error):
+                raise DamagedFileError(self._store.url(name)) from None
+        return {record.key: record for name in names for record in self._records[name]}
+
+    def write(self, kind: str, records: Mapping[Any, Any], were: Sequence[str]) -> tuple[str, ...]:
+        """`were` is the pages that they came from."""
+        earlier = {self._records[name][0].key: name for name in were if name in self._records}
+        names = []
+        for page in _cut(records):
+            name = earlier.get(page[0].key)
+            if name is None or self._records[name] != page:
+                name, content = f"{PAGES}/{uuid4().hex}.json.gz", encode(page)
+                self._store.create(name, gzip.compress(content, compresslevel=3, mtime=0))
+                self._records[name] = decode(content, _KINDS[kind])  # as any reader gets them
+            names.append(name)
+        return tuple(names)
+
+
+def _cut(records: Mapping[Any, Any]) -> Iterator[list[Any]]:
+    """Keys decide where a page ends, so a record that is put in the middle changes one page."""
+    page = []
+    for key in sorted(records, key=str):
+        page.append(records[key])
+        if crc32(str(key).encode()) % _USUAL_SIZE == 0:
+            yield page
+            page = []
+    if page:
+        yield page

@@ -1,0 +1,118 @@
+"""`meta.indicators`: every indicator's windows, each with the band that it should lie in."""
+
+from datetime import datetime
+from zoneinfo import ZoneInfo
+
+import polars as pl
+
+from lakehouse.quoting import literal, literal_list
+from lakehouse.storage.data.parquet import FileSet
+from lakehouse.storage.metadata.release import Release, TableState
+from lakehouse.tables.names import short_name
+from lakehouse.tables.partitioning import period_of
+from lakehouse.tables.thresholds import Thresholds
+from lakehouse.tables.types import INSTANT, Columns
+
+EARLIER: Columns = {
+    "window_start": INSTANT,
+    "value": pl.Float64(),
+    "release": pl.Int64(),
+    "replaced_at": INSTANT,
+}
+_NO_WINDOWS = """
+    SELECT NULL::TEXT AS indicator, NULL::TEXT AS table_name, NULL::DATE AS day,
+        NULL::TIMESTAMPTZ AS window_start, NULL::TIMESTAMPTZ AS window_end, NULL::DOUBLE AS value,
+        NULL::DOUBLE AS lower, NULL::DOUBLE AS upper, NULL::BOOL AS in_band,
+        NULL::DOUBLE AS previous_value
+    WHERE false
+"""
+
+
+def watermark(state: TableState, zone: ZoneInfo) -> datetime | None:
+    """A table's newest event. A date counts to its end."""
+    times = (version.newest_event for version in state.filled.values())
+    newest = max(filter(None, times), default=None)
+    is_date = state.header.columns.get(state.header.time_column or "") == "date"
+    return period_of("day", newest, zone).end if newest and is_date else newest
+
+
+def indicators(release: Release) -> str:
+    views = (_windows(release, name, thresholds) for name, thresholds in _bands(release).items())
+    return " UNION ALL ".join([_NO_WINDOWS, *filter(None, views)])
+
+
+def indicator_history(release: Release) -> str:
+    nothing = (
+        f"SELECT NULL::TEXT AS indicator, * FROM ({FileSet(release.store, (), EARLIER).sql()})"
+    )
+    each = (
+        f"SELECT {literal(short_name(n))}, * FROM ({_earlier(release, n)})" for n in _bands(release)
+    )
+    return " UNION ALL ".join([nothing, *each])
+
+
+def _bands(release: Release) -> dict[str, Thresholds]:
+    return {
+        name: header.thresholds
+        for name, header in release.manifest.tables.items()
+        if header.thresholds
+    }
+
+
+def _earlier(release: Release, name: str) -> str:
+    files = (version.earlier for version in release.table(name).published.values())
+    return FileSet(release.store, tuple(filter(None, files)), EARLIER).sql()
+
+
+def _days_behind(indicator: TableState, watched: TableState) -> set[str]:
+    """Return the days with events since the indicator was built, whose windows only seem empty."""
+    seen = {key.day: version.newest_event for key, version in indicator.published.items()}
+    newest = ((key.day, version.newest_event) for key, version in watched.filled.items())
+    return {str(day) for day, at in newest if at and not ((own := seen.get(day)) and own >= at)}
+
+
+def _windows(release: Release, name: str, thresholds: Thresholds) -> str:
+    """Only windows that the data has passed are judged. A late file is a matter of freshness."""
+    assert release.manifest.identity is not None
+    state, zone = release.table(name), ZoneInfo(release.manifest.identity.timezone)
+    if (until := watermark(release.table(thresholds.table), zone)) is None:
+        return ""
+    behind = literal_list(_days_behind(state, release.table(thresholds.table)))
+    names = "[lower(dayname(day)), day::TEXT, strftime(day, '%m-%d')]"
+    is_off = " AND ".join(
+        f"list_has_any({names}, {literal_list(d)}::TEXT[])" for d in thresholds.days_off
+    )
+    least, most, share = (
+        "NULL::DOUBLE" if figure is None else f"'{figure}'::DOUBLE"
+        for figure in (thresholds.lower, thresholds.upper, thresholds.anomaly)
+    )
+    return f"""
+        SELECT {literal(short_name(name))}, {literal(thresholds.table)}, day, window_start,
+            window_end, value, lower, upper,
+            CASE WHEN is_judged AND coalesce(lower, upper) IS NOT NULL
+                THEN value BETWEEN coalesce(lower, value) AND coalesce(upper, value) END,
+            previous_value
+        FROM (
+            SELECT *, if(is_off, NULL, greatest({least}, usual - abs(usual) * {share})) AS lower,
+                if(is_off, NULL, least({most}, usual + abs(usual) * {share})) AS upper
+            FROM (
+                SELECT *, CASE WHEN count(basis) OVER week >= 3
+                    THEN nullif(median(basis) OVER week, 0) END AS usual
+                FROM (
+                    SELECT *, {is_off or "false"} AS is_off,
+                        window_end <= '{until}' AND NOT is_off
+                            AND NOT list_contains({behind}::DATE[], day) AS is_judged,
+                        CASE WHEN is_judged THEN value END AS basis
+                    FROM ({state.rows(release.store).sql()}) WHERE window_start < '{until}'
+                )
+                WINDOW week AS (
+                    PARTITION BY local_hour ORDER BY day - DATE '1970-01-01'
+                    RANGE BETWEEN 7 PRECEDING AND 1 PRECEDING
+                )
+            )
+        )
+        LEFT JOIN (
+            SELECT window_start, arg_max_null(value, release) AS previous_value
+            FROM ({_earlier(release, name)}) GROUP BY window_start
+        ) USING (window_start)
+    """

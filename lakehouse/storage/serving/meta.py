@@ -1,0 +1,195 @@
+"""The `meta` tables, in which the lake describes itself."""
+
+import glob
+from collections.abc import Callable, Sequence
+
+import polars as pl
+
+from lakehouse.quoting import literal, literal_list
+from lakehouse.storage.metadata.journal import CHECKS
+from lakehouse.storage.metadata.log import RELEASES
+from lakehouse.storage.metadata.quarantine import quarantine_files
+from lakehouse.storage.metadata.release import Release
+from lakehouse.storage.records import Usage, encode
+from lakehouse.storage.serving.indicators import indicator_history, indicators
+from lakehouse.tables.types import INSTANT, Columns
+
+TEXT, NUMBER = pl.String(), pl.Int64()
+
+
+_DECISIONS = 'STRUCT(action TEXT, subject TEXT, reason TEXT, "by" TEXT, "at" TIMESTAMPTZ)[]'
+_VERDICTS = (
+    'STRUCT("table" TEXT, partition TEXT, verdict STRUCT("check" TEXT, contract TEXT, '
+    "passed BOOL, observed DOUBLE, threshold DOUBLE, blocking BOOL, message TEXT))[]"
+)
+
+
+def partitions(release: Release) -> pl.DataFrame:
+    rows = [
+        (
+            name,
+            key,
+            "held" if part.hold else "rolled back" if part.rolled_back_from else "published",
+            version.rows if version else None,
+            version.rejected if version else None,
+            version.digest if version else None,
+            version.fingerprint.value if version else None,
+            version.fingerprint.code if version else None,
+            version.release if version else None,
+            version.published_at if version else None,
+            version.newest_event if version else None,
+            part.hold.reason if part.hold else None,
+            part.gaps,
+            part.open_until,
+        )
+        for name in release.manifest.tables
+        for key, part in release.table(name).partitions.items()
+        if (version := part.published) or part.hold
+    ]
+    columns = {
+        **dict.fromkeys(["table_name", "partition", "status"], TEXT),
+        **dict.fromkeys(["rows", "rejected"], NUMBER),
+        **dict.fromkeys(["digest", "fingerprint", "code_version"], TEXT),
+        "release": NUMBER,
+        **dict.fromkeys(["published_at", "newest_event"], INSTANT),
+        "held_because": TEXT,
+        "missing_inputs": pl.Boolean(),
+        "open_until": INSTANT,
+    }
+    return _frame(rows, columns)
+
+
+def deliveries(release: Release) -> pl.DataFrame:
+    rows = [
+        (
+            *(name, d.name, d.sha256, d.day),
+            *(d.revision, d.size, d.rows, d.release),
+            *(d.arrived_at, d.seen_at, d.error or None, d.withdrawn, d.expired, list(d.columns)),
+        )
+        for name in release.manifest.tables
+        for d in release.table(name).deliveries.values()
+    ]
+    columns = {
+        **dict.fromkeys(["table_name", "delivery", "sha256", "partition"], TEXT),
+        **dict.fromkeys(["revision", "bytes", "rows", "release"], NUMBER),
+        **dict.fromkeys(["arrived_at", "seen_at"], INSTANT),
+        "error": TEXT,
+        **dict.fromkeys(["withdrawn", "expired"], pl.Boolean()),
+        "columns": pl.List(TEXT),
+    }
+    return _frame(rows, columns)
+
+
+def arrivals(release: Release) -> pl.DataFrame:
+    """One row for each delivery and each partition that it has rows for."""
+    sources = {
+        name: release.table(header.source).deliveries
+        for name, header in release.manifest.tables.items()
+        if header.source
+    }
+    rows: list[Sequence[object]] = []
+    for name, delivered in sources.items():
+        state = release.table(name)
+        for entry in state.entries.values():
+            delivery = delivered[entry.key]
+            for key, count in entry.partitions.items():
+                version = state.partition(key).published
+                first = version.first_published.get(entry.key) if version else None
+                rows.append(
+                    (name, key, delivery.name, delivery.revision, count, first, delivery.arrived_at)
+                )
+    columns = {
+        **dict.fromkeys(["table_name", "partition", "delivery"], TEXT),
+        **dict.fromkeys(["revision", "rows", "release"], NUMBER),
+        "arrived_at": INSTANT,
+    }
+    return _frame(rows, columns)
+
+
+def _frame(rows: Sequence[Sequence[object]], columns: Columns) -> pl.DataFrame:
+    """Through JSON, which Polars reads far sooner than it converts Python's values."""
+    records = encode([dict(zip(columns, row, strict=True)) for row in rows])
+    return pl.read_json(records, schema=dict(columns))
+
+
+def _quarantine(release: Release) -> str:
+    return f"""
+        SELECT table_name, partition, delivery, line, reason, raw::JSON AS raw
+        FROM ({quarantine_files(release).sql()}) WHERE outcome = 'quarantined'
+    """
+
+
+def _log(release: Release, folders: list[str], columns: dict[str, str]) -> str:
+    root = glob.escape(release.store.location)
+    paths = literal_list(f"{root}/{folder}/*.json" for folder in folders)
+    types = ", ".join(f"{literal(name)}: {literal(kind)}" for name, kind in columns.items())
+    return f"""(
+        FROM read_json({paths}, columns = {{release: 'BIGINT', {types}}},
+            format = 'newline_delimited', hive_partitioning = false,
+            maximum_object_size = 268435456)
+        WHERE release BETWEEN 1 AND {release.number}
+    )"""
+
+
+def _releases(release: Release) -> str:
+    columns = {
+        "published_at": "TIMESTAMPTZ",
+        "run_id": "TEXT",
+        "built": "MAP(TEXT, TEXT[])",
+        "held": "MAP(TEXT, TEXT[])",
+        "decisions": _DECISIONS,
+        "libraries": "MAP(TEXT, TEXT)",
+    }
+    return f"SELECT * FROM {_log(release, [RELEASES], columns)} ORDER BY release"
+
+
+def _builds(release: Release) -> str:
+    figures = ", ".join(f"{name} DOUBLE" for name in Usage.__struct_fields__)
+    columns = {"published_at": "TIMESTAMPTZ", "usage": f"MAP(TEXT, STRUCT({figures}))"}
+    values = ", ".join(
+        f"coalesce(u.value.{name}, 0)::{'DOUBLE' if 'seconds' in name else 'BIGINT'} AS {name}"
+        for name in Usage.__struct_fields__
+    )
+    return f"""
+        SELECT release, published_at, u.key AS table_name, {values}
+        FROM (SELECT *, unnest(map_entries(usage)) AS u FROM {_log(release, [RELEASES], columns)})
+    """
+
+
+def _checks(release: Release) -> str:
+    columns = {"published_at": "TIMESTAMPTZ", "checked_at": "TIMESTAMPTZ", "checks": _VERDICTS}
+    return f"""
+        SELECT checked_at, c."table" AS table_name, nullif(c.partition, '') AS partition,
+            release, c.verdict.contract,
+            c.verdict."check" AS check_name, c.verdict.observed, c.verdict.threshold,
+            c.verdict.passed, coalesce(c.verdict.blocking, true) AS blocking, c.verdict.message
+        FROM (
+            SELECT coalesce(checked_at, published_at) AS checked_at, release, unnest(checks) AS c
+            FROM {_log(release, [RELEASES, CHECKS], columns)}
+        )
+    """
+
+
+# What only the release's records know is copied out; each view below adds to its copy.
+COPIES: dict[str, Callable[[Release], pl.DataFrame]] = {
+    "meta.partitions": partitions,
+    "meta.deliveries": deliveries,
+    "meta.arrivals": arrivals,
+}
+VIEWS: dict[str, Callable[[Release], str]] = {
+    "meta.releases": _releases,
+    "meta.builds": _builds,
+    "meta.checks": _checks,
+    "meta.indicators": indicators,
+    "meta.indicator_history": indicator_history,
+    "meta.quarantine": _quarantine,
+    "meta.partitions": lambda _: (
+        "SELECT *, release IS NOT NULL AND (missing_inputs OR coalesce(now() < open_until, false))"
+        " AS incomplete FROM internal.partitions"
+    ),
+    "meta.deliveries": lambda _: "FROM internal.deliveries",
+    "meta.arrivals": lambda release: (
+        f"SELECT a.*, r.published_at FROM internal.arrivals a"
+        f" LEFT JOIN ({_releases(release)}) r USING (release)"
+    ),
+}

@@ -1,0 +1,104 @@
+"""A release as DuckDB views: in memory for one query, or in the file that any client opens."""
+
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import duckdb
+from filelock import FileLock
+
+from lakehouse.quoting import identifier, literal, qualified
+from lakehouse.storage.data.types import from_delta, sql_type
+from lakehouse.storage.io.connection import Connection
+from lakehouse.storage.io.local import sync_path
+from lakehouse.storage.metadata.inventory import find_damage
+from lakehouse.storage.metadata.log import ReleaseLog
+from lakehouse.storage.metadata.release import Release
+from lakehouse.storage.records import TableHeader
+from lakehouse.storage.serving import meta
+from lakehouse.tables.names import layer_of, short_name
+
+logger = logging.getLogger(__name__)
+
+HOW_TO_REPAIR = "`lakehouse repair` fixes the current release. An earlier one needs a backup."
+
+
+def view_names(release: Release) -> list[str]:
+    return [*release.manifest.tables, *meta.VIEWS]
+
+
+def create_views(db: Connection, release: Release, names: list[str]) -> list[str]:
+    """Create a view for each name. Returns those that are damaged, whose views raise when read."""
+    damaged = []
+    for schema in {"internal", *map(layer_of, names)}:
+        db.rows(f"CREATE SCHEMA {identifier(schema)}")
+    for name in names:
+        header = release.manifest.tables.get(name, TableHeader())
+        if name in meta.COPIES:
+            db.duckdb.register("records", meta.COPIES[name](release))
+            db.rows(f"CREATE TABLE internal.{identifier(short_name(name))} AS FROM records")
+            db.duckdb.unregister("records")
+        if name in meta.VIEWS:
+            query = meta.VIEWS[name](release)
+        elif header.retired:
+            query = _refusing(header.retired, header.columns)
+        else:
+            query = release.table(name).rows(release.store).sql()
+        try:
+            db.rows(f"CREATE VIEW {qualified(name)} AS {query}")
+        except (duckdb.IOException, duckdb.InvalidInputException):
+            if not has_damage(release, [name]):
+                raise
+            # One damaged table must not keep the others, or its own repair, from being published.
+            logger.info("%s has a damaged file, so its view raises an error", name)
+            query = _refusing(f"A file of {name} is damaged. {HOW_TO_REPAIR}", header.columns)
+            db.rows(f"CREATE VIEW {qualified(name)} AS {query}")
+            damaged.append(name)
+    return damaged
+
+
+def has_damage(release: Release, names: list[str]) -> bool:
+    """Return whether a file behind these views is damaged. A meta table may read any table's."""
+    tables = release.manifest.tables
+    return bool(find_damage(release, names if tables.keys() >= set(names) else tables))
+
+
+def _refusing(message: str, columns: Mapping[str, Any]) -> str:
+    """A view that any query can bind to, and none can read."""
+    error = f"error({literal(message)})"  # in each column too, or a filter could skip it
+    listed = (f"{error}::{sql_type(t)} AS {identifier(n)}" for n, t in from_delta(columns).items())
+    return f"SELECT {', '.join(listed) or 1} WHERE {error}"
+
+
+def refresh_views_file(path: Path, log: ReleaseLog, release: Release) -> None:
+    """Make the file show this release or a later one, if it does not already."""
+    note = path.with_name(f".{path.name}.shows")
+
+    def shows(release: Release) -> bool:
+        return path.exists() and note.exists() and note.read_text() == _identify(path, release)
+
+    if not shows(release):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        # Writers take turns, so that a slow one cannot put an older release back.
+        with FileLock(path.with_name(f".{path.name}.lock")):
+            if not shows(latest := log.latest()):
+                _swap_in(path, latest)
+                note.write_text(_identify(path, latest))
+
+
+def _identify(path: Path, release: Release) -> str:
+    published_at = release.manifest.published_at
+    return f"{release.store.location} {release.number} {published_at} {path.stat().st_mtime_ns}"
+
+
+def _swap_in(path: Path, release: Release) -> None:
+    """A reader keeps the old file, and the release that it shows, until it closes it."""
+    fresh = path.with_name(f".next-{path.name}")
+    # A journal is left by a writer that was killed, or by a reader that wrote to the old file.
+    for leftover in (fresh, Path(f"{fresh}.wal"), Path(f"{path}.wal")):
+        leftover.unlink(missing_ok=True)
+    with Connection("UTC", release.store, str(fresh)) as db:
+        create_views(db, release, view_names(release))
+    sync_path(fresh)
+    fresh.replace(path)

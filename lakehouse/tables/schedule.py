@@ -1,0 +1,54 @@
+"""When deliveries are due. A source that is idle on its day off is not broken."""
+
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import date, datetime, timedelta
+from zoneinfo import ZoneInfo
+
+from lakehouse.errors import DeclarationError
+from lakehouse.tables.partitioning import midnight
+
+_WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
+
+
+def parse_days_off(days: Iterable[str | date], subject: str) -> frozenset[str]:
+    return frozenset(_day_off(str(day).lower(), subject) for day in days)
+
+
+def _day_off(text: str, subject: str) -> str:
+    for weekday in _WEEKDAYS:
+        if text in (weekday, weekday[:3]):
+            return weekday
+    if re.fullmatch(r"(\d{4}-)?\d\d-\d\d", text):
+        with suppress(ValueError):
+            date.fromisoformat(text if len(text) == 10 else f"2000-{text}")
+            return text
+    raise DeclarationError(
+        subject, f"{text!r} is no day off. Write 'Saturday', '12-25' or '2026-04-03'."
+    )
+
+
+@dataclass(frozen=True)
+class DeliverySchedule:
+    """Of the sources behind a table that have a cadence. A day is off if it is for them all."""
+
+    cadence: timedelta | None  # the longest
+    days_off: tuple[frozenset[str], ...]
+    zone: ZoneInfo
+
+    def is_off(self, day: date) -> bool:
+        if not self.days_off or not all(self.days_off):
+            return False
+        names = (_WEEKDAYS[day.weekday()], str(day), str(day)[5:])
+        return not any(days.isdisjoint(names) for days in self.days_off)
+
+    def between(self, start: datetime, end: datetime) -> timedelta:
+        """The time from one instant to another, without days off."""
+        total, day = timedelta(), start.astimezone(self.zone).date()
+        while start < end:
+            until = min(end, midnight(day + timedelta(days=1), self.zone))
+            total += timedelta() if self.is_off(day) else until - start
+            start, day = until, day + timedelta(days=1)
+        return total

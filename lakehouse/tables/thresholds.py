@@ -1,0 +1,28 @@
+"""Where an indicator's values should lie. The lake stores it as it is."""
+
+from typing import Literal
+
+from msgspec import Struct, field
+
+from lakehouse.errors import DeclarationError
+
+
+class Thresholds(Struct, frozen=True, omit_defaults=True):
+    window: Literal["hour", "day"]
+    lower: float | None = field(default=None, name="least")
+    upper: float | None = field(default=None, name="most")
+    anomaly: float | None = None
+    table: str = ""  # that it watches
+    days_off: tuple[tuple[str, ...], ...] = ()  # of each of that table's sources
+
+    def __post_init__(self) -> None:
+        figures = (self.lower, self.upper, self.anomaly)
+        if (
+            not all(isinstance(each, int | float | None) for each in figures)
+            or (self.anomaly or 0) < 0
+        ):
+            raise DeclarationError(
+                "indicator", "bounds are numbers, and anomaly is a share like 0.3."
+            )
+        if self.lower is not None and self.upper is not None and self.upper < self.lower:
+            raise DeclarationError("indicator", "its bounds are reversed. Swap them.")
