@@ -24,12 +24,12 @@ from lakehouse.engine.workspace.archive import import_recorded
 from lakehouse.engine.workspace.provenance import calendar_of
 from lakehouse.engine.workspace.workspace import Workspace
 from lakehouse.errors import LakehouseError, ServiceError, StorageError, UsageError, one_line
-from lakehouse.operations.replay import difference, replay
-from lakehouse.operations.verify import INPUT_DIFFERS, NOT_DETERMINISTIC, Mismatch, differ
+from lakehouse.operations.replay import Mismatch, difference, explain_differences, replay
 from lakehouse.settings import Settings
 from lakehouse.storage.metadata.log import open_log
 from lakehouse.storage.metadata.release import Release
 from lakehouse.storage.records import Code, CodeArchive, Manifest
+from lakehouse.tables.partitioning import PartitionKey
 from lakehouse.tables.project import Project
 
 logger = logging.getLogger(__name__)
@@ -68,23 +68,17 @@ class RecordedReplay:
         release = Release(open_log(self.settings).store, self.manifest)
         project = self._as_it_was(import_recorded(release.store, self.checkout, folder))
         workspace = Workspace(project, self.settings).at(calendar_of(release))
+
+        def cause(name: str, _: PartitionKey) -> str:
+            is_same_code = workspace.tables[name].code_hash == self.codes[name].hash
+            return _OUTSIDE if is_same_code else _OTHER_CODE
+
         with replay(workspace, release, self.targets) as rebuilt:
             keys = ((name, key) for name in self.codes for key in sorted(self.targets[name]))
-            wrong = [
-                (n, key, found)
-                for n, key in keys
-                if (found := difference(key, release, rebuilt, n))
-            ]
-            with replay(workspace, release, self.targets if wrong else {}) as again:
-                for name, key, found in wrong:
-                    is_same_code = workspace.tables[name].code_hash == self.codes[name].hash
-                    if {n for n, _, _ in wrong}.intersection(project.parents(name)):
-                        cause = INPUT_DIFFERS
-                    elif differ(name, key, rebuilt, again):
-                        cause = NOT_DETERMINISTIC
-                    else:
-                        cause = _OUTSIDE if is_same_code else _OTHER_CODE
-                    yield Mismatch(name, key, cause, found)
+            wrong = {
+                (n, k): found for n, k in keys if (found := difference(k, release, rebuilt, n))
+            }
+            yield from explain_differences(workspace, self.targets, rebuilt, wrong, cause)
 
     def _as_it_was(self, project: Project) -> Project:
         """Put the recorded SQL and parameters in place of any that the code works out today."""

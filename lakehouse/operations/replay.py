@@ -1,6 +1,6 @@
 """Rebuilding partitions from bronze somewhere else, and comparing them with what is published."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -36,6 +36,19 @@ class Difference:
     message: str
     only_published: tuple[dict[str, Any], ...] = ()
     only_rebuilt: tuple[dict[str, Any], ...] = ()
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    """A partition whose rebuild differs, and the likely cause."""
+
+    table: str
+    partition: PartitionKey
+    cause: str
+    difference: Difference
+
+    def __str__(self) -> str:
+        return f"{self.table} {self.partition}: {self.difference.message}. {self.cause}"
 
 
 def replayable(workspace: Workspace) -> dict[str, set[PartitionKey]]:
@@ -99,3 +112,33 @@ def _counted(state: TableState, store: ObjectStore, key: PartitionKey) -> pl.Dat
     rows = state.rows(store, [key]).lazy().with_columns(cs.float().round_sig_figs(_FLOAT_DIGITS))
     names = rows.collect_schema().names()
     return rows.with_columns(_copy=pl.int_range(pl.len()).over(names)).collect()
+
+
+def differ(table: str, key: PartitionKey, one: Transaction, other: Transaction) -> bool:
+    """Return whether two replays of a partition came out differently."""
+    holds = [each.table(table).partition(key).hold for each in (one, other)]
+    return not all(holds) and (any(holds) or bool(difference(key, one, other, table)))
+
+
+def explain_differences(
+    workspace: Workspace,
+    targets: PartitionSet,
+    rebuilt: Transaction,
+    wrong: Mapping[tuple[str, PartitionKey], Difference],
+    otherwise: Callable[[str, PartitionKey], str],
+    *,
+    one_at_a_time: bool = False,
+) -> Iterator[Mismatch]:
+    """Blame an input, or else chance if a second replay differs, or else what `otherwise` says."""
+    if not wrong:
+        return
+    at_fault = {name for name, _ in wrong}
+    with replay(workspace, rebuilt.base, targets, one_at_a_time=one_at_a_time) as again:
+        for (name, key), found in wrong.items():
+            if at_fault.intersection(workspace.project.parents(name)):
+                cause = "An input differs too."
+            elif differ(name, key, rebuilt, again):
+                cause = "The query is not deterministic: two rebuilds differ."
+            else:
+                cause = otherwise(name, key)
+            yield Mismatch(name, key, cause, found)

@@ -9,7 +9,8 @@ from lakehouse.engine.workspace.workspace import Clock, system_clock
 from lakehouse.errors import UsageError
 from lakehouse.installation import library_versions
 from lakehouse.operations.recorded_replay import RecordedReplay
-from lakehouse.operations.verify import Mismatch, choose_sample, record_rebuilds
+from lakehouse.operations.replay import Mismatch
+from lakehouse.operations.verify import choose_sample, record_rebuilds
 from lakehouse.progress import Progress, no_progress
 from lakehouse.settings import Settings
 from lakehouse.storage.metadata.log import open_log

@@ -10,33 +10,24 @@ from lakehouse.contracts.catalog import ACCOUNTED, REBUILT, REPRODUCED
 from lakehouse.engine.audit.accounts import Account, account
 from lakehouse.engine.plan.scope import Scope
 from lakehouse.engine.state.change import PartitionSet
-from lakehouse.engine.state.transaction import Transaction
 from lakehouse.engine.workspace.workspace import Workspace
 from lakehouse.operations.check import record_checks
-from lakehouse.operations.replay import Difference, difference, replay, replayable
+from lakehouse.operations.replay import (
+    Mismatch,
+    differ,
+    difference,
+    explain_differences,
+    replay,
+    replayable,
+)
 from lakehouse.progress import Progress, no_progress
 from lakehouse.storage.metadata.log import ReleaseLog
 from lakehouse.storage.metadata.release import Release, TableState
 from lakehouse.storage.records import CheckResult, ReplayResult
 from lakehouse.tables.partitioning import TABLE_WIDE, PartitionKey
 
-NOT_DETERMINISTIC = "The query is not deterministic: two rebuilds differ."
 _LOOKS_ACROSS = "The query looks across partitions that it did not declare."
-INPUT_DIFFERS = "An input differs too."
 _NOT_THE_SAME = "Rebuilds agree with each other, so the published files or a library have changed."
-
-
-@dataclass(frozen=True)
-class Mismatch:
-    """A partition whose rebuild differs, and the likely cause."""
-
-    table: str
-    partition: PartitionKey
-    cause: str
-    difference: Difference
-
-    def __str__(self) -> str:
-        return f"{self.table} {self.partition}: {self.difference.message}. {self.cause}"
 
 
 @dataclass(frozen=True)
@@ -117,27 +108,16 @@ def _mismatches(
         replay(workspace, release, targets, one_at_a_time=True, progress=progress) as alone,
         replay(workspace, release, company) as together,
     ):
-        wrong = []
+        wrong = {}
         for name, key in ((n, k) for n in targets for k in sorted(targets[n])):
-            found = difference(key, release, alone, name) or difference(
-                key, release, together, name
-            )
-            wrong += [(name, key, found)] if found else []
-        with replay(workspace, release, targets if wrong else {}, one_at_a_time=True) as again:
-            for name, key, found in wrong:
-                if {n for n, _, _ in wrong}.intersection(workspace.project.parents(name)):
-                    cause = INPUT_DIFFERS
-                elif differ(name, key, alone, again):
-                    cause = NOT_DETERMINISTIC
-                else:
-                    cause = _LOOKS_ACROSS if differ(name, key, alone, together) else _NOT_THE_SAME
-                yield Mismatch(name, key, cause, found)
+            differences = (difference(key, release, each, name) for each in (alone, together))
+            if found := next(filter(None, differences), None):
+                wrong[name, key] = found
 
+        def cause(name: str, key: PartitionKey) -> str:
+            return _LOOKS_ACROSS if differ(name, key, alone, together) else _NOT_THE_SAME
 
-def differ(table: str, key: PartitionKey, one: Transaction, other: Transaction) -> bool:
-    """Return whether two replays of a partition came out differently."""
-    holds = [transaction.table(table).partition(key).hold for transaction in (one, other)]
-    return not all(holds) and (any(holds) or bool(difference(key, one, other, table)))
+        yield from explain_differences(workspace, targets, alone, wrong, cause, one_at_a_time=True)
 
 
 def record_rebuilds(

@@ -1,3 +1,4 @@
+import os
 import shutil
 import subprocess
 import sys
@@ -161,3 +162,23 @@ def test_code_that_was_altered_in_the_lake_is_not_run(shop):
     traced = shop.cli("trace", GOLD, "--partition", "2011-03-01")
     assert traced.status == 0
     assert "2011-03-01.csv" in traced.out
+
+
+def test_recorded_code_runs_in_another_process_and_cannot_disturb_this_one(own, tmp_path, capfd):
+    mark = tmp_path / "processes"
+    with (own.folder / "helpers.py").open("a") as file:
+        file.write(
+            f"import os\nprint('loading')\nprint(os.getpid(), file=open({str(mark)!r}, 'a'))\n"
+            "if os.getenv('DIE'):\n    os._exit(9)\n"
+        )
+    own.succeeds("build")
+    mark.unlink()
+
+    assert own("reproduce", "gold.units", "--json").json["passed"]
+    (process,) = mark.read_text().split()
+    assert int(process) != os.getpid()
+    assert capfd.readouterr().out == ""
+
+    died = own("reproduce", "gold.units", DIE="1")
+    assert died.status == 3
+    assert "The recorded code's process ended with 9" in died.err

@@ -28,8 +28,8 @@ class Account:
 
     @property
     def unaccounted(self) -> int:
-        settled = self.accepted + self.quarantined + self.superseded + self.deletes + self.filtered
-        return self.delivered - settled - self.withdrawn - self.waiting
+        placed = self.accepted + self.quarantined + self.superseded + self.deletes + self.filtered
+        return self.delivered - placed - self.withdrawn - self.waiting
 
 
 def account(table: CompiledModel, release: Release, calendar: Calendar) -> Account:

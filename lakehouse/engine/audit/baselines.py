@@ -24,6 +24,8 @@ _ALL_BUT_EMPTY = 0.99
 
 @dataclass(frozen=True)
 class Baselines:
+    """Checks a partition's volume and null rates against the same figures a week before."""
+
     table: CompiledTable
     calendar: Calendar
     sound: Mapping[PartitionKey, Version]  # the partitions that are not held

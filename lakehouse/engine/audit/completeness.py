@@ -16,6 +16,7 @@ _LISTED = 3
 
 
 def completeness(context: Context, table: CompiledTable) -> Iterator[Verdict]:
+    """Check a table for gaps, skipped numbers, and rows that are not accounted for."""
     if table.has(GAPS):
         yield _gaps(context, table)
     for term in table.terms_of(SEQUENCE):

@@ -22,6 +22,8 @@ _FEWEST_ROWS = 1_000  # to say anything of a million
 
 @dataclass(frozen=True)
 class MonthlyCost:
+    """What a table cost in one month, and the likely causes if that is much."""
+
     month: str
     rows: int  # delivered rows that reached the table for the first time
     per_million: dict[str, float]  # by check. Empty if there were no rows
@@ -75,6 +77,7 @@ def _month(workspace: Workspace, month: str, rows: int, usage: Usage) -> Monthly
 
 
 def cost(context: Context, table: CompiledTable) -> Iterator[Verdict]:
+    """Check this month's cost against the limits, and against the month before."""
     if not table.has(CPU):
         return
     limits, month = table.contract.cost, str(context.calendar.today)[:7]

@@ -14,6 +14,7 @@ _WINDOW = timedelta(days=7)
 
 
 def latency(context: Context, table: CompiledTable) -> Iterator[Verdict]:
+    """Check how long the last seven days' rows took to be published."""
     if not table.has(EVENT_LATENCY):
         return
     promise, since = table.contract.latency, str(context.calendar.today - _WINDOW)

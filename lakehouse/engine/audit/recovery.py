@@ -11,6 +11,7 @@ from lakehouse.tables.verdict import Verdict
 
 
 def reproducibility(context: Context, table: CompiledTable) -> Iterator[Verdict]:
+    """Check a table's last reproduction, and the attestations that it must have."""
     if table.has(REPRODUCED):
         last = context.workspace.log.journal.last_replay(table.name, REPRODUCED.name)
         never = f"never reproduced. Run `lakehouse reproduce {table.name}`"
@@ -47,6 +48,7 @@ def _evidence(context: Context, table: CompiledTable) -> Iterator[Verdict]:
 
 
 def recoverability(context: Context, table: CompiledTable) -> Iterator[Verdict]:
+    """Check how a table's last drills went, and how old they are."""
     if not table.has(DRILL_AGE):
         return
     times, journal = [], context.workspace.log.journal

@@ -13,6 +13,7 @@ from lakehouse.tables.verdict import Verdict
 
 
 def schema(context: Context, table: CompiledTable) -> Iterator[Verdict]:
+    """Check a table's compatibility, its descriptions and its last day."""
     if table.has(COMPATIBLE):
         changes = _breaking(table, context.transaction.base)
         yield COMPATIBLE.judge(len(changes), 0, f"its declaration breaks it: {'; '.join(changes)}")

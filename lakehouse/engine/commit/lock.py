@@ -1,4 +1,4 @@
-"""Fairness among a machine's writers. Nothing is made safe by it: the release log does that."""
+"""A lock that keeps a machine's writers fair. The release log, not this, keeps them safe."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress

@@ -1,4 +1,4 @@
-"""Whether what a query gives fits what its table declares."""
+"""Checking that the columns that a query gives fit those that its table declares."""
 
 import polars as pl
 
@@ -11,7 +11,7 @@ from lakehouse.tables.types import Columns, plain_type, stored_type
 
 
 def _control_columns(table: Table) -> dict[str, str]:
-    """Columns of the query that steer the engine and need not be in the schema, by argument."""
+    """Return the columns that steer the engine and need not be in the schema, by argument."""
     named = {"version": table.version, "deleted": table.deleted}
     if table.history:
         named |= {"changed_at": table.history.changed_at, "known_at": table.history.known_at}

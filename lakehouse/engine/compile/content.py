@@ -62,7 +62,7 @@ class UnhashableError(Exception):
 
 
 class Content:
-    """`text` stands for the value. `trees` are the user's functions that were found in it.
+    """A value's content as `text`, and the user's functions that were found in it as `trees`.
 
     `name` is for an error. `owner` is the class of which the value is a method, if it is one.
     """

@@ -1,4 +1,4 @@
-"""What can be seen to be wrong with a contract when its project loads."""
+"""Refusing a contract that cannot work, when its project loads."""
 
 from collections.abc import Iterator, Mapping
 from itertools import chain
@@ -97,7 +97,7 @@ def _reconcilable(
 ) -> Iterator[str]:
     read = next((read for read in table.reads if read.name == reconcile.name), None)
     if read is None or read.window == "as_known":
-        yield f"{reconcile.name} is no input to reconcile with. Name one that it adds up."
+        yield f"{reconcile.name} is not an input to reconcile with. Name one that it adds up."
     elif table.declared.source:
         yield "a source has no totals. Its rows are accounted for already: remove reconcile."
     elif read.window != "whole" and is_coarser(tables[read.name].grain, table.grain):

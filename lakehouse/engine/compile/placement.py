@@ -42,12 +42,12 @@ def assign_partitions(rows: pl.DataFrame, table: Table, zone: ZoneInfo) -> pl.Da
 
 
 def partition_value(start: datetime, kind: pl.DataType, zone: ZoneInfo) -> object:
-    """What a partition column holds for a row that the engine books at a partition's start."""
+    """Return the partition column's value for a row that is booked at a partition's start."""
     return start.astimezone(zone).date() if kind == pl.Date else start
 
 
 def sort_by_partition(rows: pl.DataFrame, column: str = "_partition") -> pl.DataFrame:
-    """The same rows with each partition's together, in the order that they had."""
+    """Put each partition's rows together, keeping their order."""
     is_sorted = rows[column].is_sorted()
     return rows.set_sorted(column) if is_sorted else rows.sort(column, maintain_order=True)
 

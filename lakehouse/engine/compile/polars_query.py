@@ -24,6 +24,8 @@ _NEEDS_SEED = re.compile(r"(^|\.)(sample|shuffle|Random|default_rng)$")
 
 
 class PolarsQuery:
+    """A user's function of one LazyFrame for each input."""
+
     def __init__(
         self, table: Table, function: Callable[..., pl.LazyFrame | pl.DataFrame], zone: ZoneInfo
     ) -> None:

@@ -64,5 +64,5 @@ class CompiledProject(Mapping[str, CompiledTable]):
 
 @lru_cache(maxsize=4)
 def compiled(project: Project) -> CompiledProject:
-    """Once, since a function's file may have been edited by the time it is looked at again."""
+    """Compile a project once, since its files may have been edited when it is next asked for."""
     return CompiledProject(project)

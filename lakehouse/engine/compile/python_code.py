@@ -13,7 +13,7 @@ STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 
 
 def is_users_file(module: str, file: str, own_package: str) -> bool:
-    """Not a library's. The user's own package counts even when it is installed."""
+    """Return whether a module is the user's. Their own package counts even if it is installed."""
     package, own = module.partition(".")[0], own_package.partition(".")[0]
     if package == "lakehouse":
         return module.startswith("lakehouse.examples.")
@@ -23,6 +23,7 @@ def is_users_file(module: str, file: str, own_package: str) -> bool:
 
 
 def imported_inside(function: FunctionType) -> Iterator[ModuleType]:
+    """Yield the modules that a function's body imports."""
     for node in ast.walk(syntax_tree(function) or ast.Pass()):
         names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
         if isinstance(node, ast.ImportFrom):  # what it takes from a package may be a module
@@ -34,6 +35,7 @@ def imported_inside(function: FunctionType) -> Iterator[ModuleType]:
 
 
 def names_used(code: CodeType) -> Iterator[str]:
+    """Yield the globals and attributes that some code, or any nested in it, refers to."""
     yield from code.co_names
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
@@ -41,7 +43,10 @@ def names_used(code: CodeType) -> Iterator[str]:
 
 
 def syntax_tree(function: FunctionType) -> ast.AST | None:
-    """None where the source is gone, or is a lambda that cannot be told from its neighbours."""
+    """Parse a function, without its docstring and annotations.
+
+    Returns None if its source is gone, or it is a lambda that shares a line with another.
+    """
     try:
         module = ast.parse(textwrap.dedent(inspect.getsource(function.__code__)))
     except (OSError, SyntaxError):

@@ -19,6 +19,8 @@ class QueryError(Exception):
 
 
 class Query(Protocol):
+    """A table's query, in SQL or Polars."""
+
     @property
     def code(self) -> str:
         """Its text without comments or layout, so that it changes only when its meaning may."""
@@ -34,4 +36,4 @@ class Query(Protocol):
     def run(self, inputs: Relations, db: Connection) -> pl.DataFrame: ...
 
     def stream(self, inputs: Relations, db: Connection, rows: int) -> Iterator[pl.DataFrame]:
-        """For a delivery that is larger than memory: the output in chunks."""
+        """Yield the output in chunks, for a delivery that is larger than memory."""

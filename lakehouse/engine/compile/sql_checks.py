@@ -1,4 +1,4 @@
-"""What can be seen to be wrong with SQL before it meets a row."""
+"""Refusing SQL that cannot work, or that would depend on the batch, before it meets a row."""
 
 from collections.abc import Iterator, Mapping
 
@@ -21,7 +21,7 @@ GENERATORS = {"range", "generate_series", "unnest", "json_each", "json_tree"}
 
 
 def check_sql(table: Table, tree: exp.Query, partition_columns: Mapping[str, str | None]) -> None:
-    """`partition_columns` has the column that partitions each of the table's inputs."""
+    """Refuse SQL that cannot work. `partition_columns` has each input's partition column."""
     shape = (
         _across_deliveries(tree)
         if table.source
@@ -92,7 +92,7 @@ def _columns_in(nodes: list[exp.Expr]) -> set[str]:
 
 
 def _window_partition(window: exp.Window) -> set[str]:
-    """What a window is partitioned by, also where it builds on a named one."""
+    """Return the columns that partition a window, or the named window that it builds on."""
     select = window.find_ancestor(exp.Select)
     named = {w.name: w for w in (select.args.get("windows") or [] if select else [])}
     base = named.get(window.alias)
@@ -108,7 +108,7 @@ def _own_windows(select: exp.Select) -> list[exp.Window]:
 
 
 def _across_deliveries(tree: exp.Query) -> Iterator[str]:
-    """Each row of the result must stand for one delivered row, whatever is read with it."""
+    """Yield what would keep a row of the result from standing for one delivered row."""
     fix = "A table that reads a source goes row by row: do that in a table downstream."
     if sum(node.db.lower() == "bronze" for node in tree.find_all(exp.Table)) > 1:
         yield f"its SQL reads its source twice. {fix}"
@@ -125,7 +125,7 @@ def _across_deliveries(tree: exp.Query) -> Iterator[str]:
 def _across_partitions(
     table: Table, tree: exp.Query, partition_columns: Mapping[str, str | None]
 ) -> Iterator[str]:
-    """A batch shows a query several partitions. It must not use one for another."""
+    """Yield what would let one partition in a batch affect the rows of another."""
     if table.grain is None:
         return
     narrow = {read.name for read in table.reads if read.window == "same"}
@@ -181,7 +181,7 @@ def _overreaches(window: exp.Window, read: Input) -> bool:
 
 
 def _selects_over(tree: exp.Query, names: set[str]) -> list[exp.Select]:
-    """The SELECTs whose rows come, directly or not, from these tables or layers."""
+    """Return the SELECTs whose rows come, directly or not, from these tables or layers."""
     found: list[exp.Expr] = []
     for scope in traverse_scope(tree):
         sources = [source for _, source in scope.selected_sources.values()]

@@ -23,6 +23,8 @@ _SYSTEM_ERRORS = (duckdb.IOException, duckdb.OutOfMemoryException, duckdb.Interr
 
 
 class SqlQuery:
+    """A DuckDB SELECT that reads its inputs by name."""
+
     def __init__(
         self, table: Table, text: str, partition_columns: Mapping[str, str | None]
     ) -> None:
@@ -87,23 +89,25 @@ class SqlQuery:
             yield from (self._as_declared(pl.DataFrame(chunk)) for chunk in chunks)
 
     def _as_declared(self, rows: pl.DataFrame) -> pl.DataFrame:
-        """SQL's names have no letter case."""
+        """Spell each column's name as the schema does, since SQL ignores letter case."""
         names = {name: self._spellings.get(name.lower(), name) for name in rows.columns}
         return rows if list(names.values()) == rows.columns else rows.rename(names)
 
 
 def as_it_runs(text: str) -> exp.Expr:
+    """Parse a table's SQL, with the rewrites that the engine makes before it runs."""
     return _parse("", text).transform(_truncate_instants)
 
 
 def run_sql(sql: str, inputs: Relations, db: Connection) -> pl.DataFrame:
+    """Run SQL over some named inputs. Raises QueryError if the SQL or its rows are at fault."""
     with _failures(db), _views(db, inputs) if inputs else nullcontext():
         return db.frame(sql)
 
 
 @contextmanager
 def _failures(db: Connection) -> Iterator[None]:
-    """Raise QueryError for a failure that the query and its rows caused, and not the machine."""
+    """Raise QueryError for a failure that the query or its rows caused. I/O errors pass."""
     try:
         with db.storage_errors():
             yield
@@ -148,7 +152,7 @@ def _parse(table: str, text: str) -> exp.Query:
 
 
 def _truncate_instants(node: exp.Expr) -> exp.Expr:
-    """DuckDB's date_trunc goes by the wall clock, and so merges an hour that repeats."""
+    """Rewrite date_trunc to keep a repeated hour apart. DuckDB's own merges the two."""
     if not isinstance(node, exp.TimestampTrunc | exp.DateTrunc):
         return node
     unit = node.text("unit").lower().removesuffix("s")

@@ -32,6 +32,7 @@ RejectionsByKey = Mapping[PartitionKey, Rejections]
 
 
 def empty_batch(table: CompiledModel) -> pl.DataFrame:
+    """Return a batch that has no rows."""
     return pl.DataFrame(schema={**table.columns, "_partition": pl.String})
 
 

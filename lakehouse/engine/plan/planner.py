@@ -131,7 +131,7 @@ class Planner:
     def _made_stale(
         self, table: CompiledTable, before: LakeState, now: LakeState, steps: list[Step]
     ) -> set[PartitionKey]:
-        """Of stale partitions that were not asked for, return those that this build made stale."""
+        """Return those of some stale partitions that this build itself made stale."""
         strategy, state = self.strategy_for(table), now.table(table.name)
         wanted_before = strategy.fingerprints(before, self.calendar)
         blocked_before, blocked = (self.gaps.blockers(table, lake) for lake in (before, now))
