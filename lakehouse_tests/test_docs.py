@@ -191,3 +191,11 @@ def test_each_link_in_the_manual_leads_somewhere():
 def anchors(page):
     headings = re.findall(r"^#+ (.*)", BLOCK.sub("", page.read_text()), re.MULTILINE)
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_every_path_in_the_architecture_page_exists():
+    page = (CHECKOUT / "docs" / "architecture.md").read_text()
+    paths = re.findall(r"`/?((?:[a-z]\w*/)+(?:\w+\.py)?)`", page)
+    roots = ["", "lakehouse", "lakehouse/engine", "lakehouse/orchestration"]
+    assert len(paths) > 40
+    assert [p for p in paths if not any((CHECKOUT / root / p).exists() for root in roots)] == []
