@@ -2,12 +2,13 @@
 
 import gzip
 import json
+import logging
 from collections import deque
 from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from xxhash import xxh3_128_intdigest
 
@@ -23,13 +24,9 @@ from lakehouse.storage.records import Cursor, Delivery
 from lakehouse.tables.calendar import Calendar
 from lakehouse.tables.source import Database, Source
 
+logger = logging.getLogger(__name__)
+
 _FUTURE = timedelta(days=1)  # more than any zone is ahead
-
-
-class _Pull(NamedTuple):
-    rows: str  # a hash of all that came
-    cursor: str | None  # the highest value so far
-    overlap: str  # a hash of what the next pull gets, if nothing changes
 
 
 class DatabaseConnector(Connector):
@@ -51,10 +48,11 @@ class DatabaseConnector(Connector):
         *_, last = Cursor(origin, None, "0"), *(c for c in cursors if c and c.origin == origin)
         with store.temporary() as file:
             try:
-                pulled = with_retries(lambda: self._pull(last.value, file, now), OutageError)
+                digest, cursor = with_retries(lambda: self._pull(last, file, now), OutageError)
             except OutageError as error:
                 return Poll(outages=[error])
-            if pulled.rows in (last.overlap, "0"):
+            if digest in (last.overlap, "0"):
+                logger.debug("%s: nothing has changed in %s", self.source.name, self.location)
                 return Poll()
             arrived_at = max([now, *(delivery.arrived_at for delivery in state)])
             delivery = Delivery(
@@ -66,14 +64,14 @@ class DatabaseConnector(Connector):
                 seen_at=now,
                 raw_path=keep_raw(store, file),
                 day=calendar.partitioning("day").nearest(arrived_at),
-                cursor=Cursor(origin, pulled.cursor, pulled.overlap),
+                cursor=cursor,
             )
         return Poll([delivery])
 
-    def _pull(self, cursor: str | None, target: Path, now: datetime) -> _Pull:
-        """Write the rows from `cursor` less the overlap on, as compressed JSON Lines."""
+    def _pull(self, last: Cursor, target: Path, now: datetime) -> tuple[str, Cursor]:
+        """Write the rows since `last`, less the overlap. Return their hash and the next cursor."""
         overlap: Any = self._database.overlap
-        highest = _position(cursor, overlap)
+        highest = _position(last.value, overlap)
         floor = None if highest is None else highest - overlap
         everything = unordered = 0
         recent: deque[tuple[Any, int]] = deque()
@@ -95,7 +93,7 @@ class DatabaseConnector(Connector):
                 while recent and _order(recent[0][0]) < _order(highest - overlap):
                     recent.popleft()
         again = unordered + sum(hashed for _, hashed in recent)
-        return _Pull(f"{everything:x}", as_text(highest), f"{again:x}")
+        return f"{everything:x}", Cursor(last.origin, as_text(highest), f"{again:x}")
 
     def _position_of(self, record: dict[str, Any]) -> Any:
         name, column, overlap = self.source.name, self._database.cursor, self._database.overlap

@@ -63,15 +63,14 @@ def _from_postgresql(name: str, database: Database, floor: Any, url: str) -> Rec
     try:
         given = psycopg.conninfo.conninfo_to_dict(url)
     except psycopg.Error:  # its message would quote the URL
-        raise UsageError(f"{name}: the URL in {database.url_env} is not well formed.") from None
-    table, position = qualified(database.table), identifier(database.cursor)
-    sql = _select(
-        table.replace("%", "%%"), position.replace("%", "%%"), None if floor is None else "%s"
-    )
+        problem = f"{name}: the URL in {database.url_env} is not well formed."
+        raise UsageError(problem, table=name) from None
+    table = qualified(database.table).replace("%", "%%")
+    position = identifier(database.cursor).replace("%", "%%")
+    sql = _select(table, position, None if floor is None else "%s")
+    timeout = given.get("connect_timeout", _CONNECT_SECONDS)
     try:
-        with psycopg.connect(
-            url, connect_timeout=given.get("connect_timeout", _CONNECT_SECONDS)
-        ) as db:
+        with psycopg.connect(url, connect_timeout=timeout) as db:
             db.read_only = True
             db.execute("SET TimeZone = 'UTC'; SET DateStyle = 'ISO'")
             with db.cursor("pull", row_factory=dict_row) as rows:
@@ -94,8 +93,7 @@ def _without_secrets(message: str, url: str, given: dict[str, Any]) -> str:
     """An unescaped `@` or `/` in a password turns pieces of it into the host or the database."""
     login = url.partition("://")[2].rpartition("@")[0]
     pieces = [*re.split("[:@/?#]", login), given.get("user"), given.get("password")]
-    for secret in sorted(
-        {form for p in pieces if p for form in (p, unquote(p))}, key=len, reverse=True
-    ):
+    secrets = {form for piece in pieces if piece for form in (piece, unquote(piece))}
+    for secret in sorted(secrets, key=len, reverse=True):
         message = message.replace(secret, "***")
     return message

@@ -43,25 +43,36 @@ class FileConnector(Connector):
         found = Poll(listed=_touched(self.list_files(), latest))
 
         def fetch(file: LandedFile) -> Delivery | None:
+            earlier = latest.get(file.name)
+            etag = file.etag if file.has_final_etag else ""
             with store.temporary() as copy:
-                return self._fetch(file, latest.get(file.name), copy, store, calendar, found)
+                if (sha256 := self._copy(file, copy, found)) is None:
+                    return None
+                if earlier and earlier.sha256 == sha256:
+                    return replace(earlier, etag=etag)
+                logger.debug("%s: fetched %r, %d bytes", self.source.name, file.name, file.size)
+                named_time = arrival_time(file.name, self.source.arrival, calendar.zone)
+                arrived_at = earlier.arrived_at if earlier else named_time or file.modified_at
+                return Delivery(
+                    name=file.name,
+                    revision=earlier.revision + 1 if earlier else 1,
+                    sha256=sha256,
+                    size=file.size,
+                    arrived_at=arrived_at,
+                    seen_at=calendar.now,
+                    raw_path=keep_raw(store, copy),
+                    day=calendar.partitioning("day").nearest(arrived_at),
+                    etag=etag,
+                )
 
         stable = (file for file in found.listed if file.is_stable(quiet))
         found.deliveries += filter(None, in_parallel(fetch, stable))
         return found
 
-    def _fetch(
-        self,
-        file: LandedFile,
-        earlier: Delivery | None,
-        copy: Path,
-        store: ObjectStore,
-        calendar: Calendar,
-        found: Poll,
-    ) -> Delivery | None:
-        etag = file.etag if file.has_final_etag else ""
+    def _copy(self, file: LandedFile, target: Path, found: Poll) -> str | None:
+        """Copy a file and return its SHA-256, or else record in `found` why it has to wait."""
         try:
-            sha256 = file.copy_to(copy)
+            sha256 = file.copy_to(target)
         except PermissionError as error:
             if not str(error.filename).endswith(file.name):
                 raise
@@ -70,23 +81,7 @@ class FileConnector(Connector):
             return None
         if sha256 is None:
             found.notes.append(f"{file.name} is still being written. It can wait.")
-            return None
-        if earlier and earlier.sha256 == sha256:
-            return replace(earlier, etag=etag)
-        logger.debug("%s: fetched %r, %d bytes", self.source.name, file.name, file.size)
-        named_time = arrival_time(file.name, self.source.arrival, calendar.zone)
-        arrived_at = earlier.arrived_at if earlier else named_time or file.modified_at
-        return Delivery(
-            name=file.name,
-            revision=earlier.revision + 1 if earlier else 1,
-            sha256=sha256,
-            size=file.size,
-            arrived_at=arrived_at,
-            seen_at=calendar.now,
-            raw_path=keep_raw(store, copy),
-            day=calendar.partitioning("day").nearest(arrived_at),
-            etag=etag,
-        )
+        return sha256
 
 
 def new_files(files: Iterable[LandedFile], state: State) -> Iterator[LandedFile]:

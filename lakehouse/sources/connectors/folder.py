@@ -66,12 +66,10 @@ def _walk(folder: Path, prefix: str, above: frozenset[Path]) -> Iterator[LandedF
             elif entry.is_file():
                 # A copy or a rename may keep the modification time, but sets the change time.
                 status = entry.stat()
-                modified, landed = (
-                    datetime.fromtimestamp(t, UTC) for t in (status.st_mtime, status.st_ctime)
-                )
-                yield _LocalFile(
-                    name, status.st_size, _etag(status), modified, landed, entry.path, status
-                )
+                modified = datetime.fromtimestamp(status.st_mtime, UTC)
+                landed = datetime.fromtimestamp(status.st_ctime, UTC)
+                etag = _etag(status)
+                yield _LocalFile(name, status.st_size, etag, modified, landed, entry.path, status)
 
 
 def _etag(status: os.stat_result) -> str:

@@ -3,25 +3,19 @@
 import csv
 import re
 from collections import Counter, deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain
+from typing import Any
 
 import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv
+from pyarrow.csv import ConvertOptions, ParseOptions, ReadOptions, read_csv
 
+from lakehouse.sources.formats.header import HEAD_ROWS, Header, find_header
 from lakehouse.sources.formats.limits import MAX_ROW_BYTES, UnreadableError
-from lakehouse.sources.formats.naming import LINE, PROBLEM, Names
-from lakehouse.sources.formats.rows import (
-    HEAD_ROWS,
-    Header,
-    Reading,
-    Row,
-    chunks,
-    find_header,
-    rejected,
-)
+from lakehouse.sources.formats.naming import Names
+from lakehouse.sources.formats.rows import Reading, Row, chunks, rejected, with_line_numbers
 from lakehouse.sources.formats.text import decoded, has_bad_bytes, utf8, whole_lines
 from lakehouse.sources.formats.unpacking import Member
 
@@ -65,34 +59,35 @@ def read_delimited(member: Member, reading: Reading) -> Iterator[pl.DataFrame]:
 
 def _layout(lines: list[str], separators: str, names: Names) -> tuple[str, list[list[str]], int]:
     """The separator under which some line is the best header, with the split lines and that one."""
-    if separators == _USUAL_SEPARATORS and names.source.columns:
+    declared = len(names.source.columns)
+    if separators == _USUAL_SEPARATORS and declared:
         marks = Counter(re.findall(r'[^\w"\udc80-\udcff]', "".join(lines[:10])[:10_000]))
         separators += "".join(mark for mark, _ in marks.most_common(8) if mark not in separators)
     best: tuple[int, str, list[list[str]], int] = (0, ",", [], 0)
     for separator in separators:
-        if names.source.columns and names.matches(_split(lines[0], separator)) == len(
-            names.source.columns
-        ):
+        if declared and names.matches(_split(lines[0], separator)) == declared:
             return separator, [_split(line, separator) for line in lines[:_SAMPLE_ROWS]], 0
         head = [_split(line, separator) for line in lines]
         score, position = find_header(head, names)
         if score > best[0]:
             best = score, separator, head, position
     if not best[0]:
-        raise names.not_found(
-            [line for line in lines if line.strip()][:1], ", separator= or encoding="
-        )
+        first_line = [line for line in lines if line.strip()][:1]
+        raise names.not_found(first_line, ", separator= or encoding=")
     return best[1:]
 
 
+def _csv_reader(lines: Iterable[str], separator: str, *, strict: bool = False) -> Any:
+    return csv.reader(lines, delimiter=separator, skipinitialspace=separator != " ", strict=strict)
+
+
 def _split(line: str, separator: str) -> list[str]:
-    return next(csv.reader([line], delimiter=separator, skipinitialspace=separator != " "), [])
+    return next(_csv_reader([line], separator), [])
 
 
 def _header_cells(lines: list[bytes], separator: str) -> tuple[list[str], int]:
     """The cells and how many lines they take: a name in quotes may have a line break in it."""
-    options = {"delimiter": separator, "skipinitialspace": separator != " "}
-    reader = csv.reader((f"{decoded(line)}\n" for line in lines), **options)  # type: ignore[arg-type]
+    reader = _csv_reader((f"{decoded(line)}\n" for line in lines), separator)
     cells = next(reader)
     if any(cell.endswith("\n") or separator in cell.partition("\n")[2] for cell in cells):
         raise UnreadableError("a quote in its header is never closed. Fix the header")
@@ -131,23 +126,14 @@ class _Body:
 
     def _one_row_a_line(self, block: bytes) -> pl.DataFrame | None:
         columns = self._header.columns
-        if not self._separator.isascii() or not (
-            b'"' not in block or self._is_plainly_quoted(block)
-        ):
+        if not self._separator.isascii() or (b'"' in block and not self._is_plainly_quoted(block)):
             return None
+        read = ReadOptions(use_threads=False, block_size=len(block) + 1, column_names=columns)
+        parse = ParseOptions(delimiter=self._separator, ignore_empty_lines=False)
+        types = dict.fromkeys(columns, pa.string())
+        convert = ConvertOptions(column_types=types, null_values=[""], strings_can_be_null=True)
         try:
-            table = pyarrow.csv.read_csv(
-                pa.BufferReader(block),
-                pyarrow.csv.ReadOptions(
-                    use_threads=False, block_size=len(block) + 1, column_names=columns
-                ),
-                pyarrow.csv.ParseOptions(delimiter=self._separator, ignore_empty_lines=False),
-                pyarrow.csv.ConvertOptions(
-                    column_types=dict.fromkeys(columns, pa.string()),
-                    null_values=[""],
-                    strings_can_be_null=True,
-                ),
-            )
+            table = read_csv(pa.BufferReader(block), read, parse, convert)
         except pa.ArrowInvalid:
             return None
         # Only a row that starts like the header, or with nothing, can be the header again or empty.
@@ -157,17 +143,12 @@ class _Body:
             for cells in zip(*(column.fill_null("").to_pylist() for column in batch), strict=True):
                 if self._header.row(0, cells, "") is None:
                     return None
-        lines = pl.int_range(self._line, self._line + table.num_rows)
-        return pl.DataFrame(table).with_columns(
-            lines.alias(LINE), pl.lit(None, pl.String).alias(PROBLEM)
-        )
+        return with_line_numbers(pl.DataFrame(table), self._line)
 
     def _is_plainly_quoted(self, block: bytes) -> bool:
         """Arrow reads `"a"b` as `ab`, and does not count the lines in a cell."""
-        found = pc.match_substring_regex(
-            pa.scalar(_quoted_lines(block), pa.binary()), self._plainly_quoted
-        )
-        return bool(found.as_py())
+        quoted = pa.scalar(_quoted_lines(block), pa.binary())
+        return bool(pc.match_substring_regex(quoted, self._plainly_quoted).as_py())
 
     def _take(self, block: bytes) -> None:
         self._lines.extend(f"{line}\n" for line in decoded(block).split("\n")[:-1])
@@ -203,8 +184,8 @@ class _Body:
             yield taken[-1]
 
     def _parse(self, lines: Iterator[str]) -> list[str] | None:
-        options = {"strict": True, "skipinitialspace": self._separator != " "}
         try:
-            return next(csv.reader(lines, delimiter=self._separator, **options))  # type: ignore[arg-type]
+            cells: list[str] = next(_csv_reader(lines, self._separator, strict=True))
         except csv.Error:
             return None
+        return cells

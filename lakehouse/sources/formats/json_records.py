@@ -13,13 +13,8 @@ import ijson
 import polars as pl
 
 from lakehouse.errors import one_line
-from lakehouse.sources.formats.limits import (
-    MAX_NESTING,
-    MIB,
-    UnreadableError,
-    check_nesting,
-    check_row_size,
-)
+from lakehouse.sources.formats import limits
+from lakehouse.sources.formats.limits import MIB, UnreadableError
 from lakehouse.sources.formats.naming import LINE, Names
 from lakehouse.sources.formats.rows import Reading, Row, as_text, chunks, rejected, typed_number
 from lakehouse.sources.formats.text import decoded, has_bad_bytes, utf8, whole_lines
@@ -84,7 +79,7 @@ def _lines(blocks: Iterator[bytes], names: Names) -> Iterator[Row | None]:
         except ValueError:
             yield rejected(number, "is not valid JSON", line)
         except RecursionError:
-            check_nesting(MAX_NESTING + 1)
+            limits.check_nesting(limits.MAX_NESTING + 1)
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -104,7 +99,7 @@ def _document(blocks: Iterator[bytes], prefix: str, names: Names) -> Iterator[Ro
         for piece in chain(pieces, [b""]):
             parser.send(piece) if piece else parser.close()
             since_record = 0 if records else since_record + len(piece)
-            check_row_size(since_record)
+            limits.check_row_size(since_record)
             for record in records:
                 number += 1
                 try:
@@ -114,9 +109,8 @@ def _document(blocks: Iterator[bytes], prefix: str, names: Names) -> Iterator[Ro
             records.clear()
     except (ijson.JSONError, UnicodeError, ArithmeticError) as error:
         detail = one_line(error).split("   ")[0][:80]
-        raise UnreadableError(
-            f"it is truncated or not valid JSON ({detail}). Send it again"
-        ) from error
+        message = f"it is truncated or not valid JSON ({detail}). Send it again"
+        raise UnreadableError(message) from error
 
 
 class _Record(dict[str, Any]):
@@ -149,7 +143,7 @@ def _row(line: int, record: object, names: Names) -> Row:
 def _fields(
     record: dict[str, Any], prefix: str, names: Names, depth: int
 ) -> Iterator[tuple[str, str | None]]:
-    check_nesting(depth)
+    limits.check_nesting(depth)
     if getattr(record, "has_repeats", False):
         raise InvalidRecordError("has a key twice")
     for key, value in record.items():
@@ -166,17 +160,14 @@ def _fields(
 
 def _json_text(value: object, depth: int) -> str:
     if isinstance(value, dict | list):
-        check_nesting(depth)
+        limits.check_nesting(depth)
     if isinstance(value, dict):
         pairs = (f"{_json_text(k, depth)}: {_json_text(v, depth + 1)}" for k, v in value.items())
         return f"{{{', '.join(pairs)}}}"
     if isinstance(value, list):
         return f"[{', '.join(_json_text(item, depth + 1) for item in value)}]"
-    return (
-        str(value)
-        if isinstance(value, _Number | Decimal)
-        else json.dumps(value, ensure_ascii=False)
-    )
+    is_number = isinstance(value, _Number | Decimal)
+    return str(value) if is_number else json.dumps(value, ensure_ascii=False)
 
 
 def _events(head: bytes) -> Iterator[tuple[str, str, Any]]:
@@ -185,7 +176,7 @@ def _events(head: bytes) -> Iterator[tuple[str, str, Any]]:
         depth = 0
         for prefix, event, value in ijson.parse(head, multiple_values=True, buf_size=1024):
             depth += event.startswith("start_") - event.startswith("end_")
-            check_nesting(depth)
+            limits.check_nesting(depth)
             yield prefix, event, value
 
 

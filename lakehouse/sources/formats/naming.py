@@ -52,9 +52,8 @@ class Names:
             if name in self.source.columns and cell not in self._exact and name in cells:
                 name = f"{cell} ({position})"  # a column of exactly that name is there too
             if name in names and name in self.source.columns:
-                raise UnreadableError(
-                    f"both {names[name]!r} and {cell!r} could be the column {name}. Rename one"
-                )
+                both = f"both {names[name]!r} and {cell!r}"
+                raise UnreadableError(f"{both} could be the column {name}. Rename one")
             names[f"{name} ({position})" if name in names else name] = cell
         return list(names)
 

@@ -6,16 +6,10 @@ import polars as pl
 import pyarrow as pa
 
 from lakehouse.errors import one_line
-from lakehouse.sources.formats.limits import (
-    MIB,
-    UnreadableError,
-    check_columns,
-    check_expansion,
-    check_nesting,
-    check_row_size,
-)
-from lakehouse.sources.formats.naming import LINE, PROBLEM, Names
-from lakehouse.sources.formats.rows import Reading, as_text
+from lakehouse.sources.formats import limits
+from lakehouse.sources.formats.limits import MIB, UnreadableError
+from lakehouse.sources.formats.naming import Names
+from lakehouse.sources.formats.rows import Reading, as_text, with_line_numbers
 from lakehouse.sources.formats.unpacking import Member
 
 _CHUNK_ROWS = 100_000
@@ -25,45 +19,35 @@ _CHUNK_BYTES = 32 * MIB
 def read_parquet(member: Member, reading: Reading) -> Iterator[pl.DataFrame]:
     import pyarrow.parquet as pq
 
-    names = reading.names
     with member.on_disk() as path:
         try:
             with pq.ParquetFile(
                 path, page_checksum_verification=True, coerce_int96_timestamp_unit="us"
             ) as file:
                 metadata, line = file.metadata, 1
-                check_columns(metadata.num_columns)
-                size = sum(
-                    metadata.row_group(n).total_byte_size for n in range(metadata.num_row_groups)
-                )
+                limits.check_columns(metadata.num_columns)
+                groups = map(metadata.row_group, range(metadata.num_row_groups))
+                size = sum(group.total_byte_size for group in groups)
                 size = max(size, metadata.num_rows * metadata.num_columns)
-                check_expansion(path.stat().st_size, size)
+                limits.check_expansion(path.stat().st_size, size)
                 rows = min(_CHUNK_ROWS, 1 + _CHUNK_BYTES * metadata.num_rows // max(size, 1))
                 for batch in file.iter_batches(rows):
-                    columns = [
-                        c
-                        for column in pl.DataFrame(batch.cast(_for_polars(batch.schema)))
-                        for c in _flattened(column, names, 1)
-                    ]
-                    given = [column.name for column in columns]
-                    if names.source.columns and not names.matches(given):
-                        raise names.not_found(given, "")
-                    frame = pl.DataFrame(
-                        dict(
-                            zip(
-                                names.header(given), (_text(c, names) for c in columns), strict=True
-                            )
-                        )
-                    )
-                    numbers = pl.int_range(line, line + frame.height)
-                    yield frame.with_columns(
-                        numbers.alias(LINE), pl.lit(None, pl.String).alias(PROBLEM)
-                    )
-                    line += frame.height
+                    yield with_line_numbers(_text_frame(batch, reading.names), line)
+                    line += batch.num_rows
         except (pa.ArrowException, OSError, pl.exceptions.PolarsError) as error:
             if getattr(error, "errno", None):
                 raise
             raise UnreadableError(f"it is truncated or not Parquet ({one_line(error)})") from error
+
+
+def _text_frame(batch: pa.RecordBatch, names: Names) -> pl.DataFrame:
+    typed = pl.DataFrame(batch.cast(_for_polars(batch.schema)))
+    columns = [field for column in typed for field in _flattened(column, names, 1)]
+    given = [column.name for column in columns]
+    if names.source.columns and not names.matches(given):
+        raise names.not_found(given, "")
+    named = zip(names.header(given), columns, strict=True)
+    return pl.DataFrame({name: _text(column, names) for name, column in named})
 
 
 def _for_polars(schema: pa.Schema) -> pa.Schema:
@@ -77,7 +61,7 @@ def _for_polars(schema: pa.Schema) -> pa.Schema:
 
 
 def _flattened(column: pl.Series, names: Names, depth: int) -> Iterator[pl.Series]:
-    check_nesting(depth)
+    limits.check_nesting(depth)
     if column.dtype == pl.Struct and not names.declared(column.name):
         for field in column.struct.unnest():
             yield from _flattened(field.alias(f"{column.name}.{field.name}"), names, depth + 1)
@@ -88,10 +72,8 @@ def _flattened(column: pl.Series, names: Names, depth: int) -> Iterator[pl.Serie
 def _text(column: pl.Series, names: Names) -> pl.Series:
     kind = column.dtype
     if kind == pl.Binary:  # older writers store text without saying so
-        text = pl.Series(
-            [None if v is None else v.decode(errors="backslashreplace") for v in column],
-            dtype=pl.String,
-        )
+        values = [None if v is None else v.decode(errors="backslashreplace") for v in column]
+        text = pl.Series(values, dtype=pl.String)
     elif kind.is_nested() or kind == pl.Duration:
         text = pl.Series([as_text(value) for value in column.to_list()], dtype=pl.String)
     elif isinstance(kind, pl.Datetime):
@@ -100,5 +82,5 @@ def _text(column: pl.Series, names: Names) -> pl.Series:
         text = column.cast(pl.String).str.replace(".", ",", literal=True)
     else:
         text = column.cast(pl.String)
-    check_row_size(text.str.len_bytes().max() or 0)  # type: ignore[arg-type]
+    limits.check_row_size(text.str.len_bytes().max() or 0)  # type: ignore[arg-type]
     return text

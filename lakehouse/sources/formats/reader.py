@@ -1,5 +1,6 @@
 """Reading one delivery's bytes as rows of text, each with its line in the file."""
 
+import logging
 from collections.abc import Callable, Iterator
 from pathlib import Path, PurePosixPath
 from urllib.parse import unquote
@@ -14,6 +15,8 @@ from lakehouse.sources.formats.parquet_file import read_parquet
 from lakehouse.sources.formats.rows import Reading
 from lakehouse.sources.formats.unpacking import Member, members, peeked
 from lakehouse.sources.formats.workbook import read_workbook
+
+logger = logging.getLogger(__name__)
 
 Reader = Callable[[Member, Reading], Iterator[pl.DataFrame]]
 
@@ -35,9 +38,8 @@ def read_delivery(path: Path, name: str, reading: Reading) -> Iterator[pl.DataFr
             for rows in _read_member(member, reading):
                 given = folder_values(f"{PurePosixPath(name).parent}/{member.name}", reading.names)
                 added = [pl.lit(v, pl.String).alias(n) for n, v in given.items() if n not in rows]
-                empty = [
-                    c.name for c in rows if c.name.startswith(UNNAMED) and c.null_count() == len(c)
-                ]
+                unnamed = (column for column in rows if column.name.startswith(UNNAMED))
+                empty = [column.name for column in unnamed if not column.count()]
                 if added or empty or offset:
                     rows = rows.drop(empty).with_columns(pl.col(LINE) + offset, *added)
                 last = rows[LINE][-1]
@@ -50,9 +52,8 @@ def read_delivery(path: Path, name: str, reading: Reading) -> Iterator[pl.DataFr
         offset = last
     if skipped and not has_table:
         raise skipped[0][1]
-    reading.notes += [
-        f"its member {member} is not this table, and was left out" for member, _ in skipped
-    ]
+    for left_out, _ in skipped:
+        reading.notes.append(f"its member {left_out} is not this table, and was left out")
 
 
 def folder_values(name: str, names: Names) -> dict[str, str | None]:
@@ -69,7 +70,8 @@ def _read_member(member: Member, reading: Reading) -> Iterator[pl.DataFrame]:
     first, member = peeked(member)
     if not first:
         return
-    reader = _READERS.get(member.extension) or _READERS.get(reading.names.source.format or "")
+    source = reading.names.source
+    reader = _READERS.get(member.extension) or _READERS.get(source.format or "")
     if first.startswith(b"\xd0\xcf\x11\xe0"):
         raise WrongTableError("it is an old or encrypted Office file. Save it as plain .xlsx")
     if reader is None:
@@ -77,4 +79,5 @@ def _read_member(member: Member, reading: Reading) -> Iterator[pl.DataFrame]:
             f"its format is unknown. Name it .{', .'.join(_READERS)}, set format=, "
             "or leave it out with files="
         )
+    logger.debug("%s: reading %r with %s", source.name, member.name, reader.__name__)
     yield from reader(member, reading)

@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
 
@@ -21,14 +21,7 @@ from lakehouse.sources.formats.limits import MIB, UnreadableError, check_expansi
 BLOCK = 8 * MIB
 _CODECS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd"}
 _COMPRESSED = re.compile(r"\.(gz|gzip|zst|zstd)$", re.IGNORECASE)
-_DAMAGE = (
-    zipfile.BadZipFile,
-    zlib.error,
-    isal_zlib.error,
-    EOFError,
-    NotImplementedError,
-    RuntimeError,
-)
+_DAMAGE = (zipfile.BadZipFile, zlib.error, isal_zlib.error, EOFError, RuntimeError, OSError)
 
 
 @dataclass(frozen=True)
@@ -78,49 +71,40 @@ def peeked(member: Member) -> tuple[bytes, Member]:
 
 
 def _zipped(path: Path, name: str) -> Iterator[Member]:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            files = [info for info in archive.infolist() if not info.is_dir()]
-            size = path.stat().st_size
-            check_expansion(size, sum(info.file_size for info in files))
-            if "[Content_Types].xml" in archive.namelist():  # an Office file is a zip too
-                yield Member(f"{name}.xlsx", iter([b"PK"]), path)
-                return
-            for info in sorted(files, key=lambda info: tie_breaker(info.filename)):
-                if not info.filename.startswith("__MACOSX/") and not is_ignored(
-                    PurePosixPath(info.filename).name
-                ):
-                    with archive.open(info) as stream:
-                        yield Member(info.filename, _blocks(stream.read, lambda: size))
-    except (*_DAMAGE, OSError) as error:
-        raise _damaged(error) from error
+    with _damage_as_unreadable(), zipfile.ZipFile(path) as archive:
+        files = [info for info in archive.infolist() if not info.is_dir()]
+        size = path.stat().st_size
+        check_expansion(size, sum(info.file_size for info in files))
+        if "[Content_Types].xml" in archive.namelist():  # an Office file is a zip too
+            yield Member(f"{name}.xlsx", iter([b"PK"]), path)
+            return
+        for info in sorted(files, key=lambda info: tie_breaker(info.filename)):
+            is_mac_metadata = info.filename.startswith("__MACOSX/")
+            if not is_mac_metadata and not is_ignored(PurePosixPath(info.filename).name):
+                with archive.open(info) as stream:
+                    yield Member(info.filename, _blocks(stream.read, lambda: size))
 
 
 def _blocks(read: Callable[[int], bytes], consumed: Callable[[], int]) -> Iterator[bytes]:
     total = 0
-    while True:
-        try:
-            block = b"".join(_pieces(read))
-        except (*_DAMAGE, OSError) as error:
-            raise _damaged(error) from error
-        if not block:
-            return
+    while block := _read_block(read):
         total += len(block)
         check_expansion(consumed(), total)
         yield block
 
 
-def _pieces(read: Callable[[int], bytes]) -> Iterator[bytes]:
-    """Asking for a whole block at once would reserve that much for each small file."""
-    for _ in range(16):
-        if not (piece := read(BLOCK // 16)):
-            return
-        yield piece
+def _read_block(read: Callable[[int], bytes]) -> bytes:
+    """Read a block in pieces, since asking for it whole reserves that much for each small file."""
+    with _damage_as_unreadable():
+        return b"".join(islice(iter(lambda: read(BLOCK // 16), b""), 16))
 
 
-def _damaged(error: Exception) -> Exception:
-    if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
-        return error  # the machine's fault, not the file's
-    return UnreadableError(
-        f"it is truncated, corrupt or encrypted ({one_line(error)}). Send it again"
-    )
+@contextmanager
+def _damage_as_unreadable() -> Iterator[None]:
+    try:
+        yield
+    except _DAMAGE as error:
+        if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
+            raise  # an I/O error, which is not the file's fault
+        problem = f"it is truncated, corrupt or encrypted ({one_line(error)}). Send it again"
+        raise UnreadableError(problem) from error

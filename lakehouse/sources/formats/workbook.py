@@ -10,24 +10,11 @@ from typing import Any
 import polars as pl
 
 from lakehouse.errors import one_line, suggest
-from lakehouse.sources.formats.limits import (
-    MAX_WORKBOOK_TEXT_BYTES,
-    MIB,
-    UnreadableError,
-    check_expansion,
-    check_row_size,
-)
+from lakehouse.sources.formats import limits
+from lakehouse.sources.formats.header import HEAD_ROWS, Header, find_header
+from lakehouse.sources.formats.limits import MAX_WORKBOOK_TEXT_BYTES, MIB, UnreadableError
 from lakehouse.sources.formats.naming import PROBLEM, Names
-from lakehouse.sources.formats.rows import (
-    HEAD_ROWS,
-    Header,
-    Reading,
-    Row,
-    as_text,
-    chunks,
-    find_header,
-    typed_number,
-)
+from lakehouse.sources.formats.rows import Reading, Row, as_text, chunks, typed_number
 from lakehouse.sources.formats.unpacking import Member
 
 _FORMULA_WITH_NO_VALUE = re.compile(rb"</f>(<v ?/>|<v></v>)?</c>")
@@ -46,25 +33,22 @@ def read_workbook(member: Member, reading: Reading) -> Iterator[pl.DataFrame]:
             _check_size(archive, path.stat().st_size)
             book = openpyxl.load_workbook(file, read_only=True, data_only=True)
             # A cell whose formula was never worked out looks empty, until it is read as a formula.
-            formulas = (
-                openpyxl.load_workbook(file, read_only=True) if _lacks_values(archive) else None
-            )
+            needs_formulas = _lacks_values(archive)
+            formulas = openpyxl.load_workbook(file, read_only=True) if needs_formulas else None
             yield from _read_sheet(book, formulas, reading)
         except (UnreadableError, MemoryError):
             raise
         except Exception as error:  # openpyxl raises whatever the damage happens to cause
-            raise UnreadableError(
-                f"it is truncated or not a workbook ({one_line(error)})"
-            ) from error
+            problem = f"it is truncated or not a workbook ({one_line(error)})"
+            raise UnreadableError(problem) from error
 
 
 def _check_size(archive: zipfile.ZipFile, size: int) -> None:
-    check_expansion(size, sum(info.file_size for info in archive.infolist()))
+    limits.check_expansion(size, sum(info.file_size for info in archive.infolist()))
     whole = (info for info in archive.infolist() if not info.filename.startswith("xl/worksheets/"))
     if any(i.file_size > MAX_WORKBOOK_TEXT_BYTES for i in whole if i.filename.endswith(".xml")):
-        raise UnreadableError(
-            f"its text is over the limit of {MAX_WORKBOOK_TEXT_BYTES // MIB} MiB. Save it as CSV"
-        )
+        limit = MAX_WORKBOOK_TEXT_BYTES // MIB
+        raise UnreadableError(f"its text is over the limit of {limit} MiB. Save it as CSV")
 
 
 def _lacks_values(archive: zipfile.ZipFile) -> bool:
@@ -87,11 +71,8 @@ def _read_sheet(book: Any, formulas: Any, reading: Reading) -> Iterator[pl.DataF
 
     if wanted is not None and wanted not in sheets:
         raise UnreadableError(f"it has no sheet {wanted!r}. {suggest(wanted, sheets)} Fix sheet=")
-    heads = {
-        title: list(islice(cells_of(title), HEAD_ROWS))
-        for title in sheets
-        if wanted in (None, title)
-    }
+    searched = sheets if wanted is None else [wanted]
+    heads = {title: list(islice(cells_of(title), HEAD_ROWS)) for title in searched}
     heads = {title: head for title, head in heads.items() if any(map(any, head))}
     if not heads:
         return
@@ -101,26 +82,28 @@ def _read_sheet(book: Any, formulas: Any, reading: Reading) -> Iterator[pl.DataF
         raise names.not_found(next(filter(any, next(iter(heads.values())))), " or sheet=")
     title, *rivals = (title for title in found if found[title][0] == best)
     if rivals:
-        raise UnreadableError(
-            f"both sheets {title!r} and {rivals[0]!r} have its columns. Set sheet="
-        )
+        problem = f"both sheets {title!r} and {rivals[0]!r} have its columns. Set sheet="
+        raise UnreadableError(problem)
     if len(heads) > 1:
         reading.notes.append(f"only its sheet {title!r} was read")
 
     head, position = heads[title], found[title][1]
     width = max(map(len, head))
-    header = Header(head[position] + [""] * (width - len(head[position])), names)
+    header = Header(_padded(head[position], width), names)
     titles = (header.above(n + 1, head[n], "\t".join(head[n])) for n in range(position))
     body = enumerate(islice(cells_of(title), position + 1, None), start=position + 2)
-    rows = (
-        header.row(n, cells + [""] * (width - len(cells)), "\t".join(cells)) for n, cells in body
-    )
-    yield from chunks(chain(titles, (_if_calculated(row, names) for row in rows)), header.columns)
+    rows = (header.row(n, _padded(cells, width), "\t".join(cells)) for n, cells in body)
+    checked = (_reject_uncalculated(row, names) for row in rows if row)
+    yield from chunks(chain(titles, checked), header.columns)
 
 
-def _if_calculated(row: Row | None, names: Names) -> Row | None:
-    for name in names.source.columns if row else ():
-        if row and row.get(name) == _UNCALCULATED:
+def _padded(cells: list[str], width: int) -> list[str]:
+    return cells + [""] * (width - len(cells))
+
+
+def _reject_uncalculated(row: Row, names: Names) -> Row:
+    for name in names.source.columns:
+        if row.get(name) == _UNCALCULATED:
             row[PROBLEM] = f"{name}: is a formula with no value. Open and save the workbook"
     return row
 
@@ -128,20 +111,16 @@ def _if_calculated(row: Row | None, names: Names) -> Row | None:
 def _cells(sheet: Any, formulas: Any, names: Names) -> Iterator[list[str]]:
     for view in filter(None, (sheet, formulas)):
         view.reset_dimensions()  # many programs write them wrong
-    for row, written in zip(
-        sheet.iter_rows(), formulas.iter_rows() if formulas else repeat(()), strict=False
-    ):
+    formula_rows = formulas.iter_rows() if formulas else repeat(())
+    for row, written in zip(sheet.iter_rows(), formula_rows, strict=False):
         cells = [_text(cell, names) for cell in row]
         for position, cell in enumerate(written):
-            if (
-                cell.data_type == "f"
-                and row[position].value is None
-                and row[position].data_type == "n"
-            ):
+            shown = row[position] if cell.data_type == "f" else None
+            if shown is not None and shown.value is None and shown.data_type == "n":
                 cells[position] = _UNCALCULATED
         while cells and not cells[-1]:
             cells.pop()
-        check_row_size(sum(map(len, cells)))
+        limits.check_row_size(sum(map(len, cells)))
         yield cells
 
 

@@ -27,6 +27,7 @@ class Readings:
     """A column's distinct texts, each with what it means in each way, or null."""
 
     table: pl.DataFrame  # text, first, second, numbered
+    is_ambiguous = (pl.col("first") != pl.col("second")).fill_null(False)
 
     @classmethod
     def of(cls, texts: pl.Series, column: str, source: Source) -> "Readings":
@@ -36,11 +37,8 @@ class Readings:
             first, second = numbers.readings(pl.col("text"))
             return cls(table.with_columns(first=first, second=second))
         if form:
-            plain = (
-                times.numbered(texts, form)
-                if form in NUMBERED_TIMES
-                else times.formatted(texts, form)
-            )
+            parse = times.numbered if form in NUMBERED_TIMES else times.formatted
+            plain = parse(texts, form)
             return cls(table.with_columns(first=plain, second=plain))
         written = texts
         if source.dates == "month-first":  # even with dots, which otherwise put the day first
@@ -54,24 +52,20 @@ class Readings:
     @property
     def is_plain(self) -> bool:
         """Whether each text has one meaning, whatever else its delivery holds."""
-        return self.table.filter(AMBIGUOUS | pl.col("numbered").is_not_null()).is_empty()
+        return self.table.filter(self.is_ambiguous | pl.col("numbered").is_not_null()).is_empty()
 
-
-AMBIGUOUS = (pl.col("first") != pl.col("second")).fill_null(False)
-
-# What a text shows about its delivery.
-SIGN = (
-    pl.when(AMBIGUOUS & pl.col("text").str.contains(".", literal=True))
-    .then(pl.lit("dotted"))
-    .when(pl.col("first").is_not_null() & pl.col("second").is_not_null())
-    .then(pl.lit("either"))
-    .when(pl.col("first").is_not_null())
-    .then(pl.lit("first"))
-    .when(pl.col("second").is_not_null())
-    .then(pl.lit("second"))
-    .when(pl.col("numbered").is_not_null())
-    .then(pl.lit("numbered"))
-)
+    def signs(self) -> pl.DataFrame:
+        """Return each text with its `sign`: what it shows about how its delivery is written."""
+        has_first, has_second = pl.col("first").is_not_null(), pl.col("second").is_not_null()
+        conditions = {  # the first that holds is the sign
+            "dotted": self.is_ambiguous & pl.col("text").str.contains(".", literal=True),
+            "either": has_first & has_second,
+            "first": has_first,
+            "second": has_second,
+            "numbered": pl.col("numbered").is_not_null(),
+        }
+        signs = (pl.when(holds).then(pl.lit(sign)) for sign, holds in conditions.items())
+        return self.table.select("text", sign=pl.coalesce(signs))
 
 
 def declared_way(column: str, source: Source) -> Way | None:
@@ -93,11 +87,10 @@ def infer_format(
         first, second = evidence["first"], evidence["second"]
         if is_number and point != "unsure":
             first += own["dotted"]
+        has_sure_points = is_number and point == "always" and own["dotted"]
         if first > second * _CLEAR_MAJORITY:
             ways[column] = "first"
-        elif second > first * _CLEAR_MAJORITY and not (
-            is_number and point == "always" and own["dotted"]
-        ):
+        elif second > first * _CLEAR_MAJORITY and not has_sure_points:
             ways[column] = "second"
         else:
             ways[column] = None

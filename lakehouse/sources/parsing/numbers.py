@@ -39,9 +39,8 @@ def convert(plain: pl.Series, kind: pl.DataType) -> pl.DataFrame:
         value, too_fine = pl.when(value.is_finite()).then(value), pl.lit(False)
     else:
         powers = plain.filter(plain.str.contains("[eE]")).unique()
-        plain = plain.replace(
-            powers, pl.Series([f"{Decimal(n):f}" for n in powers], dtype=pl.String)
-        )
+        expanded = pl.Series([f"{Decimal(power):f}" for power in powers], dtype=pl.String)
+        plain = plain.replace(powers, expanded)
         places = kind.scale if isinstance(kind, pl.Decimal) else 0
         too_fine = text.str.contains(rf"\.[0-9]{{{places}}}0*[1-9]")
         exact = text.str.replace(rf"(\.[0-9]{{{places}}})0+$", "$1").str.strip_suffix(".")

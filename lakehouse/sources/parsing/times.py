@@ -65,9 +65,8 @@ def _clock() -> pl.Expr:
     hour, half = pl.coalesce("hour", "hour2", pl.lit("0")).cast(pl.Int32), pl.col("half")
     afternoon = pl.when(hour.is_between(1, 12)).then(hour % 12 + (half == "pm") * 12)
     hours = pl.when(half.is_null()).then(hour).otherwise(afternoon).cast(pl.String).str.zfill(2)
-    minutes, seconds = (
-        pl.coalesce(name, f"{name}2", pl.lit("00")) for name in ("minute", "second")
-    )
+    minutes = pl.coalesce("minute", "minute2", pl.lit("00"))
+    seconds = pl.coalesce("second", "second2", pl.lit("00"))
     fraction = ("." + pl.col("fraction").str.head(6)).fill_null("")
     # `14:30.5` might be half a minute or half a second.
     is_clear = pl.col("fraction").is_null() | pl.coalesce("second", "second2").is_not_null()
@@ -76,9 +75,8 @@ def _clock() -> pl.Expr:
 
 def _offset() -> pl.Expr:
     shift = pl.col("shift") + pl.col("shift_minutes").fill_null("00")
-    return pl.coalesce(
-        shift, pl.when(pl.col("utc").is_not_null()).then(pl.lit("+0000")), pl.lit("")
-    )
+    utc = pl.when(pl.col("utc").is_not_null()).then(pl.lit("+0000"))
+    return pl.coalesce(shift, utc, pl.lit(""))
 
 
 def numbered(text: pl.Series, scheme: str | None) -> pl.Series:
@@ -116,9 +114,8 @@ def convert(plain: pl.Series, kind: pl.DataType, zone: ZoneInfo) -> pl.DataFrame
     stated = text.str.to_datetime(f"{_PLAIN}%z", time_unit="us", strict=False, time_zone="UTC")
     if kind == pl.Date:
         is_midnight = text.str.contains(r" 00:00:00(\.0+)?([-+]|$)")
-        value: pl.Expr = pl.when(is_midnight).then(
-            text.str.head(10).str.to_date("%F", strict=False)
-        )
+        day = text.str.head(10).str.to_date("%F", strict=False)
+        value: pl.Expr = pl.when(is_midnight).then(day)
         absent, unfit = "is not a date", HAS_TIME_OF_DAY
     else:
         in_zone = local.dt.replace_time_zone(zone.key, ambiguous="earliest", non_existent="null")

@@ -11,14 +11,7 @@ import polars as pl
 from lakehouse.sources.formats.naming import PROBLEM
 from lakehouse.sources.parsing import numbers, times
 from lakehouse.sources.parsing.column_faults import AMBIGUOUS_VALUE, ColumnFaults
-from lakehouse.sources.parsing.notation import (
-    AMBIGUOUS,
-    SIGN,
-    Readings,
-    Way,
-    declared_way,
-    infer_format,
-)
+from lakehouse.sources.parsing.notation import Readings, Way, declared_way, infer_format
 from lakehouse.tables.source import Source
 
 _TRUTHS = dict.fromkeys(["true", "t", "yes", "y", "1", "1.0"], True)
@@ -84,10 +77,9 @@ class Converter:
             return text, None
         if kind == pl.Boolean:
             value = text.str.to_lowercase().replace_strict(_TRUTHS, default=None, return_dtype=kind)
-            unknown = pl.when(text.is_not_null() & value.is_null()).then(
-                pl.lit("is not true or false")
-            )
-            return value, pl.select(unknown).to_series()
+            is_unknown = text.is_not_null() & value.is_null()
+            problem = pl.when(is_unknown).then(pl.lit("is not true or false"))
+            return value, pl.select(problem).to_series()
         if kind.is_integer() and not distinct.cast(kind, strict=False).has_nulls():
             return text.cast(kind), None
         return self._convert_written(text, distinct, name, deliveries)
@@ -103,13 +95,14 @@ class Converter:
             meanings = meanings.with_columns(way=pl.lit(way, pl.String))
         else:
             ways = {key: self._way(key, name) for key in self.points}
-            cells = cells.with_columns(
-                way=deliveries.replace_strict(ways, return_dtype=pl.String).fill_null("")
-            )
+            row_ways = deliveries.replace_strict(ways, return_dtype=pl.String)
+            cells = cells.with_columns(way=row_ways.fill_null(""))
             meanings = cells.unique().join(meanings, on="text")
-        is_unsettled = AMBIGUOUS & ~pl.col("way").is_in(["first", "second"]).fill_null(False)
+        is_unresolved = readings.is_ambiguous & ~pl.col("way").is_in(["first", "second"]).fill_null(
+            False
+        )
         plain = meanings.select(
-            pl.when(is_unsettled)
+            pl.when(is_unresolved)
             .then(None)
             .when(pl.col("way") == "numbered")
             .then(pl.coalesce("numbered", "first", "second"))
@@ -119,16 +112,12 @@ class Converter:
             .then("second" if way else pl.coalesce("second", "first"))
             .otherwise(pl.coalesce("first", "second"))
         ).to_series()
-        converted = (
-            numbers.convert(plain, kind)
-            if kind.is_numeric()
-            else times.convert(plain, kind, self.zone)
-        )
-        meanings = meanings.hstack(converted).select(
-            *cells.columns,
-            "value",
-            problem=pl.when(is_unsettled).then(pl.lit(AMBIGUOUS_VALUE)).otherwise("problem"),
-        )
+        if kind.is_numeric():
+            converted = numbers.convert(plain, kind)
+        else:
+            converted = times.convert(plain, kind, self.zone)
+        problem = pl.when(is_unresolved).then(pl.lit(AMBIGUOUS_VALUE)).otherwise("problem")
+        meanings = meanings.hstack(converted).select(*cells.columns, "value", problem=problem)
         meanings = meanings if meanings["problem"].count() else meanings.drop("problem")
         found = cells.join(meanings, on=cells.columns, how="left", maintain_order="left")
         return found["value"], found.get_column("problem", default=None)
@@ -140,16 +129,15 @@ class Converter:
     @cached_property
     def _ways(self) -> dict[str, dict[str, Way | None]]:
         signs: dict[str, dict[str, Counter[str]]] = defaultdict(lambda: defaultdict(Counter))
-        columns = [
-            n for n, kind in self.source.types.items() if kind.is_numeric() or kind.is_temporal()
-        ]
+        types = self.source.types
+        columns = [name for name, kind in types.items() if kind.is_numeric() or kind.is_temporal()]
         for rows in self.every_chunk():
             rows = rows.filter(pl.col(PROBLEM).is_null())
             for name in columns:
                 text = self._text(rows, name)
                 readings = Readings.of(text.drop_nulls().unique(), name, self.source)
                 cells = pl.DataFrame({"delivery": rows["_delivery"], "text": text})
-                shown = cells.join(readings.table.select("text", sign=SIGN), on="text")
+                shown = cells.join(readings.signs(), on="text")
                 for delivery, sign, count in shown.group_by("delivery", "sign").len().rows():
                     signs[delivery][name][sign] += count
         return {key: infer_format(own, self.points[key], self.source) for key, own in signs.items()}
