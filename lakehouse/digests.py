@@ -57,9 +57,8 @@ def _words(column: pl.Series) -> list[pl.Series]:
         return [column.cast(pl.Float64).reinterpret(dtype=pl.UInt64)]
     elif isinstance(kind, pl.Decimal):
         number = column.to_physical()
-        high = (
-            [number // pl.Series([_WORD], dtype=pl.Int128)] if (kind.precision or 38) > 18 else []
-        )
+        is_wide = (kind.precision or 38) > 18
+        high = [number // pl.Series([_WORD], dtype=pl.Int128)] if is_wide else []
         return [part.cast(pl.UInt64, wrap_numerical=True) for part in (number, *high)]
     elif kind.is_integer() or kind.is_temporal() or kind == pl.Boolean:
         return [column.to_physical().cast(pl.UInt64, wrap_numerical=True)]

@@ -76,8 +76,10 @@ class StorageError(ServiceError):
 class DamagedFileError(StorageError):
     """A file in the lake is not as it was written. `value` is its path."""
 
-    def __init__(self, path: str, fix: str = "Restore it from a backup.") -> None:
-        super().__init__(f"{path} is damaged. {fix}", value=path)
+    def __init__(
+        self, path: str, fix: str = "Restore it from a backup.", *, table: str | None = None
+    ) -> None:
+        super().__init__(f"{path} is damaged. {fix}", table=table, value=path)
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

@@ -13,6 +13,7 @@ from lakehouse.contracts.check import Check, Term
 from lakehouse.contracts.rules import Rules
 from lakehouse.tables.contract import Contract
 from lakehouse.tables.durations import seconds_of
+from lakehouse.tables.partitioning import is_coarser
 from lakehouse.tables.schedule import DeliverySchedule
 from lakehouse.tables.source import Source
 from lakehouse.tables.table import Table
@@ -98,7 +99,6 @@ ALWAYS_ERRORS = {c.name for c in (READABLE, DELIVERIES, SCHEMA, COMPATIBLE, FILE
 
 def graded(contract: Contract, verdicts: Iterable[Verdict]) -> tuple[Verdict, ...]:
     """With the severity that a contract gives to the check, its kind, or its clause."""
-
     if not contract.severity:
         return tuple(verdicts)
     return tuple(
@@ -116,16 +116,15 @@ def is_error(contract: Contract, check: str, clause: str, default: bool) -> bool
 
 def source_terms(source: Source, schedule: DeliverySchedule) -> Iterator[Term]:
     """Yield the checks on a source."""
-    yield from _freshness_terms(source.contract, schedule, [INPUT_AGE, BACKLOG, PUBLICATION_AGE])
+    yield from _delay_terms(source.contract, schedule)
     yield Term(READABLE, 0)
 
 
 def model_terms(table: Table, rules: Rules, schedule: DeliverySchedule) -> Iterator[Term]:
     """Yield the checks on a table that a query makes."""
     contract, latency = table.contract, table.contract.latency
-    yield from _freshness_terms(
-        contract, schedule, [EVENT_LAG, INPUT_AGE, BACKLOG, PUBLICATION_AGE]
-    )
+    yield Term(EVENT_LAG, _freshness_limit(contract, schedule))
+    yield from _delay_terms(contract, schedule)
     yield from _partition_terms(table, rules, schedule)
     if table.grain:
         yield Term(GAPS, 0)
@@ -164,7 +163,7 @@ def _partition_terms(table: Table, rules: Rules, schedule: DeliverySchedule) -> 
     is_merged = table.source and (set(table.group) <= set(table.key) or table.books_corrections)
     if table.key and table.grain and table.partition_by not in table.key and not is_merged:
         yield Term(UNIQUE_ACROSS, 0)
-    if table.grain in ("day", "hour") and None not in (schedule.cadence, contract.volume):
+    if not is_coarser(table.grain, "day") and None not in (schedule.cadence, contract.volume):
         yield Term(VOLUME, contract.volume)
     for column in rules.nullable:
         if (limit := contract.max_nulls.get(column)) is None:
@@ -180,12 +179,11 @@ def _partition_terms(table: Table, rules: Rules, schedule: DeliverySchedule) -> 
         yield Term(OWN_SQL.of(name), 0, " ".join(sql.split()))
 
 
-def _freshness_terms(
-    contract: Contract, schedule: DeliverySchedule, checks: list[Check]
-) -> Iterator[Term]:
+def _delay_terms(contract: Contract, schedule: DeliverySchedule) -> Iterator[Term]:
     limit = _freshness_limit(contract, schedule)
-    backlog = contract.seconds("backlog") or limit
-    return (Term(check, backlog if check is BACKLOG else limit) for check in checks)
+    yield Term(INPUT_AGE, limit)
+    yield Term(BACKLOG, contract.seconds("backlog") or limit)
+    yield Term(PUBLICATION_AGE, limit)
 
 
 def _freshness_limit(contract: Contract, schedule: DeliverySchedule) -> float | None:

@@ -36,9 +36,8 @@ class Check:
         return self.verdict(observed, threshold, message=message, **more)
 
     def failure(self, message: str, **evidence: Any) -> Verdict:
-        return Verdict(
-            self.name, self.clause, False, blocking=self.is_error, message=message, **evidence
-        )
+        evidence |= {"blocking": self.is_error, "message": message}
+        return Verdict(self.name, self.clause, False, **evidence)
 
     def unmeasured(self, why: str, threshold: float | None = None) -> Verdict:
         return Verdict(self.name, self.clause, None, None, threshold, self.is_error, why)

@@ -26,10 +26,8 @@ def breaking_changes(old: Shape, new: Shape, rule: Compatibility | None) -> list
     """Backward: old rows and queries fit the new columns. Forward: new rows fit the old ones."""
     if rule is None:
         return []
-    found = {
-        name: next(_faults(old.get(name), new.get(name), rule), None) for name in {**old, **new}
-    }
-    return [f"{name} {fault}" for name, fault in found.items() if fault]
+    faults = {name: _faults(old.get(name), new.get(name), rule) for name in {**old, **new}}
+    return [f"{name} {first}" for name, each in faults.items() if (first := next(each, None))]
 
 
 def _faults(old: Field | None, new: Field | None, rule: Compatibility) -> Iterator[str]:
@@ -43,9 +41,8 @@ def _faults(old: Field | None, new: Field | None, rule: Compatibility) -> Iterat
     else:
         if old.unit and old.unit != new.unit:
             yield f"was in {old.unit}, and " + (f"is in {new.unit}" if new.unit else "has no unit")
-        if (backward and not _holds(new.type, old.type)) or (
-            forward and not _holds(old.type, new.type)
-        ):
+        fits_backward = not backward or _holds(new.type, old.type)
+        if not fits_backward or (forward and not _holds(old.type, new.type)):
             yield f"was {plain_type(old.type)}, and is {plain_type(new.type)}"
         if backward and new.required and old.required is False:
             yield "is no longer nullable"

@@ -73,10 +73,8 @@ class Rules:
     def __init__(self, table: Table, columns: Columns, zone: ZoneInfo) -> None:
         self._table, self._columns, self._zone = table, columns, zone
         schema = table.pandera
-        declared = [
-            Rule(n, check) for n, column in schema.columns.items() for check in column.checks
-        ]
-        self.all = declared + [Rule(None, check) for check in schema.checks]
+        self.all = [Rule(n, check) for n, c in schema.columns.items() for check in c.checks]
+        self.all += [Rule(None, check) for check in schema.checks]
 
         self.for_rows: list[Rule] = []
         self.for_partitions: list[Rule] = []  # those that give one answer, and those that only warn
@@ -146,10 +144,8 @@ class Rules:
         except (TypeError, ZeroDivisionError, IndexError):  # plain Python on a total of no rows
             return 1
         except Exception as error:
-            raise DeclarationError(
-                self._table.name,
-                f"the Pandera check {rule.check.name} cannot run: {one_line(error)}. Fix it.",
-            ) from error
+            problem = f"the Pandera check {rule.check.name} cannot run: {one_line(error)}. Fix it."
+            raise DeclarationError(self._table.name, problem, column=rule.column) from error
 
     def _check_supported(self) -> None:
         name, schema = self._table.name, self._table.pandera

@@ -207,7 +207,7 @@ class LedgerEntry(Record, frozen=True):
     events: dict[PartitionKey, int] = {}  # by event time, if late rows were booked elsewhere
     oldest: dict[PartitionKey, datetime] = {}  # the first event in each partition
     counts: bool = True  # False once it is replaced, or repeats another
-    fault: str = ""  # what makes the whole delivery suspect
+    fault: str = ""  # what makes the whole delivery faulty
 
     @property
     def rows(self) -> int:
@@ -262,7 +262,7 @@ class TableHeader(Record, frozen=True):
     columns: dict[str, Any] = {}  # as Delta writes types
     grain: Grain | None = None
     partition_by: str | None = None
-    source: str | None = None  # the bronze table that feeds it
+    source: str | None = None  # the bronze table that it reads
     key: tuple[str, ...] = ()
     required: tuple[str, ...] | None = None  # the columns that are never null, if recorded
     units: dict[str, str] = {}

@@ -9,6 +9,7 @@ from lakehouse.tables.partitioning import (
     Grain,
     Partitioning,
     Period,
+    is_coarser,
     midnight,
     partitions_in,
     period_of,
@@ -44,10 +45,9 @@ class Calendar:
             return UNPARTITIONED
         if grain not in self._cache:
             days = self.days(self.start, self.last_day)
-            if grain == "hour" and self.end is None:
-                days = Period(
-                    days.start, period_of(grain, max(self.now, days.start), self.zone).end
-                )
+            if self.end is None and is_coarser("day", than=grain):
+                current = period_of(grain, max(self.now, days.start), self.zone)
+                days = Period(days.start, current.end)
             self._cache[grain] = partitions_in(days, grain, self.zone)
         return self._cache[grain]
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, fields
 from datetime import date
 from typing import Literal, NoReturn
 
@@ -14,15 +14,7 @@ from lakehouse.tables.names import as_names
 Compatibility = Literal["backward", "forward", "full"]
 OBJECTIVES = {"freshness": 0.99, "latency": 0.99, "builds": 0.999, "ready_by": 0.95}
 Severity = Literal["error", "warning"]
-
-_DURATIONS = (
-    "freshness",
-    "backlog",
-    "reproduce_every",
-    "replay_day",
-    "replay_month",
-    "drill_every",
-)
+_TIME_OF_DAY = r"([01]\d|2[0-3]):[0-5]\d"
 
 
 @dataclass(frozen=True)
@@ -90,7 +82,8 @@ class Cost:
     def __post_init__(self) -> None:
         for name, limit in vars(self).items():
             if limit is not None and not (isinstance(limit, int | float) and limit >= 0):
-                raise DeclarationError("Cost", f"{name}={limit!r} is no number of zero or more.")
+                problem = f"{name}={limit!r} is not a valid limit. Give a number of zero or more."
+                raise DeclarationError("Cost", problem, value=limit)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -174,14 +167,15 @@ class Contract:
                 _refuse(f"give {name} as lh.{kind.__name__}(...).")
         if not all(isinstance(each, Reconcile) for each in self.reconciliations):
             _refuse("give reconcile as lh.Reconcile(...), or a list of them.")
-        for name in _DURATIONS:
-            self.seconds(name)
+        for clause in fields(self):
+            if clause.type in (Duration, Duration | None):
+                self.seconds(clause.name)
         nulls = {f"max_nulls[{name!r}]": share for name, share in self.max_nulls.items()}
         for name, share in {"max_invalid": self.max_invalid, **nulls}.items():
             _check_share("Contract", name, share)
         _check_share("Contract", "volume", self.volume, most=10)
         if self.compatibility not in ("backward", "forward", "full", None):
-            _refuse("compatibility is 'backward', 'forward', 'full' or None.")
+            _refuse("compatibility is 'backward', 'forward', 'full' or None.", self.compatibility)
         if not {*self.severity.values()} <= {"error", "warning"}:
             _refuse("a severity is 'error' or 'warning'.")
         self._check_objectives()
@@ -190,13 +184,11 @@ class Contract:
     def _check_objectives(self) -> None:
         for name, target in self.objectives.items():
             if name not in OBJECTIVES:
-                _refuse(f"there is no objective {name}. {suggest(name, OBJECTIVES)}")
+                _refuse(f"there is no objective {name}. {suggest(name, OBJECTIVES)}", name)
             if target is not None and not (isinstance(target, float) and 0 < target < 1):
                 _refuse(f"the objective {name} must be above 0 and below 1. Write 99.9% as 0.999.")
-        if self.ready_by is not None and not re.fullmatch(
-            r"([01]\d|2[0-3]):[0-5]\d", str(self.ready_by)
-        ):
-            _refuse(f"ready_by={self.ready_by!r} is no time of day. Write it like '06:00'.")
+        if (at := self.ready_by) is not None and not re.fullmatch(_TIME_OF_DAY, str(at)):
+            _refuse(f"ready_by={at!r} is not a valid time of day. Write it like '06:00'.", at)
 
     def seconds(self, name: str) -> float | None:
         return seconds_of(getattr(self, name), f"Contract({name}=)")
@@ -217,12 +209,13 @@ class Contract:
 
 def _check_share(subject: str, name: str, share: object, most: float = 1) -> None:
     if share is not None and not (isinstance(share, int | float) and 0 <= share <= most):
-        raise DeclarationError(subject, f"{name}={share!r} is no share. Write 5% as 0.05.")
+        problem = f"{name}={share!r} is not a valid share. Write 5% as 0.05."
+        raise DeclarationError(subject, problem, value=share)
 
 
 def _is_text_by_name(given: object) -> bool:
     return isinstance(given, Mapping) and all(isinstance(t, str) for t in (*given, *given.values()))
 
 
-def _refuse(problem: str) -> NoReturn:
-    raise DeclarationError("Contract", problem)
+def _refuse(problem: str, value: object = None) -> NoReturn:
+    raise DeclarationError("Contract", problem, value=value)

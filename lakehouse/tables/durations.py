@@ -14,7 +14,8 @@ def parse_duration(value: Duration, subject: str) -> timedelta:
     if isinstance(value, timedelta) and value >= timedelta():
         return value
     if not re.fullmatch(r"(\d+[dhms] ?)+", str(value)):
-        raise DeclarationError(subject, f"{value!r} is no duration. Write it like '26h' or '7d'.")
+        problem = f"{value!r} is not a valid duration. Write it like '26h' or '7d'."
+        raise DeclarationError(subject, problem, value=value)
     parts = re.findall(r"(\d+)(\w)", str(value))
     return timedelta(seconds=sum(int(count) * _UNITS[unit] for count, unit in parts))
 
@@ -41,6 +42,5 @@ def parse_day(value: date | str, subject: str, argument: str) -> date:
     try:
         return value.date() if isinstance(value, datetime) else date.fromisoformat(str(value))
     except ValueError:
-        raise DeclarationError(
-            subject, f"{argument}={value!r} is no date. Write it as YYYY-MM-DD."
-        ) from None
+        problem = f"{argument}={value!r} is not a valid date. Write it as YYYY-MM-DD."
+        raise DeclarationError(subject, problem, value=value) from None

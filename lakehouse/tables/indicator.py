@@ -10,6 +10,7 @@ from lakehouse.errors import DeclarationError
 from lakehouse.quoting import identifier, qualified
 from lakehouse.tables.contract import Contract
 from lakehouse.tables.names import INDICATORS
+from lakehouse.tables.partitioning import is_coarser
 from lakehouse.tables.table import Table
 from lakehouse.tables.thresholds import Thresholds
 
@@ -58,7 +59,7 @@ def indicator(
         description: By default, made from `value`.
     """
     full = f"{INDICATORS}.{name}"
-    if not isinstance(table, Table) or table.grain not in ("day", "hour"):
+    if not isinstance(table, Table) or is_coarser(table.grain, than="day"):
         raise DeclarationError(full, "give it a Table that has daily or hourly partitions.")
     if window not in ("hour", "day") or empty not in ("zero", "gap"):
         raise DeclarationError(full, "window is 'hour' or 'day', and empty is 'zero' or 'gap'.")

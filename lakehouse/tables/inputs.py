@@ -63,10 +63,8 @@ def trailing(table: Named | str, *, hours: int = 0, days: int = 0, months: int =
     lengths: dict[Grain, int] = {"hour": hours, "day": days, "month": months}
     given = {grain: count for grain, count in lengths.items() if count}
     if len(given) != 1 or not all(isinstance(n, int) and n > 0 for n in given.values()):
-        raise DeclarationError(
-            f"trailing({name_of(table)})",
-            "give one of hours, days or months, as a whole number above zero.",
-        )
+        problem = "give one of hours, days or months, as a whole number above zero."
+        raise DeclarationError(f"trailing({name_of(table)})", problem)
     ((grain, count),) = given.items()
     return Input(table, "trailing", count, grain)
 
@@ -74,7 +72,9 @@ def trailing(table: Named | str, *, hours: int = 0, days: int = 0, months: int =
 def covering(table: Named | str, period: Literal["day", "month"]) -> Input:
     """Read the whole day or month that the partition being built falls in."""
     if period not in ("day", "month"):
-        raise DeclarationError(f"covering({name_of(table)})", "give 'day' or 'month'.")
+        raise DeclarationError(
+            f"covering({name_of(table)})", "give 'day' or 'month'.", value=period
+        )
     return Input(table, "covering", grain=period)
 
 

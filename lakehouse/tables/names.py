@@ -11,9 +11,8 @@ INDICATORS = "indicator"  # the layer that they are in
 def check_name(name: str, layers: Sequence[str]) -> None:
     if not re.fullmatch(rf"({'|'.join(layers)})\.[a-z][a-z0-9_]*", str(name)):
         forms = " or ".join(f"'{layer}.my_name'" for layer in layers)
-        raise DeclarationError(
-            str(name), f"name it like {forms}, in lower-case letters, digits and underscores."
-        )
+        problem = f"name it like {forms}, in lower-case letters, digits and underscores."
+        raise DeclarationError(str(name), problem, value=name)
 
 
 def layer_of(table: str) -> str:

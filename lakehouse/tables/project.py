@@ -58,10 +58,8 @@ class Project:
         object.__setattr__(self, "keep_releases", keep)
         for source in self.sources.values():
             if source.keep is not None and keep is None:
-                raise DeclarationError(
-                    source.name,
-                    "old releases would keep its deliveries. Give the project keep_releases.",
-                )
+                problem = "old releases would keep its deliveries. Give the project keep_releases."
+                raise DeclarationError(source.name, problem)
 
     def with_table(self, table: Table | Source) -> "Project":
         """A copy in which this, and all that it reads, take the place of their namesakes."""
@@ -153,7 +151,7 @@ def _collect(tables: Sequence[Table | Source]) -> dict[str, Table | Source]:
     waiting: list[object] = list(tables)
     for table in waiting:
         if not isinstance(table, Table | Source):
-            raise DeclarationError("Project", f"{table!r} is no Table or Source.")
+            raise DeclarationError("Project", f"{table!r} is not a Table or a Source.")
         if table.name not in found:
             found[table.name] = table
             named = [*(read.table for read in table.reads), *table.contract.references.values()]
@@ -167,25 +165,20 @@ def _in_build_order(tables: Mapping[str, Table | Source]) -> dict[str, Table | S
     for name, table in tables.items():
         for parent in _needs(table):
             if parent not in tables:
-                raise DeclarationError(
-                    name,
-                    f"its input {parent} is not in the project. Add it, or fix the name. "
-                    + suggest(parent, tables),
-                )
+                problem = f"its input {parent} is not in the project. Add it, or fix the name."
+                raise DeclarationError(name, f"{problem} {suggest(parent, tables)}", value=parent)
     graph = TopologicalSorter({name: _needs(table) for name, table in tables.items()})
     try:
         return {name: tables[name] for name in graph.static_order()}
     except CycleError as error:
         path = error.args[1]
-        raise DeclarationError(
-            path[0], f"it feeds itself: {' -> '.join(path)}. Remove one of these inputs."
-        ) from None
+        problem = f"it feeds itself: {' -> '.join(path)}. Remove one of these inputs."
+        raise DeclarationError(path[0], problem) from None
 
 
 def _zone(name: str) -> ZoneInfo:
     try:
         return ZoneInfo(name)
     except (ZoneInfoNotFoundError, ValueError, OSError):
-        raise DeclarationError(
-            "Project", f"{name!r} is no time zone. Use an IANA name, such as 'Europe/London'."
-        ) from None
+        problem = f"{name!r} is not a valid time zone. Use an IANA name, such as 'Europe/London'."
+        raise DeclarationError("Project", problem, value=name) from None

@@ -25,9 +25,8 @@ def _day_off(text: str, subject: str) -> str:
         with suppress(ValueError):
             date.fromisoformat(text if len(text) == 10 else f"2000-{text}")
             return text
-    raise DeclarationError(
-        subject, f"{text!r} is no day off. Write 'Saturday', '12-25' or '2026-04-03'."
-    )
+    problem = f"{text!r} is not a valid day off. Write 'Saturday', '12-25' or '2026-04-03'."
+    raise DeclarationError(subject, problem, value=text)
 
 
 @dataclass(frozen=True)

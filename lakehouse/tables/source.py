@@ -146,7 +146,7 @@ class Source:
         if not isinstance(self.columns, Mapping):
             self._refuse("give columns as a mapping, like {'id': int}.")
         if self.path.is_absolute() or ".." in self.path.parts:
-            self._refuse("folder must lie inside the landing folder.")
+            self._refuse("folder must lie inside the landing folder.", self.folder)
         for duration in (self.keep, self.cadence):
             if duration is not None:
                 parse_duration(duration, self.name)
@@ -176,16 +176,19 @@ class Source:
 
     def _check_settings(self) -> None:
         for setting, choices in _CHOICES.items():
-            if getattr(self, setting) not in (None, *choices):
-                self._refuse(f"{setting} is one of {', '.join(map(repr, choices))}.")
+            if (given := getattr(self, setting)) not in (None, *choices):
+                self._refuse(f"{setting} is one of {', '.join(map(repr, choices))}.", given)
         if self.separator is not None and (len(self.separator) != 1 or self.separator in '"\r\n'):
-            self._refuse("separator is one character, and not a quote or a line end.")
+            self._refuse(
+                "separator is one character, and not a quote or a line end.", self.separator
+            )
         if self.database and self.decimal:
             self._refuse("a database's numbers are not written in any notation. Remove decimal=.")
         try:
             codecs.lookup(self.encoding or "utf-8")
         except LookupError:
-            self._refuse(f"{self.encoding!r} is no encoding. Use a Python name, such as 'cp1251'.")
+            fix = "Use a Python name, such as 'cp1251'."
+            self._refuse(f"{self.encoding!r} is not a valid encoding. {fix}", self.encoding)
 
     def _check_columns(self) -> None:
         if len({name.lower() for name in self.columns}) < len(self.columns):
@@ -208,5 +211,5 @@ class Source:
                 continue
             raise DeclarationError(self.name, problem, column=name)
 
-    def _refuse(self, problem: str) -> NoReturn:
-        raise DeclarationError(self.name, problem)
+    def _refuse(self, problem: str, value: object = None) -> NoReturn:
+        raise DeclarationError(self.name, problem, value=value)

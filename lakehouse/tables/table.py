@@ -18,6 +18,7 @@ from lakehouse.tables.thresholds import Thresholds
 from lakehouse.tables.time import History, Lateness
 
 _DEFAULT_MAX_INVALID = 0.05
+_DELIVERY_ARGUMENTS = ("group", "version", "deleted", "lateness", "history")
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,7 +85,7 @@ class Table:
             object.__setattr__(self, "grain", None)
         if self.grain not in (*GRAINS, None):
             known = ", ".join(map(repr, GRAINS))
-            self._refuse(f"{self.grain!r} is not a valid grain. Use {known} or None.")
+            self._refuse(f"{self.grain!r} is not a valid grain. Use {known} or None.", self.grain)
         object.__setattr__(self, "partition_by", self.partition_by or self.grain)
         self._check_arguments()
 
@@ -145,9 +146,11 @@ class Table:
             self._refuse("give inputs as a list of the tables that its query reads.")
         for read in self.reads:
             if not isinstance(read.table, Table | Source | str):
-                self._refuse(f"the input {read.table!r} is no table, source or table name.")
+                self._refuse(
+                    f"the input {read.table!r} is not a table, a source or a table's name."
+                )
         if len({read.name for read in self.reads}) < len(self.reads):
-            self._refuse("an input is listed twice. List it once, with the widest reach it needs.")
+            self._refuse("an input is listed twice. List it once, with the widest window it needs.")
         if self.grain is None and (self.partition_by or self.lateness):
             self._refuse("a table with no partitions takes no partition_by or lateness.")
         if self.grain is None and any(r.window in ("trailing", "covering") for r in self.reads):
@@ -158,12 +161,8 @@ class Table:
             self._refuse("gold allows no invalid rows. Remove max_invalid, or clean in silver.")
         if self.source:
             self._check_delivery_arguments()
-        elif given := [
-            name
-            for name in ("group", "version", "deleted", "lateness", "history")
-            if getattr(self, name)
-        ]:
-            self._refuse(f"{given[0]}= is about deliveries. Set it on the table that reads bronze.")
+        elif given := next((name for name in _DELIVERY_ARGUMENTS if getattr(self, name)), None):
+            self._refuse(f"{given}= is about deliveries. Set it on the table that reads bronze.")
 
     def _check_delivery_arguments(self) -> None:
         if len(self.reads) > 1 or self.reads[0].window != "same":
@@ -176,5 +175,5 @@ class Table:
         if self.history and (not self.key or self.group):
             self._refuse("history= needs a key=, and takes no group=.")
 
-    def _refuse(self, problem: str) -> NoReturn:
-        raise DeclarationError(self.name, problem)
+    def _refuse(self, problem: str, value: object = None) -> NoReturn:
+        raise DeclarationError(self.name, problem, value=value)

@@ -17,12 +17,9 @@ class Thresholds(Struct, frozen=True, omit_defaults=True):
 
     def __post_init__(self) -> None:
         figures = (self.lower, self.upper, self.anomaly)
-        if (
-            not all(isinstance(each, int | float | None) for each in figures)
-            or (self.anomaly or 0) < 0
-        ):
-            raise DeclarationError(
-                "indicator", "bounds are numbers, and anomaly is a share like 0.3."
-            )
+        are_numbers = all(isinstance(each, int | float | None) for each in figures)
+        if not are_numbers or (self.anomaly or 0) < 0:
+            problem = "bounds are numbers, and anomaly is a share like 0.3."
+            raise DeclarationError("indicator", problem)
         if self.lower is not None and self.upper is not None and self.upper < self.lower:
             raise DeclarationError("indicator", "its bounds are reversed. Swap them.")

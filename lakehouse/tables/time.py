@@ -30,15 +30,11 @@ class Lateness:
         object.__setattr__(self, "reverse", as_names(self.reverse))
         parse_duration(self.after, "Lateness")
         if self.policy not in ("revise", "correct", "quarantine"):
-            raise DeclarationError(
-                "Lateness", f"{self.policy!r} is no policy. Use revise, correct or quarantine."
-            )
+            problem = f"{self.policy!r} is not a valid policy. Use revise, correct or quarantine."
+            raise DeclarationError("Lateness", problem, value=self.policy)
         if (self.policy == "correct") != bool(self.reverse):
-            raise DeclarationError(
-                "Lateness",
-                "policy='correct' and reverse=[the columns that add up] go together. "
-                "Give both or neither.",
-            )
+            problem = "policy='correct' and reverse=[the columns that add up] go together."
+            raise DeclarationError("Lateness", f"{problem} Give both or neither.")
 
     @property
     def horizon(self) -> timedelta:
@@ -62,10 +58,8 @@ class History:
 
     def __post_init__(self) -> None:
         if self.snapshots == (self.changed_at is not None):
-            raise DeclarationError(
-                "History", "give changed_at for a change feed or snapshots=True, and not both."
-            )
+            problem = "give changed_at for a change feed or snapshots=True, and not both."
+            raise DeclarationError("History", problem)
         if self.snapshots and self.known_at:
-            raise DeclarationError(
-                "History", "a snapshot is known when it arrives. Remove known_at."
-            )
+            problem = "a snapshot is known when it arrives. Remove known_at."
+            raise DeclarationError("History", problem)

@@ -106,12 +106,11 @@ class FileSet:
         for files in self._by_layout().values():
             rows = scan(self.store, files)
             present = rows.collect_schema()
-            parts.append(
-                rows.select(
-                    (pl.col(name) if name in present else pl.lit(None)).cast(kind).alias(name)
-                    for name, kind in self.columns.items()
-                )
+            columns = (
+                (pl.col(name) if name in present else pl.lit(None)).cast(kind).alias(name)
+                for name, kind in self.columns.items()
             )
+            parts.append(rows.select(columns))
         return parts[1] if len(parts) == 2 else pl.concat(parts)
 
     def sql(self, *, named: bool = False) -> str:

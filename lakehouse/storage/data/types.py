@@ -34,10 +34,8 @@ def from_delta(columns: Mapping[str, Any]) -> Columns:
 
 
 def delta_struct(columns: Mapping[str, Any]) -> dict[str, Any]:
-    fields = [
-        {"name": name, "type": kind, "nullable": True, "metadata": {}}
-        for name, kind in columns.items()
-    ]
+    common = {"nullable": True, "metadata": {}}
+    fields = [{"name": name, "type": kind, **common} for name, kind in columns.items()]
     return {"type": "struct", "fields": fields}
 
 

@@ -54,7 +54,7 @@ def _needed(log: ReleaseLog, kept_from: int | None, oldest_in_use: int) -> set[s
     for release in chain(releases, map(log.release, sorted(numbers))):
         _add_files(release, needed)
     for number in range(max(min(oldest_in_use, log.finished_number()), 1), first):
-        with suppress(FileNotFoundError):  # it has expired, so an earlier sweep may have had it
+        with suppress(FileNotFoundError):  # it has expired, so an earlier vacuum may have had it
             _add_files(log.release(number), needed)
     return needed
 

@@ -151,6 +151,7 @@ class BucketStore(ObjectStore):
         now, leases = max(times.values(), default=0), []
         for name, since in times.items():
             if times.get(f"{name}.alive", since) < now - _LAPSES_AFTER:
+                logger.info("Removing %s, since its writer no longer renews it", name)
                 self.delete(name)
             elif not name.endswith(".alive"):
                 leases.append(Lease(int(name.removeprefix(f"{LEASES}/").partition("-")[0]), since))

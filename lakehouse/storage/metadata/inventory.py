@@ -41,9 +41,8 @@ def inventory(release: Release, table: str) -> Iterator[StoredFile]:
     for key, part in state.partitions.items():
         if version := part.published:
             timeline = version.timeline.file if version.timeline else None
-            yield from items(
-                "rows", key, *version.files, version.rejects, timeline, version.earlier
-            )
+            yield from items("rows", key, *version.files, version.rejects)
+            yield from items("rows", key, timeline, version.earlier)
         yield from items("rows", key, part.hold.rejects if part.hold else None)
     for delivery in state.deliveries.values():
         if not delivery.expired:

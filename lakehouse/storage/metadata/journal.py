@@ -39,10 +39,9 @@ class Journal:
         return [decode(content, Failure) for content in contents]
 
     def forget_failures(self, before: datetime) -> None:
-        for name in (
-            name for name in self._store.json_names(_FAILURES) if name < _sortable(before)
-        ):
-            self._store.delete(f"{_FAILURES}/{name}.json")
+        for name in self._store.json_names(_FAILURES):
+            if name < _sortable(before):
+                self._store.delete(f"{_FAILURES}/{name}.json")
 
     def attest(self, attestation: Attestation) -> None:
         self._store.write(f"{_EVIDENCE}/{uuid4().hex}.json", encode(attestation))

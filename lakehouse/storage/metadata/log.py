@@ -28,7 +28,7 @@ class _AnyFormat(msgspec.Struct):
 class ReleaseLog:
     def __init__(self, store: ObjectStore) -> None:
         self.store, self.journal = store, Journal(store)
-        self._seen: tuple[Release, str | None] | None = None  # the latest, and its stamp
+        self._seen: tuple[Release, str | None] | None = None  # the latest, and its etag
 
     def latest_number(self) -> int:
         """Probe on from the last finished release, so the cost does not grow with the log."""
@@ -66,15 +66,14 @@ class ReleaseLog:
         except (FileNotFoundError, NotADirectoryError):
             latest = self.latest_number()
             known = f"Choose from 1 to {latest}." if latest else "Run `lakehouse build` first."
-            raise UsageError(f"There is no release {number}. {known}") from None
+            raise UsageError(f"There is no release {number}. {known}", value=number) from None
 
     def readable(self, number: int) -> Release:
         """A release whose files are still kept."""
         release, kept_from = self.release(number), self.latest().manifest.kept_from
         if number < kept_from and number not in self.pins().values():
-            raise UsageError(
-                f"Release {number} has expired. The oldest that is kept is {kept_from}."
-            )
+            problem = f"Release {number} has expired. The oldest that is kept is {kept_from}."
+            raise UsageError(problem, value=number)
         return release
 
     def chosen(self, name: int | str | None) -> Release:
@@ -93,19 +92,16 @@ class ReleaseLog:
         return {name: pin.release for name, pin in self.consumers().items()}
 
     def consumers(self) -> dict[str, Pin]:
-        return {
-            name: decode(self.store.read(_labelled(PINS, name)), Pin)
-            for name in self.store.json_names(PINS)
-        }
+        names = self.store.json_names(PINS)
+        return {name: decode(self.store.read(_labelled(PINS, name)), Pin) for name in names}
 
     def pin(self, name: str, pin: Pin) -> None:
         if self.store.write_if_absent(_labelled(PINS, name), encode(pin)):
             return
         earlier = self.consumers()[name]
         if earlier.release != pin.release:
-            raise UsageError(
-                f"{name} pins release {earlier.release}. Remove it first, or choose another name."
-            )
+            fix = "Remove it first, or choose another name."
+            raise UsageError(f"{name} pins release {earlier.release}. {fix}", value=name)
         tables = (*earlier.tables, *pin.tables) if earlier.tables and pin.tables else ()
         both = replace(earlier, tables=tuple(dict.fromkeys(tables)), note=pin.note or earlier.note)
         self.store.write(_labelled(PINS, name), encode(both))
@@ -153,8 +149,7 @@ class ReleaseLog:
         if manifest.release == 1:  # the view of the history needs a file here to match
             self.store.write(f"{CHECKS}/{0:010d}.json", b'{"release": 0}')
         self.store.sync()
-        content = encode(manifest)
-        return self.store.write_if_absent(manifest_name(manifest.release), content)
+        return self.store.write_if_absent(manifest_name(manifest.release), encode(manifest))
 
     def finished_number(self) -> int:
         """The last release that the Delta tables are known to show."""
@@ -192,9 +187,8 @@ def require_published(release: Release) -> Release:
 
 def check_label(name: str) -> str:
     if not re.fullmatch(r"[A-Za-z][\w.-]{0,99}", name, re.ASCII):
-        raise UsageError(
-            f"{name!r} is no name. Start with a letter, and use letters, digits, . _ and -."
-        )
+        fix = "Start with a letter, and use letters, digits, . _ and -."
+        raise UsageError(f"{name!r} is not a valid name. {fix}", value=name)
     return name
 
 

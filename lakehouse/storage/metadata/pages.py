@@ -46,12 +46,12 @@ class Pages:
         kept._records = {name: self._records[name] for name in names if name in self._records}
         return kept
 
-    def read(self, kind: str, names: Sequence[str]) -> dict[Any, Any]:
+    def read(self, table: str, kind: str, names: Sequence[str]) -> dict[Any, Any]:
         for name in (name for name in names if name not in self._records):
             try:
                 self._records[name] = decode(igzip.decompress(self._store.read(name)), _KINDS[kind])
             except (msgspec.DecodeError, gzip.BadGzipFile, EOFError, isal_zlib.error):
-                raise DamagedFileError(self._store.url(name)) from None
+                raise DamagedFileError(self._store.url(name), table=table) from None
         return {record.key: record for name in names for record in self._records[name]}
 
     def write(self, kind: str, records: Mapping[Any, Any], were: Sequence[str]) -> tuple[str, ...]:

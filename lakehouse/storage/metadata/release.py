@@ -85,7 +85,7 @@ class Release:
         """Return a table's records, which are empty if the release lacks it."""
         if name not in self._tables:
             header = self.manifest.tables.get(name, TableHeader())
-            records = {_PAGED[k]: self.pages.read(k, names) for k, names in header.pages.items()}
+            records = {_PAGED[k]: self.pages.read(name, k, own) for k, own in header.pages.items()}
             self._tables[name] = TableState(header, **records)
         return self._tables[name]
 

@@ -1,6 +1,7 @@
 """Bringing a table's Delta log up to a release. Any process may do it, any number of times."""
 
 import json
+import logging
 import time
 from collections.abc import Iterable
 from contextlib import suppress
@@ -8,16 +9,10 @@ from typing import Any
 from urllib.parse import unquote
 
 import polars as pl
+import tenacity
 from deltalake import CommitProperties, DeltaTable, Schema, Transaction
 from deltalake.exceptions import DeltaError, TableNotFoundError
 from deltalake.transaction import AddAction, RemoveAction, create_table_with_add_actions
-from tenacity import (
-    retry,
-    retry_if_exception,
-    stop_after_attempt,
-    stop_after_delay,
-    wait_random_exponential,
-)
 
 from lakehouse.errors import StorageError, one_line
 from lakehouse.storage.data.parquet import table_folder
@@ -25,6 +20,8 @@ from lakehouse.storage.data.types import delta_struct
 from lakehouse.storage.metadata.release import Release, TableState
 from lakehouse.storage.records import DataFile
 from lakehouse.tables.partitioning import PartitionKey
+
+logger = logging.getLogger(__name__)
 
 _APP = "lakehouse"
 _CONFIGURATION = {"delta.enableExpiredLogCleanup": "false"}
@@ -53,10 +50,10 @@ def _is_transient(error: BaseException) -> bool:
 
 
 # Delta's own retries would repeat a commit blindly. Ours work out the difference again.
-@retry(
-    retry=retry_if_exception(_is_transient),
-    stop=stop_after_attempt(12) | stop_after_delay(90),
-    wait=wait_random_exponential(0.01, max=0.5),
+@tenacity.retry(
+    retry=tenacity.retry_if_exception(_is_transient),
+    stop=tenacity.stop_after_attempt(12) | tenacity.stop_after_delay(90),
+    wait=tenacity.wait_random_exponential(0.01, max=0.5),
     reraise=True,
 )
 def _commit_difference(
@@ -75,15 +72,15 @@ def _commit_difference(
     def added(paths: Iterable[str]) -> list[Any]:
         return [_add_action(path, *wanted[path], header.folder_column) for path in paths]
 
-    properties = CommitProperties(
-        max_commit_retries=0, app_transactions=[Transaction(_APP, header.release)]
-    )
+    transactions = [Transaction(_APP, header.release)]
+    properties = CommitProperties(max_commit_retries=0, app_transactions=transactions)
 
     delta = None
     with suppress(TableNotFoundError):
         delta = DeltaTable(folder, storage_options=options)
     if delta and (delta.transaction_version(_APP) or 0) >= header.release:
         return
+    logger.debug("%s: bringing its Delta log up to release %d", table, header.release)
     if delta is None or delta.metadata().partition_columns != partition_by:
         create_table_with_add_actions(
             folder,

@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo
 import polars as pl
 
 from lakehouse.quoting import literal, literal_list
-from lakehouse.storage.data.parquet import FileSet
+from lakehouse.storage.data.parquet import FileSet, no_rows
 from lakehouse.storage.metadata.release import Release, TableState
 from lakehouse.tables.names import short_name
 from lakehouse.tables.partitioning import period_of
@@ -37,26 +37,20 @@ def watermark(state: TableState, zone: ZoneInfo) -> datetime | None:
 
 
 def indicators(release: Release) -> str:
-    views = (_windows(release, name, thresholds) for name, thresholds in _bands(release).items())
+    views = (_windows(release, name, limits) for name, limits in _thresholds(release).items())
     return " UNION ALL ".join([_NO_WINDOWS, *filter(None, views)])
 
 
 def indicator_history(release: Release) -> str:
-    nothing = (
-        f"SELECT NULL::TEXT AS indicator, * FROM ({FileSet(release.store, (), EARLIER).sql()})"
-    )
-    each = (
-        f"SELECT {literal(short_name(n))}, * FROM ({_earlier(release, n)})" for n in _bands(release)
-    )
-    return " UNION ALL ".join([nothing, *each])
+    selects = [f"SELECT NULL::TEXT AS indicator, * FROM ({no_rows(EARLIER).sql()})"]
+    for name in _thresholds(release):
+        selects.append(f"SELECT {literal(short_name(name))}, * FROM ({_earlier(release, name)})")
+    return " UNION ALL ".join(selects)
 
 
-def _bands(release: Release) -> dict[str, Thresholds]:
-    return {
-        name: header.thresholds
-        for name, header in release.manifest.tables.items()
-        if header.thresholds
-    }
+def _thresholds(release: Release) -> dict[str, Thresholds]:
+    headers = release.manifest.tables
+    return {name: header.thresholds for name, header in headers.items() if header.thresholds}
 
 
 def _earlier(release: Release, name: str) -> str:
@@ -89,7 +83,7 @@ def _windows(release: Release, name: str, thresholds: Thresholds) -> str:
     return f"""
         SELECT {literal(short_name(name))}, {literal(thresholds.table)}, day, window_start,
             window_end, value, lower, upper,
-            CASE WHEN is_judged AND coalesce(lower, upper) IS NOT NULL
+            CASE WHEN is_checked AND coalesce(lower, upper) IS NOT NULL
                 THEN value BETWEEN coalesce(lower, value) AND coalesce(upper, value) END,
             previous_value
         FROM (
@@ -101,8 +95,8 @@ def _windows(release: Release, name: str, thresholds: Thresholds) -> str:
                 FROM (
                     SELECT *, {is_off or "false"} AS is_off,
                         window_end <= '{until}' AND NOT is_off
-                            AND NOT list_contains({behind}::DATE[], day) AS is_judged,
-                        CASE WHEN is_judged THEN value END AS basis
+                            AND NOT list_contains({behind}::DATE[], day) AS is_checked,
+                        CASE WHEN is_checked THEN value END AS basis
                     FROM ({state.rows(release.store).sql()}) WHERE window_start < '{until}'
                 )
                 WINDOW week AS (

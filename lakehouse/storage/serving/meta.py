@@ -16,7 +16,6 @@ from lakehouse.tables.types import INSTANT, Columns
 
 TEXT, NUMBER = pl.String(), pl.Int64()
 
-
 _DECISIONS = 'STRUCT(action TEXT, subject TEXT, reason TEXT, "by" TEXT, "at" TIMESTAMPTZ)[]'
 _VERDICTS = (
     'STRUCT("table" TEXT, partition TEXT, verdict STRUCT("check" TEXT, contract TEXT, '
@@ -82,22 +81,17 @@ def deliveries(release: Release) -> pl.DataFrame:
 
 def arrivals(release: Release) -> pl.DataFrame:
     """One row for each delivery and each partition that it has rows for."""
-    sources = {
-        name: release.table(header.source).deliveries
-        for name, header in release.manifest.tables.items()
-        if header.source
-    }
     rows: list[Sequence[object]] = []
-    for name, delivered in sources.items():
-        state = release.table(name)
+    for name, header in release.manifest.tables.items():
+        if not header.source:
+            continue
+        state, delivered = release.table(name), release.table(header.source).deliveries
         for entry in state.entries.values():
-            delivery = delivered[entry.key]
+            d = delivered[entry.key]
             for key, count in entry.partitions.items():
                 version = state.partition(key).published
                 first = version.first_published.get(entry.key) if version else None
-                rows.append(
-                    (name, key, delivery.name, delivery.revision, count, first, delivery.arrived_at)
-                )
+                rows.append((name, key, d.name, d.revision, count, first, d.arrived_at))
     columns = {
         **dict.fromkeys(["table_name", "partition", "delivery"], TEXT),
         **dict.fromkeys(["revision", "rows", "release"], NUMBER),

@@ -83,6 +83,7 @@ def refresh_views_file(path: Path, log: ReleaseLog, release: Release) -> None:
         # Writers take turns, so that a slow one cannot put an older release back.
         with FileLock(path.with_name(f".{path.name}.lock")):
             if not shows(latest := log.latest()):
+                logger.debug("Pointing the views in %s at release %d", path, latest.number)
                 _swap_in(path, latest)
                 note.write_text(_identify(path, latest))
 
