@@ -1,4 +1,5 @@
-"""What people and programs are shown of a lake: status, diffs, profiles, exports and the report.
+"""Views of a lake for people and programs: status, diffs, profiles, exports and the report.
 
-It only reads. `cli` prints what it returns, so its values' fields are the keys of `--json`.
+It builds and publishes nothing. `cli` prints what it returns, so the fields of its values are the
+keys of `--json`.
 """

@@ -1,4 +1,4 @@
-"""A table's contract with its evidence: how each of its terms stands now."""
+"""A table's contract, with the current outcome of each of its checks."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,11 +11,11 @@ from lakehouse.storage.metadata.release import Release
 from lakehouse.tables.partitioning import TABLE_WIDE, PartitionKey
 from lakehouse.tables.verdict import Verdict
 
-_GRAVITY = ["passed", "not measured", "warning", "failed"]
-
 
 @dataclass(frozen=True)
 class CheckStatus:
+    """One check of a contract: its limit, what was observed, and the outcome."""
+
     clause: str
     check: str
     description: str
@@ -28,6 +28,8 @@ class CheckStatus:
 
 @dataclass(frozen=True)
 class ContractDocument:
+    """What `lakehouse contract` shows of one table."""
+
     table: str
     description: str
     owner: str | None
@@ -40,36 +42,30 @@ class ContractDocument:
 def documents(
     workspace: Workspace, release: Release, names: Sequence[str]
 ) -> list[ContractDocument]:
-    """Partitions stand by their last verdicts. What goes by the clock is measured now."""
+    """Return each table's contract with the status of its checks.
+
+    Partition checks show their recorded verdicts. Checks that depend on the time run now.
+    """
     measured = audit_release(workspace, release, names) if release.number else []
     found = []
     for name in names:
-        table, verdicts = workspace.tables[name], dict[str, dict[PartitionKey, Verdict]]()
+        table = workspace.tables[name]
+        verdicts: dict[str, dict[PartitionKey, Verdict]] = {}
         for key, part in sorted(release.table(name).partitions.items()):
             for verdict in part.verdicts:
                 verdicts.setdefault(verdict.check, {})[key] = verdict
         verdicts |= {r.verdict.check: {r.partition: r.verdict} for r in measured if r.table == name}
-        declared = table.declared
+        owner, consumers = table.contract.owner, table.contract.consumers
+        checks = [_status(term, verdicts.get(term.check.name, {})) for term in table.terms]
+        description, number = table.declared.description, release.number or None
         found.append(
-            ContractDocument(
-                name,
-                declared.description,
-                declared.contract.owner,
-                declared.contract.consumers,
-                release.number or None,
-                table.dictionary,
-                [_status(term, verdicts.get(term.check.name, {})) for term in table.terms],
-            )
+            ContractDocument(name, description, owner, consumers, number, table.dictionary, checks)
         )
     return found
 
 
-def gravest(outcomes: Sequence[str]) -> str:
-    return max(outcomes, key=_GRAVITY.index, default="not measured")
-
-
 def _status(term: Term, verdicts: dict[PartitionKey, Verdict]) -> CheckStatus:
-    """By the latest partition that fails, or else the latest that was measured."""
+    """Summarise a check by its latest failing partition, or else its latest measured one."""
     check = term.check
     failed = [key for key, verdict in verdicts.items() if verdict.failed]
     measured = [key for key, verdict in verdicts.items() if verdict.passed is not None]
@@ -85,7 +81,7 @@ def _status(term: Term, verdicts: dict[PartitionKey, Verdict]) -> CheckStatus:
         check.clause,
         check.name,
         check.description,
-        "error" if term.check.is_error else "warning",
+        "error" if check.is_error else "warning",
         ", ".join(filter(None, [check.show(term.limit), term.detail])) or "none",
         check.show(shown.observed),
         shown.outcome,

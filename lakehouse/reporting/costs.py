@@ -13,6 +13,8 @@ from lakehouse.storage.serving.query import query_rows
 
 @dataclass(frozen=True)
 class TableCost:
+    """One table's cost by month, and the duration of its builds."""
+
     table: str
     months: list[MonthlyCost]
     builds: int
@@ -21,7 +23,9 @@ class TableCost:
 
 
 def costs(workspace: Workspace, release: Release, names: Sequence[str]) -> list[TableCost]:
-    builds, found = query_rows(release, "SELECT table_name, seconds, release FROM meta.builds"), []
+    """Return the cost of each named table, from the usage that its releases recorded."""
+    builds = query_rows(release, "SELECT table_name, seconds, release FROM meta.builds")
+    found = []
     for name in names:
         own = [(seconds, number) for table, seconds, number in builds if table == name and seconds]
         times = Counter(seconds for seconds, _ in own)

@@ -1,4 +1,4 @@
-"""How two releases differ. Only the partitions whose digests differ are read."""
+"""The differences between two releases. Only partitions whose digests differ are read."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -17,12 +17,16 @@ _SIDES = ("old", "new")
 
 @dataclass(frozen=True)
 class OldAndNew:
+    """One value in each of two releases."""
+
     old: Any
     new: Any
 
 
 @dataclass(frozen=True)
 class TableDiff:
+    """The differences in one table. Rows are counted in the changed partitions only."""
+
     table: str
     partitions: list[PartitionKey]
     schema: dict[str, OldAndNew]  # a column's type, or None where it is absent
@@ -35,6 +39,7 @@ class TableDiff:
 
 
 def diff(old: Release, new: Release, tables: Iterable[str]) -> Iterator[TableDiff]:
+    """Yield a diff for each of these tables whose rows or columns differ."""
     identity = new.manifest.identity or old.manifest.identity
     with Connection(identity.timezone if identity else "UTC", new.store) as db:
         for name in tables:
@@ -50,6 +55,7 @@ def _table_diff(
     db: Connection, name: str, keys: list[PartitionKey], *releases: Release
 ) -> TableDiff:
     states = [release.table(name) for release in releases]
+    # A release that lacks the table shows it as empty, with the other release's columns.
     shown = [
         state if state.header.columns else TableState(other.header)
         for state, other in zip(states, states[::-1], strict=True)
@@ -75,9 +81,8 @@ def _table_diff(
     by_key = ", ".join(map(identifier, key)) if key and shared.keys() >= set(key) else None
     in_both = f"SELECT {by_key} FROM only_old INTERSECT ALL SELECT {by_key} FROM only_new"
     changed = count(in_both) if by_key else 0
-    types = [
-        {c: sql_type(kind) for c, kind in from_delta(s.header.columns).items()} for s in states
-    ]
+    types = [{c: sql_type(t) for c, t in from_delta(s.header.columns).items()} for s in states]
+    first_rows = f"ORDER BY {by_key or 'ALL'} LIMIT {_SAMPLES}"
     return TableDiff(
         name,
         keys,
@@ -86,25 +91,19 @@ def _table_diff(
         added=count("FROM only_new") - changed,
         removed=count("FROM only_old") - changed,
         changed=changed,
-        samples={
-            side: db.frame(
-                f"FROM only_{side} ORDER BY {by_key or 'ALL'} LIMIT {_SAMPLES}"
-            ).to_dicts()
-            for side in _SIDES
-        },
+        samples={side: db.frame(f"FROM only_{side} {first_rows}").to_dicts() for side in _SIDES},
         columns=_column_changes(db, was, now),
     )
 
 
 def _column_changes(db: Connection, was: Columns, now: Columns) -> dict[str, dict[str, OldAndNew]]:
     old, new = _measures(db, "old", was), _measures(db, "new", now)
-    changes = {
-        column: _changes(old.get(column, {}), new.get(column, {})) for column in {**now, **was}
-    }
+    changes = {name: _changes(old.get(name, {}), new.get(name, {})) for name in {**now, **was}}
     return {column: changed for column, changed in changes.items() if changed}
 
 
 def _measures(db: Connection, side: str, columns: Columns) -> dict[str, dict[str, Any]]:
+    """Return summary statistics for each column of the view named `side`."""
     found = {}
     for name, kind in columns.items():
         formulas = {"null_share": "round(avg(($c IS NULL)::INT), 4)"}
@@ -122,8 +121,5 @@ def _measures(db: Connection, side: str, columns: Columns) -> dict[str, dict[str
 
 
 def _changes(old: dict[str, Any], new: dict[str, Any]) -> dict[str, OldAndNew]:
-    return {
-        name: OldAndNew(old.get(name), new.get(name))
-        for name in {**old, **new}
-        if old.get(name) != new.get(name)
-    }
+    pairs = {name: OldAndNew(old.get(name), new.get(name)) for name in old | new}
+    return {name: pair for name, pair in pairs.items() if pair.old != pair.new}

@@ -1,8 +1,7 @@
-"""A project file, drafted from a delivery's profile, that builds as it stands."""
+"""A first project file for a new source, generated from the profile of one delivery."""
 
 import re
 import unicodedata
-from collections.abc import Iterable
 from datetime import date, datetime
 from pathlib import Path
 
@@ -11,8 +10,8 @@ from lakehouse.reporting.profile import ColumnProfile, Profile
 
 _PYTHON_TYPES = {"String": "str", "Int64": "int", "Float64": "float", "Boolean": "bool"}
 _PYTHON_TYPES |= {"Date": "date", "Datetime": "datetime"}
-_MOST_UNTIMED = 0.01
-_MOST_DAYS = 20 * 365
+_MAX_NULL_SHARE = 0.01  # of a column to partition by
+_MAX_DAYS = 20 * 365
 
 _PROJECT = '''\
 """Drafted from one delivery. Put it and its kind in landing/{name}/, and check each guess."""
@@ -27,7 +26,7 @@ import lakehouse as lh
 deliveries = lh.Source(
     "bronze.{name}",
     columns={{
-{delivered}
+        {delivered}
     }},
 )
 
@@ -35,7 +34,7 @@ table = lh.Table(
     "silver.{name}",
     schema=pa.DataFrameSchema(
         {{
-{schema}
+            {schema}
         }}
     ),
     # key=["..."],  # with a key, a later version of a row replaces the earlier one
@@ -43,7 +42,7 @@ table = lh.Table(
     inputs=[deliveries],
     sql="""
         SELECT
-{select}
+            {select}
         FROM bronze.{quoted}
     """,
 )
@@ -54,6 +53,7 @@ project = lh.Project([table], {calendar}, timezone={zone!r})
 
 
 def draft_project(profile: Profile, path: Path, zone: str, today: date) -> str:
+    """Return the Python source of a project that builds the profiled file without edits."""
     names: dict[str, ColumnProfile] = {}
     for position, column in enumerate(profile.columns, start=1):
         name = _snake_case(column.name) or f"column_{position}"
@@ -72,9 +72,9 @@ def draft_project(profile: Profile, path: Path, zone: str, today: date) -> str:
     return _PROJECT.format(
         name=name,
         quoted=f"{identifier(name)} AS deliveries",
-        delivered=_indented(map(_delivered, profile.columns), 8),
-        schema=_indented(schema, 12),
-        select=_indented((f"{line}," for line in in_python), 12).removesuffix(","),
+        delivered=("\n" + " " * 8).join(map(_delivered, profile.columns)),
+        schema=("\n" + " " * 12).join(schema),
+        select=(",\n" + " " * 12).join(in_python),
         partitioning=partitioning,
         calendar=calendar,
         zone=zone,
@@ -82,6 +82,7 @@ def draft_project(profile: Profile, path: Path, zone: str, today: date) -> str:
 
 
 def _delivered(column: ColumnProfile) -> str:
+    """Return a column's line in the source's `columns`."""
     kind = f"lh.Column({_type(column)}, nulls={column.nulls!r})" if column.nulls else _type(column)
     return f"{column.name!r}: {kind}," + (f"  # {column.remark}" if column.remark else "")
 
@@ -91,9 +92,9 @@ def _type(column: ColumnProfile) -> str:
 
 
 def _can_partition(column: ColumnProfile) -> bool:
-    if column.type not in ("Date", "Datetime") or column.null_share > _MOST_UNTIMED:
+    if column.type not in ("Date", "Datetime") or column.null_share > _MAX_NULL_SHARE:
         return False
-    return (_day(column.max) - _day(column.min)).days < _MOST_DAYS
+    return (_day(column.max) - _day(column.min)).days < _MAX_DAYS
 
 
 def _day(value: date) -> date:
@@ -101,17 +102,12 @@ def _day(value: date) -> date:
 
 
 def _source_name(path: Path) -> str:
-    """The file's name without its date, or else its folder's."""
+    """Return the file's name without its date, or else the name of its folder."""
     stem = re.sub(r"[0-9][0-9T:._-]*", "", path.name.partition(".")[0])
     return _snake_case(stem) or _snake_case(path.absolute().parent.name) or "deliveries"
 
 
 def _snake_case(name: str) -> str:
     spaced = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", unicodedata.normalize("NFKD", name))
-    return "_".join(
-        re.findall(r"[a-z0-9]+", spaced.encode("ascii", "ignore").decode().lower())
-    ).lstrip("0123456789_")
-
-
-def _indented(lines: Iterable[str], spaces: int) -> str:
-    return "\n".join(" " * spaces + line for line in lines)
+    words = re.findall(r"[a-z0-9]+", spaced.encode("ascii", "ignore").decode().lower())
+    return "_".join(words).lstrip("0123456789_")

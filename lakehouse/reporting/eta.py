@@ -1,4 +1,4 @@
-"""How long until the data is usable: backlog / (capacity - arrivals) + publication time."""
+"""The time until data is usable: backlog / (capacity - arrivals) + publication time."""
 
 from dataclasses import dataclass
 from datetime import timedelta
@@ -16,7 +16,7 @@ _RECENT = timedelta(days=7)
 
 @dataclass(frozen=True)
 class Flow:
-    """In delivered rows, and seconds."""
+    """A backlog in delivered rows, two rates in rows a second, and the seconds to publish."""
 
     backlog: float
     arrivals: float
@@ -25,12 +25,12 @@ class Flow:
 
     @property
     def seconds(self) -> float | None:
-        """None is never."""
+        """The time to clear the backlog and publish, or None if it never clears."""
         spare = self.capacity - self.arrivals
         return self.backlog / spare + self.publish if spare > 0 else None
 
     def capacity_for(self, deadline: float) -> float | None:
-        """None if publication alone takes too long."""
+        """Return the capacity that meets a deadline, or None if publishing alone misses it."""
         left = deadline - self.publish
         return self.arrivals + self.backlog / left if left > 0 else None
 
@@ -44,42 +44,44 @@ def measured_backlog(workspace: Workspace, plan: Plan) -> int:
         for origin in map(tables.__getitem__, workspace.project.ancestry(name)):
             # A table with no partitions reads everything, but seldom from so far upstream.
             if origin.name == name or (tables[name].grain and origin.grain):
-                todo |= {
-                    (origin.name, k)
-                    for k in calendar.partitioning(origin.grain).within_any(periods)
-                }
+                own = calendar.partitioning(origin.grain).within_any(periods)
+                todo |= {(origin.name, key) for key in own}
     merged = (plan.lake.table(name).merged.get(key) for name, key in todo)
     return sum(each.accepted + each.quarantined for each in merged if each)
 
 
 def measured_arrivals(workspace: Workspace, release: Release) -> float:
+    """Return the rows delivered per second over the last week."""
     since = workspace.clock() - _RECENT
-    deliveries = (
-        d for name in release.manifest.tables for d in release.table(name).deliveries.values()
-    )
-    return sum(d.rows for d in deliveries if d.arrived_at > since) / _RECENT.total_seconds()
+    states = map(release.table, release.manifest.tables)
+    rows = sum(d.rows for s in states for d in s.deliveries.values() if d.arrived_at > since)
+    return rows / _RECENT.total_seconds()
 
 
 def measured_speed(workspace: Workspace, release: Release) -> tuple[float, float] | None:
-    """Capacity by the largest recent build, and publication time by the quickest."""
+    """Return the capacity and the publication time, or None if no build has been measured.
+
+    The capacity comes from the largest recent build, and the publication time from the quickest.
+    """
     numbers = {*range(release.number, 0, -1)[:_RECENT_RELEASES], *[1] * bool(release.number)}
     builds = [_work(workspace.log.release(number).manifest) for number in numbers]
     if not (builds := [(rows, seconds) for rows, seconds in builds if rows and seconds]):
         return None
     rows, seconds = max(builds)
     quickest = min(seconds for _, seconds in builds)
-    publish = quickest if quickest < seconds / 2 else 0  # or it cannot be told from the rest
+    publish = quickest if quickest < seconds / 2 else 0  # else it cannot be measured apart
     return rows / (seconds - publish), publish
 
 
 def _work(manifest: Manifest) -> tuple[int, float]:
-    fed = (usage for name, usage in manifest.usage.items() if manifest.tables[name].source)
-    return sum(usage.rows_built for usage in fed), sum(u.seconds for u in manifest.usage.values())
+    """Return the rows that a release merged from sources, and the seconds that it took in all."""
+    merged = (usage for name, usage in manifest.usage.items() if manifest.tables[name].source)
+    return sum(u.rows_built for u in merged), sum(u.seconds for u in manifest.usage.values())
 
 
 def estimate(workspace: Workspace, plan: Plan) -> Flow | None:
     """Return the flow of a plan's work, or None until a build has been measured."""
-    speed = measured_speed(workspace, release := workspace.current_release())
-    return speed and Flow(
-        measured_backlog(workspace, plan), measured_arrivals(workspace, release), *speed
-    )
+    release = workspace.current_release()
+    if (speed := measured_speed(workspace, release)) is None:
+        return None
+    return Flow(measured_backlog(workspace, plan), measured_arrivals(workspace, release), *speed)

@@ -10,6 +10,7 @@ from lakehouse.storage.records import CheckResult
 
 
 def as_junit(results: Sequence[CheckResult], held: HoldReasons, *, strict: bool) -> bytes:
+    """Return check results and held partitions as XML. With `strict`, a warning fails too."""
     cases: dict[str, dict[str, list[CheckResult]]] = defaultdict(lambda: defaultdict(list))
     for result in results:
         cases[result.table][f"{result.verdict.contract}: {result.verdict.check}"].append(result)
@@ -38,6 +39,5 @@ def as_junit(results: Sequence[CheckResult], held: HoldReasons, *, strict: bool)
 
 def _note(case: Element, tag: str, lines: list[str]) -> None:
     lines = list(map(printable, lines))  # XML cannot hold control characters
-    SubElement(case, tag, {} if tag == "system-out" else {"message": lines[0]}).text = "\n".join(
-        lines
-    )
+    attributes = {} if tag == "system-out" else {"message": lines[0]}
+    SubElement(case, tag, attributes).text = "\n".join(lines)

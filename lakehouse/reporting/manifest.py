@@ -1,4 +1,4 @@
-"""One release in full: what went in, what came out, and how it was judged."""
+"""One release in full: what went in, what came out, and how it was checked."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -7,7 +7,7 @@ from lakehouse.storage.metadata.release import Release
 
 
 def in_full(release: Release) -> dict[str, Any]:
-    """The manifest, with what it says through its pages spelt out."""
+    """Return a release's manifest, with the deliveries and files of each partition it built."""
     manifest = release.manifest
     fields = ("release", "published_at", "run_id", "checkout", "libraries", "decisions", "held")
     return {

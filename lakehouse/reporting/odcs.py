@@ -1,4 +1,4 @@
-"""Contracts as Open Data Contract Standard YAML, and a project against those it has committed."""
+"""Export of contracts as Open Data Contract Standard YAML, and checks against those exports."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -9,7 +9,7 @@ import polars as pl
 import yaml
 
 from lakehouse.contracts.catalog import COMPATIBLE
-from lakehouse.contracts.check import Check, Term
+from lakehouse.contracts.check import Term
 from lakehouse.contracts.compatibility import Field, breaking_changes
 from lakehouse.engine.audit.schema import refusal
 from lakehouse.engine.compile.tables import CompiledTable, DescribedColumn, shape_of
@@ -27,24 +27,24 @@ _UNITS = {"seconds": "s", "share": "share", "bytes": "bytes"}
 
 
 def as_yaml(table: CompiledTable) -> str:
-    """It has no verdicts and no dates of its own, so that it changes only with the declaration."""
+    """Return a table's contract as YAML.
+
+    It holds no verdicts and no export date, so it changes only when the declaration does.
+    """
     declared, contract = table.declared, table.contract
-    listed = table.terms
     members = [(contract.owner, "producer"), *((name, "consumer") for name in contract.consumers)]
-    kinds = table.columns
-    levels = [
-        _level(term)
-        for term in listed
-        if term.check.clause not in _QUALITIES and term.limit is not None
-    ]
+    quality = [_quality(term) for term in table.terms if term.check.clause in _QUALITIES]
+    others = [term for term in table.terms if term.check.clause not in _QUALITIES]
+    levels = [_service_level(term) for term in others if term.limit is not None]
     if contract.until:
         levels.append({"property": "endOfLife", "value": str(contract.until)})
+    version = table.name.rpartition("_v")[2]  # as in gold.revenue_v2
     document = {
         "apiVersion": "v3.2.0",
         "kind": "DataContract",
         "id": table.name,
         "name": table.name,
-        "version": f"{_version(table.name)}.0.0",
+        "version": f"{version if version.isdigit() else 1}.0.0",
         "status": "deprecated" if contract.until else "active",
         "description": {"purpose": declared.description} if declared.description else None,
         "team": {"members": [{"username": name, "role": role} for name, role in members if name]},
@@ -54,41 +54,35 @@ def as_yaml(table: CompiledTable) -> str:
                 "physicalName": table.name,
                 "logicalType": "object",
                 "physicalType": "table",
-                "properties": [_property(table, c, kinds[c.name]) for c in table.dictionary],
-                "quality": [_quality(term) for term in listed if term.check.clause in _QUALITIES],
+                "properties": [_property(table, column) for column in table.dictionary],
+                "quality": quality,
             }
         ],
         "slaProperties": levels,
         "customProperties": [{"property": "compatibility", "value": contract.compatibility}],
     }
-    return yaml.safe_dump(_given(document), sort_keys=False, allow_unicode=True, width=100)
+    return yaml.safe_dump(_without_blanks(document), sort_keys=False, allow_unicode=True, width=100)
 
 
-def _version(name: str) -> str:
-    _, mark, number = name.rpartition("_v")
-    return number if mark and number.isdigit() else "1"
-
-
-def _given(values: dict[str, Any]) -> dict[str, Any]:
+def _without_blanks(values: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value is not None and value != []}
 
 
-def _property(table: CompiledTable, column: DescribedColumn, kind: pl.DataType) -> dict[str, Any]:
+def _property(table: CompiledTable, column: DescribedColumn) -> dict[str, Any]:
     key = list(table.declared.key)
     own = {"unit": column.unit, "rules": ", ".join(column.rules)}
-    return _given(
-        {
-            "name": column.name,
-            "description": column.description,
-            "logicalType": _logical_type(kind),
-            "physicalType": column.type,
-            "required": column.required,
-            "primaryKey": column.name in key or None,
-            "primaryKeyPosition": key.index(column.name) + 1 if column.name in key else None,
-            "partitioned": column.name == table.declared.partition_by or None,
-            "customProperties": [{"property": n, "value": v} for n, v in own.items() if v],
-        }
-    )
+    fields = {
+        "name": column.name,
+        "description": column.description,
+        "logicalType": _logical_type(table.columns[column.name]),
+        "physicalType": column.type,
+        "required": column.required,
+        "primaryKey": column.name in key or None,
+        "primaryKeyPosition": key.index(column.name) + 1 if column.name in key else None,
+        "partitioned": column.name == table.declared.partition_by or None,
+        "customProperties": [{"property": n, "value": v} for n, v in own.items() if v],
+    }
+    return _without_blanks(fields)
 
 
 def _logical_type(kind: pl.DataType) -> str:
@@ -99,32 +93,34 @@ def _logical_type(kind: pl.DataType) -> str:
 
 
 def _quality(term: Term) -> dict[str, Any]:
-    check: Check = term.check
+    check = term.check
     return {
         "name": check.name,
         "description": check.description,
         "dimension": "uniqueness" if "unique" in check.name else _QUALITIES[check.clause],
-        "severity": "error" if term.check.is_error else "warning",
+        "severity": "error" if check.is_error else "warning",
         "type": "custom",
         "engine": "lakehouse",
-        "implementation": _given({"atMost": term.limit, "against": term.detail or None}),
+        "implementation": _without_blanks({"atMost": term.limit, "against": term.detail or None}),
     }
 
 
-def _level(term: Term) -> dict[str, Any]:
+def _service_level(term: Term) -> dict[str, Any]:
     check = term.check
-    return _given(
-        {
-            "property": f"{check.clause}.{check.name}",
-            "value": term.limit,
-            "unit": _UNITS.get(check.unit),
-            "description": " ".join(filter(None, [check.description, term.detail])),
-        }
-    )
+    fields = {
+        "property": f"{check.clause}.{check.name}",
+        "value": term.limit,
+        "unit": _UNITS.get(check.unit),
+        "description": " ".join(filter(None, [check.description, term.detail])),
+    }
+    return _without_blanks(fields)
 
 
 def check_against(workspace: Workspace, folder: Path, names: Sequence[str]) -> list[CheckResult]:
-    """The committed rule applies, so that a change cannot excuse itself. No lake is read."""
+    """Check that tables are compatible with the contracts exported to a folder or file.
+
+    The exported compatibility rule applies, so a change cannot relax its own rule. No lake is read.
+    """
     files = sorted(folder.glob(f"*{SUFFIX}")) if folder.is_dir() else [folder]
     if not files or not files[0].exists():
         raise UsageError(f"{folder} has no contracts. Run `lakehouse contract --export {folder}`.")
@@ -133,23 +129,19 @@ def check_against(workspace: Workspace, folder: Path, names: Sequence[str]) -> l
     is_everything = len(names) == len(workspace.tables)
     today = str(workspace.clock().astimezone(workspace.project.zone).date())
     for name, shape, rule, until in _committed(files):
+        is_retired = until and until < today
         if name in models:
             changes = breaking_changes(shape, shape_of(models[name].header), rule)
             message = refusal(name, rule, changes) if changes else ""
             results[name] = COMPATIBLE.verdict(len(changes), 0, message=message)
-        elif (
-            name not in workspace.tables
-            and is_everything
-            and rule
-            and not (until and until < today)
-        ):
-            results[name] = COMPATIBLE.failure(
-                f"{name} is gone. Keep it until a stated day, with Contract(until=...)."
-            )
+        elif name not in workspace.tables and is_everything and rule and not is_retired:
+            problem = f"{name} is gone. Keep it until a stated day, with Contract(until=...)."
+            results[name] = COMPATIBLE.failure(problem)
     return [CheckResult(name, TABLE_WIDE, verdict) for name, verdict in results.items()]
 
 
 def _committed(files: Sequence[Path]) -> Iterator[tuple[str, dict[str, Field], Any, str | None]]:
+    """Yield each exported contract's table, columns, compatibility rule and last day."""
     with Connection("UTC") as db:
         for file in files:
             try:
@@ -161,7 +153,7 @@ def _committed(files: Sequence[Path]) -> Iterator[tuple[str, dict[str, Field], A
                 yield table["physicalName"], shape, rule, until and str(until)
             except (yaml.YAMLError, duckdb.Error, LookupError, TypeError, ValueError) as error:
                 raise UsageError(
-                    f"{file} is no contract that lakehouse exported ({one_line(error)}). "
+                    f"{file} is not a contract that lakehouse exported ({one_line(error)}). "
                     "Restore it, or export it again."
                 ) from error
 
@@ -173,4 +165,5 @@ def _field(db: Connection, column: dict[str, Any]) -> Field:
 
 
 def _values(element: dict[str, Any], section: str) -> dict[str, Any]:
+    """Return a section's list of properties as a dictionary."""
     return {each["property"]: each["value"] for each in element.get(section) or ()}

@@ -1,4 +1,4 @@
-"""What a file or a table holds, column by column."""
+"""Column-by-column summaries of a file or a table."""
 
 import re
 from dataclasses import dataclass, field, replace
@@ -20,16 +20,18 @@ from lakehouse.sources.parsing.values import Converter, tidy
 from lakehouse.storage.metadata.release import Release
 from lakehouse.tables.source import Source
 
-MOST_CELLS = 20_000_000
+_MAX_CELLS = 20_000_000
 _NULL_WORDS = ["NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", "NaN", "nan", "-", r"\N"]
 _TRUTH_WORDS = ["true", "false", "yes", "no"]
-_MOST_PLACES = 4  # more than money has
-_MOST_MISFITS = 0.01
+_MAX_PLACES = 4  # more than money has
+_MAX_MISFIT_SHARE = 0.01
 _COMMON = 3
 
 
 @dataclass(frozen=True)
 class ColumnProfile:
+    """The type, range and most common values of one column."""
+
     name: str
     type: str
     null_share: float
@@ -44,6 +46,8 @@ class ColumnProfile:
 
 @dataclass(frozen=True)
 class Profile:
+    """What `lakehouse profile` shows of a file or a table."""
+
     rows: int
     columns: list[ColumnProfile]
     unclear_rows: int = 0  # ragged or not valid
@@ -51,17 +55,20 @@ class Profile:
 
 
 def profile_table(release: Release, table: str) -> Profile:
+    """Summarise a table's published rows."""
     rows = release.table(table).rows(release.store)
     columns = [_describe(rows.lazy().select(name)) for name in rows.columns]
     return Profile(rows.row_count, columns)
 
 
 def profile_file(path: Path, zone: ZoneInfo) -> Profile:
-    reading, chunks, cells = Reading(Names(Source("bronze.file", columns={}))), [], 0
+    """Summarise a file, inferring each column's type. Only the start of a large file is read."""
+    reading = Reading(Names(Source("bronze.file", columns={})))
+    chunks, cells = [], 0
     try:
         for chunk in read_delivery(path, path.name, reading):
             chunks.append(chunk)
-            if (cells := cells + chunk.height * chunk.width) >= MOST_CELLS:
+            if (cells := cells + chunk.height * chunk.width) >= _MAX_CELLS:
                 break
     except UnreadableError as error:
         raise UsageError(f"{path} cannot be read: {error}.") from error
@@ -71,11 +78,11 @@ def profile_file(path: Path, zone: ZoneInfo) -> Profile:
     rows = everything.filter(pl.col(PROBLEM).is_null())
     names = [name for name in rows.columns if not name.startswith("_")]
     columns = [_infer(rows[name], rows[LINE], reading.point, zone) for name in names]
-    return Profile(everything.height, columns, everything.height - rows.height, cells >= MOST_CELLS)
+    return Profile(everything.height, columns, everything.height - rows.height, cells >= _MAX_CELLS)
 
 
 def _infer(column: pl.Series, lines: pl.Series, point: str, zone: ZoneInfo) -> ColumnProfile:
-    """The first type that nearly all values convert to, by the rules that a build would use."""
+    """Profile a text column as the first type that a build could convert nearly all of it to."""
     text = tidy(column, ())
     words = [word for word in _NULL_WORDS if word in text]
     values, remark = text.replace(words, None).drop_nulls(), ""
@@ -92,13 +99,14 @@ def _infer(column: pl.Series, lines: pl.Series, point: str, zone: ZoneInfo) -> C
             remark = f"The value {example}. Set {setting}, then its type."
             break
         is_too_narrow = faults.problems & {too_precise(kind), HAS_TIME_OF_DAY, TOO_LARGE}
-        if misfits <= _MOST_MISFITS * len(values) and not is_too_narrow:
+        if misfits <= _MAX_MISFIT_SHARE * len(values) and not is_too_narrow:
             found = _describe(typed.lazy().select(pl.col("value").alias(column.name)))
             return replace(found, misfits=misfits, nulls=words)
     return replace(_describe(text.to_frame().lazy()), remark=remark)
 
 
 def _candidates(values: pl.Series) -> list[pl.DataType]:
+    """Return the types to try for some text values, likeliest first."""
     if values.is_empty():
         return []
     if values.str.to_lowercase().is_in(_TRUTH_WORDS).all():
@@ -106,7 +114,7 @@ def _candidates(values: pl.Series) -> list[pl.DataType]:
     times = [pl.Date(), pl.Datetime()]
     if values.str.contains("^0[0-9]+$|^[0-9]{16,}$|^[A-Za-z][0-9]+$|^[0-9]+[A-Za-z]$").any():
         return []  # codes, though some look like numbers
-    decimals = [pl.Decimal(18, places) for places in range(2, _MOST_PLACES + 1)]
+    decimals = [pl.Decimal(18, places) for places in range(2, _MAX_PLACES + 1)]
     looks_like_time = values.str.contains("[0-9][-/:][0-9]|[A-Za-z]{3}|[.].*[.]").mean()
     numbers = [pl.Int64(), *decimals, pl.Float64()]
     return [*times, *numbers] if looks_like_time == 1 else [*numbers, *times]
@@ -117,9 +125,8 @@ def _describe(column: pl.LazyFrame) -> ColumnProfile:
     counts = column.select(value=pl.first()).group_by("value").len().collect(engine="streaming")
     total, present = int(counts["len"].sum()), counts.drop_nulls()
     is_ordered = not kind.is_nested()
-    common = present.sort(
-        ["len", "value"] if is_ordered else "len", descending=[True, False][: 1 + is_ordered]
-    )
+    order = ["len", "value"] if is_ordered else ["len"]
+    common = present.sort(order, descending=[by == "len" for by in order])
     return ColumnProfile(
         name,
         type="Datetime" if kind == pl.Datetime else re.sub(r"precision=|scale=", "", str(kind)),

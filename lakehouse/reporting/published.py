@@ -1,4 +1,4 @@
-"""A release as frames, for a program that must always get the same rows."""
+"""Read access to one release as data frames, for a program that must always get the same rows."""
 
 from collections.abc import Sequence
 from datetime import UTC, date, datetime
@@ -17,7 +17,7 @@ from lakehouse.tables.inputs import Named, name_of
 
 
 class PublishedRelease:
-    """What `open_release` gives. Its rows, and their order, never change."""
+    """One release, as `open_release` returns it. Its rows and their order never change."""
 
     def __init__(self, settings: Settings, log: ReleaseLog, release: Release) -> None:
         self._settings, self._log, self._release = settings, log, release
@@ -36,39 +36,43 @@ class PublishedRelease:
     def scan(
         self, table: Named | str, *, first: date | str | None = None, last: date | str | None = None
     ) -> pl.LazyFrame:
-        """A table, or its partitions that start from one day to another. Times are in UTC."""
+        """Return a table as a lazy frame, with times in UTC.
+
+        `first` and `last` keep only the partitions that start on those days or between them.
+        """
         table = name_of(table)
         keys, state = self._release.published_keys(table), self._release.table(table)
         if state.header.retired:
-            raise UsageError(state.header.retired)
+            raise UsageError(state.header.retired, table=table)
         if (first or last) and not state.header.grain:
-            raise UsageError(f"{table} has no partitions to choose from. Filter the frame instead.")
-        days = (
-            parse_day(first or date.min, table, "first"),
-            parse_day(last or date.max, table, "last"),
-        )
-        chosen = [key for key in keys if key.starts_between(*days)]
+            problem = f"{table} has no partitions to choose from. Filter the frame instead."
+            raise UsageError(problem, table=table)
+        first = parse_day(first or date.min, table, "first")
+        last = parse_day(last or date.max, table, "last")
+        chosen = [key for key in keys if key.starts_between(first, last)]
         return state.rows(self._release.store, chosen).lazy()
 
     def polars(
         self, table: Named | str, *, first: date | str | None = None, last: date | str | None = None
     ) -> pl.DataFrame:
+        """Return the rows that `scan` selects as a Polars frame."""
         return self.scan(table, first=first, last=last).collect()
 
     def arrow(
         self, table: Named | str, *, first: date | str | None = None, last: date | str | None = None
     ) -> pa.Table:
+        """Return the rows that `scan` selects as an Arrow table."""
         return self.polars(table, first=first, last=last).to_arrow()
 
     def pin(
         self, name: str, *, tables: Named | str | Sequence[Named | str] = (), note: str = ""
     ) -> None:
-        """Record a consumer of some tables, or of all. The release is kept for its sake."""
-        listed = (
-            tables if isinstance(tables, Sequence) and not isinstance(tables, str) else [tables]
-        )
-        for table in (names := tuple(map(name_of, listed))):
-            self._release.published_keys(table)
+        """Record a consumer of some tables, or of all, so that this release is kept."""
+        if isinstance(tables, str) or not isinstance(tables, Sequence):
+            tables = [tables]
+        names = tuple(map(name_of, tables))
+        for table in names:
+            self._release.published_keys(table)  # raises if the release lacks it
         with self._log.lease():
             number = self._log.readable(self.number).number
             self._log.pin(name, Pin(number, names, note, self._settings.who, datetime.now(UTC)))
@@ -77,7 +81,7 @@ class PublishedRelease:
 def open_release(
     release: int | str | None = None, *, lake: str | PathLike[str] | None = None
 ) -> PublishedRelease:
-    """A release by its number or the name of a pin. By default, the current one.
+    """Open a release by its number or by the name of a pin. The default is the current one.
 
     Args:
         lake: Its folder or s3:// address. By default, the one that the settings name.
@@ -85,5 +89,6 @@ def open_release(
     settings = read_settings(**({"lake": lake} if lake else {}))
     log = open_log(settings)
     if release is not None and str(release) in log.candidates():
-        raise UsageError(f"{release} is a candidate, which may yet change. Publish it first.")
+        problem = f"{release} is a candidate, which may yet change. Publish it first."
+        raise UsageError(problem, value=release)
     return PublishedRelease(settings, log, log.chosen(release))

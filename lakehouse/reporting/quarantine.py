@@ -1,4 +1,4 @@
-"""The rows that are now rejected: by reason, and as a file to hand back to whoever sent them."""
+"""Quarantined rows: grouped by reason, or exported to hand back to their sender."""
 
 import json
 import re
@@ -22,6 +22,8 @@ _SHEET_ROWS, _CELL_CHARACTERS = 1_048_575, 32_767
 
 @dataclass(frozen=True)
 class Reason:
+    """The rows that one table quarantined for one reason, with the first as an example."""
+
     table: str
     reason: str
     rows: int
@@ -38,15 +40,15 @@ def rejects(
     last: date | None = None,
     containing: str = "",
 ) -> pl.DataFrame:
-    """Return quarantined rows. One with no time goes by the day on which it arrived."""
-    rows = (
-        quarantine_files(release)
-        .lazy()
-        .filter(
-            pl.col("outcome") == "quarantined",
-            pl.col("table_name").is_in(tables),
-            pl.col("reason").str.to_lowercase().str.contains(containing.lower(), literal=True),
-        )
+    """Return quarantined rows whose reason contains some text.
+
+    A row with no event time is selected by the day on which it arrived.
+    """
+    rows = quarantine_files(release).lazy()
+    rows = rows.filter(
+        pl.col("outcome") == "quarantined",
+        pl.col("table_name").is_in(tables),
+        pl.col("reason").str.to_lowercase().str.contains(containing.lower(), literal=True),
     )
     found = rows.select(*_ORIGIN, "raw").sort("table_name", "delivery", "line").collect()
     days = first or date.min, last or date.max
@@ -55,6 +57,7 @@ def rejects(
 
 
 def by_reason(rows: pl.DataFrame) -> list[Reason]:
+    """Group the result of `rejects` by table and reason, with the most frequent reason first."""
     groups = rows.group_by("table_name", "reason").agg(
         pl.len(),
         pl.col("delivery").drop_nulls().n_unique().alias("n"),
@@ -65,21 +68,19 @@ def by_reason(rows: pl.DataFrame) -> list[Reason]:
 
 
 def export(rows: pl.DataFrame, path: Path) -> None:
-    """With each raw value in a column of its own, as text that no spreadsheet will run."""
+    """Write the result of `rejects` to a file, with each raw value in a column of its own.
+
+    Values are written as text, so that no spreadsheet runs them as formulas.
+    """
     writers = {".csv": _write_csv, ".xlsx": _write_workbook, ".parquet": pl.DataFrame.write_parquet}
     if path.suffix.lower() not in writers or not path.parent.is_dir():
-        raise UsageError(
-            f"Cannot export to {path}. Name a {', '.join(writers)} file in a folder that exists."
-        )
+        fix = f"Name a {', '.join(writers)} file in a folder that exists."
+        raise UsageError(f"Cannot export to {path}. {fix}", value=path)
     raw = [json.loads(text or "{}") for text in rows["raw"]]
-    columns = [
-        pl.Series(
-            f"raw {name}" if name in _ORIGIN else name,
-            [None if (value := row.get(name)) is None else str(value) for row in raw],
-            pl.String,
-        )
-        for name in dict.fromkeys(name for row in raw for name in row)
-    ]
+    columns = []
+    for name in dict.fromkeys(name for row in raw for name in row):
+        values = [None if row.get(name) is None else str(row[name]) for row in raw]
+        columns.append(pl.Series(f"raw {name}" if name in _ORIGIN else name, values, pl.String))
     writers[path.suffix.lower()](rows.select(_ORIGIN).hstack(columns), path)  # type: ignore[operator]
 
 
@@ -97,9 +98,8 @@ def _write_workbook(rows: pl.DataFrame, path: Path) -> None:
     from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
 
     if rows.height > _SHEET_ROWS:
-        raise UsageError(
-            f"{rows.height:,} rows are more than a sheet holds. Export to .csv or .parquet."
-        )
+        problem = f"{rows.height:,} rows are more than a sheet holds. Export to .csv or .parquet."
+        raise UsageError(problem)
     book = openpyxl.Workbook(write_only=True)
     sheet = book.create_sheet("quarantine")
 

@@ -1,7 +1,7 @@
-"""How each table stands."""
+"""What `lakehouse status` shows: each table's published, stale and held partitions."""
 
+from bisect import bisect_right
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
@@ -23,7 +23,7 @@ from lakehouse.tables.table import Table
 
 @dataclass(frozen=True)
 class LatenessSpread:
-    """How long after its partition's end each delivered row arrived."""
+    """The distribution of how long after its partition's end each delivered row arrived."""
 
     late_rows: int
     rows: int
@@ -35,6 +35,8 @@ class LatenessSpread:
 
 @dataclass(frozen=True)
 class TableStatus:
+    """The state of one table. `published` and `stale` count partitions."""
+
     table: str
     rows: int
     published: int
@@ -52,6 +54,8 @@ class TableStatus:
 
 @dataclass(frozen=True)
 class Status:
+    """The current release, its calendar, and the state of the selected tables."""
+
     release: int | None
     published_at: datetime | None
     start: str
@@ -61,59 +65,47 @@ class Status:
 
 
 def status(workspace: Workspace, scope: Scope) -> Status:
+    """Return the state of the tables in a scope. It plans a build to count what is stale."""
     release = workspace.current_release()
     calendar = workspace.calendar(release)
     has_input = release.number or landing_exists(workspace.settings)
-    steps = plan(workspace, scope).steps if has_input else []
+    steps = list(plan(workspace, scope).steps) if has_input else []
+    tables = [workspace.project.tables[name] for name in scope.tables]
     return Status(
         release.number or None,
         release.manifest.published_at,
         str(calendar.start),
         str(calendar.last_day),
         calendar.zone.key,
-        [
-            _table_status(workspace.project.tables[name], release, calendar, scope.period, steps)
-            for name in scope.tables
-        ],
+        [_table_status(table, release, calendar, scope.period, steps) for table in tables],
     )
 
 
 def _table_status(
-    table: Table | Source,
-    release: Release,
-    calendar: Calendar,
-    period: Period,
-    steps: Sequence[Step],
+    table: Table | Source, release: Release, calendar: Calendar, period: Period, steps: list[Step]
 ) -> TableStatus:
     state, partitioning = release.table(table.name), calendar.partitioning(table.grain)
     parts = [state.partition(key) for key in partitioning.within(period)]
     versions = [part.published for part in parts if part.published]
     deliveries = in_order(state.deliveries.values())
-    closed = []
+    declared_columns = table.columns if isinstance(table, Source) else ()
+    steps = [step for step in steps if step.table == table.name]
+    closed = 0  # how many partitions are past the lateness horizon
     if table.lateness:
-        cut_off = calendar.now - table.lateness.horizon
-        closed = [
-            key
-            for key, end in zip(partitioning.keys, partitioning.ends, strict=True)
-            if end <= cut_off
-        ]
+        closed = bisect_right(partitioning.ends, calendar.now - table.lateness.horizon)
     return TableStatus(
         table.name,
         rows=sum(version.rows for version in versions),
         published=len(versions),
-        stale=sum(step.table == table.name and step.is_work for step in steps),
+        stale=sum(step.is_work for step in steps),
         quarantined=quarantined_rows(state),
         incomplete=[part.key for part in parts if part.is_incomplete(calendar.now)],
-        rolled_back=[
-            s.partition for s in steps if s.table == table.name and s.action == "stay_rolled_back"
-        ],
+        rolled_back=[step.partition for step in steps if step.action == "stay_rolled_back"],
         held={part.key: part.hold.reason for part in parts if part.hold},
         unreadable=unreadable(deliveries),
-        undeclared_columns=undeclared_columns(
-            table.columns if isinstance(table, Source) else (), deliveries
-        ),
+        undeclared_columns=undeclared_columns(declared_columns, deliveries),
         watermark=max(filter(None, (version.newest_event for version in versions)), default=None),
-        closed_through=closed[-1] if closed else None,
+        closed_through=partitioning.keys[closed - 1] if closed else None,
         lateness=_lateness(table, release, calendar),
     )
 
@@ -121,10 +113,8 @@ def _table_status(
 def _lateness(table: Table | Source, release: Release, calendar: Calendar) -> LatenessSpread | None:
     if not table.source or not table.grain:
         return None
-    deliveries, partitioning = (
-        release.table(table.source).deliveries,
-        calendar.partitioning(table.grain),
-    )
+    deliveries = release.table(table.source).deliveries
+    partitioning = calendar.partitioning(table.grain)
     rows_by_delay: Counter[float] = Counter()
     for entry in release.table(table.name).entries.values():
         for key, rows in (entry.events or entry.partitions).items():
@@ -134,5 +124,5 @@ def _lateness(table: Table | Source, release: Release, calendar: Calendar) -> La
     if not rows_by_delay:
         return None
     total = rows_by_delay.total()
-    p50, p95, p99, most = (percentile(rows_by_delay, rank) for rank in (50, 95, 99, 100))
-    return LatenessSpread(total - rows_by_delay[0.0], total, p50, p95, p99, most)
+    p50, p95, p99, longest = (percentile(rows_by_delay, rank) for rank in (50, 95, 99, 100))
+    return LatenessSpread(total - rows_by_delay[0.0], total, p50, p95, p99, longest)

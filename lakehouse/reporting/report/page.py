@@ -1,7 +1,7 @@
-"""Gathering what the report shows, and filling its template."""
+"""The report's page: this gathers what it shows, and fills its template."""
 
 from collections import defaultdict
-from datetime import datetime, timedelta
+from datetime import date, datetime, timedelta
 from itertools import groupby
 from typing import Any
 
@@ -17,7 +17,7 @@ from lakehouse.lineage.columns.project import project_graph
 from lakehouse.monitoring import indicators
 from lakehouse.monitoring.monitor import evaluate
 from lakehouse.reporting import quarantine
-from lakehouse.reporting.contracts import documents, gravest
+from lakehouse.reporting.contracts import CheckStatus, documents
 from lakehouse.reporting.report.charts import cost_figure, indicator_figure
 from lakehouse.reporting.report.trust import days, trust
 from lakehouse.storage.metadata.release import Release
@@ -27,16 +27,16 @@ from lakehouse.tables.names import layer_of, short_name
 
 _HISTORY_DAYS = 30
 _CALENDAR_DAYS = 371
+_LAYERS = ["gold", "silver", "bronze"]
+_OUTCOMES = ["not measured", "passed", "warning", "failed"]  # a clause shows the last that it has
 
 
 def render(workspace: Workspace) -> str:
+    """Return the report on the current release as self-contained HTML."""
     project, health = workspace.project, evaluate(workspace)
     release = workspace.published_release()
     calendar, steps = workspace.calendar(release), plan(workspace, workspace.scope()).steps
-    names = sorted(
-        project.contracted(project.tables),
-        key=lambda n: ["gold", "silver", "bronze"].index(layer_of(n)),
-    )
+    names = sorted(project.contracted(project.tables), key=lambda n: _LAYERS.index(layer_of(n)))
     graph, history = project_graph(workspace.tables), _history(release, workspace)
     rejects = quarantine.by_reason(quarantine.rejects(release, names))
     tables: list[dict[str, Any]] = []
@@ -44,36 +44,28 @@ def render(workspace: Workspace) -> str:
         name, state = document.table, release.table(document.table)
         watching = [n for n in project.children(name) if project.tables[n].thresholds]
         series = {n: indicators.series(release, n) for n in watching}
+        figures = {n: indicator_figure(windows) for n, windows in series.items() if windows}
+        charts = [(short_name(n), project.tables[n].description, f) for n, f in figures.items()]
         months = [] if layer_of(name) == "bronze" else monthly_costs(workspace, release, name)
-        until = _through(workspace, release, name)
+        until = _watermark(workspace, release, name)
+        last_day = until and (until - timedelta(microseconds=1)).astimezone(calendar.zone).date()
+        own_days = days(release, calendar, steps, name) if state.header.grain else []
         clauses = {c: list(own) for c, own in groupby(document.checks, lambda check: check.clause)}
+        columns = [Column(name, column.name) for column in document.columns]
         tables.append(
             {
                 "document": document,
                 "trust": trust(workspace, health, steps, name),
-                "rows": sum(version.rows for version in state.published.values()),
-                "through": until
-                and (until - timedelta(microseconds=1)).astimezone(calendar.zone).date(),
-                "days": days(release, calendar, steps, name)[-_CALENDAR_DAYS:]
-                if state.header.grain
-                else [],
-                "clauses": [
-                    (c, _outcome([s.outcome for s in own]), own, history[name, c])
-                    for c, own in clauses.items()
-                ],
-                "indicators": [
-                    (short_name(n), project.tables[n].description, indicator_figure(windows))
-                    for n, windows in series.items()
-                    if windows
-                ],
+                "rows": state.rows(release.store).row_count,
+                "through": last_day,
+                "days": own_days[-_CALENDAR_DAYS:],
+                "clauses": [(c, _worst(own), own, history[name, c]) for c, own in clauses.items()],
+                "indicators": charts,
                 "budgets": [budget for budget in health.budgets if budget.table == name],
                 "rejects": [reason for reason in rejects if reason.table == name],
                 "months": months,
                 "cost_figure": cost_figure(months) if len(months) > 1 else None,
-                "lineage": {
-                    c.name: graph.reach(Column(name, c.name), downstream=False)
-                    for c in document.columns
-                },
+                "lineage": {c.name: graph.reach(c, downstream=False) for c in columns},
             }
         )
     is_priced = any(MONEY.name in month.per_million for each in tables for month in each["months"])
@@ -92,31 +84,31 @@ def render(workspace: Workspace) -> str:
         tables=tables,
         alerts=health.firing,
         meanings=CLAUSES,
-        history_days=[
-            calendar.today - timedelta(days=back) for back in reversed(range(_HISTORY_DAYS))
-        ],
+        history_days=[calendar.today - timedelta(days=n) for n in reversed(range(_HISTORY_DAYS))],
         measures=[CPU, BYTES_READ, BYTES_STORED, *[MONEY] * is_priced],
         plotly=get_plotlyjs(),
     )
 
 
-def _through(workspace: Workspace, release: Release, name: str) -> datetime | None:
-    """A window has rows for days on which nothing happened, and a total has no time at all."""
+def _watermark(workspace: Workspace, release: Release, name: str) -> datetime | None:
+    """Return the time that a table's data runs through, capped by that of its inputs.
+
+    Its own rows can mislead: a window has rows for days with no events, and a total has no time.
+    """
     project = workspace.project
     own = watermark(release.table(name), project.zone)
     if project.sources_of(name)[0].name in (name, *project.parents(name)):
         return own
-    inputs = (_through(workspace, release, parent) for parent in project.parents(name))
+    inputs = (_watermark(workspace, release, parent) for parent in project.parents(name))
     return min(filter(None, [own, max(filter(None, inputs), default=None)]), default=None)
 
 
-def _outcome(outcomes: list[str]) -> str:
-    """A clause of which anything was measured goes by that."""
-    return gravest([outcome for outcome in outcomes if outcome != "not measured"])
+def _worst(checks: list[CheckStatus]) -> str:
+    return max((check.outcome for check in checks), key=_OUTCOMES.index)
 
 
-def _history(release: Release, workspace: Workspace) -> dict[tuple[str, str], dict[Any, str]]:
-    """Each clause's worst verdict on each day."""
+def _history(release: Release, workspace: Workspace) -> dict[tuple[str, str], dict[date, str]]:
+    """Return the worst outcome on each recent day, by table and clause."""
     sql = f"""
         SELECT table_name, contract, checked_at::DATE, CASE
             WHEN bool_or(NOT passed AND blocking) THEN 'failed'
@@ -125,7 +117,7 @@ def _history(release: Release, workspace: Workspace) -> dict[tuple[str, str], di
         FROM meta.checks WHERE checked_at > '{workspace.clock() - timedelta(days=_HISTORY_DAYS)}'
         GROUP BY ALL
     """
-    found: dict[tuple[str, str], dict[Any, str]] = defaultdict(dict)
+    found: dict[tuple[str, str], dict[date, str]] = defaultdict(dict)
     for table, clause, day, outcome in query_rows(release, sql):
         found[table, clause][day] = outcome
     return found

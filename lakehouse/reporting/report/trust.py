@@ -1,4 +1,4 @@
-"""Whether to trust a table, in an analyst's words."""
+"""The report's answer to whether a table can be trusted, in an analyst's words."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -13,18 +13,25 @@ from lakehouse.tables.calendar import Calendar
 from lakehouse.tables.partitioning import WHOLE, PartitionKey
 
 Level = Literal["good", "caution", "bad"]
-_LATELY = timedelta(days=3)
+_RECENT = timedelta(days=3)
 _ABOUT_THE_NUMBERS = ("freshness", "completeness", "schema", "reproducibility")
+# Old gaps show in the calendar. They say nothing of today's numbers.
+_NOT_ABOUT_TODAY = ("gaps", "publication_age")
+_STATES = ["empty", "good", "restated", "stale", "held"]  # of a day, from best to worst
 
 
 @dataclass(frozen=True)
 class Trust:
+    """How far a table can be trusted, with the most serious reason first."""
+
     level: Level
     reasons: list[str]
 
 
 @dataclass(frozen=True)
 class Day:
+    """One cell of a table's calendar in the report."""
+
     day: str
     weekday: int
     state: str
@@ -36,6 +43,7 @@ class Day:
 
 
 def trust(workspace: Workspace, health: Health, steps: Sequence[Step], name: str) -> Trust:
+    """Rate a table by its holds, alerts, stale partitions and failed checks."""
     doubts = sorted(_doubts(workspace, health, steps, name), key=lambda doubt: doubt[0] != "bad")
     level = doubts[0][0] if doubts else "good"
     return Trust(level, list(dict.fromkeys(f"{text[:1].upper()}{text[1:]}." for _, text in doubts)))
@@ -44,67 +52,56 @@ def trust(workspace: Workspace, health: Health, steps: Sequence[Step], name: str
 def _doubts(
     workspace: Workspace, health: Health, steps: Sequence[Step], name: str
 ) -> Iterator[tuple[Level, str]]:
+    """Yield each reason not to trust a table, with how serious it is."""
     state, calendar = health.release.table(name), workspace.calendar(health.release)
-    partitioning, ancestry = (
-        calendar.partitioning(workspace.project.tables[name].grain),
-        workspace.project.ancestry(name),
-    )
+    tables, ancestry = workspace.project.tables, workspace.project.ancestry(name)
+    partitioning = calendar.partitioning(tables[name].grain)
     if not state.published:
         yield "bad", "nothing is published"
     if held := sorted(state.holds):
-        yield "bad", f"{_some(held)} held, with old rows or none: {state.holds[held[-1]].reason}"
+        yield "bad", f"{_subject(held)} held, with old rows or none: {state.holds[held[-1]].reason}"
     for alert in health.firing:
         if alert.table in ancestry and alert.kind in ("indicator", "unreadable"):
-            yield (
-                "bad" if alert.kind == "indicator" else "caution",
-                f"in {alert.table}, {alert.summary}",
-            )
+            level: Level = "bad" if alert.kind == "indicator" else "caution"
+            yield level, f"in {alert.table}, {alert.summary}"
     own = [step for step in steps if step.table == name and step.partition in partitioning]
+    builds = [step for step in own if step.action == "build"]
     # A day that has only just begun is not missed by anyone.
-    stale = [
-        s
-        for s in own
-        if s.action == "build" and (s.fingerprint.inputs or s.partition in state.published)
-    ]
-    if stale:
-        yield "caution", f"{_some([s.partition for s in stale])} out of date ({stale[-1].reason})"
+    stale = [s for s in builds if s.fingerprint.inputs or s.partition in state.published]
+    if keys := [step.partition for step in stale]:
+        yield "caution", f"{_subject(keys)} out of date ({stale[-1].reason})"
     if rolled_back := [step.partition for step in own if step.action == "stay_rolled_back"]:
-        yield "caution", f"{_some(rolled_back)} rolled back"
+        yield "caution", f"{_subject(rolled_back)} rolled back"
     if gaps := sorted(key for key, part in state.partitions.items() if part.gaps and not part.hold):
-        yield "caution", f"{_some(gaps)} built on inputs that are held or missing"
-    for result in health.measured:
-        verdict = result.verdict
-        # Old gaps show in the calendar. They say nothing of today's numbers.
-        is_relevant = verdict.contract in _ABOUT_THE_NUMBERS and verdict.check not in (
-            "gaps",
-            "publication_age",
-        )
-        if result.table == name and verdict.failed and (is_relevant or verdict.blocking):
-            yield "bad" if verdict.blocking else "caution", verdict.message
+        yield "caution", f"{_subject(gaps)} built on inputs that are held or missing"
+    for verdict in (r.verdict for r in health.measured if r.table == name and r.verdict.failed):
+        if verdict.blocking:
+            yield "bad", verdict.message
+        elif verdict.contract in _ABOUT_THE_NUMBERS and verdict.check not in _NOT_ABOUT_TODAY:
+            yield "caution", verdict.message
+    period = calendar.days((calendar.measured_at - _RECENT).date(), calendar.last_day)
     for other in ancestry:
-        recent = calendar.partitioning(workspace.project.tables[other].grain).within(
-            calendar.days((calendar.measured_at - _LATELY).date(), calendar.last_day)
-        )
+        recent = calendar.partitioning(tables[other].grain).within(period)
         parts = (health.release.table(other).partition(key) for key in recent)
         warnings = [(p.key, v) for p in parts if not p.hold for v in p.verdicts if v.failed]
+        where = "" if other == name else f", in {other}"
         for key, verdict in warnings[-1:]:
-            yield (
-                "caution",
-                f"on {key}{'' if other == name else f', in {other}'}, {verdict.message}",
-            )
+            yield "caution", f"on {key}{where}, {verdict.message}"
 
 
-def _some(keys: Sequence[PartitionKey]) -> str:
+def _subject(keys: Sequence[PartitionKey]) -> str:
+    """Return the start of a sentence about some partitions, such as "2026-03-05 is"."""
     if len(keys) == 1:
         return "it is" if keys[0] == WHOLE else f"{keys[0]} is"
     return f"{len(keys):,} partitions from {keys[0]} to {keys[-1]} are"
 
 
 def days(release: Release, calendar: Calendar, steps: Sequence[Step], name: str) -> list[Day]:
-    """Each day by the worst of its partitions."""
-    state, order = release.table(name), ["empty", "good", "restated", "stale", "held"]
+    """Return each day of a table's calendar, in the state of its worst partition."""
+    state = release.table(name)
     stale = {s.partition: s.reason for s in steps if s.table == name and s.action == "build"}
-    own, daily, found = calendar.partitioning(state.header.grain), calendar.partitioning("day"), []
+    own, daily = calendar.partitioning(state.header.grain), calendar.partitioning("day")
+    found = []
     for day, start in zip(daily.keys, daily.starts, strict=True):
         states = []
         for part in map(state.partition, own.within(daily.period(day))):
@@ -116,6 +113,6 @@ def days(release: Release, calendar: Calendar, steps: Sequence[Step], name: str)
             else:
                 kind = "restated" if part.restated else "good" if rows else "empty"
                 states.append((kind, f"{rows:,} rows"))
-        worst = max(states, key=lambda each: order.index(each[0]), default=("empty", ""))
+        worst = max(states, key=lambda each: _STATES.index(each[0]), default=("empty", ""))
         found.append(Day(str(day), start.astimezone(calendar.zone).weekday(), *worst))
     return found
