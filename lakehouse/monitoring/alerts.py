@@ -1,4 +1,4 @@
-"""What should be firing now. Of tables that share a cause, only the first has the alert."""
+"""The rules for which alerts fire. Of tables that share a cause, only the first gets one."""
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime
@@ -22,37 +22,28 @@ _BURNING = {
 def alerts(
     workspace: Workspace, release: Release, budgets: Sequence[Budget], now: datetime
 ) -> dict[str, Alert]:
+    """Return the alerts that should be firing now, by key."""
     project, found = workspace.project, {}
-    causes = [
-        *_held(workspace, release),
-        *_indicators(workspace, release),
-        *_objectives(workspace, release, budgets),
-    ]
+    causes = [*_held(workspace, release), *_indicators(workspace, release)]
+    causes += _objectives(workspace, release, budgets)
     for kind, name, summary, command in causes:
         affected = project.contracted(project.select([f"{name}+"]))
-        consumers = (who for each in affected for who in project.tables[each].contract.consumers)
-        alert = Alert(
-            kind,
-            name,
-            summary,
-            command,
-            project.tables[name].contract.owner,
-            tuple(dict.fromkeys(consumers)),
-            tuple(each for each in affected if each != name),
-            now,
-        )
+        contracts = [project.tables[each].contract for each in affected]
+        consumers = tuple(dict.fromkeys(who for each in contracts for who in each.consumers))
+        downstream = tuple(each for each in affected if each != name)
+        owner = project.tables[name].contract.owner
+        alert = Alert(kind, name, summary, command, owner, consumers, downstream, now)
         found[alert.key] = alert
     return found
 
 
 def _held(workspace: Workspace, release: Release) -> Iterator[_Cause]:
+    """Yield a cause for each table with partitions held by a check, or an unreadable delivery."""
     for name in workspace.project.tables:
         state, command = release.table(name), f"lakehouse status --select {name}"
         if holds := {key: hold for key, hold in state.holds.items() if hold.cause == "check"}:
-            key, others = (
-                min(holds),
-                f" and {len(holds) - 1:,} more are" if len(holds) > 1 else " is",
-            )
+            key = min(holds)
+            others = f" and {len(holds) - 1:,} more are" if len(holds) > 1 else " is"
             yield "held", name, f"{key}{others} held: {holds[key].reason}", f"{command}+"
         for delivery, why in list(unreadable(state.deliveries.values()).items())[:1]:
             yield "unreadable", name, f"{delivery} cannot be read: {why}", command
@@ -67,10 +58,11 @@ def _indicators(workspace: Workspace, release: Release) -> Iterator[_Cause]:
 def _objectives(
     workspace: Workspace, release: Release, budgets: Sequence[Budget]
 ) -> Iterator[_Cause]:
+    """Yield a cause for each objective at risk, unless a table upstream has the same one."""
     calendar = workspace.calendar(release)
 
     def is_wrong(budget: Budget) -> bool:
-        if budget.objective == "ready_by":  # a day's one event has no rate to speak of
+        if budget.objective == "ready_by":  # one event a day gives no useful burn rate
             return overdue(workspace.tables[budget.table], release, calendar) is not None
         return budget.is_burning
 

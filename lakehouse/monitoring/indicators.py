@@ -1,4 +1,4 @@
-"""Reading indicators: their series, and where they have lately left their band."""
+"""Queries on indicators: their series, and their recent values outside the thresholds."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -6,17 +6,19 @@ from datetime import date, datetime
 from typing import Any
 
 from lakehouse.engine.workspace.workspace import Workspace
-from lakehouse.errors import UsageError, suggest
+from lakehouse.errors import NotFoundError, UsageError
 from lakehouse.quoting import literal
 from lakehouse.storage.metadata.release import Release
 from lakehouse.storage.serving.query import query_rows
 from lakehouse.tables.names import INDICATORS, short_name
 
-_LATELY = 3  # days, up to the newest window
+_RECENT_DAYS = 3  # up to the newest window
 
 
 @dataclass(frozen=True)
 class Window:
+    """An indicator's value and thresholds in one window of time."""
+
     window_start: datetime
     value: float | None
     lower: float | None
@@ -27,6 +29,8 @@ class Window:
 
 @dataclass(frozen=True)
 class Departure:
+    """An indicator's recent windows outside its thresholds, described by the first of them."""
+
     indicator: str
     windows: int
     day: date  # of the first
@@ -34,35 +38,30 @@ class Departure:
     bound: float
 
     def __str__(self) -> str:
-        side, others = "below" if self.value < self.bound else "above", self.windows - 1
-        more = (
-            f", and out of its band in {others:,} more window{'s' * (others > 1)}" if others else ""
-        )
-        return (
-            f"{self.indicator} is {self.value:,.6g} on {self.day}, {side} {self.bound:,.6g}{more}"
-        )
+        side = "below" if self.value < self.bound else "above"
+        text = f"{self.indicator} is {self.value:,.6g} on {self.day}, {side} {self.bound:,.6g}"
+        if others := self.windows - 1:
+            text += f", and out of its band in {others:,} more window{'s' * (others > 1)}"
+        return text
 
 
 def chosen(workspace: Workspace, subject: str | None) -> tuple[str, ...]:
-    """One indicator by its name, all of a table's by that, or all."""
+    """Return the indicator named `subject`, those that watch that table, or all for None."""
     project = workspace.project
     every = [name for name, table in project.tables.items() if table.thresholds]
     own = [n for n in every if subject in (None, n, short_name(n), *project.parents(n))]
+    if not every:
+        named = f" of or named {subject}" if subject else ""
+        raise UsageError(f"There is no indicator{named}. Declare one with lh.indicator.")
     if not own:
-        hint = (
-            suggest(subject, map(short_name, every))
-            if subject and every
-            else "Declare one with lh.indicator."
-        )
-        raise UsageError(
-            f"There is no indicator{f' of or named {subject}' if subject else ''}. {hint}"
-        )
+        raise NotFoundError("indicator of or named", str(subject), map(short_name, every))
     return tuple(own)
 
 
 def series(
     release: Release, name: str, first: date = date.min, last: date = date.max
 ) -> list[Window]:
+    """Return an indicator's windows from one day to another, in order."""
     sql = f"""
         SELECT window_start, value, lower, upper, in_band, previous_value FROM meta.indicators
         WHERE indicator = {literal(short_name(name))} AND day BETWEEN '{first}' AND '{last}'
@@ -72,11 +71,12 @@ def series(
 
 
 def departures(workspace: Workspace, release: Release) -> dict[str, list[Departure]]:
-    """By the table that is watched."""
+    """Return the indicators that recently left their thresholds, by the table that they watch."""
+    is_recent = f"day > max(day) OVER (PARTITION BY indicator) - {_RECENT_DAYS}"
     sql = f"""
         SELECT table_name, indicator, count(*), min(day), arg_min(value, window_start),
             arg_min(if(value < lower, lower, upper), window_start)
-        FROM (FROM meta.indicators QUALIFY day > max(day) OVER (PARTITION BY indicator) - {_LATELY})
+        FROM (FROM meta.indicators QUALIFY {is_recent})
         WHERE NOT in_band GROUP BY ALL ORDER BY ALL
     """
     found = defaultdict(list)
@@ -87,6 +87,7 @@ def departures(workspace: Workspace, release: Release) -> dict[str, list[Departu
 
 
 def latest_values(release: Release) -> dict[str, float | None]:
+    """Return each indicator's value in its last window but one, since the last may be partial."""
     sql = """
         SELECT indicator, arg_max_null(value, window_start) FROM (
             FROM meta.indicators
@@ -97,5 +98,6 @@ def latest_values(release: Release) -> dict[str, float | None]:
 
 
 def _rows(release: Release, sql: str) -> list[Any]:
+    """Query meta.indicators, or return no rows if the release has no indicator."""
     has_any = any(header.thresholds for header in release.manifest.tables.values())
     return query_rows(release, sql) if has_any else []

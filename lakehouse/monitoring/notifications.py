@@ -1,4 +1,4 @@
-"""Sending alerts, through Apprise, to wherever LAKEHOUSE_ALERTS says."""
+"""Delivery of alerts, through Apprise, to the addresses in LAKEHOUSE_ALERTS."""
 
 import logging
 from collections.abc import Callable
@@ -12,11 +12,13 @@ from lakehouse.monitoring.state import Notice
 from lakehouse.quoting import printable
 from lakehouse.settings import Settings
 
+logger = logging.getLogger(__name__)
+
 Send = Callable[[Notice], bool]
 
 
 def senders(settings: Settings) -> dict[str, Send]:
-    """By a hash of each address."""
+    """Return a function that sends to each address, keyed by a hash of the address."""
     if settings.alerts is None:
         return {}
     import apprise  # slow to import
@@ -32,7 +34,7 @@ def senders(settings: Settings) -> dict[str, Send]:
         service = apprise.Apprise(asset=apprise.AppriseAsset(app_id="lakehouse", async_mode=False))
         if not service.add(url):
             raise UsageError(
-                f"Address {position} in LAKEHOUSE_ALERTS is no Apprise URL. Write it like "
+                f"Address {position} in LAKEHOUSE_ALERTS is not a valid Apprise URL. Write it like "
                 "slack://TOKEN/#channel or json://host/path."
             )
         found[hash_of(url)[:6]] = partial(send, service)
@@ -40,18 +42,24 @@ def senders(settings: Settings) -> dict[str, Send]:
 
 
 def send_in_order(notices: list[Notice], addresses: dict[str, Send]) -> list[Notice]:
-    """Gives those that some address has not had. None gets an alert's end before its start."""
+    """Send notices to every address, and return those that some address has not received.
+
+    Sending to an address stops at its first failure, so it never gets an alert's end before its
+    start.
+    """
     notices = list(notices)
     for address, send in addresses.items():
         for position, notice in enumerate(notices):
             if address not in notice.sent_to:
                 if not send(notice):
+                    logger.info("Could not send the notice for %s", notice.alert.key)
                     break
                 notices[position] = replace(notice, sent_to=(*notice.sent_to, address))
     return [notice for notice in notices if addresses.keys() - set(notice.sent_to)]
 
 
 def wording(notice: Notice) -> tuple[str, str]:
+    """Return a notice's title and body."""
     alert = notice.alert
     lines = [
         f"{'It was: ' * notice.is_resolved}{alert.summary}.",

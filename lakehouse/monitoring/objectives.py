@@ -1,4 +1,4 @@
-"""Objectives: what was good and bad, what is left of each error budget, and how fast it burns."""
+"""Service level objectives: good and bad events, error budgets and burn rates."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -24,6 +24,8 @@ _BURNS = [
 
 @dataclass(frozen=True)
 class Budget:
+    """One table's error budget for one objective, over the last 30 days."""
+
     table: str
     objective: str
     target: float
@@ -34,6 +36,7 @@ class Budget:
 
 
 def targets(table: CompiledTable) -> dict[str, float]:
+    """Return the target share of each objective that applies to a table. An indicator has none."""
     contract = table.contract
     applies = {
         "freshness": True,
@@ -48,7 +51,7 @@ def targets(table: CompiledTable) -> dict[str, float]:
 def count(
     state: State, workspace: Workspace, release: Release, measured: Sequence[CheckResult]
 ) -> None:
-    """Add what has happened since the last evaluation."""
+    """Add a sample to the state for each event since the last evaluation."""
     calendar = workspace.calendar(release)
     now, since = calendar.now, state.at or calendar.now - WINDOW
     for result in measured:
@@ -60,7 +63,7 @@ def count(
         manifest = workspace.log.release(number).manifest
         if manifest.published_at is None or manifest.published_at < now - WINDOW:
             break
-        for name in workspace.tables:  # those that it found up to date too
+        for name in workspace.tables:  # including those that were already up to date
             state.add(f"builds {name}", manifest.published_at, 1)
         for name, usage in manifest.usage.items():
             if rows := usage.rows_delivered:
@@ -75,7 +78,7 @@ def count(
 
 
 def overdue(table: CompiledTable, release: Release, calendar: Calendar) -> date | None:
-    """The latest day whose time has come, if it is not ready."""
+    """Return the latest day that is past its `ready_by` time, if that day is not ready."""
     for day in (calendar.today - timedelta(days=back) for back in range(1, 9)):
         if (due := _due(table, day, calendar)) and due <= calendar.now:
             return None if _ready_at(table, day, release, calendar) else day
@@ -83,7 +86,7 @@ def overdue(table: CompiledTable, release: Release, calendar: Calendar) -> date 
 
 
 def _due(table: CompiledTable, day: date, calendar: Calendar) -> datetime | None:
-    """None for a day off, or one outside the calendar."""
+    """Return when a day must be ready, or None for a day off or one outside the calendar."""
     ready_by = table.contract.ready_by
     if not ready_by or table.schedule.is_off(day) or not calendar.start <= day <= calendar.last_day:
         return None
@@ -93,7 +96,7 @@ def _due(table: CompiledTable, day: date, calendar: Calendar) -> datetime | None
 def _ready_at(
     table: CompiledTable, day: date, release: Release, calendar: Calendar
 ) -> datetime | None:
-    """When a day was published with rows, if it is and none of it is held."""
+    """Return when a day was published with rows, or None if it was not or part of it is held."""
     period, state = calendar.days(day, day), release.table(table.name)
     parts = [state.partition(key) for key in calendar.partitioning(table.grain).within(period)]
     times = [p.published.published_at for p in parts if p.published and p.published.files]
@@ -102,6 +105,7 @@ def _ready_at(
 
 
 def _count_day(state: State, table: CompiledTable, release: Release, calendar: Calendar) -> None:
+    """Record once whether yesterday was ready in time, as soon as that is known."""
     day = calendar.today - timedelta(days=1)
     due, ready_at = _due(table, day, calendar), _ready_at(table, day, release, calendar)
     is_in_time = due is not None and ready_at is not None and ready_at <= due
@@ -111,6 +115,7 @@ def _count_day(state: State, table: CompiledTable, release: Release, calendar: C
 
 
 def budgets(state: State, workspace: Workspace, now: datetime) -> Iterator[Budget]:
+    """Yield the error budget of each objective of each table."""
     for name, table in workspace.tables.items():
         for objective, target in targets(table).items():
             samples = sorted(state.samples.get(f"{objective} {name}", ()))
@@ -127,15 +132,19 @@ def budgets(state: State, workspace: Workspace, now: datetime) -> Iterator[Budge
 
 
 def bad_share(samples: Sequence[Sample], now: datetime, window: timedelta) -> float | None:
+    """Return the share of bad events in a window that ends now, or None if it has no events."""
     first = minute_of(now - window)
     recent = [(good, total) for minute, good, total in samples if minute > first]
-    return (
-        1 - sum(good for good, _ in recent) / sum(total for _, total in recent) if recent else None
-    )
+    if not recent:
+        return None
+    return 1 - sum(good for good, _ in recent) / sum(total for _, total in recent)
 
 
 def is_burning(samples: Sequence[Sample], now: datetime, budget: float) -> bool:
-    """Where events are as rare as nightly builds, the latest stands for the short window."""
+    """Return whether a budget is being spent fast enough to fire an alert.
+
+    If the short window has no events, as with nightly builds, the latest sample takes its place.
+    """
     if not samples:
         return False
     latest = 1 - samples[-1][1] / samples[-1][2]

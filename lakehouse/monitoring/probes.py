@@ -1,7 +1,8 @@
-"""A quick yes or no for each link, from the source to a query on gold."""
+"""Probes: a quick test of each link in the pipeline, from the sources to a query on gold."""
 
+import logging
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from uuid import uuid4
@@ -13,9 +14,13 @@ from lakehouse.storage.io.store import TEMPORARY
 from lakehouse.storage.serving.query import query_rows
 from lakehouse.tables.source import Source
 
+logger = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
 class Probe:
+    """The result of testing one link."""
+
     name: str
     ok: bool | None  # None if it does not apply
     detail: str
@@ -23,38 +28,36 @@ class Probe:
 
 
 class ProbeError(Exception):
-    """A link does not work."""
+    """A probe found that its link does not work."""
 
 
 class NotInUseError(Exception):
-    """A link that nobody has set up is not broken."""
+    """A probe found that its link is not set up, which does not count as a failure."""
 
 
 def probe(workspace: Workspace, daemon: Callable[[], str]) -> list[Probe]:
-    """In the order in which data flows. `daemon` is the test of Dagster's."""
+    """Test each link, in the order in which data flows. `daemon` tests Dagster's daemon."""
+    sources = workspace.project.sources
+    tests: dict[str, Callable[[], str]] = {
+        **{f"{name} reachable": partial(_source, workspace, s) for name, s in sources.items()},
+        "lake writable": partial(_writable, workspace),
+        "release readable": partial(_readable, workspace),
+        "daemon alive": daemon,
+        "gold answers": partial(_answers, workspace),
+    }
     found = []
-    for name, test in _links(workspace, daemon):
+    for name, test in tests.items():
+        logger.debug("Probing: %s", name)
         start = time.monotonic()
         ok: bool | None
         try:
             ok, detail = True, test()
         except NotInUseError as reason:
             ok, detail = None, str(reason)
-        except Exception as error:  # whatever it is, it is the answer
+        except Exception as error:  # any failure is the probe's result
             ok, detail = False, one_line(error)
         found.append(Probe(name, ok, detail, round(time.monotonic() - start, 3)))
     return found
-
-
-def _links(
-    workspace: Workspace, daemon: Callable[[], str]
-) -> Iterator[tuple[str, Callable[[], str]]]:
-    for name, source in workspace.project.sources.items():
-        yield f"{name} reachable", partial(_source, workspace, source)
-    yield "lake writable", partial(_writable, workspace)
-    yield "release readable", partial(_readable, workspace)
-    yield "daemon alive", daemon
-    yield "gold answers", partial(_answers, workspace)
 
 
 def _source(workspace: Workspace, source: Source) -> str:
@@ -82,12 +85,10 @@ def _readable(workspace: Workspace) -> str:
 
 
 def _answers(workspace: Workspace) -> str:
-    """The newest partition of each table, as a consumer would read it."""
+    """Query the newest partition of each gold table, as a consumer would."""
     release = workspace.published_release()
     served = (name for name, header in release.manifest.tables.items() if not header.retired)
-    gold = [
-        name for name in served if name.startswith("gold.") and name in workspace.project.tables
-    ]
+    gold = [n for n in served if n.startswith("gold.") and n in workspace.project.tables]
     if not gold:
         raise NotInUseError("no gold table is published")
     for name in gold:

@@ -1,4 +1,4 @@
-"""What the monitor remembers between evaluations. It is in the lake, so any machine can go on."""
+"""The monitor's state between evaluations. It is kept in the lake, so any machine can resume."""
 
 import gzip
 from collections import defaultdict
@@ -14,13 +14,15 @@ from lakehouse.storage.io.store import ObjectStore
 WINDOW = timedelta(days=30)
 _FOLDER = "_health"
 _KEPT = 10  # states, so that a slow evaluation finds its number taken
-_TRIED_FOR = timedelta(days=2)
+_RETRY_FOR = timedelta(days=2)
 _BY_THE_MINUTE = timedelta(hours=7)
 
 Sample = tuple[int, float, float]  # its minute since 1970, how many were good, and of how many
 
 
 class Alert(Struct, frozen=True):
+    """A problem with a table, the people it affects, and the command to run next."""
+
     kind: str
     table: str
     summary: str
@@ -36,6 +38,8 @@ class Alert(Struct, frozen=True):
 
 
 class Notice(Struct, frozen=True):
+    """A message that an alert began or ended."""
+
     alert: Alert
     is_resolved: bool
     at: datetime
@@ -44,6 +48,8 @@ class Notice(Struct, frozen=True):
 
 
 class State(Struct):
+    """The samples, alerts and notices that one evaluation hands to the next."""
+
     number: int = 0
     at: datetime | None = None
     release: int = 0  # the last whose builds are counted
@@ -54,43 +60,45 @@ class State(Struct):
     history: list[Notice] = []
 
     def add(self, series: str, at: datetime, good: float, total: float = 1) -> None:
+        """Record that `good` of `total` events in a series were good."""
         self.samples.setdefault(series, []).append((minute_of(at), good, total))
 
-    def tidy(self, now: datetime) -> None:
-        """Old samples go by the hour, and older ones go."""
-        tidied = {name: _merged(samples, now) for name, samples in self.samples.items()}
-        self.samples = {name: samples for name, samples in tidied.items() if samples}
-        self.unsent = [notice for notice in self.unsent if notice.at > now - _TRIED_FOR]
+    def prune(self, now: datetime) -> None:
+        """Merge older samples by the hour, and drop expired samples and notices."""
+        merged = {name: _merged(samples, now) for name, samples in self.samples.items()}
+        self.samples = {name: samples for name, samples in merged.items() if samples}
+        self.unsent = [notice for notice in self.unsent if notice.at > now - _RETRY_FOR]
         self.history = [notice for notice in self.history if notice.at > now - WINDOW]
 
 
 def minute_of(moment: datetime) -> int:
+    """Return the whole minutes since 1970."""
     return int(moment.timestamp() // 60)
 
 
 def _merged(samples: Iterable[Sample], now: datetime) -> list[Sample]:
-    first, fine = minute_of(now - WINDOW), minute_of(now - _BY_THE_MINUTE)
+    first, by_minute = minute_of(now - WINDOW), minute_of(now - _BY_THE_MINUTE)
     totals: dict[int, list[float]] = defaultdict(lambda: [0, 0])
     for minute, good, total in samples:
         if minute > first:
-            own = totals[minute if minute > fine else minute - minute % 60]
+            own = totals[minute if minute > by_minute else minute - minute % 60]
             own[:] = own[0] + good, own[1] + total
     return [(minute, good, total) for minute, (good, total) in sorted(totals.items())]
 
 
 def load(store: ObjectStore) -> State:
+    """Return the latest saved state, or an empty one if there is none."""
     if not (names := store.names(_FOLDER)):
         return State()
+    path = f"{_FOLDER}/{names[-1]}"
     try:
-        return msgspec.json.decode(
-            gzip.decompress(store.read(f"{_FOLDER}/{names[-1]}")), type=State
-        )
+        return msgspec.json.decode(gzip.decompress(store.read(path)), type=State)
     except (msgspec.DecodeError, gzip.BadGzipFile, EOFError):
-        raise DamagedFileError(store.url(f"{_FOLDER}/{names[-1]}"), "Delete it.") from None
+        raise DamagedFileError(store.url(path), "Delete it.") from None
 
 
 def save(store: ObjectStore, state: State) -> bool:
-    """False if another evaluation has saved since this one loaded."""
+    """Save the state. Return False if another evaluation has saved since this one loaded."""
     state.number += 1
     content = gzip.compress(msgspec.json.encode(state), 1)
     if not store.write_if_absent(f"{_FOLDER}/{state.number:012d}.json.gz", content):

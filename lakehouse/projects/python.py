@@ -1,7 +1,8 @@
-"""Finding and importing the module that declares a project."""
+"""The loader for Python projects: it finds and imports the module that declares one."""
 
 import importlib
 import importlib.util
+import logging
 import sys
 import tomllib
 import traceback
@@ -11,9 +12,11 @@ from types import ModuleType
 from lakehouse.errors import DeclarationError, LakehouseError, UsageError, one_line
 from lakehouse.tables.project import Project
 
+logger = logging.getLogger(__name__)
+
 
 def configured_location(folder: Path) -> str | None:
-    """`project` under [tool.lakehouse] in the folder's pyproject.toml."""
+    """Return `project` under [tool.lakehouse] in a folder's pyproject.toml, if it is set."""
     file = folder / "pyproject.toml"
     try:
         configuration = tomllib.loads(file.read_text(encoding="utf-8")) if file.exists() else {}
@@ -24,11 +27,12 @@ def configured_location(folder: Path) -> str | None:
 
 
 def is_path(location: str) -> bool:
+    """Return whether a location names a file or folder rather than a module."""
     return location.endswith(".py") or "/" in location or "\\" in location
 
 
 def load_project(location: str) -> Project:
-    """The project in a module or a .py file: the one named `project`, or the only one."""
+    """Import a module or .py file, and return the project named `project`, or its only one."""
     try:
         module = _import_file(Path(location)) if is_path(location) else _import_module(location)
     except LakehouseError:
@@ -39,6 +43,7 @@ def load_project(location: str) -> Project:
         raise DeclarationError(
             location, f"it fails to load{where}: {type(error).__name__}: {one_line(error)}"
         ) from error
+    logger.debug("Imported the project module %s", module.__name__)
     projects = {name: value for name, value in vars(module).items() if isinstance(value, Project)}
     if "project" not in projects and len(projects) != 1:
         raise DeclarationError(location, "it must define `project = lh.Project([...], start=...)`.")
@@ -51,14 +56,14 @@ def _import_module(name: str) -> ModuleType:
         return importlib.import_module(name)
     except ModuleNotFoundError as error:
         if error.name and f"{name}.".startswith(f"{error.name}."):
-            raise UsageError(_not_found(name)) from None
+            raise _not_found(name) from None
         raise
 
 
 def _import_file(path: Path) -> ModuleType:
     file = (path / "__init__.py" if path.is_dir() else path).absolute()
     if not file.is_file():
-        raise UsageError(_not_found(str(path)))
+        raise _not_found(str(path))
     # A file inside a package is imported as part of it, so that its relative imports work.
     root, parts = file.parent, [] if file.stem == "__init__" else [file.stem]
     while (root / "__init__.py").exists():
@@ -81,5 +86,6 @@ def _add_to_path(folder: Path) -> None:
         sys.path.append(str(folder))
 
 
-def _not_found(location: str) -> str:
-    return f"There is no project at {location}. Set LAKEHOUSE_PROJECT to a module or a .py file."
+def _not_found(location: str) -> UsageError:
+    fix = "Set LAKEHOUSE_PROJECT to a module or a .py file."
+    return UsageError(f"There is no project at {location}. {fix}", value=location)
