@@ -1,4 +1,4 @@
-"""Where rows and columns came from, and who consumed them.
+"""Lineage: where rows and columns came from, and who consumed them.
 
-It reads declarations and the lake's records. It runs no user's code, and writes nothing there.
+It reads declarations and the lake's records. It runs no user code and never writes to the lake.
 """

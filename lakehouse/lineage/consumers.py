@@ -1,4 +1,4 @@
-"""What each consumer of a pinned release saw."""
+"""The tables and deliveries that each consumer of a pinned release saw."""
 
 from dataclasses import dataclass
 
@@ -10,6 +10,8 @@ from lakehouse.storage.records import Delivery, Pin
 
 @dataclass(frozen=True)
 class SeenTable:
+    """A table as it was in a pinned release, with the hashes of the code that built it."""
+
     table: str
     rows: int
     digest: str
@@ -18,6 +20,8 @@ class SeenTable:
 
 @dataclass(frozen=True)
 class SeenDelivery:
+    """A delivery that a consumer's tables were built from."""
+
     source: str
     delivery: str
     revision: int
@@ -26,6 +30,8 @@ class SeenDelivery:
 
 @dataclass(frozen=True)
 class Consumer:
+    """A pin, with the tables that it covers and the deliveries behind them."""
+
     name: str
     pin: Pin
     tables: list[SeenTable]
@@ -34,11 +40,13 @@ class Consumer:
 
 
 def consumer(log: ReleaseLog, name: str, pin: Pin) -> Consumer:
+    """Trace a pin's tables back to their deliveries."""
     release, provenance = log.release(pin.release), Provenance(log)
     names = pin.tables or [n for n in release.manifest.tables if not n.startswith("bronze.")]
     tables, seen, is_complete = [], set(), True
     for table in names:
-        filled = (state := release.table(table)).filled
+        state = release.table(table)
+        filled = state.filled
         code = sorted({version.fingerprint.code for version in filled.values()})
         tables.append(SeenTable(table, sum(v.rows for v in filled.values()), state.digest, code))
         seen |= {(table, d.name, d.revision, d.sha256) for d in state.deliveries.values()}
@@ -51,7 +59,7 @@ def consumer(log: ReleaseLog, name: str, pin: Pin) -> Consumer:
 
 
 def _deleting(record: BuildRecord, release: Release) -> list[Delivery]:
-    """A delete leaves no row to be traced by, so every delivery that may hold one counts."""
+    """Return every delivery that may hold a delete, since a delete leaves no row to trace."""
     lake = record.home or release
     state, known = lake.table(record.table), lake.table(str(record.source)).deliveries
     keys = {key for key, merge in state.merged.items() if merge.tombstones}

@@ -1,4 +1,4 @@
-"""Which of an input's rows some of a query's rows can have come from."""
+"""Analysis of a query, to narrow down which input rows its output rows can have come from."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -8,13 +8,15 @@ from sqlglot import exp
 from lakehouse.engine.compile.query import PARTITIONS
 from lakehouse.engine.compile.sql_query import as_it_runs
 from lakehouse.lineage.columns.derive import Derivation
-from lakehouse.lineage.columns.origin import Relation, stored
+from lakehouse.lineage.columns.origin import stored
 from lakehouse.lineage.columns.project import PARTITIONS_TABLE
 from lakehouse.storage.records import Code, TableHeader
 
 
 @dataclass(frozen=True)
 class Narrowing:
+    """How to match a query's output rows with the rows of one input."""
+
     formulas: dict[str, str]  # each output column that one input row decides, as SQL on that row
     doubt: str = ""  # why not every row of an input may have counted
     used: frozenset[str] | None = None  # the input's columns that matter. None is all
@@ -24,23 +26,23 @@ class Narrowing:
 def narrowing(
     code: Code, own: TableHeader, inputs: Mapping[str, TableHeader], name: str
 ) -> Narrowing:
+    """Return how the rows that some code built match the rows of its input `name`."""
     if code.language != "sql":
         return Narrowing({}, "its Python function may leave rows out")
-    derivation, result = _derived(code, inputs)
+    tables = {n: stored(n, [*header.columns, "known_from"]) for n, header in inputs.items()}
+    derivation = Derivation({**tables, PARTITIONS: PARTITIONS_TABLE}.__getitem__)
+    result = derivation.query(as_it_runs(code.text), {})
     origins = {column: result.origin(column) for column in own.columns}
     roles = {role for origin in origins.values() for _, role in origin.steers}
     doubt = "its SQL filters or joins rows" if roles & {"filter", "join", "sort"} else ""
     is_timeline = any(read.table == name and read.reach == "as_known" for read in code.reads)
-    if (
-        derivation.is_entangled
-        or derivation.reads[name] > 1
-        or any(o.unknown for o in origins.values())
-    ):
+    is_unknown = any(origin.unknown for origin in origins.values())
+    if derivation.is_entangled or derivation.reads[name] > 1 or is_unknown:
         return Narrowing({}, doubt)
     is_union = as_it_runs(code.text).find(exp.SetOperation) is not None
 
     def is_as_given(column: str, formula: exp.Expr) -> bool:
-        """A union or the schema may have cast the value, so that it no longer compares equal."""
+        """Return False if a union or the schema may have cast the value so that it differs."""
         may_be_cast = is_union or own.columns[column] in ("float", "double")
         copied = isinstance(formula.unnest(), exp.Column) and formula.unnest().name
         return not may_be_cast or inputs[name].columns.get(copied or "") == own.columns[column]
@@ -65,14 +67,11 @@ def narrowing(
 
 
 def resting_on_other_lines(code: Code, columns: Iterable[str], source: str) -> list[str]:
-    """Of a table that reads a source: those columns that a window may have made."""
+    """Return the columns of a merged table that may depend on other lines of a delivery.
+
+    In SQL, those are the ones that a window function makes. In Python, any column may.
+    """
     if code.language != "sql":
         return list(columns)
     result = Derivation(lambda _: stored(source, None)).query(as_it_runs(code.text), {})
     return [c for c in columns if any(role == "window" for _, role in result.origin(c).steers)]
-
-
-def _derived(code: Code, inputs: Mapping[str, TableHeader]) -> tuple[Derivation, Relation]:
-    tables = {n: stored(n, [*header.columns, "known_from"]) for n, header in inputs.items()}
-    derivation = Derivation({**tables, PARTITIONS: PARTITIONS_TABLE}.__getitem__)
-    return derivation, derivation.query(as_it_runs(code.text), {})

@@ -2,164 +2,139 @@
 
 import logging
 from collections.abc import Iterator
+from dataclasses import dataclass
 from datetime import timedelta
+from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
 from uuid import NAMESPACE_URL, uuid5
 
 from openlineage.client import OpenLineageClient, event_v2
 from openlineage.client import facet_v2 as facets
-from openlineage.client.event_v2 import OutputDataset
+from openlineage.client.event_v2 import InputDataset, Job, OutputDataset, Run, RunEvent, RunState
 from openlineage.client.transport import Transport
 from openlineage.client.transport.file import FileConfig, FileTransport
 from openlineage.client.transport.http import HttpConfig, HttpTransport
 
+from lakehouse.engine.compile.tables import CompiledTable
 from lakehouse.engine.workspace.workspace import Workspace
-from lakehouse.lineage.columns.origin import Column, Origin
+from lakehouse.lineage.columns.origin import Origin
 from lakehouse.lineage.columns.project import origins
 from lakehouse.storage.data.parquet import table_folder
 from lakehouse.storage.metadata.release import Release
 from lakehouse.storage.records import CheckResult
 
 _PRODUCER = "urn:lakehouse"
-_SECONDS = 3
-_SUBTYPES = {
-    "filter": "FILTER",
-    "key": "FILTER",
-    "join": "JOIN",
-    "group": "GROUP_BY",
-    "window": "WINDOW",
-    "sort": "SORT",
-}
+_TIMEOUT = 3  # seconds
+_SUBTYPES = {"key": "FILTER", "group": "GROUP_BY"}  # any other role is its own name in capitals
 
 
 def send(workspace: Workspace, target: str, releases: list[Release]) -> None:
+    """Send the events of some releases to a URL or a file.
+
+    With the target "env", the client configures itself from its own environment variables.
+    """
     logging.getLogger("openlineage").setLevel(logging.ERROR)
     event_v2.set_producer(_PRODUCER)
-    client = (
-        OpenLineageClient() if target == "env" else OpenLineageClient(transport=_transport(target))
-    )
+    client = OpenLineageClient(transport=None if target == "env" else _transport(target))
     try:
         for release in releases:
             results = release.manifest.check_results()
-            for table in workspace.tables:
-                if table in release.manifest.built or table in release.manifest.held:
-                    for event in _Run(workspace, release, table, results).events():
+            for name in workspace.tables:
+                if name in release.manifest.built or name in release.manifest.held:
+                    own = [result for result in results if result.table == name]
+                    for event in _Build(workspace, release, workspace.tables[name], own).events():
                         client.emit(event)
     finally:
-        client.close(_SECONDS)
+        client.close(_TIMEOUT)
 
 
 def _transport(target: str) -> Transport:
     if urlsplit(target).scheme in ("http", "https"):
-        return HttpTransport(HttpConfig(target, timeout=_SECONDS, retry={"total": 0}))
+        return HttpTransport(HttpConfig(target, timeout=_TIMEOUT, retry={"total": 0}))
     return FileTransport(FileConfig(target, append=True))
 
 
-class _Run:
-    def __init__(
-        self, workspace: Workspace, release: Release, table: str, results: list[CheckResult]
-    ) -> None:
-        self._results = results
-        self._workspace, self._release, self._name = workspace, release, table
-        self._table = workspace.tables[table]
+@dataclass(frozen=True)
+class _Build:
+    """The build of one table in one release, which OpenLineage calls a run."""
 
-    def events(self) -> Iterator[event_v2.RunEvent]:
-        manifest, name = self._release.manifest, self._name
-        usage, held = manifest.usage.get(name), manifest.held.get(name)
+    workspace: Workspace
+    release: Release
+    table: CompiledTable
+    results: list[CheckResult]
+
+    def events(self) -> Iterator[RunEvent]:
+        """Yield a START event, then COMPLETE, or FAIL if any partition was held."""
+        manifest, project, name = self.release.manifest, self.workspace.project, self.table.name
         assert manifest.published_at is not None
-        sql = self._table.declared.sql
-        job = event_v2.Job(
-            self._workspace.project.name or "lakehouse",
-            name,
-            {"sql": facets.sql_job.SQLJobFacet(sql)} if sql else {},
-        )
+        sql, usage = self.table.declared.sql, manifest.usage.get(name)
+        job_facets: dict[str, Any] = {"sql": facets.sql_job.SQLJobFacet(sql)} if sql else {}
+        job = Job(project.name or "lakehouse", name, job_facets)
+        parents = project.parents(name)
+        inputs = [InputDataset(*self._identity(p), facets=self._facets(p)) for p in parents]
+        event = partial(RunEvent, job=job, inputs=inputs)
         run_id = str(uuid5(NAMESPACE_URL, f"{manifest.run_id}/{manifest.release}/{name}"))
-        inputs = [
-            event_v2.InputDataset(*self._identity(parent), facets=self._facets(parent))
-            for parent in self._workspace.project.parents(name)
-        ]
         started_at = manifest.published_at - timedelta(seconds=usage.seconds if usage else 0)
-        common: dict[str, Any] = {"job": job, "inputs": inputs}
-        yield event_v2.RunEvent(
-            eventType=event_v2.RunState.START,
-            eventTime=started_at.isoformat(),
-            run=event_v2.Run(run_id),
-            **common,
-        )
-        error = facets.error_message_run.ErrorMessageRunFacet(
-            f"Held: {', '.join(map(str, held or ()))}", "python"
-        )
-        yield event_v2.RunEvent(
-            eventType=event_v2.RunState.FAIL if held else event_v2.RunState.COMPLETE,
-            eventTime=manifest.published_at.isoformat(),
-            run=event_v2.Run(run_id, {"errorMessage": error} if held else {}),
-            outputs=[self._output()],
-            **common,
-        )
+        yield event(eventType=RunState.START, eventTime=started_at.isoformat(), run=Run(run_id))
+
+        state, run = RunState.COMPLETE, Run(run_id)
+        if held := manifest.held.get(name):
+            message = f"Held: {', '.join(map(str, held))}"
+            error = facets.error_message_run.ErrorMessageRunFacet(message, "python")
+            state, run = RunState.FAIL, Run(run_id, {"errorMessage": error})
+        ended_at = manifest.published_at.isoformat()
+        yield event(eventType=state, eventTime=ended_at, run=run, outputs=[self._output()])
 
     def _identity(self, table: str) -> tuple[str, str]:
-        """As the specification names a dataset: by where it is stored."""
-        place = urlsplit(self._release.store.url(table_folder(table)))
-        if place.scheme == "s3":
+        """Return a dataset's namespace and name, which the specification bases on its location."""
+        url = self.release.store.url(table_folder(table))
+        if (place := urlsplit(url)).scheme == "s3":
             return f"s3://{place.netloc}", place.path.lstrip("/")
-        return "file", self._release.store.url(table_folder(table))
+        return "file", url
 
     def _facets(self, table: str) -> dict[str, Any]:
-        schema = facets.schema_dataset
-        fields = [
-            schema.SchemaDatasetFacetFields(column.name, column.type, column.description)
-            for column in self._workspace.tables[table].dictionary
-        ]
-        header = self._release.manifest.tables.get(table)
-        version = facets.dataset_version_dataset.DatasetVersionDatasetFacet(
-            str(header.release if header else 0)
-        )
+        """Return the schema and version facets, which both inputs and outputs have."""
+        schema, columns = facets.schema_dataset, self.workspace.tables[table].dictionary
+        fields = [schema.SchemaDatasetFacetFields(c.name, c.type, c.description) for c in columns]
+        header = self.release.manifest.tables.get(table)
+        number = str(header.release if header else 0)
+        version = facets.dataset_version_dataset.DatasetVersionDatasetFacet(number)
         return {"schema": schema.SchemaDatasetFacet(fields), "version": version}
 
     def _output(self) -> OutputDataset:
-        manifest, name = self._release.manifest, self._name
-        own = self._facets(name)
+        name, lineage = self.table.name, facets.column_lineage_dataset
         known = {
-            column: facets.column_lineage_dataset.Fields(self._input_fields(origin))
-            for column, origin in origins(self._table, self._workspace.tables).items()
-            if not origin.unknown and column in self._table.columns
+            column: lineage.Fields(self._input_fields(origin))
+            for column, origin in origins(self.table, self.workspace.tables).items()
+            if not origin.unknown and column in self.table.columns
         }
-        own["columnLineage"] = facets.column_lineage_dataset.ColumnLineageDatasetFacet(known)
-        assertions = _assertions([result for result in self._results if result.table == name])
-        own["dataQualityAssertions"] = (
-            facets.data_quality_assertions_dataset.DataQualityAssertionsDatasetFacet(assertions)
-        )
-        files = (
-            self._release.table(name).rows(self._release.store, manifest.built.get(name, ())).files
-        )
-        statistics = facets.output_statistics_output_dataset.OutputStatisticsOutputDatasetFacet(
-            sum(file.rows for file in files), sum(file.size for file in files), len(files)
-        )
-        return OutputDataset(
-            *self._identity(name), facets=own, outputFacets={"outputStatistics": statistics}
-        )
+        own = self._facets(name)
+        own["columnLineage"] = lineage.ColumnLineageDatasetFacet(known)
+        own["dataQualityAssertions"] = _assertions(self.results)
+        built = self.release.manifest.built.get(name, ())
+        rows = self.release.table(name).rows(self.release.store, built)
+        facet = facets.output_statistics_output_dataset.OutputStatisticsOutputDatasetFacet
+        stats = facet(rows.row_count, sum(file.size for file in rows.files), len(rows.files))
+        namespace, path = self._identity(name)
+        return OutputDataset(namespace, path, facets=own, outputFacets={"outputStatistics": stats})
 
     def _input_fields(self, origin: Origin) -> list[Any]:
         lineage = facets.column_lineage_dataset
-        found: dict[Column, list[Any]] = {
-            c: [lineage.Transformation("DIRECT")] for c in sorted(origin.feeds)
-        }
-        for column, subtype in sorted(
-            {(column, _SUBTYPES[role]) for column, role in origin.steers}
-        ):
-            found.setdefault(column, []).append(lineage.Transformation("INDIRECT", subtype))
-        return [
-            lineage.InputField(*self._identity(c.table), c.name, ways) for c, ways in found.items()
-        ]
+        ways = {column: [lineage.Transformation("DIRECT")] for column in sorted(origin.feeds)}
+        indirect = {(column, _SUBTYPES.get(role, role.upper())) for column, role in origin.steers}
+        for column, subtype in sorted(indirect):
+            ways.setdefault(column, []).append(lineage.Transformation("INDIRECT", subtype))
+        return [lineage.InputField(*self._identity(c.table), c.name, ways[c]) for c in ways]
 
 
-def _assertions(results: list[CheckResult]) -> list[Any]:
-    """One for each check that was measured, by its worst partition."""
+def _assertions(results: list[CheckResult]) -> Any:
+    """Return a facet with an assertion for each measured check, from its worst partition."""
     measured = (result.verdict for result in results if result.verdict.passed is not None)
     worst = {verdict.check: verdict for verdict in sorted(measured, key=lambda v: v.failed)}
-    return [
-        facets.data_quality_assertions_dataset.Assertion(
+    quality = facets.data_quality_assertions_dataset
+    assertions = [
+        quality.Assertion(
             name,
             success=not verdict.failed,
             severity="error" if verdict.blocking else "warn",
@@ -169,3 +144,4 @@ def _assertions(results: list[CheckResult]) -> list[Any]:
         )
         for name, verdict in worst.items()
     ]
+    return quality.DataQualityAssertionsDatasetFacet(assertions)

@@ -1,4 +1,4 @@
-"""`trace`: from some rows of a table back to the lines that were delivered. No code is run."""
+"""Row lineage: from some rows of a table back to the delivered lines. No user code is run."""
 
 from collections import defaultdict
 from collections.abc import Set
@@ -23,6 +23,8 @@ from lakehouse.storage.metadata.release import Release
 from lakehouse.storage.records import Delivery
 from lakehouse.tables.partitioning import WHOLE, PartitionKey, is_coarser
 
+_Used = Set[str] | None  # the columns that matter downstream, or None if all do
+
 
 @dataclass(frozen=True)
 class Link:
@@ -43,11 +45,13 @@ class Link:
 
 @dataclass(frozen=True)
 class Lines:
+    """The lines of one delivery that are behind the traced rows."""
+
     source: str
     delivery: str
     revision: int
     sha256: str
-    release: int  # which took it in
+    release: int  # which ingested it
     rows: int
     lines: list[tuple[int, int]]  # first and last of each run
 
@@ -76,7 +80,13 @@ def trace(
     found = Trace(table, key, release.number)
     with Connection(calendar_of(release).zone.key, log.store) as db:
         tracer = _Tracer(db, Provenance(log), found)
-        rows = tracer.rows(release, table, [key], _condition(where), user=where)
+        try:
+            rows = tracer.select(release, table, [key], _condition(where))
+        except (duckdb.ProgrammingError, duckdb.DataError) as error:
+            if where is None:
+                raise
+            problem = f"--where does not fit {table}: {one_line(error)}"
+            raise UsageError(problem, table=table, value=where) from error
         first = db.frame(f"SELECT * EXCLUDE _partition FROM {rows} ORDER BY ALL LIMIT 5")
         if where and first.is_empty():
             raise UsageError(f"No row of {table} {key} has {where}.", table=table, value=where)
@@ -95,43 +105,27 @@ def _condition(where: str | None) -> str:
 
 
 class _Tracer:
+    """Follows rows upstream, one table at a time, and fills in a `Trace`."""
+
     def __init__(self, db: Connection, provenance: Provenance, found: Trace) -> None:
         self._db, self._provenance, self._found = db, provenance, found
         self._names = (f"rows_{number}" for number in count())
         self._lines: dict[tuple[str, str], set[int]] = defaultdict(set)
         self._deliveries: dict[tuple[str, str], Delivery] = {}
 
-    def rows(
-        self,
-        release: Release,
-        table: str,
-        keys: list[PartitionKey],
-        condition: str,
-        user: str | None = None,
-    ) -> str:
-        """The name of a temporary table of those rows."""
+    def select(self, release: Release, table: str, keys: list[PartitionKey], condition: str) -> str:
+        """Copy the rows that meet a condition to a temporary table, and return its name."""
         state, name = release.table(table), next(self._names)
-        published = state.published
-        versions = {key: published[key] for key in keys}
+        versions = {key: state.published[key] for key in keys}
         rows = with_partition_keys(release.store, from_delta(state.header.columns), versions)
         select = f"SELECT * EXCLUDE _file FROM {rows} WHERE {condition}"
-        try:
-            self._db.rows(f"CREATE TEMP TABLE {name} AS {select}")
-        except (duckdb.ProgrammingError, duckdb.DataError) as error:
-            if user is None:
-                raise
-            raise UsageError(f"--where does not fit {table}: {one_line(error)}") from error
+        self._db.rows(f"CREATE TEMP TABLE {name} AS {select}")
         return name
 
     def follow(
-        self,
-        release: Release,
-        table: str,
-        keys: list[PartitionKey],
-        rows: str,
-        used: Set[str] | None = None,
+        self, release: Release, table: str, keys: list[PartitionKey], rows: str, used: _Used = None
     ) -> None:
-        """`used` is the columns that matter downstream, if not all do."""
+        """Add the builds and lines behind the rows of a temporary table to the trace."""
         for record in self._provenance.build_records(release, table, keys):
             own = f"(FROM {rows} WHERE _partition IN {literal_list(map(str, record.keys))})"
             ((chosen,),) = self._db.rows(f"SELECT count(*) FROM {own}")
@@ -147,27 +141,27 @@ class _Tracer:
                 self._to_lines(record, record.home, own)
                 columns = record.manifest.tables[table].columns if used is None else sorted(used)
                 if wider := resting_on_other_lines(record.code, columns, record.source):
-                    self._found.incomplete_because.append(
-                        f"{table}: {', '.join(wider)} may rest on other lines of a delivery"
-                    )
+                    reason = f"{table}: {', '.join(wider)} may rest on other lines of a delivery"
+                    self._found.incomplete_because.append(reason)
             else:
                 total = release.table(table).rows(release.store, record.keys).row_count
                 self._to_inputs(record, record.home, own, is_whole=chosen == total)
 
     def finish(self) -> None:
+        """Drop repeated reasons, and group the lines that were found by delivery."""
         self._found.superset_because[:] = dict.fromkeys(self._found.superset_because)
         self._found.incomplete_because[:] = dict.fromkeys(self._found.incomplete_because)
         for (source, key), lines in sorted(self._lines.items()):
             d = self._deliveries[source, key]
-            runs = (
-                list(run) for _, run in groupby(enumerate(sorted(lines)), lambda p: p[1] - p[0])
-            )
-            spans = [(run[0][1], run[-1][1]) for run in runs]
-            self._found.deliveries.append(
-                Lines(source, d.name, d.revision, d.sha256, d.release, len(lines), spans)
-            )
+            # Consecutive lines are all the same distance from their positions in the list.
+            groups = groupby(enumerate(sorted(lines)), lambda pair: pair[1] - pair[0])
+            runs = [[line for _, line in group] for _, group in groups]
+            spans = [(run[0], run[-1]) for run in runs]
+            found = Lines(source, d.name, d.revision, d.sha256, d.release, len(lines), spans)
+            self._found.deliveries.append(found)
 
     def _to_inputs(self, record: BuildRecord, home: Release, own: str, *, is_whole: bool) -> None:
+        """Follow a derived table's rows, `own`, to the matching rows of each input."""
         reads, headers = record.code.inputs, home.manifest.tables
         inputs = {read.name: headers[read.name] for read in reads if read.name in headers}
         header = record.manifest.tables[record.table]
@@ -181,47 +175,40 @@ class _Tracer:
             doubt = found.doubt
             if not doubt and not found.is_decisive and not (is_whole and is_own_period):
                 doubt = "its SQL does not tie each row to rows of its input"
-            self._found.superset_because += [f"{record.table}: {doubt}"] * bool(doubt)
+            if doubt:
+                self._note_superset(record, doubt)
             columns = ", ".join(f"{identifier(c)} AS _{n}" for n, c in enumerate(found.formulas))
             # TRY, since the query may have filtered out the rows on which a formula fails.
-            ties = (
-                f"_{n} IS NOT DISTINCT FROM TRY({sql})"
-                for n, sql in enumerate(found.formulas.values())
-            )
+            formulas = enumerate(found.formulas.values())
+            ties = (f"_{n} IS NOT DISTINCT FROM TRY({sql})" for n, sql in formulas)
             tied = f"EXISTS (FROM (SELECT {columns} FROM {own}) WHERE {' AND '.join(ties)})"
-            rows = self.rows(home, read.name, keys, tied if found.formulas else "true")
+            rows = self.select(home, read.name, keys, tied if found.formulas else "true")
             filled = self._db.rows(f"SELECT DISTINCT _partition FROM {rows}")
-            self.follow(
-                home, read.name, [PartitionKey.parse(k) for (k,) in filled], rows, found.used
-            )
+            keys = [PartitionKey.parse(text) for (text,) in filled]
+            self.follow(home, read.name, keys, rows, found.used)
 
     def _to_lines(self, record: BuildRecord, home: Release, own: str) -> None:
+        """Follow a merged table's rows, `own`, through its ledger to the delivered lines."""
         state, source = home.table(record.table), str(record.source)
         ledger, columns = Ledger(state, home.store), list(state.header.columns)
         exceptions = ledger.exceptions(record.keys)
         if record.code.has_history:
             rows, columns = ledger.scan(state.entries.values()), list(state.header.key)
-            self._found.superset_because.append(
-                f"{record.table}: it gives every delivered row of those keys"
-            )
+            self._note_superset(record, "it gives every delivered row of those keys")
         else:
             rows = ledger.accepted(record.keys, exceptions)
         if rows is not None:
             self._db.duckdb.register("ledger", rows.select(*ROW, *columns).collect())
-            same = " AND ".join(
-                f"ledger.{c} IS NOT DISTINCT FROM own.{c}" for c in map(identifier, columns)
-            )
-            self._note_lines(
-                home,
-                source,
-                f"SELECT _delivery, _line FROM ledger SEMI JOIN {own} AS own ON {same}",
-            )
+            same = (f"ledger.{c} IS NOT DISTINCT FROM own.{c}" for c in map(identifier, columns))
+            matching = f"ledger SEMI JOIN {own} AS own ON {' AND '.join(same)}"
+            self._note_lines(home, source, f"SELECT _delivery, _line FROM {matching}")
         if (reversals := exceptions.filter(pl.col("outcome") == "reversal")).height:
             self._db.duckdb.register("ledger", reversals)
             self._note_lines(home, source, "SELECT _delivery, line FROM ledger")
-            self._found.superset_because.append(
-                f"{record.table}: it gives every line that is reversed there"
-            )
+            self._note_superset(record, "it gives every line that is reversed there")
+
+    def _note_superset(self, record: BuildRecord, reason: str) -> None:
+        self._found.superset_because.append(f"{record.table}: {reason}")
 
     def _note_lines(self, release: Release, source: str, sql: str) -> None:
         for key, line in self._db.rows(sql):

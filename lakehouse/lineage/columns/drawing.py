@@ -3,32 +3,28 @@
 from collections.abc import Callable, Iterable, Iterator
 
 from lakehouse.lineage.columns.graph import FEEDS, Dependencies, Graph
-from lakehouse.lineage.columns.origin import Column, Origin
 
 Branches = Callable[[str], Iterable[str]]
 
 
 def column_tree(graph: Graph, reach: Dependencies) -> Iterator[str]:
-    """What feeds the value is the tree. What only steers is listed under it."""
-    downstream, columns = reach.direction == "downstream", {str(c): c for c in graph.columns}
+    """Yield a tree of the columns that feed a value, then a list of those that only choose rows."""
+    downstream = reach.direction == "downstream"
+    feeding = [edge for edge in reach.edges if edge.roles == (FEEDS,)]
+    unknown = {str(c) for c, origin in graph.columns.items() if origin.unknown and not downstream}
 
     def branches(name: str) -> list[str]:
-        feeding = (edge for edge in reach.edges if edge.roles == (FEEDS,))
-        pairs = ((str(edge.source), str(edge.target)) for edge in feeding)
-        return [b if downstream else a for a, b in pairs if name == (a if downstream else b)]
+        return [str(e.end(downstream)) for e in feeding if str(e.end(not downstream)) == name]
 
     def label(name: str) -> str:
-        origin = graph.columns.get(columns.get(name, Column("", "")), Origin())
-        return (
-            f"{name} (its origin is not fully known)" if origin.unknown and not downstream else name
-        )
+        return f"{name} (its origin is not fully known)" if name in unknown else name
 
     yield from tree(reach.column, branches, label)
     if reach.filters:
         yield ""
         yield "Only through filters, joins and groups:"
         for name in reach.filters:
-            own = (e for e in reach.edges if str(e.target if downstream else e.source) == name)
+            own = (edge for edge in reach.edges if str(edge.end(downstream)) == name)
             roles = sorted({role for edge in own for role in edge.roles} - {FEEDS})
             yield f"  {label(name)}" + (f" ({', '.join(roles)})" if roles else "")
     if downstream and reach.unknown:
@@ -40,6 +36,7 @@ def column_tree(graph: Graph, reach: Dependencies) -> Iterator[str]:
 def tree(
     name: str, branches: Branches, label: Callable[[str], str] = str, above: tuple[str, ...] = ()
 ) -> Iterator[str]:
+    """Yield the lines of a text tree. `above` holds a node's ancestors, so that a cycle ends."""
     yield label(name)
     children = [] if name in above else list(branches(name))
     for position, child in enumerate(children, start=1):
@@ -51,7 +48,7 @@ def tree(
 def mermaid(
     start: str, edges: Iterable[tuple[str, str, tuple[str, ...]]], unknown: Iterable[str] = ()
 ) -> Iterator[str]:
-    """Each edge is a source, a target, and its roles."""
+    """Yield the lines of a Mermaid flowchart. Each edge is a source, a target and its roles."""
     edges, unknown = list(edges), list(unknown)
     names = dict.fromkeys([start, *(name for edge in edges for name in edge[:2]), *unknown])
     ids = {name: f"n{number}" for number, name in enumerate(names)}

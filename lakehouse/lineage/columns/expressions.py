@@ -1,7 +1,7 @@
-"""Where the value of one SQL expression comes from."""
+"""Column lineage of one SQL expression."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cache
 
@@ -17,14 +17,12 @@ _NOT_SURELY_OF_ONE_ROW = (exp.Anonymous, exp.Dot)  # a macro may aggregate or un
 
 
 def origin_of(node: exp.Expr, names: Names, subquery: Subquery) -> Origin:
+    """Return an expression's origin, with formulas if it is computed from a single row."""
     found = _origin(node, names, subquery)
-    if (
-        isinstance(node, exp.Column)
-        or aggregates(node)
-        or node.find(*_NOT_OF_ONE_ROW, *_NOT_SURELY_OF_ONE_ROW)
-    ):
+    may_span_rows = aggregates(node) or node.find(*_NOT_OF_ONE_ROW, *_NOT_SURELY_OF_ONE_ROW)
+    if isinstance(node, exp.Column) or may_span_rows:
         return found
-    return replace(found, formulas=dict(_formulas(node, names)))
+    return replace(found, formulas=_formulas(node, names))
 
 
 def _origin(node: exp.Expr, names: Names, subquery: Subquery) -> Origin:
@@ -76,36 +74,37 @@ def _origin(node: exp.Expr, names: Names, subquery: Subquery) -> Origin:
 
 
 def _receiver(node: exp.Expr) -> list[str]:
-    """The column in `column.function()`, which is parsed as plain names."""
+    """Return the parts of the column in `column.function()`, which is parsed as plain names."""
     parts = list(node.flatten()) if isinstance(node, exp.Dot) else [node]
     call = node.find_ancestor(exp.Dot)
-    is_called = (
-        call and isinstance(call.expression, exp.Func) and any(n is node for n in call.this.walk())
-    )
+    is_called = call and isinstance(call.expression, exp.Func) and _contains(call.this, node)
     if not is_called or not all(isinstance(part, exp.Identifier) for part in parts):
         return []
-    lambdas = (
-        each for each in node.root().find_all(exp.Lambda) if any(n is node for n in each.walk())
-    )
+    lambdas = (each for each in node.root().find_all(exp.Lambda) if _contains(each, node))
     bound = {parameter.name for each in lambdas for parameter in each.expressions}
     return [] if parts[0].name in bound else [part.name for part in parts]
 
 
-def _formulas(node: exp.Expr, names: Names) -> Iterator[tuple[str, exp.Expr]]:
+def _contains(tree: exp.Expr, node: exp.Expr) -> bool:
+    return any(each is node for each in tree.walk())
+
+
+def _formulas(node: exp.Expr, names: Names) -> dict[str, exp.Expr]:
+    """Return an expression as SQL on one input row, for each input that has all its columns."""
+
     def formulas_of(column: exp.Column) -> Mapping[str, exp.Expr]:
         return names.find([part.name for part in column.parts]).formulas
 
+    def substitute(part: exp.Expr, table: str) -> exp.Expr:
+        return exp.paren(formulas_of(part)[table]) if isinstance(part, exp.Column) else part
+
     own = [formulas_of(column) for column in node.find_all(exp.Column)]
-    for table in set(own[0]).intersection(*own) if own and not node.find(exp.Columns) else ():
-        yield (
-            table,
-            node.transform(
-                lambda n, t=table: exp.paren(formulas_of(n)[t]) if isinstance(n, exp.Column) else n
-            ),
-        )
+    tables = set(own[0]).intersection(*own) if own and not node.find(exp.Columns) else ()
+    return {table: node.transform(substitute, table) for table in tables}
 
 
 def aggregates(node: exp.Expr) -> bool:
+    """Return whether an expression calls an aggregate function outside its subqueries."""
     own = node.walk(prune=lambda each: isinstance(each, exp.Query))
     return any(
         isinstance(each, exp.AggFunc)
@@ -116,13 +115,12 @@ def aggregates(node: exp.Expr) -> bool:
 
 @cache
 def _duckdb_aggregates() -> set[str]:
-    """sqlglot knows only the common ones."""
+    """Return the names of all DuckDB's aggregates, since sqlglot knows only the common ones."""
     with duckdb.connect() as db:
         listing = "SELECT function_name, function_type, macro_definition FROM duckdb_functions()"
         functions = db.execute(listing).fetchall()
     names = {name for name, kind, _ in functions if kind == "aggregate"}
+    calls = [(name, re.findall(r'(\w+)"?\(', body or "")) for name, _, body in functions]
     for _ in range(2):  # a macro may be another's alias
-        names |= {
-            n for n, _, body in functions if names & set(re.findall(r'(\w+)"?\(', body or ""))
-        }
+        names |= {name for name, called in calls if names.intersection(called)}
     return names

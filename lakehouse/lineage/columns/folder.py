@@ -1,4 +1,4 @@
-"""The lineage of a folder of plain .sql files. Nothing in them is run."""
+"""Column lineage of a folder of plain .sql files. Nothing in them is run."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -14,22 +14,17 @@ from lakehouse.engine.compile.sql_checks import full_name
 from lakehouse.errors import UsageError, one_line
 from lakehouse.lineage.columns.derive import Derivation
 from lakehouse.lineage.columns.graph import Graph
-from lakehouse.lineage.columns.origin import (
-    UNKNOWN,
-    Column,
-    Origin,
-    Relation,
-    merged,
-    opaque,
-    stored,
-)
+from lakehouse.lineage.columns.origin import UNKNOWN, Column, Origin, Relation, merged, stored
 from lakehouse.sources.formats.limits import UnreadableError
 from lakehouse.sources.formats.text import decoded, utf8
 
 
 @dataclass(frozen=True)
 class Definition:
-    """One statement's part in a table. A query that cannot be followed makes all of it unknown."""
+    """One statement that defines or fills a table.
+
+    If its query cannot be followed, the origin of the whole table is unknown.
+    """
 
     names: tuple[str, ...] = ()
     query: exp.Expr | None = None
@@ -38,13 +33,17 @@ class Definition:
 
 
 class SqlFolder:
-    """A table is what CREATE or INSERT makes it. A lone SELECT is named after its file."""
+    """The tables that a folder of SQL files defines, with `problems` for what was unreadable.
+
+    CREATE and INSERT name their tables. A lone SELECT is named after its file.
+    """
 
     def __init__(self, folder: Path, dialect: str) -> None:
         if dialect not in {each.value for each in sqlglot.Dialects}:
-            raise UsageError(f"{dialect} is no SQL dialect. Try postgres, snowflake or bigquery.")
-        files = sorted(path for path in folder.rglob("*") if path.suffix.lower() == ".sql")
-        if not (files := [path for path in files if path.is_file()]):
+            problem = f"{dialect} is not a known SQL dialect. Try postgres, snowflake or bigquery."
+            raise UsageError(problem, value=dialect)
+        files = sorted(p for p in folder.rglob("*") if p.suffix.lower() == ".sql" and p.is_file())
+        if not files:
             raise UsageError(f"{folder} has no .sql files. Name a folder that has some.")
         self.problems: list[str] = []
         self._definitions: dict[str, list[Definition]] = defaultdict(list)
@@ -61,6 +60,7 @@ class SqlFolder:
                 self._define(None, path)
 
     def graph(self) -> Graph:
+        """Return the lineage of every table in the folder."""
         for table in list(self._definitions):
             self._derive(table)
         columns: dict[Column, Origin] = {}
@@ -74,6 +74,7 @@ class SqlFolder:
         return Graph(columns, self._reads)
 
     def _define(self, statement: exp.Expr | None, path: Path) -> None:
+        """Record a statement under the table that it writes. None is an unreadable file."""
         if statement is not None and (into := statement.args.get("into")):
             self._definitions[full_name(into.this)].append(Definition(query=statement))
         elif statement is None or isinstance(statement, exp.Query):
@@ -90,6 +91,7 @@ class SqlFolder:
                 self._definitions[full_name(target)] += _definitions(statement)
 
     def _derive(self, table: str) -> None:
+        """Derive a table's columns from its definitions, unless that is done already."""
         if table in self._reads or table not in self._definitions:
             return
         self._reads[table] = ()  # so that a table that reads itself is not followed again
@@ -106,13 +108,12 @@ class SqlFolder:
             results.append(result)
         queries = [each.query for each in definitions if each.query is not None]
         local = {table, *(cte.alias.lower() for q in queries for cte in q.find_all(exp.CTE))}
-        reads = (
-            full_name(read) for query in queries for read in query.find_all(exp.Table) if read.name
-        )
+        reads = (full_name(t) for query in queries for t in query.find_all(exp.Table) if t.name)
         self._reads[table] = tuple(dict.fromkeys(self._full(n) for n in reads if n not in local))
         self._results[table] = results
 
     def _full(self, name: str) -> str:
+        """Resolve `folder.file` to the name of the table that the file defines."""
         return name if name in self._definitions else self._also_known_as.get(name, name)
 
     def _table(self, name: str) -> Relation:
@@ -120,12 +121,9 @@ class SqlFolder:
         self._derive(name)
         if name not in self._results:
             return stored(name, None)
-        results = self._results[name]
-        is_open = any(result.others for result in results)
-        return Relation(
-            stored(name, self._listed(name)).columns,
-            others=stored(name, None).others if is_open else None,
-        )
+        is_open = any(result.others for result in self._results[name])
+        others = stored(name, None).others if is_open else None
+        return Relation(stored(name, self._listed(name)).columns, others=others)
 
     def _listed(self, table: str) -> list[str]:
         results = self._results[table]
@@ -133,6 +131,7 @@ class SqlFolder:
 
 
 def _definitions(statement: exp.Expr) -> Iterator[Definition]:
+    """Yield what a statement contributes to its table, and an unknown part if it may do more."""
     unknown = Definition(query=exp.Command())
     if not isinstance(statement, exp.Create | exp.Insert):
         if not isinstance(statement, exp.Alter) or not statement.find(exp.AddConstraint):
@@ -153,9 +152,9 @@ def _definitions(statement: exp.Expr) -> Iterator[Definition]:
 
 
 def _named(result: Relation, names: Sequence[str] | None) -> Relation:
-    """By position. With None, the positions' names are not known."""
+    """Rename a result's columns by position. None means that the names are unknown."""
     if names is None:
-        return opaque()
+        return Relation.opaque()
     if not names:
         return result
     origins = repeat(UNKNOWN) if result.others else (origin for _, origin in result.columns)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from lakehouse.errors import UsageError, suggest
+from lakehouse.errors import NotFoundError
 from lakehouse.lineage.columns.origin import Column, Origin
 
 FEEDS = "feeds"
@@ -13,14 +13,20 @@ FEEDS = "feeds"
 
 @dataclass(frozen=True)
 class Edge:
+    """A direct dependency of one column on another."""
+
     source: Column
     target: Column
     roles: tuple[str, ...]  # FEEDS alone, or how it steers
 
+    def end(self, downstream: bool) -> Column:
+        """Return the column that this edge leads to, when followed in a direction."""
+        return self.target if downstream else self.source
+
 
 @dataclass(frozen=True)
 class Dependencies:
-    """All that a column depends on, or all that depends on it."""
+    """Everything that a column depends on, or everything that depends on it."""
 
     column: str
     direction: str
@@ -32,35 +38,37 @@ class Dependencies:
 
 @dataclass(frozen=True)
 class Graph:
+    """The origin of every column, and the inputs of every table."""
+
     columns: Mapping[Column, Origin]
     reads: Mapping[str, tuple[str, ...]]  # by table
 
     def find(self, name: str) -> Column | str:
-        """The column or the table of that name."""
-        known: dict[str, Column | str] = {
-            str(c).lower(): c for c in (*self.columns, *self._downstream)
-        }
+        """Return the column, or the name of the table, that a user wrote in any letter case."""
+        columns = (*self.columns, *self._downstream)
+        known: dict[str, Column | str] = {str(column).lower(): column for column in columns}
         known |= {table: table for own, reads in self.reads.items() for table in (own, *reads)}
         if name.lower() not in known:
             near = [other for other in known if other.startswith(f"{name.rpartition('.')[0]}.")]
-            raise UsageError(f"There is no table or column {name}. {suggest(name, near or known)}")
+            raise NotFoundError("table or column", name, near or known)
         return known[name.lower()]
 
     def edges(self, column: Column, *, downstream: bool = False) -> list[Edge]:
+        """Return the edges into a column, or with `downstream` those out of it."""
         if downstream:
             return self._downstream.get(column, [])
         origin, roles = self.columns.get(column, Origin()), defaultdict(list)
         for source, role in sorted(origin.steers):
             roles[source].append(role)
-        return [
-            *(Edge(source, column, (FEEDS,)) for source in sorted(origin.feeds)),
-            *(Edge(s, column, tuple(own)) for s, own in roles.items() if s not in origin.feeds),
-        ]
+        feeding = [Edge(source, column, (FEEDS,)) for source in sorted(origin.feeds)]
+        only_steering = (source for source in roles if source not in origin.feeds)
+        return feeding + [Edge(source, column, tuple(roles[source])) for source in only_steering]
 
     def reach(self, column: Column, *, downstream: bool) -> Dependencies:
-        edges = list(self._walk(column, downstream, feeding=False))
-        ends = {_far_end(edge, downstream) for edge in edges}
-        feeds = {_far_end(e, downstream) for e in self._walk(column, downstream, feeding=True)}
+        """Return a column's dependencies through any number of tables, in one direction."""
+        edges = list(self._follow(column, downstream, feeding=False))
+        ends = {edge.end(downstream) for edge in edges}
+        feeds = {e.end(downstream) for e in self._follow(column, downstream, feeding=True)}
         doubtful = {column, *ends}
         if downstream:  # it may be among the unknown origins of any table that reads these
             tables = {each.table for each in doubtful}
@@ -75,17 +83,19 @@ class Graph:
         )
 
     def neighbours(self, table: str, *, downstream: bool) -> list[str]:
+        """Return the tables that a table reads, or with `downstream` those that read it."""
         if downstream:
             return [name for name, reads in self.reads.items() if table in reads]
         return list(self.reads.get(table, ()))
 
-    def _walk(self, start: Column, downstream: bool, *, feeding: bool) -> Iterator[Edge]:
+    def _follow(self, start: Column, downstream: bool, *, feeding: bool) -> Iterator[Edge]:
+        """Yield the edges reachable from a column. With `feeding`, follow only FEEDS edges."""
         waiting, seen = [start], {start}
         for column in waiting:
             for edge in self.edges(column, downstream=downstream):
                 if not feeding or edge.roles == (FEEDS,):
                     yield edge
-                    if (end := _far_end(edge, downstream)) not in seen:
+                    if (end := edge.end(downstream)) not in seen:
                         seen.add(end)
                         waiting.append(end)
 
@@ -95,7 +105,3 @@ class Graph:
         for edge in (edge for column in self.columns for edge in self.edges(column)):
             found[edge.source].append(edge)
         return dict(found)
-
-
-def _far_end(edge: Edge, downstream: bool) -> Column:
-    return edge.target if downstream else edge.source

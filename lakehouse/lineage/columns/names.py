@@ -1,17 +1,22 @@
-"""What a name means inside a SELECT."""
+"""Name resolution inside a SELECT."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from sqlglot import exp
 
 from lakehouse.lineage.columns.origin import UNKNOWN, Origin, Relation, merged
 
+Ctes = Mapping[str, Relation]
+
 
 @dataclass
 class Names:
+    """The tables, columns, aliases and windows that are in scope in one SELECT."""
+
     outer: "Names | None" = None  # of the query that this one is inside
+    ctes: Ctes = field(default_factory=dict)
     sources: list[tuple[str, Relation]] = field(default_factory=list)  # each under its alias
     qualified: dict[str, Relation] = field(default_factory=dict)  # those, as `schema.table`
     joined: dict[str, Origin] = field(default_factory=dict)  # columns that USING has made one
@@ -20,27 +25,26 @@ class Names:
     bound: set[str] = field(default_factory=set)  # by a list comprehension
 
     def find(self, parts: Sequence[str]) -> Origin:
-        """`parts` are those of `schema.table.column.field`, any but the column being optional."""
+        """Resolve `schema.table.column.field`, in which every part but the column is optional."""
         parts = [part.lower() for part in parts]
         if parts[0] in self.bound:
             return Origin()
         for start in range(min(len(parts) - 1, 3), 0, -1):
             full = self.qualified.get(".".join(parts[max(0, start - 2) : start]))
             if relation := full or self.source(parts[start - 1]):
-                found = relation.listed(parts[start]) or (
-                    relation.others and relation.others(parts[start])
-                )
-                if found:
+                name = parts[start]
+                if found := relation.listed(name) or (relation.others and relation.others(name)):
                     return found if start == len(parts) - 1 else merged([found])
         if found := self._unqualified(parts[0], is_bare=len(parts) == 1):
             return found if len(parts) == 1 else merged([found])
         return self.outer.find(parts) if self.outer else UNKNOWN
 
     def source(self, alias: str) -> Relation | None:
+        """Return the source that has an alias, or None."""
         return next((relation for name, relation in self.sources if name == alias.lower()), None)
 
     def star(self, alias: str = "") -> Iterator[tuple[str, str, Origin]]:
-        """Each column with its source's alias."""
+        """Yield the source's alias, name and origin of each column of `*` or `alias.*`."""
         shown = set()
         for source, relation in self.sources:
             for name, origin in relation.columns if alias.lower() in ("", source) else ():
@@ -51,14 +55,16 @@ class Names:
                     yield source, name, self.joined[name.lower()]
 
     def may_have(self, name: str) -> bool:
+        """Return whether a source here or in an outer query may have a column."""
         has = any(relation.others or relation.listed(name) for _, relation in self.sources)
         return has or (self.outer is not None and self.outer.may_have(name))
 
     def unlisted(self, alias: str = "") -> list[Relation]:
+        """Return the sources whose columns are not all known."""
         return [r for name, r in self.sources if r.others and alias.lower() in ("", name)]
 
     def matching(self, pattern: exp.Expr) -> list[tuple[str, Origin]] | None:
-        """What COLUMNS(pattern) stands for, or None if that cannot be told."""
+        """Return the columns that COLUMNS(pattern) expands to, or None if they are unknown."""
         columns = [(name, origin) for _, name, origin in self.star()]
         if self.unlisted():
             return None

@@ -7,13 +7,14 @@ from lakehouse.engine.compile.sql_query import SqlQuery
 from lakehouse.engine.compile.tables import PARTITION_COLUMNS, CompiledModel, CompiledTable
 from lakehouse.lineage.columns.derive import Derivation
 from lakehouse.lineage.columns.graph import Graph
-from lakehouse.lineage.columns.origin import UNKNOWN, Column, Origin, Relation, merged, stored
+from lakehouse.lineage.columns.origin import Column, Origin, Relation, merged, stored
 
 Tables = Mapping[str, CompiledTable]
 PARTITIONS_TABLE = Relation(tuple((name, Origin()) for name in PARTITION_COLUMNS))
 
 
 def project_graph(tables: Tables) -> Graph:
+    """Return the lineage of all of a project's tables."""
     columns, reads = dict[Column, Origin](), {}
     for name, table in tables.items():
         own = origins(table, tables) or dict.fromkeys(table.columns, Origin())
@@ -23,7 +24,7 @@ def project_graph(tables: Tables) -> Graph:
 
 
 def origins(table: CompiledTable, tables: Tables) -> dict[str, Origin]:
-    """Of each of its columns, in its direct inputs."""
+    """Return the origin of each of a table's columns in its direct inputs. A source has none."""
     if not isinstance(table, CompiledModel):
         return {}
     declared, result = table.declared, _result(table, tables)
@@ -33,8 +34,8 @@ def origins(table: CompiledTable, tables: Tables) -> dict[str, Origin]:
     # The engine drops all but each key's latest row, which the query does not show.
     keys = [result.origin(n).steering("key") for n in deciding if n and declared.source]
     found = {name: result.origin(name) for name in table.schema_columns}
+    arrival = Origin.of(str(declared.source), "_arrived_at")
     if history:
-        arrival = Origin.of(str(declared.source), "_arrived_at")
         changed = result.origin(history.changed_at) if history.changed_at else arrival
         known = result.origin(history.known_at) if history.known_at else arrival
         keys.append(changed.steering("key"))
@@ -42,14 +43,13 @@ def origins(table: CompiledTable, tables: Tables) -> dict[str, Origin]:
         found |= {"valid_from": ends, "valid_to": ends, "is_current": ends}
         found["known_from"] = merged([ends, known])
     elif declared.books_corrections:
-        late = merged(
-            [found[str(declared.partition_by)], Origin.of(str(declared.source), "_arrived_at")]
-        )
+        late = merged([found[str(declared.partition_by)], arrival])
         found |= {"correction": late, "corrects": late}
     return {name: merged([origin, *keys]) for name, origin in found.items()}
 
 
 def _result(table: CompiledModel, tables: Tables) -> Relation:
+    """Return a model's query result: as it declares its lineage, or else as its SQL shows."""
     declared, inputs = table.declared, {PARTITIONS: PARTITIONS_TABLE}
     for read in declared.reads:
         inputs[read.name] = stored(read.name, tables[read.name].columns_for(read))
@@ -60,4 +60,4 @@ def _result(table: CompiledModel, tables: Tables) -> Relation:
     if isinstance(table.query, SqlQuery) and not stated:
         return Derivation(inputs.__getitem__).query(table.query.tree, {})
     rows = stated.pop("*", Origin()).steering("filter")
-    return Relation(tuple(stated.items()), rows, lambda _: UNKNOWN)
+    return Relation.opaque(stated.items(), rows)
