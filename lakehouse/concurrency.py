@@ -13,12 +13,12 @@ _MAX_BATCHES = 4
 
 
 def batches_at_once() -> int:
-    """Much of a batch runs on one core, so a few at once fill the others."""
+    """Return how many batches to run at once. Much of a batch uses only one core."""
     return min(os.cpu_count() or 1, _MAX_THREADS, _MAX_BATCHES)
 
 
 def batches(items: Iterable[T], rows: Callable[[T], int], limit: int) -> Iterator[list[T]]:
-    """Neighbours together, up to a limit of rows. An item above the limit goes alone."""
+    """Group neighbouring items, up to a limit of rows. An item above the limit goes alone."""
     batch: list[T] = []
     total = 0
     for item in items:
@@ -32,7 +32,10 @@ def batches(items: Iterable[T], rows: Callable[[T], int], limit: int) -> Iterato
 
 
 def in_parallel(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-    """Results in order. Polars, Arrow, zlib and hashlib all work without the GIL."""
+    """Map a function over items in threads, and yield the results in order.
+
+    Threads suffice, since Polars, Arrow, zlib and hashlib all release the GIL.
+    """
     pool = ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS))
     try:
         yield from pool.map(function, items)

@@ -23,13 +23,13 @@ def digest(rows: pl.DataFrame) -> str:
 
 
 def digests(rows: pl.DataFrame, sizes: Iterable[int]) -> list[str]:
-    """The digest of each run of rows, given how long each run is."""
+    """Return the digest of each run of rows, given how long each run is."""
     hashes, runs = row_hashes(rows), pairwise([0, *accumulate(sizes)])
     return [digest_of(rows.schema, int(hashes[a:b].sum()), b - a) for a, b in runs]
 
 
 def digest_of(schema: pl.Schema, total: int, rows: int) -> str:
-    """From the sum of the rows' hashes, however they were added up."""
+    """Return the digest of some rows from the sum of their hashes, added in any order."""
     columns = [
         (name, type(kind).__name__, getattr(kind, "scale", 0)) for name, kind in schema.items()
     ]
@@ -37,6 +37,7 @@ def digest_of(schema: pl.Schema, total: int, rows: int) -> str:
 
 
 def row_hashes(rows: pl.DataFrame) -> pl.Series:
+    """Return a 64-bit hash of each row."""
     words = [
         word.alias(f"{n} {m}")
         for n, column in enumerate(rows)
@@ -50,6 +51,7 @@ def row_hashes(rows: pl.DataFrame) -> pl.Series:
 
 
 def _words(column: pl.Series) -> list[pl.Series]:
+    """Return a column as the 64-bit integers that stand for it in a hash."""
     kind = column.dtype
     if kind.is_nested():
         column = column.to_frame().select(pl.struct(pl.all()).struct.json_encode()).to_series()

@@ -28,4 +28,5 @@ def requirement(extra: str = "") -> str:
 
 
 def missing_extra(extra: str, purpose: str) -> UsageError:
+    """Return the error that says how to install an optional dependency."""
     return UsageError(f"{purpose} needs the extra '{extra}': pip install \"{requirement(extra)}\"")

@@ -6,4 +6,4 @@ Progress = Callable[[str, int, int], None]  # a task's name, how much is done, a
 
 
 def no_progress(task: str, done: int, total: int) -> None:
-    pass
+    """Report nothing. This is the default `Progress`."""

@@ -1,4 +1,4 @@
-"""Where things are, from LAKEHOUSE_* environment variables."""
+"""The settings that come from LAKEHOUSE_* environment variables."""
 
 import getpass
 import os
@@ -22,6 +22,8 @@ from lakehouse.errors import UsageError
 
 
 class Settings(BaseSettings):
+    """Where a lake and its landing folder are, and how this process works on them."""
+
     model_config = SettingsConfigDict(env_prefix="LAKEHOUSE_", env_ignore_empty=True, frozen=True)
 
     project: str | None = None
@@ -59,21 +61,24 @@ class Settings(BaseSettings):
 
     @property
     def who(self) -> str:
+        """The user's name, to record with a decision."""
         with suppress(KeyError, OSError):  # a container's user may have no name
             return self.user or getpass.getuser()
         return "unknown"
 
     @property
     def landing_path(self) -> Path | str:
-        """A folder, or an s3:// address. So is the next."""
+        """The landing folder, as a path or an s3:// address."""
         return self.landing or _absolute(self.home / "landing")
 
     @property
     def lake_path(self) -> Path | str:
+        """The lake, as a path or an s3:// address."""
         return self.lake or _absolute(self.home / "lake")
 
     @property
     def views_path(self) -> Path:
+        """The DuckDB file whose views show the current release."""
         return _absolute(self.home / "lakehouse.duckdb")
 
     @property
@@ -83,6 +88,7 @@ class Settings(BaseSettings):
 
 
 def read_settings(**given: Any) -> Settings:
+    """Read the environment, with `given` taking precedence. Raises UsageError for a bad value."""
     try:
         return Settings(**given)
     except ValidationError as error:

@@ -98,7 +98,7 @@ ALWAYS_ERRORS = {c.name for c in (READABLE, DELIVERIES, SCHEMA, COMPATIBLE, FILE
 
 
 def graded(contract: Contract, verdicts: Iterable[Verdict]) -> tuple[Verdict, ...]:
-    """With the severity that a contract gives to the check, its kind, or its clause."""
+    """Return the verdicts with the severities that a contract gives to their checks."""
     if not contract.severity:
         return tuple(verdicts)
     return tuple(
@@ -180,6 +180,7 @@ def _partition_terms(table: Table, rules: Rules, schedule: DeliverySchedule) -> 
 
 
 def _delay_terms(contract: Contract, schedule: DeliverySchedule) -> Iterator[Term]:
+    """Yield the freshness checks that need no event time, and so apply to sources too."""
     limit = _freshness_limit(contract, schedule)
     yield Term(INPUT_AGE, limit)
     yield Term(BACKLOG, contract.seconds("backlog") or limit)
@@ -187,5 +188,6 @@ def _delay_terms(contract: Contract, schedule: DeliverySchedule) -> Iterator[Ter
 
 
 def _freshness_limit(contract: Contract, schedule: DeliverySchedule) -> float | None:
+    """Return the declared freshness in seconds, or else twice the cadence."""
     declared, cadence = contract.seconds("freshness"), schedule.cadence
     return 2 * cadence.total_seconds() if declared is None and cadence else declared

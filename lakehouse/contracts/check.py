@@ -12,6 +12,8 @@ Unit = Literal["count", "share", "seconds", "bytes", "number"]
 
 @dataclass(frozen=True)
 class Check:
+    """A named measurement in one clause of a contract. It passes at or below its threshold."""
+
     name: str
     clause: str
     unit: Unit
@@ -19,16 +21,21 @@ class Check:
     is_error: bool = False
 
     def of(self, subject: str) -> "Check":
-        """The same check on one column or total."""
+        """Return the same check, named for one column or total."""
         return replace(self, name=f"{self.name}:{subject}")
 
     def verdict(self, observed: float, threshold: float | None, **evidence: Any) -> Verdict:
+        """Compare a figure with a threshold. With no threshold, it passes."""
         passed = threshold is None or observed <= threshold
         evidence = {"blocking": self.is_error, **evidence}
         return Verdict(self.name, self.clause, passed, observed, threshold, **evidence)
 
     def judge(self, observed: float, threshold: float | None, fault: str, **more: Any) -> Verdict:
-        """`fault` says what is wrong if it fails, and has the figure in place of `{}`."""
+        """Compare a figure with a threshold, and explain a failure.
+
+        `fault` says what is wrong, with `{}` in place of the figure. It and `more` are kept only if
+        the check fails.
+        """
         if threshold is None or observed <= threshold:
             return self.verdict(observed, threshold, blocking=more.get("blocking", self.is_error))
         limit = f" (the limit is {self.show(threshold)})" if threshold else ""
@@ -36,13 +43,16 @@ class Check:
         return self.verdict(observed, threshold, message=message, **more)
 
     def failure(self, message: str, **evidence: Any) -> Verdict:
+        """Return a failed verdict that has no figure."""
         evidence |= {"blocking": self.is_error, "message": message}
         return Verdict(self.name, self.clause, False, **evidence)
 
     def unmeasured(self, why: str, threshold: float | None = None) -> Verdict:
+        """Return a verdict that neither passes nor fails, and says why."""
         return Verdict(self.name, self.clause, None, None, threshold, self.is_error, why)
 
     def show(self, value: float | None) -> str:
+        """Format a figure in this check's unit."""
         return "" if value is None else format_figure(value, self.unit)
 
 

@@ -14,6 +14,8 @@ _DIGITS: dict[object, int] = {pl.Int8: 3, pl.Int16: 5, pl.Int32: 10, pl.Int64: 1
 
 @dataclass(frozen=True)
 class Field:
+    """What a reader relies on in one column."""
+
     type: pl.DataType
     required: bool | None = False  # None if that is not known
     unit: str | None = None
@@ -23,7 +25,11 @@ Shape = Mapping[str, Field]
 
 
 def breaking_changes(old: Shape, new: Shape, rule: Compatibility | None) -> list[str]:
-    """Backward: old rows and queries fit the new columns. Forward: new rows fit the old ones."""
+    """Describe each column whose change breaks a compatibility rule.
+
+    Backward means that old rows and queries fit the new columns. Forward means that new rows fit
+    the old ones.
+    """
     if rule is None:
         return []
     faults = {name: _faults(old.get(name), new.get(name), rule) for name in {**old, **new}}
@@ -51,7 +57,7 @@ def _faults(old: Field | None, new: Field | None, rule: Compatibility) -> Iterat
 
 
 def _holds(wide: Any, narrow: Any) -> bool:
-    """Whether every value of one type is exactly a value of the other."""
+    """Return whether every value of `narrow` is exactly a value of `wide`."""
     if isinstance(wide, pl.List) and isinstance(narrow, pl.List):
         return _holds(wide.inner, narrow.inner)
     if isinstance(wide, pl.Struct) and isinstance(narrow, pl.Struct):

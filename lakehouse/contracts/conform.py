@@ -10,14 +10,14 @@ from lakehouse.tables.types import INSTANT, OPEN_DECIMAL, Columns
 
 
 def resolve_type(declared: pl.DataType, given: pl.DataType) -> pl.DataType:
-    """A bare `Decimal` takes its decimal places from the query."""
+    """Return the type to store. A bare `Decimal` takes its decimal places from the query."""
     if declared == OPEN_DECIMAL and isinstance(given, pl.Decimal):
         return pl.Decimal(38, given.scale)
     return declared
 
 
 def fits(given: Any, wanted: Any) -> bool:
-    """Whether a cast loses nothing. One that can overflow fits, and rejects the rows that do."""
+    """Return whether a cast is lossless. Overflow is allowed here: `conform` finds those rows."""
     if given in (wanted, pl.Null):
         return True
     whole = given.is_integer() or (isinstance(given, pl.Decimal) and given.scale == 0)
@@ -39,7 +39,7 @@ def fits(given: Any, wanted: Any) -> bool:
 def conform(
     rows: pl.DataFrame, columns: Columns, zone: ZoneInfo
 ) -> tuple[pl.DataFrame, dict[Breach, pl.Series]]:
-    """Rows in their stored types, and for each reason the rows that have a value that is not."""
+    """Cast rows to their stored types. Return them, and a mask of the rows for each breach."""
     stored, broken = [], {}
     for name, kind in columns.items():
         given = rows[name]
@@ -56,7 +56,11 @@ def conform(
 
 
 def as_instant(times: pl.Series, zone: ZoneInfo) -> pl.Series:
-    """A date is its midnight. A time with no zone is local, and the first of two if it repeats."""
+    """Convert dates or times to UTC.
+
+    A date is its midnight. A time with no zone is local: the earlier one if it happened twice, and
+    null if it never did.
+    """
     if not (isinstance(times.dtype, pl.Datetime) and times.dtype.time_zone):
         times = times.cast(pl.Datetime("us")).dt.replace_time_zone(
             zone.key, ambiguous="earliest", non_existent="null"

@@ -20,6 +20,8 @@ from lakehouse.tables.types import Columns
 
 
 class Breach(NamedTuple):
+    """A way in which a row can be invalid. Its text is stored as the reason for quarantine."""
+
     column: str | None
     rule: str
 
@@ -29,6 +31,8 @@ class Breach(NamedTuple):
 
 @dataclass(frozen=True)
 class Rule:
+    """One Pandera check, on a column or on whole rows."""
+
     column: str | None
     check: Any  # a pandera.Check
 
@@ -61,7 +65,7 @@ class Rule:
         return output.collect().to_series()
 
     def broken_by(self, rows: pl.DataFrame) -> tuple[Breach, pl.Series]:
-        """A check that raises has passed none of the rows."""
+        """Return the breach, and a mask of the rows that fail. If the check raises, all do."""
         try:
             return self.breach, ~self.passes(rows)
         except Exception as error:
@@ -70,6 +74,8 @@ class Rule:
 
 
 class Rules:
+    """A table's Pandera checks, sorted into those on single rows and those on partitions."""
+
     def __init__(self, table: Table, columns: Columns, zone: ZoneInfo) -> None:
         self._table, self._columns, self._zone = table, columns, zone
         schema = table.pandera
@@ -92,7 +98,7 @@ class Rules:
         self._check_supported()
 
     def broken_by(self, rows: pl.DataFrame, apart: str) -> dict[Breach, pl.Series]:
-        """For each rule that some row breaks, which rows do.
+        """Return a mask of the failing rows for each rule that any row breaks.
 
         A user's check may look at other rows, so it sees those of one value of `apart` at a time.
         """
@@ -114,6 +120,7 @@ class Rules:
         return {breach: mask for breach, mask in broken.items() if mask.any()}
 
     def broken_by_partition(self, rows: pl.DataFrame) -> Iterator[tuple[Rule, Breach]]:
+        """Yield each partition rule that one partition's rows break."""
         if self.for_partitions and rows.height:
             declared = self._as_declared(rows)
             for rule in self.for_partitions:
@@ -124,7 +131,7 @@ class Rules:
     def _as_declared(
         self, rows: pl.DataFrame, checked: Container[str | None] | None = None
     ) -> pl.DataFrame:
-        """Checks are written against the schema's own types, in which a plain time is local."""
+        """Cast rows to the schema's own types, which checks expect. A plain time is local."""
         columns = []
         for name, stored in self._columns.items():
             kind, column = self._table.pandera.columns[name].dtype.type, pl.col(name)
@@ -138,6 +145,7 @@ class Rules:
         return rows.select(columns)
 
     def _answers_to_no_rows(self, rule: Rule) -> int:
+        """Count a check's answers on an empty frame: 0 if it is per row, 1 if it aggregates."""
         nothing = self._as_declared(pl.DataFrame(schema=dict(self._columns)))
         try:
             return len(rule.passes(nothing))
@@ -159,7 +167,7 @@ class Rules:
 
 
 def reasons(broken: Mapping[Breach, pl.Series]) -> pl.Expr:
-    """For each row, all that it breaks, or null."""
+    """Return an expression that lists each row's breaches, and is null for a valid row."""
     if not broken:
         return pl.lit(None, pl.String)
     found = [pl.when(mask).then(pl.lit(str(breach))) for breach, mask in broken.items()]

@@ -21,7 +21,7 @@ _SAMPLES = 5
 
 @dataclass(frozen=True)
 class DeliveryFault:
-    """A delivery whose faults count against each partition that it feeds."""
+    """A delivery's faults, which count against each partition that it has rows for."""
 
     delivery: str
     unplaced_share: float
@@ -61,7 +61,7 @@ def validate(
 
 
 def as_warnings(verdicts: Iterable[Verdict]) -> tuple[Verdict, ...]:
-    """For a partition that a person has approved."""
+    """Turn blocking failures into warnings, for a partition that a person has approved."""
     return tuple(
         replace(v, blocking=False, message=f"approved: {v.message}") if v.blocks else v
         for v in verdicts
@@ -69,12 +69,13 @@ def as_warnings(verdicts: Iterable[Verdict]) -> tuple[Verdict, ...]:
 
 
 def readable(errors: Mapping[str, str]) -> Verdict:
+    """Return a source's verdict, given the reason for each delivery that cannot be read."""
     message = "; ".join(f"{name} cannot be read: {error}" for name, error in errors.items())
     return READABLE.verdict(len(errors), 0, message=message)
 
 
 def broken_after_publication(rejects: pl.DataFrame) -> Verdict:
-    """No share of the rows that readers see may break the schema."""
+    """Return the failure for published rows that break the schema. No share is allowed."""
     counts = _counts(rejects)
     message = f"{rejects.height:,} published rows break the schema: {_listed(counts)}"
     return SCHEMA.failure(message, counts=counts, samples=_samples(rejects))
@@ -93,7 +94,7 @@ def _schema(table: Table, rejections: Rejections) -> Verdict:
 
 
 def _repeats(table: Table, rules: Rules, rows: pl.DataFrame) -> dict[str, pl.DataFrame]:
-    """For each key that is not unique, the rows that repeat it."""
+    """Return the rows that repeat each unique key, by the reason to report."""
     if table.books_corrections:  # a correction repeats the key that it corrects
         rows = rows.filter(pl.col("correction").is_null())
     own_key = (*table.key, "valid_from") if table.history else tuple(table.key)

@@ -27,7 +27,7 @@ _natural = natsort_keygen()
 
 
 def arrival_time(name: str, pattern: str | None, zone: ZoneInfo) -> datetime | None:
-    """The time in a file's path, if it has one. Where it has several, the last counts."""
+    """Return the time in a file's path, or None. If there are several, the last counts."""
     if pattern:
         return _declared_time(name, pattern, zone)
     for found in reversed(list(_ISO.finditer(name))):
@@ -40,7 +40,10 @@ def arrival_time(name: str, pattern: str | None, zone: ZoneInfo) -> datetime | N
 
 @lru_cache(maxsize=1 << 16)
 def tie_breaker(name: str) -> tuple[Any, str]:
-    """Natural order, without the extension: `-05` before `-05-fix`, `-9` before `-10`."""
+    """Return a name's sort key, in natural order and without its extension.
+
+    So `-05` comes before `-05-fix`, and `-9` before `-10`.
+    """
     return _natural(_EXTENSION.sub("", name, count=1)), name
 
 

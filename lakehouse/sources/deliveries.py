@@ -1,4 +1,4 @@
-"""Which of a source's deliveries stand, and in what order."""
+"""Which of a source's deliveries count, and in what order."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -8,6 +8,7 @@ from lakehouse.storage.records import Delivery
 
 
 def in_order(deliveries: Iterable[Delivery]) -> list[Delivery]:
+    """Sort deliveries by arrival, then by name, then by revision."""
     deliveries = list(deliveries)
     at_once = Counter(delivery.arrived_at for delivery in deliveries)
     return sorted(
@@ -17,16 +18,20 @@ def in_order(deliveries: Iterable[Delivery]) -> list[Delivery]:
 
 
 def latest_revisions(deliveries: Iterable[Delivery]) -> dict[str, Delivery]:
+    """Return the latest revision under each name."""
     return {d.name: d for d in sorted(deliveries, key=lambda delivery: delivery.revision)}
 
 
 def usable(deliveries: Iterable[Delivery]) -> list[Delivery]:
-    """In order. One that cannot be read, or was withdrawn, replaces nothing."""
+    """Return the deliveries in order, without those that are unreadable or withdrawn."""
     return in_order(d for d in deliveries if not d.error and not d.withdrawn)
 
 
 def effective(deliveries: Iterable[Delivery], *, is_keyed: bool) -> set[str]:
-    """The latest usable bytes under each name. With no key, equal deliveries count once."""
+    """Return the keys of the deliveries whose rows count: each name's latest usable revision.
+
+    For a table with no key, identical deliveries count once.
+    """
     current = in_order(latest_revisions(usable(deliveries)).values())
     if is_keyed:
         return {delivery.key for delivery in current}
@@ -34,6 +39,6 @@ def effective(deliveries: Iterable[Delivery], *, is_keyed: bool) -> set[str]:
 
 
 def unreadable(deliveries: Iterable[Delivery]) -> dict[str, str]:
-    """The reason for each name whose latest bytes cannot be read, and still stand."""
+    """Return the error for each name whose latest revision is unreadable and not withdrawn."""
     latest = latest_revisions(deliveries)
     return {name: d.error for name, d in latest.items() if d.error and not d.withdrawn}

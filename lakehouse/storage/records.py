@@ -39,6 +39,8 @@ class Record(Struct, frozen=True, omit_defaults=True, gc=False):
 
 
 class DataFile(Record, frozen=True):
+    """One immutable Parquet file."""
+
     path: str  # under the lake's root
     size: int
     rows: int
@@ -69,7 +71,7 @@ class CheckDependency(Record, frozen=True):
 
 
 class Timeline(Record, frozen=True):
-    """A table with history as it was known over time, and a digest of each hour's news."""
+    """A table with history as it was known over time, and a digest of each hour's changes."""
 
     file: DataFile | None
     hours: tuple[tuple[datetime, str], ...]
@@ -149,6 +151,7 @@ class Partition(Record, frozen=True):
         return bool(self.approved) and self.approved == fingerprint.value
 
     def is_incomplete(self, now: datetime) -> bool:
+        """Return whether it is published, but lacks an input or is still open to late rows."""
         is_open = self.open_until is not None and now < self.open_until
         return self.published is not None and (self.gaps or is_open)
 
@@ -188,15 +191,17 @@ class Delivery(Record, frozen=True):
 
     @property
     def key(self) -> str:
+        """Its name, with its revision if that is not the first."""
         return self.name if self.revision == 1 else f"{self.name}#{self.revision}"
 
     @property
     def known_at(self) -> datetime:
+        """When its content became known. For a later revision, that is when the lake saw it."""
         return self.arrived_at if self.revision == 1 else max(self.arrived_at, self.seen_at)
 
 
 class LedgerEntry(Record, frozen=True):
-    """One delivery in a table's ledger: its rows typed, queried and judged one by one."""
+    """One delivery in a table's ledger: its rows typed, queried and checked one by one."""
 
     key: str  # the delivery's
     code: str
@@ -259,6 +264,8 @@ class Activity(Record, frozen=True):
 
 
 class TableHeader(Record, frozen=True):
+    """What a manifest says of one table: its shape, and the pages that hold its records."""
+
     columns: dict[str, Any] = {}  # as Delta writes types
     grain: Grain | None = None
     partition_by: str | None = None
@@ -278,7 +285,7 @@ class TableHeader(Record, frozen=True):
 
     @property
     def folder_column(self) -> str | None:
-        """Delta partitions by a date. Other tables are laid out by file alone."""
+        """The date column that names Delta's partition folders, if the table has one."""
         dated = self.grain == "day" and self.columns.get(self.partition_by or "") == "date"
         return self.partition_by if dated else None
 
@@ -296,6 +303,8 @@ class ProjectIdentity(Record, frozen=True):
 
 
 class CheckResult(Record, frozen=True):
+    """A verdict, with the table and partition that it is about."""
+
     table: str
     partition: PartitionKey  # or TABLE_WIDE
     verdict: Verdict
@@ -314,7 +323,7 @@ class ReplayResult(Record, frozen=True):
 
 
 class Failure(Record, frozen=True):
-    """A build that the machine or a service kept from finishing."""
+    """A build that an I/O error or a service kept from finishing."""
 
     at: datetime
     tables: tuple[str, ...]
@@ -332,6 +341,8 @@ class Decision(Record, frozen=True):
 
 
 class Read(Record, frozen=True):
+    """One input of a table, as it is stored."""
+
     table: str
     reach: InputWindow = "same"
     count: int = 1
@@ -375,7 +386,7 @@ class Pin(Record, frozen=True):
 
 
 class Attestation(Record, frozen=True):
-    """Someone's word for what no hash can show, such as a licence."""
+    """A person's statement of what no hash can show, such as a licence."""
 
     kind: str
     owner: str
@@ -388,6 +399,8 @@ class Attestation(Record, frozen=True):
 
 
 class Manifest(Record, frozen=True):
+    """One release: every table's header, and what was built, checked and decided for it."""
+
     format: int
     release: int
     published_at: datetime | None = None

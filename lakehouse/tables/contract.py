@@ -88,7 +88,7 @@ class Cost:
 
 @dataclass(frozen=True, kw_only=True)
 class Contract:
-    """Seven clauses, each with a default. Changing one never rewrites a row.
+    """What a table promises, in seven clauses with defaults. Changing one never rewrites a row.
 
     Args:
         owner: The team or e-mail address that produces the table, and answers for it.
@@ -191,6 +191,7 @@ class Contract:
             _refuse(f"ready_by={at!r} is not a valid time of day. Write it like '06:00'.", at)
 
     def seconds(self, name: str) -> float | None:
+        """Return the duration in the field `name` as seconds, or None if it is not set."""
         return seconds_of(getattr(self, name), f"Contract({name}=)")
 
     @property
@@ -200,6 +201,7 @@ class Contract:
 
     @property
     def dimensions(self) -> dict[tuple[str, ...], str]:
+        """The name of the table that each tuple of columns refers to."""
         return {as_names(columns): name_of(table) for columns, table in self.references.items()}
 
     @property

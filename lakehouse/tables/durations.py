@@ -11,6 +11,7 @@ _UNITS = {"d": 86_400, "h": 3_600, "m": 60, "s": 1}
 
 
 def parse_duration(value: Duration, subject: str) -> timedelta:
+    """Parse a duration like '1d 12h'. `subject` names the declaration in an error."""
     if isinstance(value, timedelta) and value >= timedelta():
         return value
     if not re.fullmatch(r"(\d+[dhms] ?)+", str(value)):
@@ -25,7 +26,7 @@ def seconds_of(value: Duration | None, subject: str) -> float | None:
 
 
 def format_duration(duration: timedelta) -> str:
-    """The two largest units, such as '3d 4h'."""
+    """Format a duration in its two largest units, such as '3d 4h'."""
     left, parts = round(duration.total_seconds()), []
     for unit, seconds in _UNITS.items():
         count, left = divmod(left, seconds)
@@ -35,10 +36,12 @@ def format_duration(duration: timedelta) -> str:
 
 
 def format_seconds(seconds: float) -> str:
+    """Format seconds as a duration, with a fraction if they are under ten."""
     return f"{seconds:.2g}s" if 0 < seconds < 10 else format_duration(timedelta(seconds=seconds))
 
 
 def parse_day(value: date | str, subject: str, argument: str) -> date:
+    """Parse an ISO date. `subject` and `argument` say in an error where it was given."""
     try:
         return value.date() if isinstance(value, datetime) else date.fromisoformat(str(value))
     except ValueError:

@@ -45,7 +45,7 @@ def indicator(
     anomaly: float | None = None,
     description: str = "",
 ) -> Table:
-    """A time series in `meta.indicators`. List it among the project's tables.
+    """Declare a time series for `meta.indicators`. List it among the project's tables.
 
     Args:
         name: In lower-case letters, digits and underscores.

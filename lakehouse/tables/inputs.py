@@ -12,6 +12,8 @@ InputWindow = Literal["same", "trailing", "covering", "to_date", "whole", "as_kn
 
 
 class Named(Protocol):
+    """A table or a source, for modules that cannot import those."""
+
     @property
     def name(self) -> str: ...
 
@@ -22,6 +24,8 @@ def name_of(table: Named | str) -> str:
 
 @dataclass(frozen=True)
 class Input:
+    """A table that a query reads, and the window of it that each partition sees."""
+
     table: Named | str
     window: InputWindow = "same"
     count: int = 1
@@ -32,7 +36,7 @@ class Input:
         return name_of(self.table)
 
     def period(self, own: Period, calendar: Calendar) -> Period:
-        """The stretch of the input that a partition with the period `own` reads."""
+        """Return the period of the input that a partition with the period `own` reads."""
         match self.window:
             case "same":
                 return own

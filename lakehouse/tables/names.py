@@ -9,6 +9,7 @@ INDICATORS = "indicator"  # the layer that they are in
 
 
 def check_name(name: str, layers: Sequence[str]) -> None:
+    """Raise DeclarationError unless a name is valid, and is in one of these layers."""
     if not re.fullmatch(rf"({'|'.join(layers)})\.[a-z][a-z0-9_]*", str(name)):
         forms = " or ".join(f"'{layer}.my_name'" for layer in layers)
         problem = f"name it like {forms}, in lower-case letters, digits and underscores."

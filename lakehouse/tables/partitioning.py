@@ -75,7 +75,7 @@ TABLE_WIDE = PartitionKey.parse("")  # in place of a partition, for a check on a
 
 @dataclass(frozen=True)
 class Period:
-    """From `start` up to but not including `end`. Both are in UTC, where arithmetic is exact."""
+    """The time from `start` up to but not including `end`, in UTC, where arithmetic is exact."""
 
     start: datetime = _FIRST
     end: datetime = _LAST
@@ -152,9 +152,11 @@ def key_of(grain: Grain, instant: datetime, zone: ZoneInfo) -> PartitionKey:
 
 
 def is_coarser(grain: Grain | None, than: Grain | None) -> bool:
+    """Return whether one grain is longer than another. None, for no partitions, is longest."""
     order = (*GRAINS, None)
     return order.index(grain) > order.index(than)
 
 
 def midnight(day: date, zone: ZoneInfo) -> datetime:
+    """Return the start of a local day, in UTC."""
     return datetime.combine(day, time(), zone).astimezone(UTC)

@@ -62,7 +62,7 @@ class Project:
                 raise DeclarationError(source.name, problem)
 
     def with_table(self, table: Table | Source) -> "Project":
-        """A copy in which this, and all that it reads, take the place of their namesakes."""
+        """Return a copy in which a table, and all that it reads, replace their namesakes."""
         other = copy(self)
         object.__setattr__(other, "tables", _in_build_order({**self.tables, **_collect([table])}))
         return other
@@ -84,7 +84,10 @@ class Project:
         return [other for other in self.tables if name in self.parents(other)]
 
     def select(self, patterns: Iterable[str]) -> tuple[str, ...]:
-        """Tables by name or glob, in build order. `+name` adds upstream, `name+` downstream."""
+        """Return the tables that match names or globs, in build order. No patterns select all.
+
+        `+name` adds what is upstream, and `name+` what is downstream.
+        """
         chosen: set[str] = set()
         for pattern in (part.strip() for given in patterns for part in given.split(",")):
             name = pattern.strip("+").replace("/", ".")
@@ -99,11 +102,11 @@ class Project:
         return tuple(name for name in self.tables if name in chosen or not chosen)
 
     def contracted(self, names: Iterable[str]) -> tuple[str, ...]:
-        """Those that are not indicators."""
+        """Return the names without those of indicators."""
         return tuple(name for name in names if not self.tables[name].thresholds)
 
     def upstream(self, names: Iterable[str]) -> set[str]:
-        """These tables and all that they read or refer to."""
+        """Return these tables and all that they read or refer to, at any distance."""
         found = set(names)
         for name in reversed(list(self.tables)):
             if name in found:
@@ -115,13 +118,14 @@ class Project:
         return [t for t in map(self.tables.get, self.ancestry(name)) if isinstance(t, Source)]
 
     def ancestry(self, name: str) -> list[str]:
-        """A table and all whose rows reach it."""
+        """Return a table and all those whose rows reach it."""
         found = [name]
         for each in found:
             found += [parent for parent in self.parents(each) if parent not in found]
         return found
 
     def schedule(self, name: str) -> DeliverySchedule:
+        """Return when deliveries are due from the sources behind a table."""
         regular = [source for source in self.sources_of(name) if source.cadence is not None]
         return DeliverySchedule(
             max((parse_duration(s.cadence or "", s.name) for s in regular), default=None),
@@ -130,7 +134,7 @@ class Project:
         )
 
     def downstream(self, names: Iterable[str]) -> set[str]:
-        """These tables and all that read them."""
+        """Return these tables and all that read them, at any distance."""
         found = set(names)
         for name in self.tables:
             if found.intersection(self.parents(name)):
@@ -145,6 +149,7 @@ def _needs(table: Table | Source) -> list[str]:
 
 
 def _collect(tables: Sequence[Table | Source]) -> dict[str, Table | Source]:
+    """Return the tables by name, with all that they read or refer to."""
     if not isinstance(tables, list | tuple) or not tables:
         raise DeclarationError("Project", "give its tables as a list.")
     found: dict[str, Table | Source] = {}

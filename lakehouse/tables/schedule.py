@@ -14,6 +14,7 @@ _WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday",
 
 
 def parse_days_off(days: Iterable[str | date], subject: str) -> frozenset[str]:
+    """Return each day off as a weekday's full name, as MM-DD or as YYYY-MM-DD."""
     return frozenset(_day_off(str(day).lower(), subject) for day in days)
 
 
@@ -31,20 +32,21 @@ def _day_off(text: str, subject: str) -> str:
 
 @dataclass(frozen=True)
 class DeliverySchedule:
-    """Of the sources behind a table that have a cadence. A day is off if it is for them all."""
+    """When a table's sources deliver. Those with no cadence are left out."""
 
     cadence: timedelta | None  # the longest
     days_off: tuple[frozenset[str], ...]
     zone: ZoneInfo
 
     def is_off(self, day: date) -> bool:
+        """Return whether a day is a day off for every source."""
         if not self.days_off or not all(self.days_off):
             return False
         names = (_WEEKDAYS[day.weekday()], str(day), str(day)[5:])
         return not any(days.isdisjoint(names) for days in self.days_off)
 
     def between(self, start: datetime, end: datetime) -> timedelta:
-        """The time from one instant to another, without days off."""
+        """Return the time from one instant to another, without days off."""
         total, day = timedelta(), start.astimezone(self.zone).date()
         while start < end:
             until = min(end, midnight(day + timedelta(days=1), self.zone))

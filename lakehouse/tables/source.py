@@ -80,7 +80,7 @@ class Database:
 
 @dataclass(frozen=True, eq=False)
 class Source:
-    """Bronze keeps every delivery as text. A query that reads a source gets typed values.
+    """A bronze table, which keeps every delivery as text. A query that reads it gets typed values.
 
     A file's format and notation are worked out from the file. The settings from `format` on are
     for files that leave them open.
@@ -92,7 +92,7 @@ class Source:
         files: A glob that picks this source's files in that folder. By default, all.
         arrival: Where a file's path holds its arrival time, in strptime codes, such as
             "export_%d%m%Y". By default, an ISO date or time anywhere in the path.
-        optional: A missing folder means no deliveries, and is no error.
+        optional: A missing folder means no deliveries, and is not an error.
         database: Pull from here, not from a folder.
         after: The keys of other Dagster assets that land its files, such as "crm/export".
         cadence: How often it delivers. None for a source that is never late.
@@ -158,10 +158,12 @@ class Source:
 
     @property
     def path(self) -> PurePosixPath:
+        """Its folder, relative to the landing folder."""
         return PurePosixPath(self.folder or short_name(self.name))
 
     @cached_property
     def described(self) -> Mapping[str, Column]:
+        """Each declared column as a `Column`, even if only a type was given."""
         return {n: c if isinstance(c, Column) else Column(c) for n, c in self.columns.items()}
 
     @cached_property

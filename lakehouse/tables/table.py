@@ -74,7 +74,7 @@ class Table:
 
     @property
     def thresholds(self) -> Thresholds | None:
-        """Only an indicator has one."""
+        """The range that an indicator's values should lie in. None for any other table."""
         return None
 
     def __post_init__(self) -> None:
@@ -107,7 +107,7 @@ class Table:
 
     @property
     def source(self) -> str | None:
-        """The bronze table that feeds this one, if any does."""
+        """The bronze table that this one reads, if any."""
         return next((read.name for read in self.reads if layer_of(read.name) == "bronze"), None)
 
     @property
@@ -116,11 +116,12 @@ class Table:
 
     @property
     def quarantines(self) -> bool:
-        """In silver a broken row is the data's fault. In gold it is a bug."""
+        """Whether invalid rows are set aside, as in silver. In gold they are a bug."""
         return layer_of(self.name) == "silver"
 
     @property
     def max_invalid(self) -> float:
+        """The share of a partition's rows that may be quarantined before it is held."""
         if self.contract.max_invalid is not None:
             return self.contract.max_invalid
         return _DEFAULT_MAX_INVALID if self.quarantines else 0.0
@@ -132,11 +133,12 @@ class Table:
 
     @property
     def time_column(self) -> str | None:
-        """The one that says when a row happened."""
+        """The column that says when a row happened."""
         return "valid_from" if self.history else self.event_time or self.partition_by
 
     @property
     def books_corrections(self) -> bool:
+        """Whether late rows are booked where they arrive, leaving closed partitions alone."""
         return self.lateness is not None and self.lateness.policy == "correct"
 
     def _check_arguments(self) -> None:

@@ -8,6 +8,8 @@ from lakehouse.errors import DeclarationError
 
 
 class Thresholds(Struct, frozen=True, omit_defaults=True):
+    """An indicator's fixed bounds, and the share by which it may differ from its usual value."""
+
     window: Literal["hour", "day"]
     lower: float | None = field(default=None, name="least")
     upper: float | None = field(default=None, name="most")

@@ -35,7 +35,7 @@ _AS_THEY_ARE = (
 
 
 def stored_type(declared: object, table: str, column: str) -> pl.DataType:
-    """The type in which the lake keeps a declared column. Every time is an instant."""
+    """Return the type in which the lake keeps a declared column. Every time is an instant."""
     kind = _FROM_PYTHON.get(declared, declared)
     if isinstance(kind, type) and issubclass(kind, pl.DataType) and not kind.is_nested():
         kind = pl.String() if kind is pl.Enum else kind()
@@ -60,6 +60,7 @@ def stored_type(declared: object, table: str, column: str) -> pl.DataType:
 
 
 def plain_type(kind: pl.DataType) -> str:
+    """Return a type's short name, for people to read."""
     if isinstance(kind, pl.Decimal):
         return f"Decimal({kind.precision}, {kind.scale})"
     return "Datetime" if kind == pl.Datetime else str(kind)

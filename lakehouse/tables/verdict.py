@@ -6,6 +6,8 @@ from msgspec import Struct
 
 
 class Verdict(Struct, frozen=True, omit_defaults=True, gc=False):
+    """Whether a check passed, with its figure, its threshold and the evidence of a failure."""
+
     check: str
     contract: str  # the clause that the check belongs to
     passed: bool | None  # None if it could not be measured

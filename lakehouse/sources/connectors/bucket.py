@@ -24,6 +24,8 @@ class _BucketFile(LandedFile):
 
 
 class BucketConnector(FileConnector):
+    """Fetches the objects under a source's prefix."""
+
     list_every = 1  # S3 charges for each listing
 
     def __init__(self, source: Source, landing: str) -> None:

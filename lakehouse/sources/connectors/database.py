@@ -30,7 +30,10 @@ _FUTURE = timedelta(days=1)  # more than any zone is ahead
 
 
 class DatabaseConnector(Connector):
-    """Each pull is a delivery, and holds its cursor. So only a release moves the cursor on."""
+    """Pulls a table's changed rows, as one delivery for each pull.
+
+    The delivery holds the cursor, so the cursor moves on only when a release commits.
+    """
 
     def __init__(self, source: Source, database: Database) -> None:
         super().__init__(source, database.table)
@@ -121,5 +124,6 @@ def _position(value: object, overlap: object) -> Any:
 
 
 def _order(position: Any) -> Any:
+    """Return a position in a form that can be compared. A time with no zone is UTC."""
     is_naive = isinstance(position, datetime) and position.tzinfo is None
     return position.replace(tzinfo=UTC) if is_naive else position

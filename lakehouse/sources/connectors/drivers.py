@@ -90,7 +90,10 @@ def _failure(name: str, database: Database, cause: str, *, is_transient: bool) -
 
 
 def _without_secrets(message: str, url: str, given: dict[str, Any]) -> str:
-    """An unescaped `@` or `/` in a password turns pieces of it into the host or the database."""
+    """Mask every piece of the URL's login in a message.
+
+    An unescaped `@` or `/` in a password turns pieces of it into the host or the database.
+    """
     login = url.partition("://")[2].rpartition("@")[0]
     pieces = [*re.split("[:@/?#]", login), given.get("user"), given.get("password")]
     secrets = {form for piece in pieces if piece for form in (piece, unquote(piece))}

@@ -24,7 +24,7 @@ logger = logging.getLogger(__name__)
 
 
 class FileConnector(Connector):
-    """Each file is a delivery, and new bytes under its name are a new revision of it."""
+    """Fetches each file as a delivery. New bytes under a known name are a new revision."""
 
     @abstractmethod
     def walk(self) -> Iterable[LandedFile]:

@@ -41,6 +41,8 @@ class _LocalFile(LandedFile):
 
 
 class FolderConnector(FileConnector):
+    """Fetches the files under a source's folder, following links."""
+
     list_every = 0.05
 
     def __init__(self, source: Source, landing: Path) -> None:

@@ -1,1 +1,4 @@
-"""A reader for each format. Each gives chunks of text columns, with `_line` and `_problem`."""
+"""A reader for each file format. Each yields chunks of text, with `_line` and `_problem`.
+
+Readers convert no values: that is the job of `parsing`. `reader.py` chooses among them.
+"""

@@ -1,4 +1,4 @@
-"""CSV and its kin. Regular blocks go through Arrow. Any other goes row by row."""
+"""The reader for CSV and its kin. Arrow reads regular blocks, and Python reads the rest by row."""
 
 import csv
 import re
@@ -28,6 +28,7 @@ csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_BYTES))
 
 
 def read_delimited(member: Member, reading: Reading) -> Iterator[pl.DataFrame]:
+    """Find a file's separator and header, and yield its rows as chunks of text."""
     names = reading.names
     blocks = whole_lines(utf8(member.blocks, names.source.encoding))
     first, line = next(blocks, b""), 1
@@ -58,7 +59,7 @@ def read_delimited(member: Member, reading: Reading) -> Iterator[pl.DataFrame]:
 
 
 def _layout(lines: list[str], separators: str, names: Names) -> tuple[str, list[list[str]], int]:
-    """The separator under which some line is the best header, with the split lines and that one."""
+    """Return the separator that gives the best header, the split lines, and the header's index."""
     declared = len(names.source.columns)
     if separators == _USUAL_SEPARATORS and declared:
         marks = Counter(re.findall(r'[^\w"\udc80-\udcff]', "".join(lines[:10])[:10_000]))
@@ -86,7 +87,7 @@ def _split(line: str, separator: str) -> list[str]:
 
 
 def _header_cells(lines: list[bytes], separator: str) -> tuple[list[str], int]:
-    """The cells and how many lines they take: a name in quotes may have a line break in it."""
+    """Return the header's cells and its number of lines. A quoted name may span several."""
     reader = _csv_reader((f"{decoded(line)}\n" for line in lines), separator)
     cells = next(reader)
     if any(cell.endswith("\n") or separator in cell.partition("\n")[2] for cell in cells):
@@ -95,7 +96,7 @@ def _header_cells(lines: list[bytes], separator: str) -> tuple[list[str], int]:
 
 
 def _quoted_lines(block: bytes) -> bytes:
-    """Those with a quote in them. Once they turn out to be many, all the rest too."""
+    """Return a block's lines that have a quote. Once those are dense, all the rest come too."""
     lines, end = list[bytes](), 0
     while (quote := block.find(b'"', end)) >= 0:
         start, end = block.rfind(b"\n", 0, quote) + 1, block.find(b"\n", quote) + 1
@@ -106,6 +107,8 @@ def _quoted_lines(block: bytes) -> bytes:
 
 
 class _Body:
+    """Reads the rows below the header, block by block."""
+
     def __init__(self, blocks: Iterator[bytes], line: int, header: Header, separator: str) -> None:
         self._blocks, self._line, self._header, self._separator = blocks, line, header, separator
         self._lines: deque[str] = deque()
@@ -125,6 +128,7 @@ class _Body:
                 self._line += rows.height
 
     def _one_row_a_line(self, block: bytes) -> pl.DataFrame | None:
+        """Read a block with Arrow, or return None if any line is not exactly one plain row."""
         columns = self._header.columns
         if not self._separator.isascii() or (b'"' in block and not self._is_plainly_quoted(block)):
             return None
@@ -146,7 +150,10 @@ class _Body:
         return with_line_numbers(pl.DataFrame(table), self._line)
 
     def _is_plainly_quoted(self, block: bytes) -> bool:
-        """Arrow reads `"a"b` as `ab`, and does not count the lines in a cell."""
+        """Return whether Arrow would read a block's quotes correctly.
+
+        It reads `"a"b` as `ab`, and does not count the lines in a cell.
+        """
         quoted = pa.scalar(_quoted_lines(block), pa.binary())
         return bool(pc.match_substring_regex(quoted, self._plainly_quoted).as_py())
 
@@ -172,7 +179,7 @@ class _Body:
             self._line += len(taken)
 
     def _record(self, taken: list[str]) -> Iterator[str]:
-        """Lines for as long as the parser asks for them, from the next block if need be."""
+        """Yield lines for as long as the parser asks, across blocks, and add each to `taken`."""
         size = 0
         while size <= MAX_ROW_BYTES:
             if not self._lines:

@@ -12,7 +12,7 @@ HEAD_ROWS = 100  # the header is among these
 
 
 def find_header(head: Sequence[Sequence[str]], names: Names) -> tuple[int, int]:
-    """How well the best row does as a header, and its position. No good at all is 0."""
+    """Return the score and the index of the best header among some rows. A score of 0 is none."""
     if names.source.columns:
         scores = [names.matches(cells) for cells in head]
     else:  # with nothing declared, it is the first row that is about as full as the fullest
@@ -29,6 +29,8 @@ def find_header(head: Sequence[Sequence[str]], names: Names) -> tuple[int, int]:
 
 
 class Header:
+    """A file's header, which maps the cells of each row to columns."""
+
     def __init__(self, cells: Sequence[str], names: Names) -> None:
         self.columns = names.header(cells)
         self._cells = [cell.strip().lower() for cell in cells]
@@ -39,7 +41,7 @@ class Header:
         self._named = len(named)
 
     def row(self, line: int, cells: Sequence[str], text: str) -> Row | None:
-        """None for a row that is empty, or is the header again."""
+        """Return cells as a row, or None if they are empty or repeat the header."""
         if not any(map(str.strip, cells)) or self.is_repeated_by(cells):
             return None
         row: Row = {name: cell or None for name, cell in zip(self.columns, cells, strict=False)}
@@ -49,12 +51,13 @@ class Header:
         return row
 
     def above(self, line: int, cells: Sequence[str], text: str) -> Row | None:
-        """A title is dropped. A row that is as full as data is not."""
+        """Reject a row above the header if it is as full as data. Return None for a title."""
         filled = sum(map(bool, map(str.strip, cells)))
         is_full = filled > max(2, self._named / 2) or filled == self._named == 2
         return rejected(line, "is above the header", text) if is_full else None
 
     def is_repeated_by(self, cells: Sequence[str]) -> bool:
+        """Return whether cells repeat the header. Raises UnreadableError if they reorder it."""
         if len(cells) != len(self._cells) or _as_name(cells[0]) not in self._cells:
             return False
         names = list(map(_as_name, cells))

@@ -1,4 +1,4 @@
-"""JSON Lines and JSON documents. Nested fields become columns like `customer.id`."""
+"""The reader for JSON Lines and JSON documents. Nested fields become columns like `customer.id`."""
 
 import json
 import re
@@ -24,7 +24,7 @@ _STRING_OR_CONSTANT = re.compile(rb'("(?:[^"\\\n]|\\.)*+")|NaN|-?Infinity')
 
 
 class InvalidRecordError(ValueError):
-    """A record that does not say one thing."""
+    """A record that cannot become a row. The message is the reason for its quarantine."""
 
 
 class _Number(str):
@@ -34,6 +34,7 @@ class _Number(str):
 
 
 def read_json(member: Member, reading: Reading) -> Iterator[pl.DataFrame]:
+    """Find a file's records, and yield them as chunks of text."""
     names = reading.names
     blocks = utf8(member.blocks, names.source.encoding)
     first, second = next(blocks, b""), next(blocks, b"")
@@ -90,7 +91,7 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _document(blocks: Iterator[bytes], prefix: str, names: Names) -> Iterator[Row]:
-    """A document has no useful lines, so its records are numbered from 1."""
+    """Yield a document's records as rows. It has no useful lines, so they count from 1."""
     records = ijson.sendable_list()
     parser = ijson.items_coro(records, prefix, multiple_values=True, map_type=_Record)
     pieces = (block[n : n + MIB] for block in blocks for n in range(0, len(block), MIB))
@@ -114,6 +115,8 @@ def _document(blocks: Iterator[bytes], prefix: str, names: Names) -> Iterator[Ro
 
 
 class _Record(dict[str, Any]):
+    """A JSON object that notices a repeated key."""
+
     has_repeats = False
 
     def __setitem__(self, key: str, value: Any) -> None:
@@ -159,6 +162,7 @@ def _fields(
 
 
 def _json_text(value: object, depth: int) -> str:
+    """Write a nested value back as JSON, with its numbers as they were delivered."""
     if isinstance(value, dict | list):
         limits.check_nesting(depth)
     if isinstance(value, dict):
@@ -171,7 +175,7 @@ def _json_text(value: object, depth: int) -> str:
 
 
 def _events(head: bytes) -> Iterator[tuple[str, str, Any]]:
-    """As far as the start of a document goes. Reading all of it is what finds its faults."""
+    """Yield the parser's events for the start of a document. Errors are left to the full read."""
     with suppress(ijson.JSONError, UnicodeError, ArithmeticError):
         depth = 0
         for prefix, event, value in ijson.parse(head, multiple_values=True, buf_size=1024):
@@ -188,7 +192,7 @@ def _declared_path(head: bytes, path: str) -> str:
 
 
 def _find_path(head: bytes, names: Names) -> str:
-    """Where the objects are that have the most of the declared columns, or the most fields."""
+    """Return the path of the objects that have the most declared columns, or else fields."""
     fields: dict[str, set[str]] = defaultdict(set)
     lists = set()
     for prefix, event, _ in _events(head[:MIB]):

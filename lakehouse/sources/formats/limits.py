@@ -1,4 +1,4 @@
-"""How large a delivery may be. Past these, it is refused before it can use up the machine."""
+"""Limits on a delivery's size, which refuse it before it can exhaust memory or disk."""
 
 MIB = 2**20
 
@@ -12,11 +12,11 @@ MAX_WORKBOOK_TEXT_BYTES = 256 * MIB  # a workbook's shared strings, which are re
 
 
 class UnreadableError(Exception):
-    """The delivery as a whole cannot be read. The message says why, and what would settle it."""
+    """A whole delivery cannot be read. The message says why, and how to fix it."""
 
 
 class WrongTableError(UnreadableError):
-    """It can be read, but holds something else."""
+    """A file holds something other than the source's table. In a zip, it is left out."""
 
 
 def check_row_size(size: int) -> None:
@@ -35,6 +35,7 @@ def check_nesting(depth: int) -> None:
 
 
 def check_expansion(compressed: int, decompressed: int) -> None:
+    """Raise UnreadableError if a file unpacks to too much, as a zip bomb does."""
     if decompressed > MAX_DECOMPRESSED_BYTES:
         raise UnreadableError(f"it unpacks to over the limit of {MAX_DECOMPRESSED_BYTES >> 30} GiB")
     if decompressed > max(ANY_EXPANSION_BYTES, compressed * MAX_EXPANSION):

@@ -15,12 +15,15 @@ _MAX_NAME = 200
 
 @lru_cache(maxsize=8192)
 def plain_name(name: str) -> str:
-    """`Invoice No`, `invoice_no` and `InvoiceNo` are one name."""
+    """Normalise a name, so that `Invoice No`, `invoice_no` and `InvoiceNo` are equal."""
     return re.sub(r"[\s_.\-\ufeff]+", "", unicodedata.normalize("NFC", name).casefold())
 
 
 class Names:
-    """One source's names. An undeclared column keeps the spelling that it first came with."""
+    """Maps delivered names to one source's columns.
+
+    An undeclared column keeps the spelling that it first came with.
+    """
 
     def __init__(self, source: Source, seen: Iterable[str] = ()) -> None:
         self.source = source
@@ -30,13 +33,15 @@ class Names:
         self._loose = {plain_name(given): name for given, name in self._exact.items()}
 
     def declared(self, given: str) -> str | None:
+        """Return the declared column that a delivered name stands for, if any."""
         return self._exact.get(given) or self._loose.get(plain_name(given))
 
     def matches(self, names: Iterable[str]) -> int:
+        """Count the declared columns that these names stand for."""
         return len({self.declared(name) for name in names} - {None})
 
     def column(self, given: str) -> str:
-        """The bronze column for a delivered name."""
+        """Return the bronze column for a delivered name, declared or not."""
         if declared := self.declared(given):
             return declared
         name = " ".join("".join(c if c.isprintable() else " " for c in given).split())[:_MAX_NAME]
@@ -44,6 +49,7 @@ class Names:
         return self._spellings.setdefault(name.lower(), name)
 
     def header(self, cells: Sequence[str]) -> list[str]:
+        """Return a distinct column for each cell of a header."""
         check_columns(len(cells))
         cells = [cell.strip() for cell in cells]
         names: dict[str, str] = {}
@@ -58,6 +64,7 @@ class Names:
         return list(names)
 
     def not_found(self, found: Iterable[str], settings: str) -> WrongTableError:
+        """Return the error for a file with no declared column. `settings` ends its advice."""
         shown = ascii(", ".join(found)[:80])
         return WrongTableError(
             f"it names none of the declared columns (it starts {shown}). Declare aliases{settings}"

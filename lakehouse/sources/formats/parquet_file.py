@@ -1,4 +1,4 @@
-"""Parquet. It has no lines, so its rows are numbered from 1."""
+"""The reader for Parquet."""
 
 from collections.abc import Iterator
 
@@ -17,6 +17,7 @@ _CHUNK_BYTES = 32 * MIB
 
 
 def read_parquet(member: Member, reading: Reading) -> Iterator[pl.DataFrame]:
+    """Yield a file's rows as chunks of text. It has no lines, so rows count from 1."""
     import pyarrow.parquet as pq
 
     with member.on_disk() as path:
@@ -51,7 +52,7 @@ def _text_frame(batch: pa.RecordBatch, names: Names) -> pl.DataFrame:
 
 
 def _for_polars(schema: pa.Schema) -> pa.Schema:
-    """It has no 256-bit decimals, and no zones that are only an offset."""
+    """Replace the types that Polars lacks: 256-bit decimals, and zones that are offsets."""
     for position, field in enumerate(schema):
         if pa.types.is_decimal256(field.type):
             schema = schema.set(position, field.with_type(pa.string()))

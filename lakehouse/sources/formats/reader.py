@@ -30,7 +30,10 @@ _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
 def read_delivery(path: Path, name: str, reading: Reading) -> Iterator[pl.DataFrame]:
-    """The files in a zip are one delivery, and their lines run on from one to the next."""
+    """Yield a delivery's rows as chunks of text. Raises UnreadableError if that cannot be done.
+
+    The files in a zip are one delivery, and their lines run on from one to the next.
+    """
     offset, skipped, has_table = 0, [], False
     for member in members(path, name):
         last = offset
@@ -57,7 +60,7 @@ def read_delivery(path: Path, name: str, reading: Reading) -> Iterator[pl.DataFr
 
 
 def folder_values(name: str, names: Names) -> dict[str, str | None]:
-    """Declared columns that folders like `day=2011-03-05` give."""
+    """Return the values that folders like `day=2011-03-05` give to declared columns."""
     pairs = (folder.partition("=") for folder in PurePosixPath(name).parent.parts if "=" in folder)
     return {
         column: None if value == _HIVE_NULL else unquote(value)

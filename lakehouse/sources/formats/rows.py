@@ -1,4 +1,4 @@
-"""What the readers share: finding the header, and gathering rows into chunks."""
+"""What the readers share: rows of text, and gathering them into chunks."""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -28,11 +28,12 @@ class Reading:
 
 
 def rejected(line: int, problem: str, text: str) -> Row:
+    """Return a row that keeps only its raw text and its problem."""
     return {LINE: line, PROBLEM: f"row: {problem}", TEXT: storable(text)}
 
 
 def chunks(rows: Iterable[Row | None], columns: Iterable[str] = ()) -> Iterator[pl.DataFrame]:
-    """Rows as frames. A column is kept even if it first shows in the last row."""
+    """Gather rows into frames. A column is kept even if it first shows in the last row."""
     seen = dict.fromkeys([*columns, PROBLEM])
     waiting: list[Row] = []
     characters = 0
@@ -63,7 +64,7 @@ def with_line_numbers(rows: pl.DataFrame, first: int) -> pl.DataFrame:
 
 
 def as_text(value: object) -> str | None:
-    """A typed value as text that reads back as the same value."""
+    """Return a typed value as text that reads back as the same value."""
     if value is None or isinstance(value, str):
         return value
     if isinstance(value, date | time):
@@ -76,5 +77,5 @@ def as_text(value: object) -> str | None:
 
 
 def typed_number(text: str, names: Names) -> str:
-    """A number that came as a number, in the notation that the source says its text is in."""
+    """Rewrite a typed number's text with the decimal mark that the source declares."""
     return text.replace(".", ",") if names.source.decimal == "," else text

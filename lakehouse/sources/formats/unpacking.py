@@ -1,4 +1,4 @@
-"""The files inside a delivery: through gzip, zstd and zip, known by their first bytes."""
+"""Unpacking a delivery from gzip, zstd or zip, which are recognised by their first bytes."""
 
 import errno
 import re
@@ -38,7 +38,7 @@ class Member:
 
     @contextmanager
     def on_disk(self) -> Iterator[Path]:
-        """For formats that are read from their end."""
+        """Provide the bytes as a file, for formats that are read from their end."""
         if self.path:
             yield self.path
             return
@@ -49,6 +49,7 @@ class Member:
 
 
 def members(path: Path, name: str) -> Iterator[Member]:
+    """Yield each file in a delivery, decompressed. Only a zip has more than one."""
     with path.open("rb") as file:
         start = file.read(4)
         file.seek(0)
@@ -65,7 +66,7 @@ def members(path: Path, name: str) -> Iterator[Member]:
 
 
 def peeked(member: Member) -> tuple[bytes, Member]:
-    """Its first block, and a member that still has it."""
+    """Return a member's first block, and a member that still starts with it."""
     first = next(member.blocks, b"")
     return first, Member(member.name, chain([first], member.blocks), member.path)
 

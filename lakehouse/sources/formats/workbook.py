@@ -1,4 +1,4 @@
-"""Excel workbooks. A row's line is its number in the sheet."""
+"""The reader for Excel workbooks. A row's line is its number in the sheet."""
 
 import re
 import warnings
@@ -25,6 +25,7 @@ warnings.filterwarnings("ignore", category=UserWarning, module="openpyxl")  # st
 
 
 def read_workbook(member: Member, reading: Reading) -> Iterator[pl.DataFrame]:
+    """Find the sheet that has the source's columns, and yield its rows as chunks of text."""
     import openpyxl  # slow to import, and seldom needed
 
     with member.on_disk() as path, path.open("rb") as file:
@@ -52,6 +53,7 @@ def _check_size(archive: zipfile.ZipFile, size: int) -> None:
 
 
 def _lacks_values(archive: zipfile.ZipFile) -> bool:
+    """Return whether any formula was saved without its value."""
     for name in (name for name in archive.namelist() if name.startswith("xl/worksheets/")):
         with archive.open(name) as sheet:
             end = b""

@@ -11,6 +11,8 @@ _ENOUGH_TO_BLAME_THE_COLUMN = 3
 
 
 class ColumnFaults:
+    """Counts the values that do and do not convert, by delivery and column."""
+
     def __init__(self, source: Source) -> None:
         self._source = source
         self._converted: Counter[tuple[str, str]] = Counter()
@@ -22,7 +24,7 @@ class ColumnFaults:
         self._converted[delivery, column] += values
 
     def count(self, column: str, cells: pl.DataFrame) -> None:
-        """Each cell has its `_delivery`, `_line` and `text`, and a `value` or a `problem`."""
+        """Count cells, each with its `_delivery`, `_line`, `text`, and `value` or `problem`."""
         totals = cells.group_by("_delivery").agg(pl.col("value", "problem").count())
         for delivery, converted, failed in totals.rows():
             self._converted[delivery, column] += converted

@@ -1,4 +1,4 @@
-"""Settling what `1.234` or `01/02/2011` means in one delivery, from the values around it."""
+"""Inferring what `1.234` or `01/02/2011` means in one delivery, from the values around it."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -31,6 +31,7 @@ class Readings:
 
     @classmethod
     def of(cls, texts: pl.Series, column: str, source: Source) -> "Readings":
+        """Parse a column's distinct texts in each way."""
         table = texts.to_frame("text").with_columns(numbered=pl.lit(None, pl.String))
         form = source.described[column].format
         if source.types[column].is_numeric():
@@ -69,13 +70,17 @@ class Readings:
 
 
 def declared_way(column: str, source: Source) -> Way | None:
+    """Return the way that the source's `decimal=` or `dates=` sets for a column, if any."""
     return _DECLARED.get(source.decimal if source.types[column].is_numeric() else source.dates)
 
 
 def infer_format(
     signs: Mapping[str, Counter[str]], point: str, source: Source
 ) -> dict[str, Way | None]:
-    """The way of each column of one delivery, from how many of its values show each sign."""
+    """Return the way to read each column of one delivery, or None where it is unclear.
+
+    `signs` counts each column's values by their sign: see `Readings.signs`.
+    """
     ways: dict[str, Way | None] = {}
     for column, own in signs.items():
         is_number = source.types[column].is_numeric()

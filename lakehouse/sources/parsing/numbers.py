@@ -1,4 +1,4 @@
-"""Numbers as people write them."""
+"""Parsing numbers as people write them."""
 
 from decimal import Decimal
 
@@ -12,7 +12,7 @@ _TYPOGRAPHY |= dict.fromkeys("\u00a0\u2009\u202f", " ")
 
 
 def readings(text: pl.Expr) -> tuple[pl.Expr, pl.Expr]:
-    """Each number in plain form, if the decimal mark is a point and if it is a comma."""
+    """Return each number in plain form twice: read with a decimal point, and with a comma."""
     signed = (
         text.str.replace_many(_TYPOGRAPHY)
         .str.replace(r"^\(([^-+].*)\)$", "-$1")
@@ -32,7 +32,7 @@ def _plain(text: pl.Expr, point: str, mark: str) -> pl.Expr:
 
 
 def convert(plain: pl.Series, kind: pl.DataType) -> pl.DataFrame:
-    """`value`, or the `problem` that keeps a plain number from being one of this type."""
+    """Cast plain numbers to a type. Return a frame with each one's `value` or `problem`."""
     text = pl.col("text")
     if kind.is_float():
         value = text.cast(kind, strict=False)

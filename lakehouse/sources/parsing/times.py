@@ -1,4 +1,4 @@
-"""Dates and times as people and programs write them.
+"""Parsing dates and times as people and programs write them.
 
 Each is first brought to one plain form: `2011-03-05 14:30:00.5`, then any offset as `+0100`.
 """
@@ -42,7 +42,7 @@ _RANGES = {
 
 
 def readings(text: pl.Series) -> tuple[pl.Series, pl.Series]:
-    """Each time in plain form, if the day comes first and if the month does."""
+    """Return each time in plain form twice: read with the day first, and with the month first."""
     tidy = text.str.to_lowercase().str.replace_all("[\u00a0\u202f]", " ")
     parts = tidy.str.extract_groups(_WRITTEN).struct.unnest()
     written = pl.coalesce("y1", "y2", "y3", "y4", "y5", "y6")
@@ -80,7 +80,7 @@ def _offset() -> pl.Expr:
 
 
 def numbered(text: pl.Series, scheme: str | None) -> pl.Series:
-    """Epoch times and Excel's day numbers in plain form. With no scheme, size tells them apart."""
+    """Return epoch times or Excel's day numbers in plain form. With no scheme, size decides."""
     number = pl.col("text").str.replace(",", ".").cast(pl.Float64, strict=False)
     exact = pl.col("text").cast(pl.Int64, strict=False)
     days = ((number - 25_569) * 86_400).round(2)  # a day number is good to a few milliseconds
@@ -102,13 +102,13 @@ def _from_microseconds(count: pl.Expr) -> pl.Expr:
 
 
 def formatted(text: pl.Series, codes: str) -> pl.Series:
-    """Times that follow strptime codes, in plain form."""
+    """Return times that follow strptime codes in plain form."""
     moments = text.str.to_datetime(codes.replace(".%f", "%.f"), time_unit="us", strict=False)
     return moments.dt.to_string(f"{_PLAIN}%z" if "z" in codes else _PLAIN)
 
 
 def convert(plain: pl.Series, kind: pl.DataType, zone: ZoneInfo) -> pl.DataFrame:
-    """`value`, or the `problem` that keeps a plain time from being one of this type."""
+    """Cast plain times to a type. Return a frame with each one's `value` or `problem`."""
     text = pl.col("text")
     local = text.str.to_datetime(_PLAIN, time_unit="us", strict=False)
     stated = text.str.to_datetime(f"{_PLAIN}%z", time_unit="us", strict=False, time_zone="UTC")

@@ -1,4 +1,4 @@
-"""Turning bronze's text into typed values. A value that does not fit is named, never bent."""
+"""Turning bronze's text into typed values. A value that does not fit is reported, never altered."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -19,7 +19,7 @@ _TRUTHS |= dict.fromkeys(["false", "f", "no", "n", "0", "0.0"], False)
 
 
 def tidy(text: pl.Series, nulls: Sequence[str]) -> pl.Series:
-    """Without what cannot be seen: padding, no-break spaces, and accents stored apart."""
+    """Strip padding, normalise no-break spaces and accents, and turn `nulls` into null."""
     text = text.str.strip_chars()
     sizes = text.str.len_bytes()
     if len(rare := (sizes != text.str.len_chars()).arg_true()):
@@ -41,7 +41,7 @@ class Converter:
         self.faults = ColumnFaults(self.source)
 
     def typed(self, rows: pl.DataFrame) -> pl.DataFrame:
-        """The declared columns with their types. `_problem` names those that do not convert."""
+        """Return rows with their declared types. `_problem` names any value that does not fit."""
         values, problems = [], []
         for name in self.source.types:
             text, distinct = self._tidied(rows, name)
@@ -60,7 +60,10 @@ class Converter:
         return tidy(rows[name], [*self.source.nulls, *self.source.described[name].nulls])
 
     def _tidied(self, rows: pl.DataFrame, name: str) -> tuple[pl.Series, pl.Series]:
-        """A column's text, and its distinct values. Numbers and times are seldom untidy."""
+        """Return a column's tidy text and its distinct values.
+
+        Numbers and times are seldom untidy, so their distinct values are tried first.
+        """
         if self.source.types[name] == pl.String:
             return self._text(rows, name), pl.Series()
         given = rows[name].unique().drop_nulls()
@@ -72,6 +75,7 @@ class Converter:
     def _convert(
         self, text: pl.Series, distinct: pl.Series, name: str, deliveries: pl.Series
     ) -> tuple[pl.Series, pl.Series | None]:
+        """Return a column's values, and their problems if there may be any."""
         kind = self.source.types[name]
         if kind == pl.String:
             return text, None
@@ -87,7 +91,7 @@ class Converter:
     def _convert_written(
         self, text: pl.Series, distinct: pl.Series, name: str, deliveries: pl.Series
     ) -> tuple[pl.Series, pl.Series | None]:
-        """Numbers and times. Each distinct text is worked out once for each way that it is read."""
+        """Convert numbers or times, parsing each distinct text once for each way it is read."""
         kind, way = self.source.types[name], declared_way(name, self.source)
         readings = Readings.of(distinct, name, self.source)
         cells, meanings = text.to_frame("text"), readings.table
@@ -128,6 +132,7 @@ class Converter:
 
     @cached_property
     def _ways(self) -> dict[str, dict[str, Way | None]]:
+        """The inferred way of each column, by delivery. It takes a pass over every chunk."""
         signs: dict[str, dict[str, Counter[str]]] = defaultdict(lambda: defaultdict(Counter))
         types = self.source.types
         columns = [name for name, kind in types.items() if kind.is_numeric() or kind.is_temporal()]

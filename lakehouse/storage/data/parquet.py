@@ -45,7 +45,10 @@ def write_rows(
     group: int = _ROW_GROUP,
     bounds: bool = True,
 ) -> DataFile:
-    """With `bounds`, each group of rows has its least and greatest values, to be skipped by."""
+    """Write rows to a new file in a folder, and return its record.
+
+    `group` is the size of a row group. With `bounds`, each has statistics that readers skip by.
+    """
     buffer = io.BytesIO()
     rows.write_parquet(
         buffer, compression="zstd", compression_level=1, row_group_size=group, statistics=bounds
@@ -74,13 +77,13 @@ def are_intact(store: ObjectStore, files: Iterable[DataFile]) -> bool:
 
 
 def raise_unless_damaged(store: ObjectStore, files: Iterable[DataFile], error: Exception) -> None:
-    """Files that could not be read just now, and are intact, deserve no verdict."""
+    """Raise an I/O error again if the files are intact, since it says nothing of their rows."""
     if isinstance(error, OSError) and are_intact(store, files):
         raise error
 
 
 def count_rows(store: ObjectStore, files: Iterable[DataFile]) -> int:
-    """What the files hold now, whatever was recorded. One that cannot be read holds nothing."""
+    """Count the rows that files hold now, whatever was recorded. An unreadable one has none."""
     total = 0
     for file in files:
         with suppress(pl.exceptions.PolarsError, FileNotFoundError):
@@ -102,6 +105,7 @@ class FileSet:
         return sum(file.rows for file in self.files)
 
     def lazy(self) -> pl.LazyFrame:
+        """Return the rows as a Polars query."""
         parts = [pl.LazyFrame(schema=dict(self.columns))]
         for files in self._by_layout().values():
             rows = scan(self.store, files)
@@ -114,7 +118,7 @@ class FileSet:
         return parts[1] if len(parts) == 2 else pl.concat(parts)
 
     def sql(self, *, named: bool = False) -> str:
-        """If `named`, each row has its file's path in `_file`."""
+        """Return a SELECT of the rows. If `named`, each has its file's path in `_file`."""
         columns = {**self.columns, **({"_file": pl.String()} if named else {})}
         types = {identifier(name): sql_type(kind) for name, kind in columns.items()}
         casts = ", ".join(f"{name}::{kind} AS {name}" for name, kind in types.items())
@@ -142,7 +146,7 @@ class FileSet:
         return f"read_parquet({paths}, {options}{naming})"
 
     def _schema(self, files: list[DataFile]) -> str:
-        """Told the columns, DuckDB does not open the first day's file to find them."""
+        """Return the option that tells DuckDB the columns, so it opens no file to find them."""
         is_flat = not any(kind.is_nested() for kind in self.columns.values())
         if not is_flat or files[0].layout != layout_of(self.columns):
             return ""
@@ -160,13 +164,14 @@ class FileSet:
 
 
 def no_rows(columns: Columns) -> FileSet:
+    """Return an empty table with these columns."""
     return FileSet(LocalStore(Path()), (), columns)
 
 
 def with_partition_keys(
     store: ObjectStore, columns: Columns, versions: Mapping[PartitionKey, Version]
 ) -> str:
-    """SQL for the rows of some partitions, each with its key in `_partition`."""
+    """Return SQL for the rows of some partitions, each with its key in `_partition`."""
     keys = {file: str(key) for key, version in versions.items() for file in version.files}
     rows = FileSet(store, tuple(keys), columns).sql(named=True)
     paths = literal_list(store.url(file.path) for file in keys)

@@ -34,12 +34,14 @@ def from_delta(columns: Mapping[str, Any]) -> Columns:
 
 
 def delta_struct(columns: Mapping[str, Any]) -> dict[str, Any]:
+    """Return Delta's struct type for columns that already have Delta types."""
     common = {"nullable": True, "metadata": {}}
     fields = [{"name": name, "type": kind, **common} for name, kind in columns.items()]
     return {"type": "struct", "fields": fields}
 
 
 def layout_of(columns: Columns) -> str:
+    """Return a short hash of column names and types, whatever their order."""
     return _layout(tuple(columns.items()))
 
 
@@ -49,6 +51,7 @@ def _layout(columns: tuple[tuple[str, pl.DataType], ...]) -> str:
 
 
 def sql_type(kind: Any) -> str:
+    """Return DuckDB's name for a Polars type."""
     if isinstance(kind, pl.Decimal):
         return f"DECIMAL({kind.precision}, {kind.scale})"
     if isinstance(kind, pl.List):

@@ -23,7 +23,10 @@ _FOLDERS = (PAGES, RAW, LEDGERS, "bronze", "silver", "gold", INDICATORS)
 
 
 def vacuum(log: ReleaseLog, kept_from: int | None, *, dry_run: bool) -> tuple[int, int]:
-    """How many files and bytes. `kept_from` is by default what the current release records."""
+    """Delete the files that nothing needs, and return their number and their bytes.
+
+    Releases are kept from `kept_from` on, which is by default what the current release records.
+    """
     with log.lease():
         # In this order: a writer that has ended by now has put its files in a release.
         leases = log.store.live_leases()

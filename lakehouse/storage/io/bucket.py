@@ -159,6 +159,7 @@ class BucketStore(ObjectStore):
 
     @cached_property
     def _has_conditional_put(self) -> bool:
+        """Whether the server honours If-None-Match, found by trying it."""
         name = f"{TEMPORARY}/{uuid4().hex}"
         self.client.put(name, b"")
         try:

@@ -81,7 +81,7 @@ class BucketFileSystem(AbstractFileSystem):  # type: ignore[misc]
 
 
 class _File:
-    """DuckDB's threads share a file, so a read starts where its own thread has just sought."""
+    """An open object. DuckDB's threads share it, so each thread's seek is kept apart."""
 
     def __init__(self, size: int, between: Callable[[int, int], bytes]) -> None:
         self._size, self._between = size, between

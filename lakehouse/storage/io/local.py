@@ -136,6 +136,7 @@ def _sync_if_present(path: Path) -> None:
 
 
 def sync_path(path: Path) -> None:
+    """Flush a file or a folder to disk."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

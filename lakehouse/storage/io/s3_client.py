@@ -27,6 +27,8 @@ _MOST_RETRIES = 40  # more than fit in that time
 
 @dataclass(frozen=True)
 class S3Object:
+    """One object's metadata. Its name is relative to the client's prefix."""
+
     name: str
     size: int
     modified_at: datetime
@@ -34,7 +36,10 @@ class S3Object:
 
 
 class S3Client:
-    """obstore pages its listings, and retries throttling and time-outs."""
+    """Reads and writes the objects under one prefix. It raises StorageError for a failed request.
+
+    obstore pages the listings, and retries throttling and time-outs.
+    """
 
     def __init__(self, url: str) -> None:
         self.url = url

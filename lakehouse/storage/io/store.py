@@ -22,13 +22,15 @@ OnError = Callable[[Exception], None]
 
 
 class StoredObject(NamedTuple):
+    """One file in a listing."""
+
     name: str
     size: int
     modified: float  # by the store's own clock
 
 
 class Lease(NamedTuple):
-    """A running writer. It keeps nobody out: it tells clean-up what to spare."""
+    """A running writer's claim on files. It locks nobody out: it tells `vacuum` what to spare."""
 
     release: int  # its holder may read this release, and any later one
     since: float  # and may own any file written from then on, by the store's clock

@@ -16,6 +16,8 @@ _LEDGER = PartitionKey.parse("ledger")  # in place of a partition, since its fil
 
 @dataclass(frozen=True)
 class StoredFile:
+    """A file that a release refers to, with its recorded hash and what it belongs to."""
+
     path: str
     sha256: str
     role: Role
@@ -25,6 +27,8 @@ class StoredFile:
 
 @dataclass(frozen=True)
 class Damage:
+    """A file that is no longer as it was written."""
+
     item: StoredFile
     problem: Literal["missing", "altered"]
 
@@ -33,6 +37,7 @@ class Damage:
 
 
 def inventory(release: Release, table: str) -> Iterator[StoredFile]:
+    """Yield every data file and raw delivery that a table has in a release."""
     state = release.table(table)
 
     def items(role: Role, key: PartitionKey, *files: DataFile | None) -> Iterator[StoredFile]:

@@ -1,4 +1,4 @@
-"""What the lake records apart from its releases: verdicts, proofs, evidence and failures."""
+"""What the lake records apart from its releases: verdicts, replays, evidence and failures."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -22,6 +22,8 @@ _FAILURES = "_failures"
 
 
 class Journal:
+    """Reads and writes the records that need no commit. Each is a small file of its own."""
+
     def __init__(self, store: ObjectStore) -> None:
         self._store = store
 
@@ -48,7 +50,7 @@ class Journal:
         self._store.sync()
 
     def attestations(self) -> list[Attestation]:
-        """Oldest first."""
+        """Return all attestations, oldest first."""
         names = self._store.json_names(_EVIDENCE)
         found = (decode(self._store.read(f"{_EVIDENCE}/{n}.json"), Attestation) for n in names)
         return sorted(found, key=lambda attestation: attestation.at)

@@ -26,19 +26,24 @@ class _AnyFormat(msgspec.Struct):
 
 
 class ReleaseLog:
+    """Reads and commits a lake's releases, and keeps its pins and candidates."""
+
     def __init__(self, store: ObjectStore) -> None:
         self.store, self.journal = store, Journal(store)
         self._seen: tuple[Release, str | None] | None = None  # the latest, and its etag
 
     def latest_number(self) -> int:
-        """Probe on from the last finished release, so the cost does not grow with the log."""
+        """Return the current release's number.
+
+        It probes on from the last finished release, so the cost does not grow with the log.
+        """
         number = self.finished_number()
         while self.store.exists(manifest_name(number + 1)):
             number += 1
         return number
 
     def latest(self) -> Release:
-        """The current release. Before the first, that is an empty release 0."""
+        """Return the current release. Before the first, that is an empty release 0."""
         seen = self._seen
         if not seen or self.store.exists(manifest_name(seen[0].number + 1)) or not self._has(seen):
             if not (number := self.latest_number()):
@@ -52,13 +57,15 @@ class ReleaseLog:
         return self.store.lease(self._seen[0].number if self._seen else self.latest_number())
 
     def _has(self, seen: tuple[Release, str | None]) -> bool:
-        """A lake may have been deleted and built again since."""
+        """Return whether a cached release is still in the lake, which may have been rebuilt."""
         return self.store.etag(manifest_name(seen[0].number)) == seen[1]
 
     def empty(self) -> Release:
+        """Return release 0, which has no tables."""
         return Release(self.store, Manifest(FORMAT_VERSION, 0))
 
     def release(self, number: int) -> Release:
+        """Return a release by its number, even if its files have expired."""
         if (seen := self._seen) and 0 < number == seen[0].number and self._has(seen):
             return seen[0]
         try:
@@ -69,7 +76,7 @@ class ReleaseLog:
             raise UsageError(f"There is no release {number}. {known}", value=number) from None
 
     def readable(self, number: int) -> Release:
-        """A release whose files are still kept."""
+        """Return a release by its number. Raises UsageError if its files have expired."""
         release, kept_from = self.release(number), self.latest().manifest.kept_from
         if number < kept_from and number not in self.pins().values():
             problem = f"Release {number} has expired. The oldest that is kept is {kept_from}."
@@ -77,10 +84,11 @@ class ReleaseLog:
         return release
 
     def chosen(self, name: int | str | None) -> Release:
+        """Return the release that a user named, or else the current one, which must exist."""
         return require_published(self.latest()) if name is None else self.named(str(name))
 
     def named(self, name: str) -> Release:
-        """By its number, a pin's name or a candidate's."""
+        """Return a release by its number, a pin's name or a candidate's name."""
         if name.isdecimal():
             return self.readable(int(name))
         pins = self.pins()
@@ -89,13 +97,16 @@ class ReleaseLog:
         return self.candidate(name) if name in self.candidates() else self.release(pins[name])
 
     def pins(self) -> dict[str, int]:
+        """Return the number of the release that each pin keeps."""
         return {name: pin.release for name, pin in self.consumers().items()}
 
     def consumers(self) -> dict[str, Pin]:
+        """Return each pin's whole record, by its name."""
         names = self.store.json_names(PINS)
         return {name: decode(self.store.read(_labelled(PINS, name)), Pin) for name in names}
 
     def pin(self, name: str, pin: Pin) -> None:
+        """Add a pin, or merge it into one that has the same name and release."""
         if self.store.write_if_absent(_labelled(PINS, name), encode(pin)):
             return
         earlier = self.consumers()[name]
@@ -128,7 +139,7 @@ class ReleaseLog:
             )
 
     def stage(self, name: str, manifest: Manifest) -> None:
-        """Keep a would-be release under a name, where no reader looks."""
+        """Keep a manifest as a named candidate, which no reader sees."""
         self.store.sync()
         self.store.write(_labelled(CANDIDATES, name), encode(manifest))
         self.store.sync()
@@ -142,17 +153,18 @@ class ReleaseLog:
         return self._read(_labelled(CANDIDATES, name))
 
     def discard(self, name: str) -> None:
+        """Delete a candidate."""
         self.store.delete(_labelled(CANDIDATES, name))
 
     def commit(self, manifest: Manifest) -> bool:
-        """False if another writer took this release's number first."""
+        """Publish a release. Return False if another writer took its number first."""
         if manifest.release == 1:  # the view of the history needs a file here to match
             self.store.write(f"{CHECKS}/{0:010d}.json", b'{"release": 0}')
         self.store.sync()
         return self.store.write_if_absent(manifest_name(manifest.release), encode(manifest))
 
     def finished_number(self) -> int:
-        """The last release that the Delta tables are known to show."""
+        """Return the last release that the Delta tables are known to show."""
         with suppress(FileNotFoundError, NotADirectoryError, ValueError):
             number = int(self.store.read(_FINISHED))
             if self.store.exists(manifest_name(number)):
@@ -177,6 +189,7 @@ def manifest_name(number: int) -> str:
 
 
 def require_published(release: Release) -> Release:
+    """Return the release, or raise UsageError if nothing is published yet."""
     if not release.number:
         raise UsageError(
             f"Nothing is published in {release.store.location} yet. "
@@ -186,6 +199,7 @@ def require_published(release: Release) -> Release:
 
 
 def check_label(name: str) -> str:
+    """Return the name if it is valid for a pin or a candidate, or raise UsageError."""
     if not re.fullmatch(r"[A-Za-z][\w.-]{0,99}", name, re.ASCII):
         fix = "Start with a letter, and use letters, digits, . _ and -."
         raise UsageError(f"{name!r} is not a valid name. {fix}", value=name)

@@ -34,19 +34,20 @@ _KINDS: dict[str, Any] = {
 
 
 class Pages:
-    """Each is read once, and written only if its records have changed."""
+    """A cache of pages. Each is read once, and written only if its records have changed."""
 
     def __init__(self, store: ObjectStore) -> None:
         self._store = store
         self._records: dict[str, list[Any]] = {}
 
     def only(self, names: Iterable[str]) -> "Pages":
-        """For another release, which has those."""
+        """Return a cache of only the named pages, for the next release to reuse."""
         kept = Pages(self._store)
         kept._records = {name: self._records[name] for name in names if name in self._records}
         return kept
 
     def read(self, table: str, kind: str, names: Sequence[str]) -> dict[Any, Any]:
+        """Return the records in some pages, by their keys."""
         for name in (name for name in names if name not in self._records):
             try:
                 self._records[name] = decode(igzip.decompress(self._store.read(name)), _KINDS[kind])
@@ -55,7 +56,7 @@ class Pages:
         return {record.key: record for name in names for record in self._records[name]}
 
     def write(self, kind: str, records: Mapping[Any, Any], were: Sequence[str]) -> tuple[str, ...]:
-        """`were` is the pages that they came from."""
+        """Store records, and return their pages' names. Unchanged pages in `were` are reused."""
         earlier = {self._records[name][0].key: name for name in were if name in self._records}
         names = []
         for page in _cut(records):
@@ -69,7 +70,7 @@ class Pages:
 
 
 def _cut(records: Mapping[Any, Any]) -> Iterator[list[Any]]:
-    """Keys decide where a page ends, so a record that is put in the middle changes one page."""
+    """Cut records into pages by a hash of their keys, so that an insert changes only one page."""
     page = []
     for key in sorted(records, key=str):
         page.append(records[key])

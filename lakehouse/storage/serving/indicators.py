@@ -1,4 +1,4 @@
-"""`meta.indicators`: every indicator's windows, each with the band that it should lie in."""
+"""`meta.indicators`: every indicator's windows, each with the thresholds that it should lie in."""
 
 from datetime import datetime
 from zoneinfo import ZoneInfo
@@ -29,7 +29,7 @@ _NO_WINDOWS = """
 
 
 def watermark(state: TableState, zone: ZoneInfo) -> datetime | None:
-    """A table's newest event. A date counts to its end."""
+    """Return the time of a table's newest event. A date counts to its end."""
     times = (version.newest_event for version in state.filled.values())
     newest = max(filter(None, times), default=None)
     is_date = state.header.columns.get(state.header.time_column or "") == "date"
@@ -37,11 +37,13 @@ def watermark(state: TableState, zone: ZoneInfo) -> datetime | None:
 
 
 def indicators(release: Release) -> str:
+    """Return the SQL of `meta.indicators`."""
     views = (_windows(release, name, limits) for name, limits in _thresholds(release).items())
     return " UNION ALL ".join([_NO_WINDOWS, *filter(None, views)])
 
 
 def indicator_history(release: Release) -> str:
+    """Return the SQL of `meta.indicator_history`, which has the values that were replaced."""
     selects = [f"SELECT NULL::TEXT AS indicator, * FROM ({no_rows(EARLIER).sql()})"]
     for name in _thresholds(release):
         selects.append(f"SELECT {literal(short_name(name))}, * FROM ({_earlier(release, name)})")
@@ -66,7 +68,10 @@ def _days_behind(indicator: TableState, watched: TableState) -> set[str]:
 
 
 def _windows(release: Release, name: str, thresholds: Thresholds) -> str:
-    """Only windows that the data has passed are judged. A late file is a matter of freshness."""
+    """Return SQL for one indicator's windows, or "" if its table has no events.
+
+    Only windows that the watermark has passed are checked. A late file is a matter of freshness.
+    """
     assert release.manifest.identity is not None
     state, zone = release.table(name), ZoneInfo(release.manifest.identity.timezone)
     if (until := watermark(release.table(thresholds.table), zone)) is None:

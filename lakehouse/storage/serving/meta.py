@@ -24,6 +24,7 @@ _VERDICTS = (
 
 
 def partitions(release: Release) -> pl.DataFrame:
+    """Return one row for each partition that is published or held."""
     rows = [
         (
             name,
@@ -59,6 +60,7 @@ def partitions(release: Release) -> pl.DataFrame:
 
 
 def deliveries(release: Release) -> pl.DataFrame:
+    """Return one row for each revision of each delivery."""
     rows = [
         (
             *(name, d.name, d.sha256, d.day),
@@ -80,7 +82,7 @@ def deliveries(release: Release) -> pl.DataFrame:
 
 
 def arrivals(release: Release) -> pl.DataFrame:
-    """One row for each delivery and each partition that it has rows for."""
+    """Return one row for each delivery and each partition that it has rows for."""
     rows: list[Sequence[object]] = []
     for name, header in release.manifest.tables.items():
         if not header.source:
@@ -101,7 +103,7 @@ def arrivals(release: Release) -> pl.DataFrame:
 
 
 def _frame(rows: Sequence[Sequence[object]], columns: Columns) -> pl.DataFrame:
-    """Through JSON, which Polars reads far sooner than it converts Python's values."""
+    """Build a frame through JSON, which Polars reads far faster than it converts Python values."""
     records = encode([dict(zip(columns, row, strict=True)) for row in rows])
     return pl.read_json(records, schema=dict(columns))
 
@@ -114,6 +116,7 @@ def _quarantine(release: Release) -> str:
 
 
 def _log(release: Release, folders: list[str], columns: dict[str, str]) -> str:
+    """Return a subquery that reads these folders' JSON records, up to this release."""
     root = glob.escape(release.store.location)
     paths = literal_list(f"{root}/{folder}/*.json" for folder in folders)
     types = ", ".join(f"{literal(name)}: {literal(kind)}" for name, kind in columns.items())

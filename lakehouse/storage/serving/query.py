@@ -23,6 +23,8 @@ _PIVOT = re.compile(rf"{_COMMENTS}(PIVOT|SELECT|FROM|WITH)\b", re.IGNORECASE | r
 
 @dataclass(frozen=True)
 class Answer:
+    """A query's column names, and its rows as they are fetched."""
+
     columns: list[str]
     rows: Iterator[tuple[Any, ...]]
 

@@ -65,7 +65,7 @@ def has_damage(release: Release, names: list[str]) -> bool:
 
 
 def _refusing(message: str, columns: Mapping[str, Any]) -> str:
-    """A view that any query can bind to, and none can read."""
+    """Return SQL for a view that has these columns, and raises `message` when it is read."""
     error = f"error({literal(message)})"  # in each column too, or a filter could skip it
     listed = (f"{error}::{sql_type(t)} AS {identifier(n)}" for n, t in from_delta(columns).items())
     return f"SELECT {', '.join(listed) or 1} WHERE {error}"
@@ -94,7 +94,7 @@ def _identify(path: Path, release: Release) -> str:
 
 
 def _swap_in(path: Path, release: Release) -> None:
-    """A reader keeps the old file, and the release that it shows, until it closes it."""
+    """Write a new views file, and rename it into place. Open readers keep the old one."""
     fresh = path.with_name(f".next-{path.name}")
     # A journal is left by a writer that was killed, or by a reader that wrote to the old file.
     for leftover in (fresh, Path(f"{fresh}.wal"), Path(f"{path}.wal")):
