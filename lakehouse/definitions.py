@@ -1,4 +1,4 @@
-"""What workspace.yaml loads: the project that the settings name, as Dagster definitions."""
+"""The Dagster definitions of the configured project, which `workspace.yaml` loads."""
 
 from lakehouse.cli.session import open_workspace
 from lakehouse.orchestration.definitions import lazy_definitions

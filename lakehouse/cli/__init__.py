@@ -1,6 +1,7 @@
-"""The command line. It parses, calls and prints.
+"""The command line, which parses arguments, calls the layers below, and prints the answer.
 
-A command imports the engine only when it runs, so that help is quick.
+It holds no rule about the lake. A command imports the engine only when it runs, so that help is
+quick.
 """
 
 import gc
@@ -43,7 +44,7 @@ _COMMANDS: dict[str, list[Callable[..., object]]] = {
     "Consumers": [pin, consumers, attest],
     "Deliveries": [profile, quarantine],
     "Releases": [releases, diff, publish],
-    "Overrule": [approve, withdraw, rollback],
+    "Override": [approve, withdraw, rollback],
     "Recover and tidy": [repair, drill, maintain],
 }
 
@@ -72,7 +73,10 @@ def _print_version(is_asked: bool) -> None:
 
 
 def _log_to_stderr(context: typer.Context, is_asked: bool) -> None:
-    """Show our own loggers alone, since a library's might log an address with its secret."""
+    """Send our log lines to standard error until the command ends.
+
+    Other libraries' loggers stay off, since one might log a URL with its secret.
+    """
     logger = logging.getLogger("lakehouse")
     if is_asked and not logger.handlers:
         handler = logging.StreamHandler()
@@ -93,7 +97,7 @@ _VERBOSE = typer.Option(
 def _options(
     _: Annotated[bool, _VERSION] = False, verbose: Annotated[bool, _VERBOSE] = False
 ) -> None:
-    pass
+    """Declare the options that come before a command. Their callbacks do the work."""
 
 
 for panel, commands in _COMMANDS.items():
@@ -112,12 +116,11 @@ def root_command() -> Any:
 
 
 def run(arguments: Sequence[str]) -> int:
-    """Run one command and return its exit status. A foreseen error is one line."""
+    """Run one command and return its exit status. An expected error is printed as one line."""
     as_json = "--json" in arguments
     try:
-        return int(
-            root_command().main([*arguments] or ["-h"], "lakehouse", standalone_mode=False) or 0
-        )
+        status = root_command().main([*arguments] or ["-h"], "lakehouse", standalone_mode=False)
+        return int(status or 0)
     except LakehouseError as error:
         print_error(str(error), as_json)
         return error.exit_status
@@ -157,6 +160,7 @@ def _stop(signal_number: int, frame: FrameType | None) -> NoReturn:
 
 
 def main() -> NoReturn:
+    """Run the `lakehouse` program, and exit with the command's status."""
     gc.set_threshold(200_000)  # a command makes many small objects, and few cycles
     signal.signal(signal.SIGINT, _stop)
     exit_status = run(sys.argv[1:])

@@ -1,58 +1,49 @@
-"""Options that several commands share."""
+"""The options that several commands share, and short ways to declare one."""
 
 import random
 from datetime import date
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 
-def parse_day(text: str) -> date:
+def flag(name: str, help: str) -> Any:
+    """Return an option that takes no value, and has no `--no-` form."""
+    return typer.Option(name, help=help)
+
+
+def option(metavar: str, help: str, *names: str, **rules: Any) -> Any:
+    """Return an option that takes a value. By default, it is named after its parameter."""
+    return typer.Option(*names, metavar=metavar, help=help, **rules)
+
+
+def day_option(help: str, *names: str) -> Any:
+    """Return an option that takes a date, written as YYYY-MM-DD."""
+    return option("DAY", help, *names, parser=_parse_day)
+
+
+def _parse_day(text: str) -> date:
     try:
         return date.fromisoformat(text)
     except ValueError:
-        raise typer.BadParameter(f"{text} is no date. Write it as YYYY-MM-DD.") from None
+        raise typer.BadParameter(f"{text} is not a valid date. Write it as YYYY-MM-DD.") from None
 
 
-Select = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--select",
-        "-s",
-        metavar="TABLE",
-        help="A table or a glob. +TABLE adds all upstream, TABLE+ all downstream. May repeat.",
-    ),
-]
-Tables = Annotated[
-    list[str] | None, typer.Argument(metavar="[TABLE]...", help="As --select. By default, all.")
-]
-First = Annotated[
-    date | None, typer.Option("--from", parser=parse_day, metavar="DAY", help="The first day.")
-]
-Last = Annotated[
-    date | None,
-    typer.Option("--to", parser=parse_day, metavar="DAY", help="The last day, included."),
-]
-Json = Annotated[bool, typer.Option("--json", help="Print one JSON value and nothing else.")]
-Force = Annotated[
-    bool,
-    typer.Option(
-        "--force", help="Rebuild what is not stale too, and allow a change that drops partitions."
-    ),
-]
-Reason = Annotated[str, typer.Option(metavar="TEXT", help="Why. The release records it, with who.")]
-
-
-Which = Annotated[
-    str | None,
-    typer.Option(
-        "--release", metavar="N", help="A release's number or name. By default, the last."
-    ),
-]
-Sample = Annotated[int, typer.Option(min=1, metavar="N", help="Partitions of each table.")]
-Every = Annotated[bool, typer.Option("--all", help="Every partition, not a sample.")]
-Seed = Annotated[int | None, typer.Option(metavar="N", help="Repeat a sample.")]
-
-
-def seed_or_any(seed: int | None) -> int:
+def seed_or_random(seed: int | None) -> int:
     return random.randrange(10_000) if seed is None else seed
+
+
+_SELECT = "A table or a glob. +TABLE adds all upstream, TABLE+ all downstream. May repeat."
+_FORCE = "Rebuild what is not stale too, and allow a change that drops partitions."
+_RELEASE = "A release's number or name. By default, the last."
+
+Select = Annotated[list[str] | None, option("TABLE", _SELECT, "--select", "-s")]
+First = Annotated[date | None, day_option("The first day.", "--from")]
+Last = Annotated[date | None, day_option("The last day, included.", "--to")]
+Json = Annotated[bool, flag("--json", "Print one JSON value and nothing else.")]
+Force = Annotated[bool, flag("--force", _FORCE)]
+Reason = Annotated[str, option("TEXT", "Why. The release records it, with your name.")]
+ReleaseName = Annotated[str | None, option("N", _RELEASE, "--release")]
+Sample = Annotated[int, option("N", "How many partitions of each table.", min=1)]
+Every = Annotated[bool, flag("--all", "Every partition, not a sample.")]
+Seed = Annotated[int | None, option("N", "Repeat the sample that had this seed.")]

@@ -1,4 +1,4 @@
-"""Printing, for people and for programs."""
+"""The functions that format and print an answer, as text or as JSON."""
 
 import dataclasses
 import json
@@ -8,16 +8,19 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import date, time
 from decimal import Decimal
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from lakehouse.errors import UsageError
 from lakehouse.quoting import printable
 
-_SHOWN = 10
+_MAX_LINES = 10
 
 
 def plain(value: Any) -> Any:
-    """A value as JSON can hold it: decimals as strings, dates and times in ISO form."""
+    """Return a value as JSON can hold it: decimals as strings, dates and times in ISO form.
+
+    A record's field names become its keys, less any `is_` prefix.
+    """
     if names := _fields(value):
         return {name.removeprefix("is_"): plain(getattr(value, name)) for name in names}
     if isinstance(value, Mapping):
@@ -45,23 +48,34 @@ def print_json(value: object) -> None:
     print(json.dumps(plain(value)))
 
 
+def print_answer(as_json: bool, value: object, text: str) -> None:
+    """Print `value` as JSON if that was asked for, and otherwise `text`."""
+    print(json.dumps(plain(value)) if as_json else text)
+
+
 def write_file(path: Path, content: bytes) -> Path:
+    """Write a file and any missing folders, and return its path."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(content)
     except (IsADirectoryError, NotADirectoryError, FileExistsError, PermissionError) as error:
-        raise UsageError(f"Cannot write {path}: {error.strerror}. Choose another path.") from None
+        problem = f"Cannot write {path}: {error.strerror}. Choose another path."
+        raise UsageError(problem, value=path) from None
     return path
 
 
 def print_error(message: str, as_json: bool) -> None:
+    """Print an error to standard error, and with `--json` to standard output as well."""
     print(f"error: {printable(message)}", file=sys.stderr)
     if as_json:
         print_json({"error": message})
 
 
-def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Numbers go to the right. Nothing is cut off: on a narrow terminal, cells wrap."""
+def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]], end: str = "") -> None:
+    """Print a table, with numbers aligned right, and then `end`.
+
+    Nothing is cut off: on a narrow terminal, cells wrap.
+    """
     from rich import box
     from rich.console import Console
     from rich.table import Table
@@ -71,39 +85,41 @@ def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for position, name in enumerate(columns):
         is_numeric = any(type(row[position]) in (int, float, Decimal, Count) for row in rows)
-        table.add_column(
-            Text(printable(name)), justify="right" if is_numeric else "left", overflow="fold"
-        )
+        justify: Literal["left", "right"] = "right" if is_numeric else "left"
+        table.add_column(Text(printable(name)), justify=justify, overflow="fold")
     for row in rows:
         cells = (cell if isinstance(cell, Count) else plain(cell) for cell in row)
         table.add_row(*(Text("" if cell is None else printable(cell)) for cell in cells))
     Console(width=None if sys.stdout.isatty() else 10_000, highlight=False).print(table)
+    print(end=end)
 
 
 class Count(int):
-    """A number to show with thousands marks."""
+    """An integer that is printed with thousands separators."""
 
     def __str__(self) -> str:
         return f"{int(self):,}"
 
 
-def print_lines(lines: Sequence[str], rest: str) -> None:
-    """The first few lines, and where to find the others."""
-    for line in lines[:_SHOWN]:
+def print_lines(lines: Sequence[str], rest: str = "see --json.") -> None:
+    """Print the first few lines. If there are more, `rest` says where to find them."""
+    for line in lines[:_MAX_LINES]:
         print(printable(line))
-    if len(lines) > _SHOWN:
-        print(f"... and {len(lines) - _SHOWN:,} more; {rest}")
+    if len(lines) > _MAX_LINES:
+        print(f"... and {len(lines) - _MAX_LINES:,} more; {rest}")
 
 
 def counted(count: int, noun: str) -> str:
+    """Return a count with its noun, such as "1 row" or "1,200 deliveries"."""
     plural = f"{noun[:-1]}ies" if noun.endswith("ry") else f"{noun}s"
     return f"{count:,} {noun if count == 1 else plural}"
 
 
 def span(keys: Sequence[object]) -> str:
-    """List a few partitions by name, or many by their ends."""
+    """Return a few partitions as a list, or many as the first and the last."""
     return ", ".join(map(str, keys)) if len(keys) <= 3 else f"{keys[0]} ... {keys[-1]}"
 
 
 def revision(commit: str | None, is_dirty: bool | None) -> str:
+    """Return a short git revision, marked if the checkout had uncommitted changes."""
     return f"{commit[:10]}{' with changes' * bool(is_dirty)}" if commit else "none"

@@ -1,22 +1,22 @@
-"""How each command that publishes ends: it tells Dagster, and then the user."""
+"""The last steps of each command that publishes: record the build, and print its result."""
 
 from contextlib import closing
 from typing import TYPE_CHECKING
 
 from lakehouse.cli.output import Count, counted, print_json, print_lines, print_table, span
 from lakehouse.cli.session import working
+from lakehouse.progress import Progress
 
 if TYPE_CHECKING:
     from lakehouse.engine.build import BuildResult
     from lakehouse.engine.workspace.workspace import Workspace
     from lakehouse.orchestration.recorder import Recorder
-    from lakehouse.progress import Progress
 
 
 def report_result(
     workspace: "Workspace", result: "BuildResult", as_json: bool, recorder: "Recorder | None" = None
 ) -> int:
-    """Tell Dagster and the user what a build did, and give the exit status."""
+    """Record a build in Dagster, print what it did, and return the exit status."""
     with working() as progress:
         result = record_release(workspace, result, progress, recorder)
     if as_json:
@@ -29,10 +29,10 @@ def report_result(
 def record_release(
     workspace: "Workspace",
     result: "BuildResult",
-    progress: "Progress",
+    progress: Progress,
     recorder: "Recorder | None" = None,
 ) -> "BuildResult":
-    """Record a build in Dagster, and send it to any collector of lineage."""
+    """Send a build to OpenLineage and Dagster, and return its result with any new notes."""
     from lakehouse.lineage.emit import emit_openlineage
     from lakehouse.orchestration.recorder import Recorder
 
@@ -45,6 +45,7 @@ def record_release(
 
 
 def print_result(workspace: "Workspace", result: "BuildResult") -> None:
+    """Print what a build built and held, and what to do next."""
     from lakehouse.engine.audit.problems import summarise
 
     if result.built or result.held:
@@ -54,31 +55,29 @@ def print_result(workspace: "Workspace", result: "BuildResult") -> None:
             if built or held:
                 size = Count(result.rows.get(name, 0))
                 rows.append((name, Count(len(built)), size, Count(len(held)), span(built)))
-        print_table(["table", "built", "rows", "held", "partitions"], rows)
-        print()
+        print_table(["table", "built", "rows", "held", "partitions"], rows, end="\n")
     for name, keys in result.rolled_back.items():
         print(f"Rolled back, so left alone until something changes or --force: {name} {span(keys)}")
     for name, keys in result.rechecked.items():
         print(f"Checked {counted(len(keys), 'partition')} of {name} again.")
     for name, keys in result.incomplete.items():
-        print(f"Incomplete, for want of inputs that are missing or held: {name} {span(keys)}")
+        print(f"Incomplete, because inputs are missing or held: {name} {span(keys)}")
     for name, count in result.quarantined.items() if result.releases else ():
         print(f"{name} has {counted(count, 'row')} in quarantine. See `lakehouse quarantine`.")
-    print_lines(result.notes, "see --json.")
+    print_lines(result.notes)
     print_lines(summarise(result.warnings), "see `lakehouse check`.")
     print_lines(result.problems, "see `lakehouse status`.")
     if result.held:
         print("A held partition keeps its last good rows. Fix the cause, and build again.")
     if any(failed.table.startswith("bronze.") for failed in result.failed):
-        print(
-            "Replace an unreadable file, or dismiss it with `lakehouse withdraw FILE --reason ...`."
-        )
+        withdraw = "`lakehouse withdraw FILE --reason ...`"
+        print(f"Replace an unreadable file, or dismiss it with {withdraw}.")
     if staged := result.candidate:
         print(f"Staged {staged}. Next: `lakehouse diff {staged}`, `lakehouse publish {staged}`.")
-    elif not result.releases:
-        print(
-            "Nothing to build." if result.passed else "Nothing has changed, so nothing was built."
-        )
-    else:
+    elif result.releases:
         numbers = f"{'s' * (len(result.releases) > 1)} {span(result.releases)}"
         print(f"{'Published' if result.built or not result.held else 'Recorded'} release{numbers}.")
+    elif result.passed:
+        print("Nothing to build.")
+    else:
+        print("Nothing has changed, so nothing was built.")

@@ -1,11 +1,12 @@
-"""What a command works on, and how it shows that it is working."""
+"""The functions that open what a command works on, and show its progress."""
 
+import logging
 import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from lakehouse.progress import Progress, no_progress
 
@@ -14,26 +15,43 @@ if TYPE_CHECKING:
     from lakehouse.settings import Settings
     from lakehouse.storage.metadata.log import ReleaseLog
 
+logger = logging.getLogger(__name__)
+
 EXAMPLE = "lakehouse.examples.retail"
 
 
-def open_workspace(settings: "Settings | None" = None) -> "Workspace":
-    from lakehouse.engine.workspace.workspace import Workspace
+def current_settings(**overrides: Any) -> "Settings":
+    """Read the settings, importing pydantic only now. An override of None is ignored."""
     from lakehouse.settings import read_settings
 
-    return Workspace.open(settings or read_settings(), fallback=EXAMPLE)
+    return read_settings(**{name: value for name, value in overrides.items() if value is not None})
+
+
+def open_workspace(settings: "Settings | None" = None) -> "Workspace":
+    """Open the configured project and its lake, or else the retail example."""
+    from lakehouse.engine.workspace.workspace import Workspace
+
+    workspace = Workspace.open(settings or current_settings(), fallback=EXAMPLE)
+    logger.info("Loaded a project of %d tables", len(workspace.project.tables))
+    return workspace
 
 
 def open_log() -> "ReleaseLog":
-    """The lake alone, for a command that needs no project."""
-    from lakehouse.settings import read_settings
+    """Open the lake's release log, for a command that needs no project."""
     from lakehouse.storage.metadata import log
 
-    return log.open_log(read_settings())
+    return log.open_log(current_settings())
+
+
+@contextmanager
+def open_session(settings: "Settings | None" = None) -> Iterator[tuple["Workspace", Progress]]:
+    """Open the workspace inside `working()`, and yield it with the progress callback."""
+    with working() as progress:
+        yield open_workspace(settings), progress
 
 
 def expects_release() -> bool:
-    """A guess at whether a build will publish, made before anything slow is imported."""
+    """Guess whether a build will publish, without importing anything slow."""
     home = Path(os.getenv("LAKEHOUSE_HOME") or "data")
     landing = Path(os.getenv("LAKEHOUSE_LANDING") or home / "landing")
     if "dagster" in sys.modules or not landing.is_dir():
@@ -47,7 +65,10 @@ def expects_release() -> bool:
 
 @contextmanager
 def working() -> Iterator[Progress]:
-    """Progress bars on a terminal. What a project prints meanwhile goes to standard error."""
+    """Yield a progress callback, which draws bars on a terminal.
+
+    Anything that a project prints meanwhile goes to standard error, so that `--json` stays valid.
+    """
     if not sys.stderr.isatty():
         with redirect_stdout(sys.stderr):
             yield no_progress
@@ -56,13 +77,9 @@ def working() -> Iterator[Progress]:
     from rich import progress as rich
     from rich.console import Console
 
-    columns = (
-        rich.SpinnerColumn(),
-        "{task.description}",
-        rich.BarColumn(),
-        rich.MofNCompleteColumn(),
-    )
-    with rich.Progress(*columns, console=Console(stderr=True), transient=True) as bars:
+    columns = "{task.description}", rich.BarColumn(), rich.MofNCompleteColumn()
+    console = Console(stderr=True)
+    with rich.Progress(rich.SpinnerColumn(), *columns, console=console, transient=True) as bars:
         tasks: dict[str, rich.TaskID] = {}
 
         def show(task: str, done: int, total: int) -> None:

@@ -1,4 +1,4 @@
-"""`withdraw` and `approve`."""
+"""The `withdraw` and `approve` commands."""
 
 from typing import Annotated
 
@@ -6,7 +6,7 @@ import typer
 
 from lakehouse.cli.options import Json, Reason
 from lakehouse.cli.results import report_result
-from lakehouse.cli.session import open_workspace, working
+from lakehouse.cli.session import open_session
 
 
 def withdraw(
@@ -17,8 +17,7 @@ def withdraw(
     """Dismiss a bad or unreadable delivery. Its rows leave every table but bronze."""
     from lakehouse.operations.decisions import withdraw
 
-    with working() as progress:
-        workspace = open_workspace()
+    with open_session() as (workspace, progress):
         result = withdraw(workspace, delivery, reason, progress)
     return report_result(workspace, result, as_json)
 
@@ -32,7 +31,6 @@ def approve(
     """Release a held partition although its check failed, and build what waited for it."""
     from lakehouse.operations.decisions import approve
 
-    with working() as progress:
-        workspace = open_workspace()
+    with open_session() as (workspace, progress):
         result = approve(workspace, table, partition, reason, progress)
     return report_result(workspace, result, as_json)

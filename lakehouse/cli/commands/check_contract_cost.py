@@ -1,4 +1,4 @@
-"""`check`, `contract` and `cost`."""
+"""The `check`, `contract` and `cost` commands."""
 
 from collections import Counter
 from itertools import groupby
@@ -7,16 +7,28 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from lakehouse.cli.options import First, Json, Last, Select, Tables
-from lakehouse.cli.output import Count, print_json, print_lines, print_table, span, write_file
-from lakehouse.cli.session import open_workspace, working
+from lakehouse.cli.options import First, Json, Last, Select, flag, option
+from lakehouse.cli.output import (
+    Count,
+    print_answer,
+    print_json,
+    print_lines,
+    print_table,
+    span,
+    write_file,
+)
+from lakehouse.cli.session import open_session
 from lakehouse.errors import UsageError
 from lakehouse.quoting import printable
 
 if TYPE_CHECKING:
     from lakehouse.operations.check import CheckReport
     from lakehouse.reporting.contracts import ContractDocument
+    from lakehouse.tables.project import Project
 
+Tables = Annotated[
+    list[str] | None, typer.Argument(metavar="[TABLE]...", help="As --select. By default, all.")
+]
 _OUTCOMES = ("passed", "warning", "failed", "not measured")
 
 
@@ -24,16 +36,13 @@ def check(
     select: Select = None,
     first: First = None,
     last: Last = None,
-    strict: Annotated[bool, typer.Option("--strict", help="Fail on warnings too.")] = False,
-    quick: Annotated[
-        bool, typer.Option("--quick", help="Only the checks on whole tables, such as freshness.")
-    ] = False,
-    deep: Annotated[bool, typer.Option("--deep", help="Check each file's hash too.")] = False,
+    strict: Annotated[bool, flag("--strict", "Fail on warnings too.")] = False,
+    quick: Annotated[bool, flag("--quick", "Only whole-table checks, such as freshness.")] = False,
+    deep: Annotated[bool, flag("--deep", "Check each file's hash too.")] = False,
     against: Annotated[
-        Path | None,
-        typer.Option(metavar="DIR", help="Read no data: compare with the contracts exported here."),
+        Path | None, option("DIR", "Read no data: compare with the contracts exported here.")
     ] = None,
-    junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Write JUnit XML.")] = None,
+    junit: Annotated[Path | None, option("FILE", "Write JUnit XML.")] = None,
     as_json: Json = False,
 ) -> int:
     """Check what is published against its contracts. Nothing is built."""
@@ -43,8 +52,7 @@ def check(
 
     if against and (first or last or deep or quick):
         raise UsageError("--against reads no data, so it takes no range, --quick or --deep.")
-    with working() as progress:
-        workspace = open_workspace()
+    with open_session() as (workspace, progress):
         scope = workspace.scope(select, first, last)
         if against:
             from lakehouse.reporting.odcs import check_against
@@ -57,24 +65,24 @@ def check(
         write_file(junit, as_junit(report.results, report.held, strict=strict))
     passed = report.passed(strict=strict)
     if as_json:
-        results = report.results
-        print_json(
-            {
-                "passed": passed,
-                "release": report.release or None,
-                "checks": len(results),
-                "failed": [result for result in results if result.verdict.blocks],
-                "warnings": [result for result in results if result.verdict.outcome == "warning"],
-                "not_measured": sum(result.verdict.passed is None for result in results),
-                "held": report.held,
-                "unbuilt": report.unbuilt,
-            }
-        )
+        print_json({"passed": passed, **_check_summary(report)})
     else:
         _print_check(report)
         subject = "The project" if against else f"Release {report.release}"
         print(f"{subject} {'keeps' if passed else 'breaks'} its contracts.")
     return 0 if passed else 1
+
+
+def _check_summary(report: "CheckReport") -> dict[str, object]:
+    return {
+        "release": report.release or None,
+        "checks": len(report.results),
+        "failed": [result for result in report.results if result.verdict.blocks],
+        "warnings": [result for result in report.results if result.verdict.outcome == "warning"],
+        "not_measured": sum(result.verdict.passed is None for result in report.results),
+        "held": report.held,
+        "unbuilt": report.unbuilt,
+    }
 
 
 def _print_check(report: "CheckReport") -> None:
@@ -87,9 +95,8 @@ def _print_check(report: "CheckReport") -> None:
         for clause in CLAUSES
         if any(own := [counts[table, clause, outcome] for outcome in _OUTCOMES])
     ]
-    print_table(["table", "clause", *_OUTCOMES], rows)
-    print()
-    print_lines(report.problems, "see --json.")
+    print_table(["table", "clause", *_OUTCOMES], rows, end="\n")
+    print_lines(report.problems)
     for name, keys in report.unbuilt.items():
         print(f"Not built, so not checked: {name} {span(keys)}")
 
@@ -97,12 +104,8 @@ def _print_check(report: "CheckReport") -> None:
 def contract(
     tables: Tables = None,
     select: Select = None,
-    odcs: Annotated[
-        bool, typer.Option("--odcs", help="Print Open Data Contract Standard YAML.")
-    ] = False,
-    export: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Write that YAML, a file for each table.")
-    ] = None,
+    odcs: Annotated[bool, flag("--odcs", "Print Open Data Contract Standard YAML.")] = False,
+    export: Annotated[Path | None, option("DIR", "Write that YAML, a file for each table.")] = None,
     as_json: Json = False,
 ) -> None:
     """Print a table's contract with its evidence, or export it."""
@@ -111,15 +114,13 @@ def contract(
     from lakehouse.reporting.contracts import documents
     from lakehouse.reporting.odcs import SUFFIX, as_yaml
 
-    with working():
-        workspace = open_workspace()
-        names = workspace.project.select([*(tables or ()), *(select or ())])
-        names = workspace.project.contracted(names)
+    with open_session() as (workspace, _):
+        names = _contracted(workspace.project, tables, select)
         texts = {name: as_yaml(workspace.tables[name]) for name in names if odcs or export}
         found = [] if texts else documents(workspace, workspace.current_release(), names)
     if export:
         paths = [write_file(export / f"{name}{SUFFIX}", texts[name].encode()) for name in names]
-        print_json({"exported": paths}) if as_json else print(*paths, sep="\n")
+        print_answer(as_json, {"exported": paths}, "\n".join(map(str, paths)))
     elif as_json:
         print_json({"contracts": found or [yaml.safe_load(text) for text in texts.values()]})
     elif odcs:
@@ -129,34 +130,26 @@ def contract(
             _print_contract(document)
 
 
+def _contracted(project: "Project", tables: Tables, select: Select) -> tuple[str, ...]:
+    """Return the tables that have a contract, of those named as arguments or by `--select`."""
+    return project.contracted(project.select([*(tables or ()), *(select or ())]))
+
+
 def _print_contract(document: "ContractDocument") -> None:
     print(printable(f"{document.table}: {document.description}".removesuffix(": ")))
     consumers = ", ".join(document.consumers) or "nobody named"
     print(printable(f"Produced by {document.owner or 'nobody named'}, for {consumers}."), end=" ")
-    print(
-        f"Evidence is of release {document.release}."
-        if document.release
-        else "Nothing is published."
-    )
-    print()
+    evidence = f"Evidence is of release {document.release}."
+    print(evidence if document.release else "Nothing is published.", end="\n\n")
     columns = [
         (c.name, c.type, "" if c.required else "yes", c.unit, c.description, ", ".join(c.rules))
         for c in document.columns
     ]
-    print_table(["column", "type", "null", "unit", "meaning", "rules"], columns)
-    print()
+    print_table(["column", "type", "null", "unit", "meaning", "rules"], columns, end="\n")
     rows = [
-        (
-            "" if position else clause,
-            s.check,
-            s.limit,
-            s.severity,
-            s.observed,
-            s.outcome,
-            s.evidence,
-        )
-        for clause, own in groupby(document.checks, key=lambda standing: standing.clause)
-        for position, s in enumerate(own)
+        ("" if nth else clause, s.check, s.limit, s.severity, s.observed, s.outcome, s.evidence)
+        for clause, statuses in groupby(document.checks, key=lambda status: status.clause)
+        for nth, s in enumerate(statuses)
     ]
     print_table(["clause", "check", "at most", "severity", "observed", "verdict", "evidence"], rows)
     print()
@@ -168,10 +161,8 @@ def cost(tables: Tables = None, select: Select = None, as_json: Json = False) ->
     from lakehouse.contracts.check import format_figure
     from lakehouse.reporting.costs import costs
 
-    with working():
-        workspace = open_workspace()
-        names = workspace.project.select([*(tables or ()), *(select or ())])
-        names = workspace.project.contracted(names)
+    with open_session() as (workspace, _):
+        names = _contracted(workspace.project, tables, select)
         names = tuple(name for name in names if not name.startswith("bronze."))
         found = costs(workspace, workspace.published_release(), names)
     if as_json:
@@ -192,7 +183,7 @@ def cost(tables: Tables = None, select: Select = None, as_json: Json = False) ->
     print("For each million rows delivered, with the work upstream:\n")
     print_table(["table", "month", "rows", *(check.name for check in measures), "trend"], rows)
     print()
-    print_lines(causes, "see --json.")
+    print_lines(causes)
     print("\n" * bool(causes) + "Seconds of each build that went on the table itself:\n")
     times = [
         (t.table, Count(t.builds), *(round(s, 2) for s in t.seconds.values()), t.slowest_release)

@@ -1,4 +1,4 @@
-"""`demo` and `ui`."""
+"""The `demo` and `ui` commands."""
 
 import os
 import shutil
@@ -11,9 +11,16 @@ import typer
 
 from lakehouse.cli.commands.doctor_monitor_report import write_report
 from lakehouse.cli.options import Json
-from lakehouse.cli.output import counted, plain, print_json
+from lakehouse.cli.output import counted, plain, print_answer, print_json
 from lakehouse.cli.results import print_result, record_release
-from lakehouse.cli.session import EXAMPLE, open_log, open_workspace, working
+from lakehouse.cli.session import (
+    EXAMPLE,
+    current_settings,
+    open_log,
+    open_session,
+    open_workspace,
+    working,
+)
 from lakehouse.errors import UsageError
 
 if TYPE_CHECKING:
@@ -35,9 +42,8 @@ def demo(as_json: Json = False) -> int:
     from lakehouse.engine.build import build
     from lakehouse.examples.retail import project
     from lakehouse.examples.retail.generator import deliveries
-    from lakehouse.settings import read_settings
 
-    settings = read_settings()
+    settings = current_settings()
     yesterday = datetime.now(project.zone).date() - timedelta(days=1)
     if not isinstance(landing := settings.landing_path, Path):
         raise UsageError("The demo lands its files on this machine. Unset LAKEHOUSE_LANDING.")
@@ -50,9 +56,8 @@ def demo(as_json: Json = False) -> int:
         result = record_release(workspace, result, progress)
         report = write_report(workspace)
     if as_json:
-        print_json(
-            {"generated": True, "report": report, "landed": landed, "start": start, **plain(result)}
-        )
+        about = {"generated": True, "report": report, "landed": landed, "start": start}
+        print_json(about | plain(result))
     else:
         print(f"This data is generated: a made-up shop's sales from {start} to {yesterday}.")
         print(f"Landed {counted(landed, 'new delivery')} in {settings.landing_path}.\n")
@@ -64,34 +69,31 @@ def demo(as_json: Json = False) -> int:
 
 def ui(
     port: Annotated[int, typer.Option(min=1, max=65535, help="The port to serve on.")] = 3000,
-    host: Annotated[
-        str, typer.Option(help="The address to serve on. The UI has no login of its own.")
-    ] = "127.0.0.1",
+    host: Annotated[str, typer.Option(help="The address. The UI has no login.")] = "127.0.0.1",
     as_json: Json = False,
 ) -> None:
     """Serve the Dagster UI for this project and lake, until Ctrl-C."""
     from lakehouse.orchestration.home import prepare_home
 
-    with working():
-        workspace = open_workspace()
+    with open_session() as (workspace, _):
         workspace.current_release()
         workspace.tables.check()  # a mistake in the project is one line here, and a traceback there
     url = f"http://{host}:{port}"
-    if as_json:
-        print_json({"url": url})
-    else:
-        print(f"Starting the Dagster UI at {url}")
+    print_answer(as_json, {"url": url}, f"Starting the Dagster UI at {url}")
     sys.stdout.flush()
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
     os.environ["DAGSTER_HOME"] = str(prepare_home(workspace.settings))
-    own = Path("workspace.yaml").exists()
-    target = ["-w", "workspace.yaml"] if own else ["-m", "lakehouse.definitions"]
+    has_workspace = Path("workspace.yaml").exists()
+    target = ["-w", "workspace.yaml"] if has_workspace else ["-m", "lakehouse.definitions"]
     serve = ["-m", "dagster", "dev", *target, "--host", host, "--port", str(port)]
     os.execv(sys.executable, [sys.executable, *serve])
 
 
 def _claim(settings: "Settings", landing: Path, start: date) -> date:
-    """Mark the landing folder as the demo's, and give the day on which its sales start."""
+    """Mark the landing folder as the demo's, and return the day on which its sales start.
+
+    Raises UsageError if the folder or the lake holds other data.
+    """
     recorded = open_log().latest().manifest.identity
     mark = landing / _DEMO_MARK
     if mark.exists():
@@ -114,18 +116,18 @@ def _not_ours(folder: Path | str) -> UsageError:
 
 
 def _land(path: Path, text: str) -> bool:
-    """A file that is there stays as it is, since the user may have edited it."""
+    """Write a delivery unless it exists, and return whether it is new. The user's edits stay."""
     if path.exists():
         return False
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.tmp")
-    draft.write_text(text, encoding="utf-8", newline="")
-    draft.replace(path)
+    temporary = path.with_name(f".{path.name}.tmp")
+    temporary.write_text(text, encoding="utf-8", newline="")
+    temporary.replace(path)
     return True
 
 
 def _command() -> str:
-    """How to call us again, even if our virtual environment is not active."""
+    """Return the command that runs this program, even if its virtualenv is not active."""
     script = Path(sys.argv[0])
     if shutil.which("lakehouse") or script.name != "lakehouse":
         return "lakehouse"

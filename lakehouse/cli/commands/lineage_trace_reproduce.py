@@ -1,11 +1,20 @@
-"""`lineage`, `trace` and `reproduce`."""
+"""The `lineage`, `trace` and `reproduce` commands."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from lakehouse.cli.options import Every, Json, Sample, Seed, Which, seed_or_any
+from lakehouse.cli.options import (
+    Every,
+    Json,
+    ReleaseName,
+    Sample,
+    Seed,
+    flag,
+    option,
+    seed_or_random,
+)
 from lakehouse.cli.output import (
     Count,
     counted,
@@ -16,26 +25,22 @@ from lakehouse.cli.output import (
     revision,
     span,
 )
-from lakehouse.cli.session import open_log, open_workspace, working
+from lakehouse.cli.session import current_settings, open_log, open_workspace, working
 from lakehouse.quoting import printable
 
 if TYPE_CHECKING:
     from lakehouse.lineage.columns.graph import Graph
 
 TableName = Annotated[str, typer.Argument(metavar="TABLE")]
-_RUNS = 6
+_MAX_RANGES = 6
 
 
 def lineage(
     subject: Annotated[str, typer.Argument(metavar="TABLE[.COLUMN]")],
-    downstream: Annotated[
-        bool, typer.Option("--downstream", help="What depends on it, not what it depends on.")
-    ] = False,
-    sql: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Read these .sql files, not the project.")
-    ] = None,
-    dialect: Annotated[str, typer.Option(metavar="NAME", help="Of those files.")] = "duckdb",
-    as_mermaid: Annotated[bool, typer.Option("--mermaid", help="Print a Mermaid chart.")] = False,
+    downstream: Annotated[bool, flag("--downstream", "Show what depends on it instead.")] = False,
+    sql: Annotated[Path | None, option("DIR", "Read these .sql files instead.")] = None,
+    dialect: Annotated[str, option("NAME", "The SQL dialect of those files.")] = "duckdb",
+    as_mermaid: Annotated[bool, flag("--mermaid", "Print a Mermaid chart.")] = False,
     as_json: Json = False,
 ) -> None:
     """Show where a column or table comes from, or what would break if it changed."""
@@ -61,10 +66,8 @@ def lineage(
         steps = [(str(edge.source), str(edge.target), edge.roles) for edge in reach.edges]
         listed = [{"source": a, "target": b, "roles": roles} for a, b, roles in steps]
         answer = plain(reach) | {"edges": listed}
-        chart, tree = (
-            drawing.mermaid(str(found), steps, reach.unknown),
-            drawing.column_tree(graph, reach),
-        )
+        chart = drawing.mermaid(str(found), steps, reach.unknown)
+        tree = drawing.column_tree(graph, reach)
     if as_json:
         print_json(answer | {"problems": problems})
     else:
@@ -72,6 +75,7 @@ def lineage(
 
 
 def _table_edges(graph: "Graph", start: str, downstream: bool) -> list[tuple[str, str]]:
+    """Return each (source, target) pair of tables that is reachable from `start`."""
     tables, edges = [start], []
     for table in tables:
         for other in graph.neighbours(table, downstream=downstream):
@@ -82,68 +86,51 @@ def _table_edges(graph: "Graph", start: str, downstream: bool) -> list[tuple[str
 
 def trace(
     table: TableName,
-    partition: Annotated[
-        str | None, typer.Option(metavar="P", help="Such as 2026-03-05, if it has partitions.")
-    ] = None,
-    where: Annotated[
-        str | None, typer.Option(metavar="SQL", help="Only these rows: \"country = 'France'\".")
-    ] = None,
-    release: Which = None,
+    partition: Annotated[str | None, option("P", "Such as 2026-03-05, if any.")] = None,
+    where: Annotated[str | None, option("SQL", "Only these rows: \"country = 'France'\".")] = None,
+    release: ReleaseName = None,
     as_json: Json = False,
 ) -> None:
     """Show which delivered lines, through which code and runs, gave some rows."""
     from lakehouse.lineage.trace import trace
 
     log = open_log()
-    chosen = log.chosen(release)
-    found = trace(log, chosen, table, partition, where)
+    found = trace(log, log.chosen(release), table, partition, where)
+    is_exact = not found.superset_because and not found.incomplete_because
     if as_json:
-        print_json(
-            {"exact": not found.superset_because and not found.incomplete_because, **plain(found)}
-        )
+        print_json({"exact": is_exact, **plain(found)})
         return
     if found.rows:
-        print_table(list(found.rows[0]), [list(row.values()) for row in found.rows])
-        print()
-    chain = [
-        (
-            k.table,
-            span(k.partitions),
-            Count(k.rows),
-            k.code[:12],
-            revision(k.git_revision, k.git_dirty),
-            k.release,
-            k.run_id,
-        )
-        for k in found.chain
-    ]
-    print_table(["table", "partitions", "rows", "code", "git", "release", "run"], chain)
-    print()
+        print_table(list(found.rows[0]), [list(row.values()) for row in found.rows], end="\n")
+    chain = []
+    for link in found.chain:
+        code = link.code[:12], revision(link.git_revision, link.git_dirty)
+        what = link.table, span(link.partitions), Count(link.rows)
+        chain.append((*what, *code, link.release, link.run_id))
+    print_table(["table", "partitions", "rows", "code", "git", "release", "run"], chain, end="\n")
     deliveries = [
         (d.source, d.delivery, d.revision, d.sha256[:12], d.release, Count(d.rows), _lines(d.lines))
         for d in found.deliveries
     ]
-    print_table(
-        ["source", "delivery", "revision", "sha256", "release", "rows", "lines"], deliveries
-    )
-    print()
-    print_lines([f"This is a superset. {why}." for why in found.superset_because], "see --json.")
-    print_lines([f"This is incomplete. {why}." for why in found.incomplete_because], "see --json.")
-    if not found.superset_because and not found.incomplete_because:
+    columns = ["source", "delivery", "revision", "sha256", "release", "rows", "lines"]
+    print_table(columns, deliveries, end="\n")
+    print_lines([f"This is a superset. {why}." for why in found.superset_because])
+    print_lines([f"This is incomplete. {why}." for why in found.incomplete_because])
+    if is_exact:
         print("These are exactly the lines that counted.")
 
 
-def _lines(runs: list[tuple[int, int]]) -> str:
-    shown = [str(first) if first == last else f"{first}-{last}" for first, last in runs[:_RUNS]]
-    return ", ".join(shown) + (", ... (see --json)" if len(runs) > _RUNS else "")
+def _lines(ranges: list[tuple[int, int]]) -> str:
+    """Return ranges of line numbers as text, such as "2-5, 9"."""
+    texts = [str(first) if first == last else f"{first}-{last}" for first, last in ranges]
+    more = ", ... (see --json)" if len(ranges) > _MAX_RANGES else ""
+    return ", ".join(texts[:_MAX_RANGES]) + more
 
 
 def reproduce(
     table: TableName,
-    partition: Annotated[
-        str | None, typer.Option(metavar="P", help="By default, a sample.")
-    ] = None,
-    release: Which = None,
+    partition: Annotated[str | None, option("P", "By default, a sample.")] = None,
+    release: ReleaseName = None,
     sample: Sample = 5,
     every: Every = False,
     seed: Seed = None,
@@ -151,18 +138,13 @@ def reproduce(
 ) -> int:
     """Rebuild from bronze with the code recorded then, and compare. This runs that Python."""
     from lakehouse.operations.reproduce import reproduce
-    from lakehouse.settings import read_settings
 
-    seed = seed_or_any(seed)
+    seed = seed_or_random(seed)
+    size = None if every else sample
     with working() as progress:
+        chosen = open_log().chosen(release)
         found = reproduce(
-            read_settings(),
-            open_log().chosen(release),
-            table,
-            partition,
-            sample=None if every else sample,
-            seed=seed,
-            progress=progress,
+            current_settings(), chosen, table, partition, sample=size, seed=seed, progress=progress
         )
     if as_json:
         print_json({"passed": found.passed, "seed": seed, **plain(found)})
@@ -171,11 +153,10 @@ def reproduce(
         print(f"Rebuilt {counted(len(keys), 'partition')} of {name}: {span(keys)}")
     for name, versions in found.libraries.items():
         print(f"{name} was {versions['then'] or 'not recorded'}, and is {versions['now']}.")
-    print_lines([f"Cannot rebuild {why}" for why in found.impossible], "see --json.")
+    print_lines([f"Cannot rebuild {why}" for why in found.impossible])
     print_lines(list(map(str, found.mismatches)), "see --json, which has sample rows too.")
-    verdict = (
-        f"is reproduced: all {found.rows:,} rows match" if found.passed else "is not reproducible"
-    )
+    success = f"is reproduced: all {found.rows:,} rows match"
+    verdict = success if found.passed else "is not reproducible"
     sampled = "" if every or partition else f" (--seed {seed})"
     print(f"{table} in release {found.release} {verdict}{sampled}.")
     return 0 if found.passed else 1

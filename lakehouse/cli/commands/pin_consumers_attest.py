@@ -1,29 +1,26 @@
-"""`pin`, `consumers` and `attest`."""
+"""The `pin`, `consumers` and `attest` commands."""
 
 from datetime import UTC, date, datetime
 from typing import Annotated
 
 import typer
 
-from lakehouse.cli.options import Json, Which, parse_day
-from lakehouse.cli.output import Count, counted, print_json, print_lines, print_table
+from lakehouse.cli.options import Json, ReleaseName, day_option, flag, option
+from lakehouse.cli.output import Count, counted, print_answer, print_json, print_lines, print_table
 from lakehouse.cli.session import open_log
 from lakehouse.errors import NotFoundError, UsageError
 
-Note = Annotated[
-    str, typer.Option(metavar="TEXT", help="Anything to keep with it, such as a link.")
-]
+Note = Annotated[str, option("TEXT", "Anything to keep with it, such as a link.")]
 
 
 def pin(
     name: Annotated[str, typer.Argument(help="What needs the release, such as a training run.")],
-    release: Which = None,
+    release: ReleaseName = None,
     tables: Annotated[
-        list[str] | None,
-        typer.Option("--table", metavar="TABLE", help="One that it read. May repeat. [all]"),
+        list[str] | None, option("TABLE", "A table that it read. May repeat. [all]", "--table")
     ] = None,
     note: Note = "",
-    remove: Annotated[bool, typer.Option("--remove", help="Let the release expire again.")] = False,
+    remove: Annotated[bool, flag("--remove", "Let the release expire again.")] = False,
     as_json: Json = False,
 ) -> None:
     """Record a consumer of a release. That names the release, and protects it from retention."""
@@ -39,17 +36,13 @@ def pin(
         chosen = open_release(release)
         chosen.pin(name, tables=tables or (), note=note)
         number = chosen.number
-    if as_json:
-        print_json({"pin": name, "release": number, "removed": remove})
-    else:
-        print(f"Release {number} is {'no longer ' * remove}pinned as {name}.")
+    text = f"Release {number} is {'no longer ' * remove}pinned as {name}."
+    print_answer(as_json, {"pin": name, "release": number, "removed": remove}, text)
 
 
 def consumers(
     name: Annotated[str | None, typer.Argument(help="A pin, to show what it saw.")] = None,
-    delivery: Annotated[
-        str | None, typer.Option(metavar="FILE", help="Only those that saw this delivery.")
-    ] = None,
+    delivery: Annotated[str | None, option("FILE", "Only those that saw this file.")] = None,
     as_json: Json = False,
 ) -> None:
     """Show what a consumer saw, or who consumed a delivery."""
@@ -75,17 +68,11 @@ def consumers(
     if not found:
         print(f"No pinned consumer saw {delivery}." if delivery else "Nothing is pinned.")
         return
-    rows = [
-        (
-            c.name,
-            c.pin.release,
-            c.pin.by,
-            c.pin.at and c.pin.at.date(),
-            ", ".join(c.pin.tables) or "all",
-            c.pin.note,
-        )
-        for c in found
-    ]
+    rows = []
+    for each in found:
+        pin = each.pin
+        tables = ", ".join(pin.tables) or "all"
+        rows.append((each.name, pin.release, pin.by, pin.at and pin.at.date(), tables, pin.note))
     print_table(["consumer", "release", "by", "on", "tables", "note"], rows)
     for each in (each for each in found if not each.is_complete):
         print(f"{each.name} read stale rows whose inputs have expired, so it may have seen more.")
@@ -98,21 +85,15 @@ def consumers(
         print_table(["table", "rows", "digest", "code"], seen)
         print(f"\nFrom {counted(len(each.deliveries), 'delivery')}:")
         lines = [f"  {d.source} {d.delivery}#{d.revision} {d.sha256[:12]}" for d in each.deliveries]
-        print_lines(lines, "see --json.")
+        print_lines(lines)
 
 
 def attest(
-    kind: Annotated[
-        str | None, typer.Argument(help="Such as licence. With none, list all.")
-    ] = None,
-    table: Annotated[str | None, typer.Option(metavar="TABLE", help="What it is about.")] = None,
-    release: Annotated[
-        str | None, typer.Option(metavar="N", help="It is only about the rows in this release.")
-    ] = None,
-    owner: Annotated[str, typer.Option(metavar="WHO", help="Who vouches for it.")] = "",
-    expires: Annotated[
-        date | None, typer.Option(parser=parse_day, metavar="DAY", help="Its last day.")
-    ] = None,
+    kind: Annotated[str | None, typer.Argument(help="Such as licence. Omit it to list.")] = None,
+    table: Annotated[str | None, option("TABLE", "What it is about.")] = None,
+    release: Annotated[str | None, option("N", "Limit it to this release's rows.")] = None,
+    owner: Annotated[str, option("WHO", "Who vouches for it.")] = "",
+    expires: Annotated[date | None, day_option("Its last day.")] = None,
     note: Note = "",
     as_json: Json = False,
 ) -> None:

@@ -1,15 +1,13 @@
-"""`plan` and `build`."""
+"""The `plan` and `build` commands."""
 
 from collections import defaultdict
 from contextlib import ExitStack, closing
 from typing import Annotated
 
-import typer
-
-from lakehouse.cli.options import First, Force, Json, Last, Select
+from lakehouse.cli.options import First, Force, Json, Last, Select, flag, option
 from lakehouse.cli.output import Count, counted, print_json, print_table, span
 from lakehouse.cli.results import report_result
-from lakehouse.cli.session import expects_release, open_workspace, working
+from lakehouse.cli.session import current_settings, expects_release, open_session
 
 
 def plan(
@@ -25,30 +23,24 @@ def plan(
     from lakehouse.reporting.eta import estimate
     from lakehouse.tables.durations import format_seconds
 
-    with working() as progress:
-        workspace = open_workspace()
+    with open_session() as (workspace, progress):
         scope = workspace.scope(select, first, last)
         refuse_breaking_changes(workspace, scope.tables)
-        steps = (found := plan(workspace, scope, force=force, progress=progress)).steps
+        found = plan(workspace, scope, force=force, progress=progress)
+        steps = found.steps
         flow = estimate(workspace, found) if any(s.action == "build" for s in steps) else None
     if as_json:
         fields = ("table", "partition", "reason", "action")
         listed = [{name: getattr(step, name) for name in fields} for step in steps]
+        stale = [step for step in listed if step["action"] != "stay_rolled_back"]
         kept = [step for step in listed if step["action"] == "stay_rolled_back"]
-        print_json(
-            {
-                "stale": [step for step in listed if step["action"] != "stay_rolled_back"],
-                "rolled_back": kept,
-                "estimated_seconds": flow and flow.seconds,
-            }
-        )
+        seconds = flow and flow.seconds
+        print_json({"stale": stale, "rolled_back": kept, "estimated_seconds": seconds})
     elif steps:
         groups = defaultdict(list)
         for step in steps:
             groups[step.table, step.reason].append(step.partition)
-        rows = [
-            (name, Count(len(keys)), span(keys), reason) for (name, reason), keys in groups.items()
-        ]
+        rows = [(name, Count(len(keys)), span(keys), why) for (name, why), keys in groups.items()]
         print_table(["table", "stale", "partitions", "why"], rows)
         if flow and flow.backlog and flow.seconds:
             work = f"{format_seconds(flow.seconds)} for {counted(int(flow.backlog), 'row')}"
@@ -62,38 +54,28 @@ def build(
     first: First = None,
     last: Last = None,
     force: Force = False,
-    atomic: Annotated[
-        bool, typer.Option("--atomic", help="One release, however long the range.")
-    ] = False,
-    chunk_days: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="Publish after this many days. [400]")
-    ] = None,
-    throttle: Annotated[
-        float | None, typer.Option(min=0, metavar="SECONDS", help="Rest between releases.")
-    ] = None,
-    stage: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Build a candidate that no reader sees.")
-    ] = None,
+    atomic: Annotated[bool, flag("--atomic", "One release, however long the range.")] = False,
+    chunk_days: Annotated[int | None, option("N", "Days in each release. [400]", min=1)] = None,
+    throttle: Annotated[float | None, option("SECONDS", "Pause between releases.", min=0)] = None,
+    stage: Annotated[str | None, option("NAME", "Build a candidate that no reader sees.")] = None,
     as_json: Json = False,
 ) -> int:
     """Build what is stale, and publish what passes."""
     from lakehouse.orchestration.recorder_process import RecorderProcess
 
-    with ExitStack() as ending:
+    with ExitStack() as stack:
+        # Start Dagster's process before the slow imports below, so that the two overlap.
         is_expected = expects_release() and not stage
-        process = ending.enter_context(closing(RecorderProcess())) if is_expected else None
+        process = stack.enter_context(closing(RecorderProcess())) if is_expected else None
 
         from lakehouse.engine.build import build
         from lakehouse.orchestration.recorder import Recorder
-        from lakehouse.settings import read_settings
         from lakehouse.storage.metadata.log import check_label
 
-        given = {"chunk_days": chunk_days, "throttle": throttle}
-        settings = read_settings(**{name: v for name, v in given.items() if v is not None})
+        settings = current_settings(chunk_days=chunk_days, throttle=throttle)
         candidate = None if stage is None else check_label(stage)
-        with working() as show:
-            workspace = open_workspace(settings)
-            recorder = ending.enter_context(closing(Recorder(workspace, process)))
+        with open_session(settings) as (workspace, show):
+            recorder = stack.enter_context(closing(Recorder(workspace, process)))
 
             def progress(task: str, done: int, total: int) -> None:
                 show(task, done, total)

@@ -1,4 +1,4 @@
-"""`quarantine` and `profile`."""
+"""The `quarantine` and `profile` commands."""
 
 from datetime import datetime
 from pathlib import Path
@@ -7,31 +7,26 @@ from zoneinfo import ZoneInfo, available_timezones
 
 import typer
 
-from lakehouse.cli.options import First, Json, Last, Select
+from lakehouse.cli.options import First, Json, Last, Select, flag, option
 from lakehouse.cli.output import Count, counted, plain, print_json, print_table
-from lakehouse.cli.session import open_log, open_workspace, working
-from lakehouse.errors import UsageError, suggest
+from lakehouse.cli.session import open_log, open_session
+from lakehouse.errors import NotFoundError, UsageError
 
-_CELL = 28
+_MAX_WIDTH = 28
 
 
 def quarantine(
     select: Select = None,
     first: First = None,
     last: Last = None,
-    reason: Annotated[
-        str, typer.Option(metavar="TEXT", help="Only reasons with this in them.")
-    ] = "",
-    export: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Write the rows as .csv, .xlsx or .parquet.")
-    ] = None,
+    reason: Annotated[str, option("TEXT", "Only reasons with this in them.")] = "",
+    export: Annotated[Path | None, option("FILE", "Write .csv, .xlsx or .parquet.")] = None,
     as_json: Json = False,
 ) -> None:
     """Group the rejected rows by reason, or export them."""
     from lakehouse.reporting import quarantine
 
-    with working():
-        workspace = open_workspace()
+    with open_session() as (workspace, _):
         scope = workspace.scope(select, first, last)
         rows = quarantine.rejects(workspace.published_release(), scope.tables, first, last, reason)
         if export:
@@ -41,26 +36,17 @@ def quarantine(
         print_json({"rows": rows.height, "reasons": reasons, "exported": export})
         return
     if reasons:
-        lines = [
-            (
-                r.table,
-                r.reason,
-                Count(r.rows),
-                Count(r.deliveries),
-                r.delivery and f"{r.delivery}:{r.line}",
-            )
-            for r in reasons
-        ]
-        print_table(["table", "reason", "rows", "deliveries", "first"], lines)
-        print()
+        lines = []
+        for r in reasons:
+            example = r.delivery and f"{r.delivery}:{r.line}"
+            lines.append((r.table, r.reason, Count(r.rows), Count(r.deliveries), example))
+        print_table(["table", "reason", "rows", "deliveries", "first"], lines, end="\n")
     print(f"{'Exported' if export else 'Quarantine holds'} {counted(rows.height, 'row')}.")
 
 
 def profile(
     subject: Annotated[str, typer.Argument(metavar="FILE|TABLE", help="A delivery, or a table.")],
-    draft: Annotated[
-        bool, typer.Option("--draft", help="Print only the project that is drafted from a file.")
-    ] = False,
+    draft: Annotated[bool, flag("--draft", "Print only the project drafted from a file.")] = False,
     timezone: Annotated[str, typer.Option(help="The zone of a file's times.")] = "UTC",
     as_json: Json = False,
 ) -> None:
@@ -70,48 +56,37 @@ def profile(
 
     path, declaration = Path(subject), None
     if timezone not in available_timezones():
-        raise UsageError(f"{timezone} is no time zone. Use an IANA name, such as Europe/London.")
+        problem = f"{timezone} is not a valid time zone. Use an IANA name, such as Europe/London."
+        raise UsageError(problem, value=timezone)
     if path.is_file():
         found = profile_file(path, ZoneInfo(timezone))
         declaration = draft_project(found, path, timezone, datetime.now(ZoneInfo(timezone)).date())
     else:
         release = open_log().latest()
-        if subject not in release.manifest.tables or draft:
-            hint = (
-                "" if draft else f" or published table. {suggest(subject, release.manifest.tables)}"
-            )
-            raise UsageError(f"{subject} is no file{hint or '.'}")
+        if draft:
+            raise UsageError(f"There is no file {subject}.", value=subject)
+        if subject not in release.manifest.tables:
+            raise NotFoundError("file or published table", subject, release.manifest.tables)
         found = profile_table(release, subject)
     if as_json:
         print_json({**plain(found), "declaration": declaration})
         return
     if not draft:
-        rows = [
-            (
-                *(
-                    c.name,
-                    c.type,
-                    f"{c.null_share:.1%}",
-                    Count(c.distinct),
-                    _short(c.min),
-                    _short(c.max),
-                ),
-                ", ".join(f"{_short(value)} ({count:,})" for value, count in c.common),
-            )
-            for c in found.columns
-        ]
-        print_table(["column", "type", "null", "distinct", "min", "max", "common"], rows)
-        print(f"\n{'The first ' * found.is_partial}{counted(found.rows, 'row')}.", end="")
+        rows = []
+        for c in found.columns:
+            figures = f"{c.null_share:.1%}", Count(c.distinct), _short(c.min), _short(c.max)
+            common = ", ".join(f"{_short(value)} ({count:,})" for value, count in c.common)
+            rows.append((c.name, c.type, *figures, common))
+        print_table(["column", "type", "null", "distinct", "min", "max", "common"], rows, end="\n")
+        remarks = [f"{'The first ' * found.is_partial}{counted(found.rows, 'row')}."]
         if found.unclear_rows:
-            print(f" {found.unclear_rows:,} of them have no clear cells.", end="")
-        print(
-            "".join(f" {c.misfits:,} do not fit {c.name!r}." for c in found.columns if c.misfits),
-            end="\n\n",
-        )
+            remarks.append(f"{found.unclear_rows:,} of them have no clear cells.")
+        remarks += [f"{c.misfits:,} do not fit {c.name!r}." for c in found.columns if c.misfits]
+        print(*remarks, end="\n\n")
     if declaration:
         print(declaration, end="")
 
 
 def _short(value: object) -> str:
     text = "" if value is None else str(plain(value))
-    return text if len(text) <= _CELL else f"{text[: _CELL - 3]}..."
+    return text if len(text) <= _MAX_WIDTH else f"{text[: _MAX_WIDTH - 3]}..."

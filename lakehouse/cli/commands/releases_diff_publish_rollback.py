@@ -1,13 +1,21 @@
-"""`releases`, `diff`, `publish` and `rollback`."""
+"""The `releases`, `diff`, `publish` and `rollback` commands."""
 
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from lakehouse.cli.options import Json, Reason, Select
-from lakehouse.cli.output import counted, plain, print_json, print_table, revision, span
+from lakehouse.cli.options import Json, Reason, Select, flag, option
+from lakehouse.cli.output import (
+    counted,
+    plain,
+    print_answer,
+    print_json,
+    print_table,
+    revision,
+    span,
+)
 from lakehouse.cli.results import record_release, report_result
-from lakehouse.cli.session import open_log, open_workspace, working
+from lakehouse.cli.session import open_log, open_session, open_workspace, working
 from lakehouse.quoting import printable
 
 if TYPE_CHECKING:
@@ -19,7 +27,7 @@ Named = Annotated[str | None, typer.Argument(help="A release's number, a pin, or
 
 def releases(
     which: Named = None,
-    limit: Annotated[int, typer.Option(min=1, metavar="N", help="The newest this many.")] = 20,
+    limit: Annotated[int, option("N", "How many to list, newest first.", min=1)] = 20,
     as_json: Json = False,
 ) -> None:
     """List releases with what each did, and the candidates that are staged. Or show one."""
@@ -46,20 +54,11 @@ def releases(
         return
     rows = []
     for each in plain(listed):
-        remarks = [
-            f"{d['action']} {d['subject']}, by {d['by']}: {d['reason']}" for d in each["decisions"]
-        ]
+        remarks = ["{action} {subject}, by {by}: {reason}".format(**d) for d in each["decisions"]]
         remarks += [f"pinned as {name}" for name in each["pins"]] + ["expired"] * each["expired"]
         built, held = (sum(map(len, each[kind].values())) for kind in ("built", "held"))
-        rows.append(
-            (
-                each["release"],
-                each["published_at"][:19].replace("T", " "),
-                built,
-                held,
-                "; ".join(remarks),
-            )
-        )
+        published = each["published_at"][:19].replace("T", " ")
+        rows.append((each["release"], published, built, held, "; ".join(remarks)))
     print_table(["release", "published (UTC)", "built", "held", "remarks"], rows)
     if log.candidates():
         print(f"\nStaged: {', '.join(log.candidates())}")
@@ -76,15 +75,10 @@ def _show(release: "Release", as_json: bool) -> None:
     print(f"Release {release.number}, of {manifest.published_at:%Y-%m-%d %H:%M:%S} UTC.")
     print(f"Run: {manifest.run_id}\nGit: {git}")
     print(f"Libraries: {', '.join(map(' '.join, manifest.libraries.items()))}\n")
-    rows = [
-        (
-            name,
-            code.hash[:12],
-            span(manifest.built.get(name, ())),
-            ", ".join(f"{why} ({count:,})" for why, count in code.causes.items()),
-        )
-        for name, code in manifest.code.items()
-    ]
+    rows = []
+    for name, code in manifest.code.items():
+        causes = ", ".join(f"{why} ({count:,})" for why, count in code.causes.items())
+        rows.append((name, code.hash[:12], span(manifest.built.get(name, ())), causes))
     print_table(["table", "code", "built", "why"], rows)
     print("\nWith --json: its deliveries, files, hashes, code and verdicts.")
 
@@ -105,12 +99,8 @@ def diff(
     else:
         sides = log.named(old), log.named(new)
     with working():
-        tables = (
-            open_workspace().project.select(select)
-            if select
-            else {**sides[0].manifest.tables, **sides[1].manifest.tables}
-        )
-        found = list(diff(*sides, tables))
+        published = sides[0].manifest.tables | sides[1].manifest.tables
+        found = list(diff(*sides, open_workspace().project.select(select) if select else published))
     if as_json:
         print_json({"tables": found})
         return
@@ -121,9 +111,8 @@ def diff(
 
 
 def _print_diff(table: "TableDiff") -> None:
-    print(
-        f"{table.table}: {counted(len(table.partitions), 'partition')} ({span(table.partitions)})"
-    )
+    partitions = table.partitions
+    print(f"{table.table}: {counted(len(partitions), 'partition')} ({span(partitions)})")
     print(
         f"{table.rows.old:,} -> {table.rows.new:,} rows there: {table.added:,} added, "
         f"{table.removed:,} removed, {table.changed:,} changed"
@@ -132,11 +121,8 @@ def _print_diff(table: "TableDiff") -> None:
         print()
         return
     rows = [(name, "type", change.old, change.new) for name, change in table.schema.items()]
-    rows += [
-        (name, measure, c.old, c.new)
-        for name in table.columns
-        for measure, c in table.columns[name].items()
-    ]
+    for name, changes in table.columns.items():
+        rows += [(name, measure, change.old, change.new) for measure, change in changes.items()]
     print_table(["column", "measure", "old", "new"], rows)
     for mark, side in (("-", "old"), ("+", "new")):
         for row in table.samples[side]:
@@ -146,20 +132,20 @@ def _print_diff(table: "TableDiff") -> None:
 
 def publish(
     name: Annotated[str, typer.Argument(help="As given to `build --stage`.")],
-    discard: Annotated[bool, typer.Option("--discard", help="Throw it away instead.")] = False,
+    discard: Annotated[bool, flag("--discard", "Throw it away instead.")] = False,
     reason: Reason = "none given",
     as_json: Json = False,
 ) -> int:
-    """Publish a staged candidate as it is, unless its inputs have moved."""
+    """Publish a staged candidate as it is, unless its inputs have changed."""
     from lakehouse.operations.publish import publish
 
     if discard:
-        (log := open_log()).candidate(name)
+        log = open_log()
+        log.candidate(name)  # raises if there is none
         log.discard(name)
-        print_json({"discarded": name}) if as_json else print(f"Discarded {name}.")
+        print_answer(as_json, {"discarded": name}, f"Discarded {name}.")
         return 0
-    with working():
-        workspace = open_workspace()
+    with open_session() as (workspace, _):
         result = publish(workspace, name, reason)
     return report_result(workspace, result, as_json)
 
@@ -172,17 +158,14 @@ def rollback(
     """Serve an earlier release's silver and gold again, as a new release."""
     from lakehouse.operations.rollback import rollback
 
-    with working() as progress:
-        workspace = open_workspace()
+    with open_session() as (workspace, progress):
         result, restored = rollback(workspace, number, reason)
         result = record_release(workspace, result, progress)
     if as_json:
         print_json({"release": result.release, "rolled_back": restored})
     elif restored:
-        print_table(
-            ["table", "rolled back", "partitions"],
-            [(t, len(k), span(k)) for t, k in restored.items()],
-        )
+        rows = [(name, len(keys), span(keys)) for name, keys in restored.items()]
+        print_table(["table", "rolled back", "partitions"], rows)
         print(f"\nPublished release {result.release}, with the rows of release {number}.")
         print("Builds leave these partitions alone until their code or inputs change, or --force.")
     else:

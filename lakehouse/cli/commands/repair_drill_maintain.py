@@ -1,37 +1,29 @@
-"""`repair`, `drill` and `maintain`."""
+"""The `repair`, `drill` and `maintain` commands."""
 
 from datetime import date
 from typing import Annotated
 
-import typer
-
-from lakehouse.cli.options import Json, parse_day
+from lakehouse.cli.options import Json, day_option, flag, option
 from lakehouse.cli.output import counted, plain, print_json, print_lines, span
 from lakehouse.cli.results import record_release
-from lakehouse.cli.session import open_workspace, working
+from lakehouse.cli.session import open_session, open_workspace, working
 
 
 def repair(as_json: Json = False) -> int:
     """Build again, from bronze, each file that `check --deep` finds missing or altered."""
     from lakehouse.operations.repair import repair
 
-    with working() as progress:
-        workspace = open_workspace()
+    with open_session() as (workspace, progress):
         result, found, left = repair(workspace, progress)
         if result.release:
             result = record_release(workspace, result, progress)
     if as_json:
-        damage = {"damaged": list(map(str, found)), "unrepaired": list(map(str, left))}
-        print_json(
-            {"release": result.release, "built": result.built, "notes": result.notes, **damage}
-        )
+        rebuilt = {"release": result.release, "built": result.built, "notes": result.notes}
+        print_json({**rebuilt, "damaged": [*map(str, found)], "unrepaired": [*map(str, left)]})
     elif not found:
         print("No file is damaged.")
     else:
-        print_lines(
-            [f"{damage}{', and cannot be rebuilt' * (damage in left)}" for damage in found],
-            "see --json.",
-        )
+        print_lines([f"{damage}{', and cannot be rebuilt' * (damage in left)}" for damage in found])
         print_lines([*result.notes, *result.problems], "see `lakehouse status`.")
         print(f"Repaired {len(found) - len(left):,} of {counted(len(found), 'file')}.")
         if left:
@@ -41,13 +33,10 @@ def repair(as_json: Json = False) -> int:
 
 def drill(
     table: Annotated[
-        str | None, typer.Option("--select", "-s", metavar="TABLE", help="One that reads a source.")
+        str | None, option("TABLE", "One that reads a source.", "--select", "-s")
     ] = None,
-    day: Annotated[
-        date | None,
-        typer.Option(parser=parse_day, metavar="DAY", help="By default, the newest with rows."),
-    ] = None,
-    month: Annotated[bool, typer.Option("--month", help="That day's whole month.")] = False,
+    day: Annotated[date | None, day_option("By default, the newest with rows.")] = None,
+    month: Annotated[bool, flag("--month", "That day's whole month.")] = False,
     as_json: Json = False,
 ) -> int:
     """On a copy: corrupt silver, detect it, replay it from bronze, compare, and time it."""
@@ -58,12 +47,11 @@ def drill(
     if as_json:
         print_json({"passed": done.is_sound, "in_time": done.is_in_time, **plain(done)})
         return 0 if done.is_sound else 1
-    print(
-        f"On a copy, corrupted {done.table} {span(done.partitions)} ({counted(done.rows, 'row')})."
-    )
+    rows = counted(done.rows, "row")
+    print(f"On a copy, corrupted {done.table} {span(done.partitions)} ({rows}).")
     print(f"Detected {done.detected:,} of {counted(done.corrupted, 'file')} by their hashes.")
     print(f"Replayed {', '.join(done.replayed)} from the delivered bytes.")
-    print_lines(done.differences, "see --json.")
+    print_lines(done.differences)
     print(
         f"The replay {'matches' if done.is_sound else 'does not match'} the lake. "
         f"It took {done.seconds:.1f} s, "
@@ -73,14 +61,13 @@ def drill(
 
 
 def maintain(
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what would be done.")] = False,
+    dry_run: Annotated[bool, flag("--dry-run", "Say what would be done.")] = False,
     as_json: Json = False,
 ) -> None:
     """Compact small files, apply the declared retention, and remove what nothing needs."""
     from lakehouse.operations.maintain import maintain
 
-    with working() as progress:
-        workspace = open_workspace()
+    with open_session() as (workspace, progress):
         result, done = maintain(workspace, dry_run=dry_run)
         if result.release:
             result = record_release(workspace, result, progress)

@@ -1,4 +1,4 @@
-"""`status` and `query`."""
+"""The `status` and `query` commands."""
 
 import csv
 import json
@@ -11,15 +11,15 @@ from zoneinfo import ZoneInfo
 
 import typer
 
-from lakehouse.cli.options import First, Json, Last, Select, Which
+from lakehouse.cli.options import First, Json, Last, ReleaseName, Select, flag
 from lakehouse.cli.output import Count, counted, plain, print_json, print_lines, print_table, span
-from lakehouse.cli.session import open_log, open_workspace, working
+from lakehouse.cli.session import open_log, open_session
 from lakehouse.errors import UsageError
 
 if TYPE_CHECKING:
     from lakehouse.reporting.status import Status
 
-_TABLE_ROWS = 1_000
+_MAX_ROWS = 1_000
 
 
 def status(
@@ -29,8 +29,7 @@ def status(
     from lakehouse.engine.commit.serving import catch_up
     from lakehouse.reporting.status import status
 
-    with working():
-        workspace = open_workspace()
+    with open_session() as (workspace, _):
         catch_up(workspace)
         found = status(workspace, workspace.scope(select, first, last))
     if as_json:
@@ -48,34 +47,17 @@ def _print_status(found: "Status") -> None:
     release = f"Release {found.release}, published {local(found.published_at)}."
     print(release if found.release else "Nothing is published yet.", end=" ")
     print(f"Calendar {found.start} to {found.end}, {found.timezone}.\n")
-    rows = [
-        (
-            t.table,
-            *map(
-                Count, (t.rows, t.published, t.stale, len(t.held), len(t.incomplete), t.quarantined)
-            ),
-            local(t.watermark),
-        )
-        for t in found.tables
-    ]
-    columns = [
-        "table",
-        "rows",
-        "published",
-        "stale",
-        "held",
-        "incomplete",
-        "quarantined",
-        "watermark",
-    ]
-    print_table(columns, rows)
-    print()
+    rows = []
+    for t in found.tables:
+        counts = t.rows, t.published, t.stale, len(t.held), len(t.incomplete), t.quarantined
+        rows.append((t.table, *map(Count, counts), local(t.watermark)))
+    counted_columns = ["rows", "published", "stale", "held", "incomplete", "quarantined"]
+    print_table(["table", *counted_columns, "watermark"], rows, end="\n")
     for table in found.tables:
         lines = [f"{table.table} {key} is held: {why}" for key, why in table.held.items()]
-        lines += [
-            f"{table.table}: {name} cannot be read: {why}" for name, why in table.unreadable.items()
-        ]
-        print_lines(lines, "see --json.")
+        for name, why in table.unreadable.items():
+            lines.append(f"{table.table}: {name} cannot be read: {why}")
+        print_lines(lines)
         if table.rolled_back:
             print(f"{table.table} is rolled back, and left alone: {span(table.rolled_back)}")
         if extra := [f"{name} (since {first})" for name, first in table.undeclared_columns.items()]:
@@ -93,8 +75,8 @@ def _print_status(found: "Status") -> None:
 
 def query(
     sql: Annotated[str, typer.Argument(help="One DuckDB SELECT, or - to read it from input.")],
-    release: Which = None,
-    as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV.")] = False,
+    release: ReleaseName = None,
+    as_csv: Annotated[bool, flag("--csv", "Print CSV.")] = False,
     as_json: Json = False,
 ) -> None:
     """Run read-only SQL over the published tables and the meta tables."""
@@ -105,18 +87,18 @@ def query(
     chosen = open_log().chosen(release)
     with query(chosen, sys.stdin.read() if sql == "-" else sql) as answer:
         if as_json:
-            repeated = [name for name, count in Counter(answer.columns).items() if count > 1]
-            if repeated:
-                raise UsageError(f"Two columns are named {repeated[0]}. Rename one with AS.")
+            for name, count in Counter(answer.columns).items():
+                if count > 1:
+                    problem = f"Two columns are named {name}. Rename one with AS."
+                    raise UsageError(problem, column=name)
             print_json([dict(zip(answer.columns, row, strict=True)) for row in answer.rows])
         elif as_csv:
             writer = csv.writer(sys.stdout, lineterminator="\n")
             writer.writerow(answer.columns)
             for row in map(plain, answer.rows):
-                writer.writerow(
-                    json.dumps(c) if isinstance(c, list | dict | bool) else c for c in row
-                )
+                cells = (json.dumps(c) if isinstance(c, list | dict | bool) else c for c in row)
+                writer.writerow(cells)
         else:
-            print_table(answer.columns, islice(answer.rows, _TABLE_ROWS))
+            print_table(answer.columns, islice(answer.rows, _MAX_ROWS))
             if next(answer.rows, None) is not None:
-                print(f"These are the first {_TABLE_ROWS:,} rows. Use --csv or --json for all.")
+                print(f"These are the first {_MAX_ROWS:,} rows. Use --csv or --json for all.")

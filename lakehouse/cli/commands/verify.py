@@ -1,8 +1,8 @@
-"""`verify`."""
+"""The `verify` command."""
 
-from lakehouse.cli.options import Every, First, Json, Last, Sample, Seed, Select, seed_or_any
+from lakehouse.cli.options import Every, First, Json, Last, Sample, Seed, Select, seed_or_random
 from lakehouse.cli.output import Count, counted, plain, print_json, print_lines, print_table
-from lakehouse.cli.session import open_workspace, working
+from lakehouse.cli.session import open_session
 
 
 def verify(
@@ -17,9 +17,8 @@ def verify(
     """Rebuild partitions one at a time from bronze, compare, and account for every row."""
     from lakehouse.operations.verify import verify
 
-    seed = seed_or_any(seed)
-    with working() as progress:
-        workspace = open_workspace()
+    seed = seed_or_random(seed)
+    with open_session() as (workspace, progress):
         scope = workspace.scope(select, first, last)
         found = verify(workspace, scope, None if every else sample, seed, progress)
     if as_json:
@@ -29,16 +28,13 @@ def verify(
     if found.accounts:
         columns = [*plain(found.accounts[0]), "unaccounted"]
         rows = [(a.table, *(Count(getattr(a, c)) for c in columns[1:])) for a in found.accounts]
-        print_table(columns, rows)
-        print()
+        print_table(columns, rows, end="\n")
     for name, count in found.skipped.items():
-        print(
-            f"Skipped {counted(count, 'partition')} of {name}: stale, held, or expired in bronze."
-        )
+        skipped = counted(count, "partition")
+        print(f"Skipped {skipped} of {name}: stale, held, or expired in bronze.")
     print_lines(list(map(str, found.mismatches)), "see --json, which has sample rows too.")
     rebuilt = counted(sum(map(len, found.verified.values())), "partition")
-    print(
-        f"Rebuilt {rebuilt} of release {found.release}{'' if every else f' (--seed {seed})'}: "
-        f"{len(found.mismatches) or 'none'} differ."
-    )
+    sampled = "" if every else f" (--seed {seed})"
+    differing = len(found.mismatches) or "none"
+    print(f"Rebuilt {rebuilt} of release {found.release}{sampled}: {differing} differ.")
     return 0 if found.passed else 1

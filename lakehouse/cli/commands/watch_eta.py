@@ -1,4 +1,4 @@
-"""`watch` and `eta`."""
+"""The `watch` and `eta` commands."""
 
 import math
 import signal
@@ -8,12 +8,11 @@ from datetime import timedelta
 from threading import Event
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
-
-from lakehouse.cli.options import First, Json, Last, Select
+from lakehouse.cli.options import First, Json, Last, Select, option
 from lakehouse.cli.output import print_json, print_lines, span
-from lakehouse.cli.session import open_workspace, working
+from lakehouse.cli.session import open_session
 from lakehouse.errors import UsageError
+from lakehouse.tables.durations import format_seconds, parse_duration
 from lakehouse.tables.partitioning import WHOLE
 
 if TYPE_CHECKING:
@@ -23,10 +22,7 @@ if TYPE_CHECKING:
 def watch(
     select: Select = None,
     settle: Annotated[
-        float,
-        typer.Option(
-            min=0, metavar="SECONDS", help="How long a file must be still, unless renamed."
-        ),
+        float, option("SECONDS", "How long a file must be unchanged, unless renamed.", min=0)
     ] = 0.5,
     as_json: Json = False,
 ) -> None:
@@ -37,19 +33,16 @@ def watch(
 
     stopping = Event()  # not an exception, which a library could take for a fault of its own
     signal.signal(signal.SIGTERM, lambda *_: stopping.set())
-    out, last = sys.stderr if as_json else sys.stdout, None
-    with working():
-        workspace = open_workspace()
+    out = sys.stderr if as_json else sys.stdout
+    last = None
+    with open_session() as (workspace, _):
         tables = workspace.project.select(select or ())
         workspace.tables.check()
         len(workspace.files.contents)  # read now, so that releases record the code that runs
     if not any(name.startswith("bronze.") for name in tables):
         raise UsageError("None of those tables is a source. Add what is upstream, as in +TABLE.")
-    with (
-        closing(BackgroundRecorder(Recorder(workspace))) as recorder,
-        redirect_stdout(out),
-        suppress(KeyboardInterrupt),
-    ):
+    recorder = BackgroundRecorder(Recorder(workspace))
+    with closing(recorder), redirect_stdout(out), suppress(KeyboardInterrupt):
         for position, result in enumerate(watch(workspace, tables, timedelta(seconds=settle))):
             if result:
                 last = result.release or last
@@ -76,7 +69,7 @@ def _print_build(result: "BuildResult") -> None:
 
 
 def _rate(meaning: str) -> Any:
-    return typer.Option(min=0, metavar="N", help=f"{meaning} By default, as measured.")
+    return option("N", f"{meaning} By default, as measured.", min=0)
 
 
 def eta(
@@ -87,14 +80,11 @@ def eta(
     arrivals: Annotated[float | None, _rate("Rows arriving each second.")] = None,
     capacity: Annotated[float | None, _rate("Rows built each second.")] = None,
     publish: Annotated[float | None, _rate("Seconds to publish.")] = None,
-    deadline: Annotated[
-        str | None, typer.Option(metavar="TIME", help="Such as 900 or 15m.")
-    ] = None,
+    deadline: Annotated[str | None, option("TIME", "Such as 900 or 15m.")] = None,
     as_json: Json = False,
 ) -> None:
     """Say how long until the data is usable, and whether that meets a deadline."""
     from lakehouse.reporting.eta import Flow
-    from lakehouse.tables.durations import format_seconds, seconds_of
 
     given = {"backlog": backlog, "arrivals": arrivals, "capacity": capacity, "publish": publish}
     figures = {name: figure for name, figure in given.items() if figure is not None}
@@ -103,62 +93,57 @@ def eta(
     if len(figures) < len(given):
         figures = _measured(select, first, last, figures)
     flow = Flow(**figures)
-    limit = deadline and (
-        float(deadline) if deadline.isdecimal() else seconds_of(deadline, "--deadline")
-    )
     seconds = flow.seconds and round(flow.seconds, 3)
-    needed = flow.capacity_for(limit) if isinstance(limit, float) else flow.arrivals
-    is_in_time = seconds is not None and seconds <= limit if isinstance(limit, float) else None
+    needed: float | None = flow.arrivals
+    is_in_time = None
+    if deadline:
+        limit = _deadline_seconds(deadline)
+        needed = flow.capacity_for(limit)
+        is_in_time = seconds is not None and seconds <= limit
     if as_json:
         whole = int(seconds) if seconds is not None and seconds.is_integer() else seconds
-        print_json(
-            {"seconds": whole, "meets_deadline": is_in_time, "capacity_needed": needed, **figures}
-        )
+        answer = {"seconds": whole, "meets_deadline": is_in_time, "capacity_needed": needed}
+        print_json(answer | figures)
         return
     print(
         f"{flow.backlog:,.0f} rows wait, {flow.arrivals:,.6g} arrive and {flow.capacity:,.0f} are "
         f"built each second, and publishing takes {format_seconds(flow.publish)}."
     )
     if seconds is None:
-        print(
-            f"Never: there is no spare capacity. It takes over {flow.arrivals:,.6g} rows a second."
-        )
+        minimum = f"{flow.arrivals:,.6g} rows a second"
+        print(f"Never: there is no spare capacity. It takes over {minimum}.")
     else:
-        print(
-            f"Usable in {seconds:,.6g} s"
-            + (f" ({format_seconds(seconds)})." if seconds >= 60 else ".")
-        )
+        readable = f" ({format_seconds(seconds)})" if seconds >= 60 else ""
+        print(f"Usable in {seconds:,.6g} s{readable}.")
+    missed = f"That misses the deadline of {deadline}."
     if is_in_time:
         print(f"That meets the deadline of {deadline}.")
+    elif deadline and needed:
+        print(f"{missed} It takes {math.ceil(needed):,} rows a second.")
     elif deadline:
-        remedy = (
-            f"It takes {math.ceil(needed):,} rows a second"
-            if needed
-            else "Publishing alone takes that long"
-        )
-        print(f"That misses the deadline of {deadline}. {remedy}.")
+        print(f"{missed} Publishing alone takes that long.")
+
+
+def _deadline_seconds(text: str) -> float:
+    return float(text) if text.isdecimal() else parse_duration(text, "--deadline").total_seconds()
 
 
 def _measured(
     select: Select, first: First, last: Last, given: dict[str, float]
 ) -> dict[str, float]:
+    """Return the figures of a `Flow`, measuring from the lake those that were not given."""
     from lakehouse.engine.build import plan
     from lakehouse.reporting.eta import measured_arrivals, measured_backlog, measured_speed
 
-    with working():
-        workspace = open_workspace()
+    with open_session() as (workspace, _):
         release = workspace.current_release()
         speed = measured_speed(workspace, release)
         if speed is None and "capacity" not in given:
-            raise UsageError(
-                "No build has been measured yet. Build a few days, or give --capacity."
-            )
+            fix = "Build a few days, or give --capacity."
+            raise UsageError(f"No build has been measured yet. {fix}")
         capacity, publish = speed or (0, 0)
-        found = {
-            "arrivals": measured_arrivals(workspace, release),
-            "capacity": capacity,
-            "publish": publish,
-        }
+        arrivals = measured_arrivals(workspace, release)
+        found = {"arrivals": arrivals, "capacity": capacity, "publish": publish}
         if "backlog" not in given:
             stale = plan(workspace, workspace.scope(select, first, last))
             found["backlog"] = measured_backlog(workspace, stale)
