@@ -1,4 +1,5 @@
-"""Dagster as the face of the engine. It translates and decides nothing.
+"""The Dagster layer, which turns tables into assets, runs into builds, and releases into events.
 
-No other package imports Dagster. Nor does importing `recorder`, until there is a run to record.
+It translates, and the engine decides. No other package imports Dagster, and `recorder` does so
+only when there is a run to record.
 """

@@ -1,4 +1,4 @@
-"""A contract as asset checks: one for each clause, with its checks as the evidence."""
+"""The translation of verdicts into asset checks. Each clause of a contract is one check."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -9,16 +9,20 @@ from lakehouse.quoting import markdown_code
 from lakehouse.tables.partitioning import TABLE_WIDE, PartitionKey
 from lakehouse.tables.verdict import Verdict
 
-# These judge each partition, and the table as a whole under a second name.
+# These clauses check each partition, and also the whole table under a second name.
 BY_PARTITION = ("completeness", "schema")
 
 
 def check_name(clause: str, partition: PartitionKey) -> str:
+    """Return the name of the asset check that reports a clause for a partition or a whole table."""
     return f"{clause}_overall" if partition == TABLE_WIDE and clause in BY_PARTITION else clause
 
 
 def by_check(verdicts: Iterable[Verdict], partition: PartitionKey) -> dict[str, list[Verdict]]:
-    """A clause of which nothing was measured is left out, so that it does not show as passed."""
+    """Group verdicts by asset check.
+
+    A clause with nothing measured is left out, so that it does not show as passed.
+    """
     groups: dict[str, list[Verdict]] = {}
     for verdict in verdicts:
         groups.setdefault(check_name(verdict.contract, partition), []).append(verdict)
@@ -26,11 +30,12 @@ def by_check(verdicts: Iterable[Verdict], partition: PartitionKey) -> dict[str, 
 
 
 def worst(verdicts: Iterable[Verdict]) -> Verdict:
+    """Return the most severe verdict: a blocking failure, else a warning, else the first."""
     return max(verdicts, key=lambda verdict: (verdict.blocks, verdict.failed))
 
 
 def outcome(verdicts: Sequence[Verdict]) -> dict[str, Any]:
-    """The arguments that an evaluation and a result share."""
+    """Return the arguments that `AssetCheckEvaluation` and `AssetCheckResult` share."""
     shown = worst(verdicts)
     faults = "; ".join(verdict.message for verdict in verdicts if verdict.failed)
     figures = {verdict.check: _figure(verdict) for verdict in verdicts}
@@ -57,15 +62,18 @@ def _evidence(verdict: Verdict) -> dict[str, Any]:
     }
     if verdict.counts:
         counts = [(*reason.partition(": ")[::2], rows) for reason, rows in verdict.counts.items()]
-        metadata["failures"] = _table(["column", "rule", "rows"], counts)
+        metadata["failures"] = table_metadata(["column", "rule", "rows"], counts)
     if verdict.samples:
         columns = list(dict.fromkeys(name for sample in verdict.samples for name in sample))
         rows = [[sample.get(name) for name in columns] for sample in verdict.samples]
-        metadata["sample_rows"] = _table(columns, rows)
+        metadata["sample_rows"] = table_metadata(columns, rows)
     return metadata
 
 
-def _table(columns: Sequence[str], rows: Sequence[Sequence[object]]) -> dg.TableMetadataValue:
+def table_metadata(
+    columns: Sequence[str], rows: Sequence[Sequence[object]]
+) -> dg.TableMetadataValue:
+    """Return rows as a table for Dagster's UI, with every cell as text."""
     cells = [["" if cell is None else str(cell) for cell in row] for row in rows]
     return dg.MetadataValue.table(
         [dg.TableRecord(dict(zip(columns, row, strict=True))) for row in cells],

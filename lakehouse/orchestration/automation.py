@@ -1,5 +1,6 @@
 """The schedules and sensors, which build whatever is stale and measure the contracts."""
 
+import logging
 from collections.abc import Iterator
 from dataclasses import replace
 from datetime import timedelta
@@ -16,13 +17,15 @@ from lakehouse.monitoring.monitor import monitor
 from lakehouse.monitoring.probes import probe
 from lakehouse.orchestration.bookmarks import bookmark_key
 from lakehouse.orchestration.changes import report_changes
-from lakehouse.orchestration.daemon import daemon_alive
-from lakehouse.orchestration.events import read_bookmark
+from lakehouse.orchestration.compat.daemon import daemon_alive
+from lakehouse.orchestration.compat.private import read_bookmark
 from lakehouse.orchestration.job import STALE_JOB
 from lakehouse.orchestration.run_report import RunReport
 from lakehouse.sources.connectors import connector_for
 from lakehouse.sources.connectors.base import LandedFile
 from lakehouse.sources.connectors.files import new_files
+
+logger = logging.getLogger(__name__)
 
 _QUIET_FOR = timedelta(seconds=15)
 _QUIET_TAG = "lakehouse/wait_for_files"
@@ -30,7 +33,10 @@ _UNFINISHED = [dg.DagsterRunStatus[name] for name in ("QUEUED", "STARTING", "STA
 
 
 def build_stale(workspace: Workspace, context: dg.OpExecutionContext) -> RunReport:
-    """Build whatever is stale. A partition that an earlier run held does not fail this one."""
+    """Build whatever is stale, and return the report for Dagster.
+
+    A partition that an earlier run held does not fail this one.
+    """
     quiet_for = _QUIET_FOR if _QUIET_TAG in context.run.tags else timedelta()
     scope = Scope(tuple(workspace.tables), quiet_for=quiet_for)
     result = emit_openlineage(workspace, build(workspace, scope, run_id=context.run_id))
@@ -41,13 +47,15 @@ def build_stale(workspace: Workspace, context: dg.OpExecutionContext) -> RunRepo
     failed = tuple(check for check in result.failed if check in blocked)
     result = replace(result, held={name: held[name] for name in held if held[name]}, failed=failed)
     release = workspace.current_release()
-    noted = read_bookmark(context.instance, bookmark_key(release))
-    return report_changes(workspace, release, noted, result, {})
+    recorded = read_bookmark(context.instance, bookmark_key(release))
+    return report_changes(workspace, release, recorded, result, {})
 
 
 def nightly(
     workspace: Workspace, job: dg.JobDefinition, cron: str, *, running: bool
 ) -> dg.ScheduleDefinition:
+    """Return the schedule that builds whatever is stale. It skips a run that has no work."""
+
     @dg.schedule(
         name="nightly",
         job=job,
@@ -65,6 +73,8 @@ def nightly(
 
 
 def hourly(workspace: Workspace, job: dg.JobDefinition, *, running: bool) -> dg.ScheduleDefinition:
+    """Return the schedule that measures the contracts each hour."""
+
     @dg.schedule(
         name="contracts",
         job=job,
@@ -81,20 +91,23 @@ def hourly(workspace: Workspace, job: dg.JobDefinition, *, running: bool) -> dg.
 
 
 def landing(workspace: Workspace, job: dg.JobDefinition, *, running: bool) -> dg.SensorDefinition:
+    """Return the sensor that requests a build when new files have stopped changing."""
+
     @dg.sensor(
         name="landing",
         job=job,
         minimum_interval_seconds=15,
         default_status=dg.DefaultSensorStatus["RUNNING" if running else "STOPPED"],
-        description="Builds whatever is stale when a file has landed and settled.",
+        description="Builds whatever is stale when a file has landed and stopped changing.",
     )
     def sensor(context: dg.SensorEvaluationContext) -> dg.RunRequest | dg.SkipReason:
         files = [(file.name, file.etag) for file in _new_files(workspace, _QUIET_FOR)]
         if not files or hash_of(files) == context.cursor:
-            return dg.SkipReason("No new file has settled.")
+            return dg.SkipReason("No new file is ready.")
         unfinished = dg.RunsFilter(job_name=STALE_JOB, statuses=_UNFINISHED)
-        if context.instance.get_runs(unfinished, limit=1):
+        if context.instance.get_run_records(unfinished, limit=1):
             return dg.SkipReason("A build is under way. The new files are next.")
+        logger.info("Requesting a build for %d new files", len(files))
         context.update_cursor(hash_of(files))
         return dg.RunRequest(tags={_QUIET_TAG: "true"})
 
@@ -102,6 +115,8 @@ def landing(workspace: Workspace, job: dg.JobDefinition, *, running: bool) -> dg
 
 
 def health(workspace: Workspace, *, running: bool) -> dg.SensorDefinition:
+    """Return the sensor that monitors the lake each minute. It never requests a run."""
+
     @dg.sensor(
         name="health",
         minimum_interval_seconds=60,
@@ -113,9 +128,8 @@ def health(workspace: Workspace, *, running: bool) -> dg.SensorDefinition:
         if found.undelivered:
             raise dg.Failure("An alert could not be sent. See LAKEHOUSE_ALERTS.")
         broken = [f"not {p.name}" for p in found.probes if p.ok is False]
-        return dg.SkipReason(
-            "; ".join([alert.key for alert in found.firing] + broken) or "All is well."
-        )
+        problems = [alert.key for alert in found.firing] + broken
+        return dg.SkipReason("; ".join(problems) or "All is well.")
 
     return sensor
 

@@ -1,4 +1,8 @@
-"""How far Dagster has been told of a lake's releases."""
+"""Bookmarks, which name the last release of a lake that Dagster has recorded.
+
+Dagster's database holds the bookmark. A marker file repeats it, so that an idle build can check
+it without importing Dagster.
+"""
 
 from pathlib import Path
 
@@ -8,26 +12,28 @@ from lakehouse.storage.metadata.release import Release
 
 
 def bookmark_key(release: Release) -> str:
-    """One instance can follow several lakes."""
+    """Return the key of this lake's bookmark. One Dagster instance can follow several lakes."""
     return f"lakehouse-{hash_of(release.store.location)[:12]}"
 
 
 def bookmark(release: Release) -> str:
-    """The time tells a release from its namesake in a lake that was deleted and built again."""
+    """Return a release's bookmark. Its time makes it unique even if the lake is recreated."""
     return f"{release.number} {release.manifest.published_at}"
 
 
-def is_reported(settings: Settings, release: Release) -> bool:
-    note = _note(settings, release)
-    return not release.number or (note.exists() and note.read_text() == bookmark(release))
+def is_recorded(settings: Settings, release: Release) -> bool:
+    """Return whether the marker file says that Dagster has recorded this release."""
+    marker = _marker(settings, release)
+    return not release.number or (marker.exists() and marker.read_text() == bookmark(release))
 
 
-def note_reported(settings: Settings, release: Release) -> None:
-    note = _note(settings, release)
-    note.parent.mkdir(parents=True, exist_ok=True)
-    note.write_text(bookmark(release))
+def mark_recorded(settings: Settings, release: Release) -> None:
+    """Write the marker file, to say that Dagster has recorded this release."""
+    marker = _marker(settings, release)
+    marker.parent.mkdir(parents=True, exist_ok=True)
+    marker.write_text(bookmark(release))
 
 
-def _note(settings: Settings, release: Release) -> Path:
-    """Beside Dagster's database, so that the two are lost together."""
+def _marker(settings: Settings, release: Release) -> Path:
+    """Return the marker's path. It is beside Dagster's database, so that both are lost together."""
     return settings.dagster_home / "history" / f".{bookmark_key(release)}"

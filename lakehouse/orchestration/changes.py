@@ -1,4 +1,4 @@
-"""Which partitions Dagster has to be told about, to show a release as it is."""
+"""The comparison of a release with Dagster's bookmark, to find what Dagster must record."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -15,6 +15,7 @@ from lakehouse.hashing import hash_of
 from lakehouse.orchestration.bookmarks import bookmark, bookmark_key
 from lakehouse.orchestration.run_report import Materialized, RunReport, TableChanges
 from lakehouse.storage.metadata.release import Release
+from lakehouse.storage.records import Version
 from lakehouse.tables.calendar import Calendar
 from lakehouse.tables.inputs import Input
 from lakehouse.tables.partitioning import TABLE_WIDE, PartitionKey
@@ -24,67 +25,67 @@ from lakehouse.tables.verdict import Verdict
 
 
 def code_version(code: str, contract: str) -> str:
-    """A changed contract leaves work to do, so Dagster should call the table stale too."""
+    """Return a table's code version for Dagster.
+
+    It covers the contract, because a changed contract also leaves work to do.
+    """
     return hash_of(code, contract)[:16]
 
 
 def follows_periods(table: Table | Source, read: Input) -> bool:
-    """Whether Dagster has a mapping that says exactly which partitions this input reads."""
+    """Return whether a Dagster partition mapping can say exactly what this input reads."""
     return read.window == "same" or (read.window == "trailing" and read.grain == table.grain)
 
 
 def report_changes(
-    workspace: Workspace, now: Release, noted: str, result: BuildResult, requested: PartitionSet
+    workspace: Workspace, now: Release, recorded: str, result: BuildResult, requested: PartitionSet
 ) -> RunReport:
-    """`noted` is Dagster's bookmark. It also tells of any earlier release that Dagster missed."""
-    since, calendar, tables = _bookmarked(workspace, noted), workspace.calendar(now), []
+    """Return what Dagster must record to show the release `now`.
+
+    `recorded` is Dagster's bookmark. The report covers every release since then, and the
+    partitions that the run `requested`.
+    """
+    since = _bookmarked(workspace, recorded)
+    calendar = workspace.calendar(now)
+    tables = []
     wanted = {n: {*requested.get(n, ()), *result.held.get(n, ())} for n in workspace.project.tables}
     overall = _measured_since(workspace, since, now)
     for name, keys, stale in _changed_partitions(workspace, since, now, wanted):
         parts = [now.table(name).partitions[key] for key in keys]
         materialized = {
-            part.key: Materialized(
-                version.digest,
-                code_version(version.fingerprint.code, version.fingerprint.contract),
-                {
-                    "dagster/row_count": version.rows,
-                    "quarantined": version.rejected,
-                    "release": version.release,
-                    "incomplete": part.is_incomplete(calendar.now),
-                },
-                part.key in stale,
-            )
+            part.key: _materialized(version, part.is_incomplete(calendar.now), part.key in stale)
             for part in parts
             if (version := part.published) and not part.hold
         }
         verdicts = {part.key: part.verdicts for part in parts}
-        tables.append(
-            TableChanges(
-                name,
-                workspace.project.tables[name].grain,
-                workspace.project.parents(name),
-                materialized,
-                verdicts | ({TABLE_WIDE: tuple(overall[name])} if name in overall else {}),
-                [key for key in result.held.get(name, ()) if key not in requested.get(name, ())],
-                [part.key for part in parts if part.hold and part.key not in wanted[name]],
-            )
-        )
+        if name in overall:
+            verdicts[TABLE_WIDE] = tuple(overall[name])
+        ours = [key for key in result.held.get(name, ()) if key not in requested.get(name, ())]
+        others = [part.key for part in parts if part.hold and part.key not in wanted[name]]
+        grain, parents = workspace.project.tables[name].grain, workspace.project.parents(name)
+        tables.append(TableChanges(name, grain, parents, materialized, verdicts, ours, others))
     is_newer = since is None or since.number < now.number
-    return RunReport(
-        calendar,
-        tables,
-        {bookmark_key(now): bookmark(now)} if is_newer else {},
-        [*result.notes, *summarise(result.warnings)],
-        result.problems,
-        is_transient=bool(result.outages),
-    )
+    bookmarks = {bookmark_key(now): bookmark(now)} if is_newer else {}
+    warnings = [*result.notes, *summarise(result.warnings)]
+    return RunReport(calendar, tables, bookmarks, warnings, result.problems, bool(result.outages))
 
 
-def _bookmarked(workspace: Workspace, noted: str) -> Release | None:
-    """Its records may have expired, if Dagster has not been told for long."""
+def _materialized(version: Version, is_incomplete: bool, is_stale: bool) -> Materialized:
+    metadata = {
+        "dagster/row_count": version.rows,
+        "quarantined": version.rejected,
+        "release": version.release,
+        "incomplete": is_incomplete,
+    }
+    code = code_version(version.fingerprint.code, version.fingerprint.contract)
+    return Materialized(version.digest, code, metadata, is_stale)
+
+
+def _bookmarked(workspace: Workspace, recorded: str) -> Release | None:
+    """Return the release that a bookmark names, or None if it has expired or is unknown."""
     with suppress(LakehouseError):
-        release = workspace.log.readable(int(noted.partition(" ")[0] or 0))
-        if bookmark(release) == noted:
+        release = workspace.log.readable(int(recorded.partition(" ")[0] or 0))
+        if bookmark(release) == recorded:
             return release
     return None
 
@@ -92,8 +93,9 @@ def _bookmarked(workspace: Workspace, noted: str) -> Release | None:
 def _measured_since(
     workspace: Workspace, since: Release | None, now: Release
 ) -> dict[str, list[Verdict]]:
-    """What was found of each table as a whole, when it last changed."""
-    known, found = since.number if since else 0, dict[str, list[Verdict]]()
+    """Return the table-wide verdicts of each changed table, from its latest release."""
+    known = since.number if since else 0
+    found: dict[str, list[Verdict]] = {}
     last = {name: header.release for name, header in now.manifest.tables.items()}
     for number in {number for number in last.values() if number > known}:
         release = now if number == now.number else workspace.log.release(number)
@@ -106,9 +108,10 @@ def _measured_since(
 def _changed_partitions(
     workspace: Workspace, since: Release | None, now: Release, requested: PartitionSet
 ) -> Iterator[tuple[str, list[PartitionKey], set[PartitionKey]]]:
-    """What changed since Dagster last heard, what it asked for, and what it would misjudge.
+    """Yield each table's name, its partitions to report in order, and all its stale ones.
 
-    Each table comes with those partitions in order, and with all of its that are stale.
+    A partition is reported if it changed since the bookmark, if the run requested it, or if
+    Dagster would be wrong about whether it is stale.
     """
     calendar, known = workspace.calendar(now), since.number if since else 0
     rewritten: dict[str, set[PartitionKey]] = {}
@@ -120,26 +123,22 @@ def _changed_partitions(
         state, was = now.table(name), since.table(name).published if since else {}
         published, stale = state.published, set()
         keys = {key for key, p in state.partitions.items() if p.release > known} | requested[name]
-        rewritten[name] = {
-            k for k, v in published.items() if k not in was or was[k].digest != v.digest
-        }
+        digests = {key: version.digest for key, version in was.items()}
+        rewritten[name] = {k for k, v in published.items() if digests.get(k) != v.digest}
         if table.reads and (keys or has_new_input):
             inputs = _current_inputs(workspace, now, table)
-            stale = {
-                k for k in inputs.keys() & published if published[k].fingerprint.inputs != inputs[k]
-            }
+            comparable = inputs.keys() & published
+            stale = {k for k in comparable if published[k].fingerprint.inputs != inputs[k]}
             # Dagster calls a partition stale when its own idea of an input changes. Ours is exact.
-            suspected = _suspected(table, rewritten, workspace, calendar) & published.keys()
-            missed = stale - suspected if table.source and rewritten[table.source] else set()
-            keys |= {key for key in (suspected - stale) | missed if not state.partitions[key].hold}
-        yield (
-            name,
-            sorted(keys & state.partitions.keys() & {*calendar.partitioning(table.grain).keys}),
-            stale,
-        )
+            assumed = _stale_to_dagster(table, rewritten, workspace, calendar) & published.keys()
+            missed = stale - assumed if table.source and rewritten[table.source] else set()
+            keys |= {key for key in (assumed - stale) | missed if not state.partitions[key].hold}
+        in_calendar = set(calendar.partitioning(table.grain).keys)
+        yield name, sorted(keys & state.partitions.keys() & in_calendar), stale
 
 
 def _current_inputs(workspace: Workspace, now: Release, table: Table | Source) -> InputHashes:
+    """Return the input hash that each partition would have if it were built now."""
     headers = now.manifest.tables
     if table.source in headers and headers[table.source].release > headers[table.name].release:
         steps = plan(workspace, Scope((table.name,))).steps  # its ledger is behind bronze
@@ -148,9 +147,10 @@ def _current_inputs(workspace: Workspace, now: Release, table: Table | Source) -
     return {key: fingerprint.inputs for key, fingerprint in wanted.items()}
 
 
-def _suspected(
+def _stale_to_dagster(
     table: Table | Source, rewritten: PartitionSet, workspace: Workspace, calendar: Calendar
 ) -> set[PartitionKey]:
+    """Return the partitions that Dagster will call stale once it sees the rewritten inputs."""
     partitioning, found = calendar.partitioning(table.grain), set()
     for read in table.reads:
         grain, changed = workspace.project.tables[read.name].grain, rewritten[read.name]
@@ -158,8 +158,8 @@ def _suspected(
             return set(partitioning.keys)
         if changed and table.grain and follows_periods(table, read):
             upstream = calendar.partitioning(grain)
-            periods = {
-                key: read.period(partitioning.period(key), calendar) for key in partitioning.keys
-            }
-            found |= {k for k, p in periods.items() if not changed.isdisjoint(upstream.within(p))}
+            for key in partitioning.keys:
+                period = read.period(partitioning.period(key), calendar)
+                if not changed.isdisjoint(upstream.within(period)):
+                    found.add(key)
     return found

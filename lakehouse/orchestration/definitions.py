@@ -1,4 +1,4 @@
-"""Assembling a project's `Definitions`. What each piece does is in its own module."""
+"""The assembly of a project's `Definitions`. Each piece is defined in its own module."""
 
 import warnings
 from collections.abc import Callable, Iterator
@@ -22,10 +22,10 @@ _NIGHTLY = "0 2 * * *"
 def dagster_definitions(
     project: Project, *, nightly: str | None = _NIGHTLY, automate: bool = False
 ) -> dg.Definitions:
-    """A project's assets, checks, jobs, schedules, sensors and `duckdb` resource.
+    """Return a project's assets, checks, jobs, schedules, sensors and `duckdb` resource.
 
     Args:
-        project: It builds the lake that the LAKEHOUSE_* settings name.
+        project: The project, which builds the lake that the LAKEHOUSE_* settings name.
         nightly: When the schedule builds whatever is stale, as cron in the project's zone.
             None leaves that schedule out.
         automate: Start the schedules and sensors without anyone switching them on.
@@ -36,6 +36,7 @@ def dagster_definitions(
 def definitions_for(
     workspace: Workspace, *, nightly: str | None = _NIGHTLY, automate: bool = False
 ) -> dg.Definitions:
+    """Return the definitions of an open workspace. See `dagster_definitions` for the options."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", dg.PreviewWarning)  # checks on partitions are a preview
         warnings.simplefilter("ignore", dg.BetaWarning)  # so is a window that starts too early
@@ -58,7 +59,7 @@ def definitions_for(
 
 
 def lazy_definitions(open_workspace: Callable[[], Workspace]) -> Callable[..., dg.Definitions]:
-    """Definitions that are built when Dagster loads them, not when their module is imported."""
+    """Return definitions that are built when Dagster loads them, not when they are imported."""
 
     @dg.definitions
     def defs() -> dg.Definitions:
@@ -70,6 +71,7 @@ def lazy_definitions(open_workspace: Callable[[], Workspace]) -> Callable[..., d
 
 
 def _assets(workspace: Workspace) -> dg.AssetsDefinition:
+    """Return all the tables as one multi-asset, of which a run may select any subset."""
     calendar, tables = workspace.calendar(workspace.current_release()), workspace.tables.values()
     grains = {table.grain for table in tables}
     partitions = {grain: keys.partitions(grain, calendar) for grain in grains}
@@ -89,12 +91,10 @@ def _assets(workspace: Workspace) -> dg.AssetsDefinition:
 
 
 def _asset_jobs(workspace: Workspace) -> Iterator[Any]:
-    """A job has one grain. Tables with no partitions go with the days."""
+    """Yield a build job and a check job for each grain. Unpartitioned tables go with the days."""
+    tables = workspace.project.tables.items()
     for grain, rule in GRAINS.items():
-        tables, suffix = (
-            workspace.project.tables.items(),
-            "" if grain == "day" else f"_{rule.adjective}",
-        )
+        suffix = "" if grain == "day" else f"_{rule.adjective}"
         own = [keys.asset_key(name) for name, table in tables if (table.grain or "day") == grain]
         if own:
             assets = dg.AssetSelection.assets(*own)

@@ -25,12 +25,15 @@ instance_class:
 
 
 def prepare_home(settings: Settings) -> Path:
-    """Create the instance's folder. We configure it only if it is ours and has no configuration."""
+    """Create the instance's folder, and return its path.
+
+    A `dagster.yaml` is written only if the folder is ours and has none.
+    """
     home = settings.dagster_home
     home.mkdir(parents=True, exist_ok=True)
     is_ours = home.resolve() == (settings.home.expanduser() / "dagster").resolve()
     if is_ours and not (home / "dagster.yaml").exists():
-        draft = home / f".{uuid4().hex}.yaml"
-        draft.write_text(_CONFIGURATION)
-        draft.replace(home / "dagster.yaml")
+        temporary = home / f".{uuid4().hex}.yaml"
+        temporary.write_text(_CONFIGURATION)
+        temporary.replace(home / "dagster.yaml")
     return home

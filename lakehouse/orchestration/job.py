@@ -1,4 +1,4 @@
-"""The job that tells Dagster of a build that decided for itself what to cover."""
+"""The `build_stale` job, for a build that chooses its own partitions, and how runs fail."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -7,6 +7,7 @@ from typing import Any
 import dagster as dg
 
 from lakehouse.errors import LakehouseError, ServiceError
+from lakehouse.orchestration.compat.private import store_event
 from lakehouse.orchestration.events import Reporter
 from lakehouse.orchestration.run_report import RunReport
 
@@ -20,13 +21,18 @@ def stale_job(
     *,
     quietly: bool = False,
 ) -> dg.JobDefinition:
+    """Return the job that calls `builder` and records its report.
+
+    With `quietly`, events are stored without being logged, which is faster.
+    """
+
     @dg.op(name="build_whatever_is_stale", out={}, retry_policy=retries)
     def build_and_report(context: dg.OpExecutionContext) -> Iterator[Any]:
         with plain_failures():
-            report, reporter = builder(context), Reporter(context)
-            for event in reporter.events(report):
+            report = builder(context)
+            for event in Reporter(context).events(report):
                 if quietly:
-                    reporter.store(event)
+                    store_event(context, event)
                 else:
                     yield event
         fail_on(report.problems, is_transient=report.is_transient)
@@ -44,18 +50,23 @@ def stale_job(
 
 
 def fail_on(problems: Sequence[str], *, is_transient: bool) -> None:
-    """The same rows would break a contract again, so only an outage is worth a retry."""
+    """Fail the run if there are problems.
+
+    Only an outage is retried, because the same rows would break a contract again.
+    """
     if problems:
         raise dg.Failure(listed(problems, "\n"), allow_retries=is_transient)
 
 
 def listed(items: Sequence[object], separator: str) -> str:
+    """Join the first few items, and say how many more there are."""
     more = [f"and {len(items) - _MAX_LISTED:,} more"] if len(items) > _MAX_LISTED else []
     return separator.join([*map(str, items[:_MAX_LISTED]), *more])
 
 
 @contextmanager
 def plain_failures() -> Iterator[None]:
+    """Turn our errors into Dagster failures with no traceback. Only a ServiceError is retried."""
     try:
         yield
     except LakehouseError as error:

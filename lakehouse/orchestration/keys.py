@@ -35,4 +35,5 @@ def partitions(grain: Grain | None, calendar: Calendar) -> dg.PartitionsDefiniti
 
 
 def partition_key(key: PartitionKey) -> str | None:
+    """Return Dagster's key for a partition, or None for a whole table."""
     return None if key in (WHOLE, TABLE_WIDE) else str(key)

@@ -1,5 +1,6 @@
-"""Recording the builds that our own command line makes as Dagster runs."""
+"""The recorders, which store the command line's builds as Dagster runs."""
 
+import logging
 import sys
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -8,23 +9,27 @@ from typing import TYPE_CHECKING
 from lakehouse.engine.build import BuildResult
 from lakehouse.engine.workspace.workspace import Workspace
 from lakehouse.errors import StorageError
-from lakehouse.orchestration.bookmarks import bookmark, bookmark_key, is_reported, note_reported
+from lakehouse.orchestration.bookmarks import bookmark, bookmark_key, is_recorded, mark_recorded
 from lakehouse.orchestration.changes import report_changes
 from lakehouse.orchestration.recorder_process import RecorderProcess
 
 if TYPE_CHECKING:
     from lakehouse.orchestration.recording import Recording
 
-_EVERY = 10  # seconds between the runs of a process that goes on building
+logger = logging.getLogger(__name__)
+
+_INTERVAL = 10  # seconds between the runs of a process that goes on building
 
 
 class Recorder:
+    """A recorder of builds. It uses a second process unless Dagster is already imported."""
+
     def __init__(self, workspace: Workspace, process: RecorderProcess | None = None) -> None:
         self._workspace, self._process = workspace, process
         self._recording: Recording | RecorderProcess | None = None
 
     def prepare(self) -> "Recording | RecorderProcess":
-        """Start on what recording needs, now that there will be something to record."""
+        """Open the Dagster instance, here or in the second process, and return the recording."""
         if self._recording is None and self._process is None and "dagster" in sys.modules:
             from lakehouse.orchestration.recording import Recording
 
@@ -35,14 +40,19 @@ class Recorder:
         return self._recording
 
     def record(self, result: BuildResult) -> None:
+        """Record a build, and any earlier release that Dagster missed.
+
+        Raises StorageError if Dagster cannot store it. The release stays published.
+        """
         workspace, release = self._workspace, self._workspace.current_release()
-        if not result.release and is_reported(workspace.settings, release):
+        if not result.release and is_recorded(workspace.settings, release):
             return
         recording, tags = self.prepare(), {"lakehouse/command": " ".join(sys.argv[1:])[:200]}
         try:
-            noted = recording.bookmark(bookmark_key(release))
-            if result.release or noted != bookmark(release):
-                report = report_changes(workspace, release, noted, result, {})
+            recorded = recording.bookmark(bookmark_key(release))
+            if result.release or recorded != bookmark(release):
+                logger.info("Recording release %d in Dagster", release.number)
+                report = report_changes(workspace, release, recorded, result, {})
                 if cause := recording.record(report, result.run_id or None, tags):
                     raise StorageError(cause)
         except StorageError as error:
@@ -50,7 +60,7 @@ class Recorder:
                 f"Release {release.number} is published, but Dagster did not record it ({error}). "
                 "The next build tries again."
             ) from error
-        note_reported(workspace.settings, release)
+        mark_recorded(workspace.settings, release)
 
     def close(self) -> None:
         if recording := self._recording or self._process:
@@ -59,7 +69,7 @@ class Recorder:
 
 
 class BackgroundRecorder:
-    """Records a stream of builds now and then, without keeping the next one waiting."""
+    """A recorder for a stream of builds. It works at intervals, so that no build waits for it."""
 
     def __init__(self, recorder: Recorder) -> None:
         self._recorder, self._thread = recorder, ThreadPoolExecutor(1)
@@ -68,8 +78,8 @@ class BackgroundRecorder:
         self._due = 0.0
 
     def submit(self, result: BuildResult | None) -> list[str]:
-        """Gives what went wrong with the last run, if anything did."""
-        if result and result.release:  # its holds are told of as another build's, by a run apart
+        """Queue a build for recording, and return the error of the last attempt, if it failed."""
+        if result and result.release:  # its holds are reported later, in a run of their own
             self._unrecorded = BuildResult(result.run_id, result.release)
         faults = []
         if self._running and self._running.done():
@@ -79,10 +89,11 @@ class BackgroundRecorder:
             self._running = None
         if self._unrecorded and not self._running and time.monotonic() >= self._due:
             self._running = self._thread.submit(self._recorder.record, self._unrecorded)
-            self._unrecorded, self._due = None, time.monotonic() + _EVERY
+            self._unrecorded, self._due = None, time.monotonic() + _INTERVAL
         return faults
 
     def close(self) -> None:
+        """Wait for the thread, and record whatever is left."""
         self._thread.shutdown()
         try:
             self._recorder.record(self._unrecorded or BuildResult(""))

@@ -1,5 +1,6 @@
 """A second process for Dagster, which takes as long to import as a small build takes to run."""
 
+import logging
 import socket
 import subprocess
 import sys
@@ -8,7 +9,9 @@ from typing import Any
 
 from lakehouse.errors import StorageError
 
-# It ends when its connection does. Taking Dagster apart then would only keep the build waiting.
+logger = logging.getLogger(__name__)
+
+# It ends when its connection does. A clean shutdown of Dagster would only keep the build waiting.
 _PROGRAM = """
 import gc, os, sys
 gc.disable()
@@ -20,9 +23,10 @@ os._exit(0)
 
 
 class RecorderProcess:
-    """Stands in for a `Recording`. It touches nothing until it is given the settings."""
+    """A proxy for a `Recording` in a child process, which touches nothing until `open`."""
 
     def __init__(self) -> None:
+        logger.debug("Starting a process for Dagster")
         ours, theirs = socket.socketpair()
         with theirs:
             self._process = subprocess.Popen(
@@ -36,6 +40,7 @@ class RecorderProcess:
         self._connection, self._is_open = Connection(ours.detach()), False
 
     def open(self, settings: object) -> None:
+        """Send the settings, so that the process opens the instance. Later calls do nothing."""
         if not self._is_open:
             self._is_open = True
             self._connection.send(settings)

@@ -1,10 +1,10 @@
-"""Recording a report as a Dagster run, for this process or for the one that started it."""
+"""The code that stores a report as a Dagster run, for this process or for its parent."""
 
 from collections.abc import Mapping
 from multiprocessing.connection import Connection
 
 from lakehouse.errors import one_line
-from lakehouse.orchestration.events import read_bookmark
+from lakehouse.orchestration.compat.private import read_bookmark, unexpected_error
 from lakehouse.orchestration.instance import open_instance
 from lakehouse.orchestration.job import stale_job
 from lakehouse.orchestration.run_report import RunReport
@@ -14,6 +14,8 @@ _QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 
 
 class Recording:
+    """An open Dagster instance, in which reports are stored as runs."""
+
     def __init__(self, settings: Settings) -> None:
         self._instance = open_instance(settings)
 
@@ -21,20 +23,21 @@ class Recording:
         return read_bookmark(self._instance, key)
 
     def record(self, report: RunReport, run_id: str | None, tags: Mapping[str, str]) -> str:
-        """Why it could not, if it could not."""
+        """Store a report as a run. Return why that failed, or "" if it did not."""
         run = stale_job(lambda _: report, quietly=True).execute_in_process(
             _QUIET, self._instance, run_id=run_id, tags=tags, raise_on_error=False
         )
-        errors = (event.step_failure_data.error for event in run.get_step_failure_events())
-        causes = [error.cause or error for error in errors if error]
-        return next((cause.message.strip() for cause in causes if cause.cls_name != "Failure"), "")
+        return unexpected_error(run)
 
     def close(self) -> None:
         self._instance.dispose()
 
 
 def serve(descriptor: int) -> None:
-    """The first message is the settings. Each later one calls a method of `Recording`."""
+    """Answer a `RecorderProcess` until it closes the connection.
+
+    The first message is the settings. Each later one calls a method of `Recording`.
+    """
     connection, recording, fault = Connection(descriptor), None, None
     try:
         recording = Recording(connection.recv())

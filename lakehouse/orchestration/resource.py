@@ -13,6 +13,7 @@ from lakehouse.storage.serving.views import refresh_views_file
 
 
 def published_tables(workspace: Workspace) -> DuckDBResource:
+    """Return a DuckDB resource whose connections see the current release, read-only."""
     path = workspace.settings.views_path
 
     class PublishedTables(DuckDBResource):

@@ -1,4 +1,4 @@
-"""What Dagster is to be told of a release, as plain data that can go to another process."""
+"""What Dagster must record of a release, as plain data that can go to another process."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -12,14 +12,18 @@ VerdictsByKey = Mapping[PartitionKey, Sequence[Verdict]]  # TABLE_WIDE has the w
 
 @dataclass(frozen=True)
 class Materialized:
+    """One published partition, as Dagster records it."""
+
     digest: str
     code_version: str
-    facts: dict[str, int | bool]
-    is_stale: bool  # its inputs have moved on
+    metadata: dict[str, int | bool]
+    is_stale: bool  # its inputs have changed since
 
 
 @dataclass(frozen=True)
 class TableChanges:
+    """One table's partitions to record as materialized, checked or held."""
+
     name: str
     grain: Grain | None
     parents: Sequence[str]
@@ -31,9 +35,11 @@ class TableChanges:
 
 @dataclass(frozen=True)
 class RunReport:
+    """Everything that one Dagster run records."""
+
     calendar: Calendar
     tables: Sequence[TableChanges]
-    bookmark: dict[str, str]  # to set once it is told, if it is of a newer release
+    bookmark: dict[str, str]  # to store after the events; empty unless the release is newer
     warnings: Sequence[str] = ()
     problems: Sequence[str] = ()  # which fail the run
     is_transient: bool = False

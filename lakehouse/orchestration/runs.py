@@ -1,4 +1,4 @@
-"""What a Dagster run does: turn its selection into a scope, call the engine, and report."""
+"""The body of a Dagster run, which turns a selection into a scope and calls the engine."""
 
 from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass, field
@@ -16,7 +16,8 @@ from lakehouse.operations.check import check
 from lakehouse.orchestration.asset_checks import by_check, outcome, worst
 from lakehouse.orchestration.bookmarks import bookmark_key
 from lakehouse.orchestration.changes import report_changes
-from lakehouse.orchestration.events import Reporter, read_bookmark
+from lakehouse.orchestration.compat.private import awaited_assets, read_bookmark
+from lakehouse.orchestration.events import Reporter
 from lakehouse.orchestration.job import fail_on, listed, plain_failures
 from lakehouse.orchestration.keys import asset_key, table_name
 from lakehouse.orchestration.run_report import VerdictsByKey
@@ -29,6 +30,8 @@ RETRIES = dg.RetryPolicy(max_retries=3, delay=10, backoff=dg.Backoff.EXPONENTIAL
 
 @dataclass
 class _Findings:
+    """The verdicts and problems that a run has collected so far."""
+
     verdicts: dict[str, dict[PartitionKey, Sequence[Verdict]]] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)
     is_transient: bool = False
@@ -69,9 +72,12 @@ def _build(
     for name, verdicts in _by_partition(audit_release(workspace, release, scope.tables)).items():
         found.verdicts[name] |= verdicts
     if not found.problems:
-        yield from _outputs_for_other_steps(context, scope)
-    noted = read_bookmark(context.instance, bookmark_key(release))
-    report = report_changes(workspace, release, noted, result, requested)
+        # A user's step waits for an output. It marks the whole range; each day's event follows.
+        awaited = awaited_assets(context)
+        assets = map(asset_key, scope.tables)
+        yield from (dg.MaterializeResult(asset_key=key) for key in assets if key in awaited)
+    recorded = read_bookmark(context.instance, bookmark_key(release))
+    report = report_changes(workspace, release, recorded, result, requested)
     yield from Reporter(context.op_execution_context).events(report)
 
 
@@ -82,12 +88,13 @@ def _check(
     found.problems += [] if report.passed() else report.problems
     for name, verdicts in _by_partition(report.results).items():
         found.verdicts[name] = dict(verdicts)
-        yield from reporter.evaluations(
-            name, {k: v for k, v in verdicts.items() if k != TABLE_WIDE}
-        )
+        partitioned = {key: own for key, own in verdicts.items() if key != TABLE_WIDE}
+        yield from reporter.evaluations(name, partitioned)
 
 
 def measuring_job(workspace: Workspace) -> dg.JobDefinition:
+    """Return the job that measures each table's time-based clauses, without reading rows."""
+
     @dg.op(name="measure_each_table", out={})
     def measure(context: dg.OpExecutionContext) -> Iterator[Any]:
         with plain_failures():
@@ -107,6 +114,7 @@ def measuring_job(workspace: Workspace) -> dg.JobDefinition:
 
 
 def _period(context: dg.AssetExecutionContext, workspace: Workspace, tables: Set[str]) -> Period:
+    """Return the period of a run's partition range, or all time if it has none."""
     grains = {workspace.project.tables[name].grain for name in tables} - {None}
     tags = context.run.tags
     single = tags.get("dagster/partition")
@@ -119,30 +127,21 @@ def _period(context: dg.AssetExecutionContext, workspace: Workspace, tables: Set
     calendar = workspace.calendar(workspace.current_release())
     partitioning = calendar.partitioning(grains.pop())
     periods = {str(key): partitioning.period(key) for key in partitioning.keys}
-    for text in (text for text in (first, last) if text not in periods):
-        raise UsageError(f"{text} is outside the calendar, {calendar}.", value=text)
+    for text in (first, last):
+        if text not in periods:
+            raise UsageError(f"{text} is outside the calendar, {calendar}.", value=text)
     if periods[last].start < periods[first].start:
         raise UsageError(f"The range {first}...{last} is reversed. Swap its ends.")
     return Period(periods[first].start, periods[last].end)
 
 
-def _outputs_for_other_steps(context: dg.AssetExecutionContext, scope: Scope) -> Iterator[Any]:
-    """A user's step waits for an output. It marks the whole range; each day's event follows."""
-    layer = context.job_def.asset_layer
-    others = layer.executable_asset_keys - context.selected_asset_keys
-    awaited = {parent for key in others for parent in layer.get(key).parent_keys}
-    for key in map(asset_key, scope.tables):
-        if key in awaited:
-            yield dg.MaterializeResult(asset_key=key)
-
-
 def _summary(key: dg.AssetCheckKey, verdicts: VerdictsByKey) -> Iterator[dg.AssetCheckResult]:
-    """The check's headline for the whole run, with the evidence of its worst failure."""
+    """Yield a check's result for the whole run, with the evidence of its worst failure."""
     own = {p: each for p in sorted(verdicts) if (each := by_check(verdicts[p], p).get(key.name))}
     if not own:
         return
-    direst = worst(verdict for each in own.values() for verdict in each)
-    found = outcome(next(each for each in own.values() if direst in each))
+    severest = worst(verdict for each in own.values() for verdict in each)
+    found = outcome(next(each for each in own.values() if severest in each))
     if failed := [p for p, each in own.items() if p != TABLE_WIDE and worst(each).failed]:
         found["description"] = f"Failed on {listed(failed, ', ')}: {found['description']}"
     elif len(own) > 1:
@@ -151,7 +150,7 @@ def _summary(key: dg.AssetCheckKey, verdicts: VerdictsByKey) -> Iterator[dg.Asse
 
 
 def _by_partition(results: Iterable[CheckResult]) -> dict[str, dict[PartitionKey, list[Verdict]]]:
-    """Verdicts by table, and then by partition."""
+    """Group verdicts by table, and then by partition."""
     found: dict[str, dict[PartitionKey, list[Verdict]]] = {}
     for result in results:
         found.setdefault(result.table, {}).setdefault(result.partition, []).append(result.verdict)

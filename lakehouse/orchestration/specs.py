@@ -1,4 +1,4 @@
-"""Tables as Dagster describes assets and checks."""
+"""The translation of tables into Dagster's asset and check specs."""
 
 import re
 import textwrap
@@ -11,7 +11,7 @@ from lakehouse.contracts.catalog import CLAUSES
 from lakehouse.engine.compile.tables import CompiledTable
 from lakehouse.lineage.columns.origin import Origin
 from lakehouse.lineage.columns.project import origins
-from lakehouse.orchestration.asset_checks import BY_PARTITION, check_name
+from lakehouse.orchestration.asset_checks import BY_PARTITION, check_name, table_metadata
 from lakehouse.orchestration.changes import code_version, follows_periods
 from lakehouse.orchestration.keys import asset_key
 from lakehouse.tables.inputs import Input
@@ -26,9 +26,10 @@ def asset_spec(
     tables: Mapping[str, CompiledTable],
     partitions_def: dg.PartitionsDefinition[str] | None,
 ) -> dg.AssetSpec:
+    """Return a table's asset, with its dependencies, owner, schema and column lineage."""
     declared, owner, consumers = table.declared, table.contract.owner, table.contract.consumers
     description, kinds = declared.description, {"deltalake"}
-    deps = [dg.AssetDep(dg.AssetKey.from_user_string(key)) for key in declared.after]
+    deps = [dg.AssetDep(key.split("/")) for key in declared.after]
     for read in declared.reads:
         deps.append(dg.AssetDep(asset_key(read.name), partition_mapping=_mapping(declared, read)))
         kinds.add("duckdb" if declared.sql else "polars")
@@ -57,10 +58,9 @@ def check_specs(
 ) -> Iterator[dg.AssetCheckSpec]:
     """Yield a check for each clause on the table's partitions, and for each on the whole."""
     spec = partial(dg.AssetCheckSpec, asset=asset_key(table.name))
-    by_partition, whole = (
-        [c for c in BY_PARTITION if c in {t.check.clause for t in table.terms}],
-        [*CLAUSES],
-    )
+    declared = {term.check.clause for term in table.terms}
+    by_partition = [clause for clause in BY_PARTITION if clause in declared]
+    whole = list(CLAUSES)
     if table.declared.thresholds:  # the table that it watches has the contract
         by_partition, whole = ["schema"], []
     for clause in by_partition:
@@ -70,6 +70,7 @@ def check_specs(
 
 
 def _mapping(table: Table | Source, read: Input) -> dg.PartitionMapping | None:
+    """Return an input's partition mapping, or None for Dagster's default of the same period."""
     if not follows_periods(table, read):
         return dg.AllPartitionMapping()
     if read.window == "same":
@@ -80,36 +81,27 @@ def _mapping(table: Table | Source, read: Input) -> dg.PartitionMapping | None:
 
 
 def _lineage(columns: Mapping[str, Origin]) -> dict[str, object]:
-    """Dagster's own view of column lineage is in its paid edition, so there is a table too."""
+    """Return column lineage as metadata.
+
+    Dagster's own view of it is in the paid edition, so there is a plain table too.
+    """
     if not columns:
         return {}
     rows, deps = [], {}
     for name, origin in columns.items():
-        steering = sorted({column for column, _ in origin.steers} - origin.feeds)
-        feeds = [*map(str, sorted(origin.feeds)), *["unknown"] * origin.unknown]
-        cells = {
-            "column": name,
-            "fed by": ", ".join(feeds),
-            "filtered by": ", ".join(map(str, steering)),
-        }
-        rows.append(dg.TableRecord(cells))
+        sources = [*map(str, sorted(origin.feeds)), *["unknown"] * origin.unknown]
+        filters = sorted({column for column, _ in origin.steers} - origin.feeds)
+        rows.append((name, ", ".join(sources), ", ".join(map(str, filters))))
         deps[name] = [dg.TableColumnDep(asset_key(c.table), c.name) for c in sorted(origin.feeds)]
-    schema = dg.TableSchema([dg.TableColumn(name) for name in rows[0].data])
-    return {
-        "dagster/column_lineage": dg.TableColumnLineage(deps),
-        "lineage": dg.MetadataValue.table(rows, schema),
-    }
+    table = table_metadata(["column", "fed by", "filtered by"], rows)
+    return {"dagster/column_lineage": dg.TableColumnLineage(deps), "lineage": table}
 
 
 def _columns(table: CompiledTable) -> Iterator[dg.TableColumn]:
     is_text = not table.reads  # bronze keeps text, whatever type a query gets
     for column in table.dictionary:
         meaning = [column.description, column.unit and f"In {column.unit}"]
-        yield dg.TableColumn(
-            column.name,
-            "VARCHAR" if is_text else column.type,
-            description=". ".join(filter(None, meaning)) or None,
-            constraints=dg.TableColumnConstraints(
-                is_text or not column.required, other=column.rules
-            ),
-        )
+        description = ". ".join(filter(None, meaning)) or None
+        constraints = dg.TableColumnConstraints(is_text or not column.required, other=column.rules)
+        type_name = "VARCHAR" if is_text else column.type
+        yield dg.TableColumn(column.name, type_name, description, constraints)

@@ -26,9 +26,11 @@ def in_bulk(storage: Any) -> Any:
 
 
 class BulkEventLog(SqliteEventLogStorage):
+    """An SQLite event log that buffers one run's asset and check events."""
+
     def __init__(self, base_dir: str, inst_data: Any = None) -> None:
-        self._turn = threading.RLock()
-        self._waiting: list[dg.EventLogEntry] = []
+        self._write_lock = threading.RLock()
+        self._pending: list[dg.EventLogEntry] = []
         self._transaction: sqlalchemy.Connection | None = None
         self._known_tables: set[str] = set()
         # Dagster makes an engine for each event, and a new engine compiles each statement anew.
@@ -36,17 +38,18 @@ class BulkEventLog(SqliteEventLogStorage):
         super().__init__(base_dir, inst_data)
 
     def store_event(self, event: dg.EventLogEntry) -> None:
-        with self._turn:
+        with self._write_lock:
             if not event.run_id or event.dagster_event_type not in _ASSET_EVENTS | _CHECK_EVENTS:
                 super().store_event(event)
                 return
-            if self._waiting and self._waiting[0].run_id != event.run_id:
+            if self._pending and self._pending[0].run_id != event.run_id:
                 self.flush()
-            self._waiting.append(event)
+            self._pending.append(event)
 
     def flush(self) -> None:
-        with self._turn:
-            events, self._waiting = self._waiting, []
+        """Write the buffered events: one transaction for the run's shard, one for the index."""
+        with self._write_lock:
+            events, self._pending = self._pending, []
             if not events:
                 return
             table, rows = SqlEventLogStorageTable, [self._event_to_row(event) for event in events]
@@ -75,6 +78,7 @@ class BulkEventLog(SqliteEventLogStorage):
     def _index(
         self, connection: sqlalchemy.Connection, events: dict[int, dg.EventLogEntry]
     ) -> None:
+        """Update the asset and planned-check tables for stored events, which are given by id."""
         assets = {id_: e for id_, e in events.items() if e.dagster_event_type in _ASSET_EVENTS}
         self._store_asset_event_tags(connection, list(assets.values()), list(assets))
         # An asset's own row keeps only the newest event of each type.
@@ -90,7 +94,7 @@ class BulkEventLog(SqliteEventLogStorage):
     def _index_evaluations(
         self, connection: sqlalchemy.Connection, stored: Iterable[tuple[int, dg.EventLogEntry, Any]]
     ) -> None:
-        """Each takes the place of the row that its run planned for it, if there is one."""
+        """Store each check evaluation, replacing any row that its run planned for it."""
         executions = {}
         for id_, event, row in stored:
             evaluation = event.get_dagster_event().event_specific_data
@@ -117,7 +121,8 @@ class BulkEventLog(SqliteEventLogStorage):
 
     @contextmanager
     def _connect(self, shard: str) -> Iterator[sqlalchemy.Connection]:
-        with self._turn:
+        """Yield the connection of the flush in progress, or else flush and open one."""
+        with self._write_lock:
             if self._transaction is not None:
                 yield self._transaction
                 return

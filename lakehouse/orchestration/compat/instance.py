@@ -1,0 +1,49 @@
+"""The Dagster instance that keeps a lake's runs. `orchestration.instance` exports it."""
+
+from typing import Any
+
+import dagster as dg
+from dagster._core.instance.ref import InstanceRef
+from dagster._core.storage.noop_compute_log_manager import NoOpComputeLogManager
+from dagster._core.storage.sqlite_storage import DagsterSqliteStorage
+from filelock import FileLock
+
+from lakehouse.orchestration.compat.event_log import in_bulk
+from lakehouse.orchestration.home import prepare_home
+from lakehouse.settings import Settings, read_settings
+
+
+class BulkInstance(dg.DagsterInstance):
+    """A Dagster instance whose SQLite event log writes in bulk. Other storage is unchanged."""
+
+    def __init__(self, *, event_storage: Any, **arguments: Any) -> None:
+        super().__init__(event_storage=in_bulk(event_storage), **arguments)
+
+    @classmethod
+    def config_schema(cls) -> dict[str, Any]:
+        return {}
+
+    @classmethod
+    def config_defaults(cls, base_dir: str) -> Any:
+        return InstanceRef.config_defaults(base_dir)
+
+
+class HomeStorage(DagsterSqliteStorage):
+    """Dagster's SQLite storage under LAKEHOUSE_HOME, for when DAGSTER_HOME is not set."""
+
+    @classmethod
+    def config_type(cls) -> Any:
+        return {}
+
+    @classmethod
+    def from_config_value(cls, inst_data: Any, config_value: Any) -> "HomeStorage":
+        return cls(str(prepare_home(read_settings())), inst_data)
+
+
+def open_instance(settings: Settings) -> dg.DagsterInstance:
+    """Open the instance for a run in this process, whose output the terminal already shows."""
+    no_logs = {"module": NoOpComputeLogManager.__module__, "class": NoOpComputeLogManager.__name__}
+    home = prepare_home(settings)
+    reference = InstanceRef.from_dir(str(home), overrides={"compute_logs": no_logs})
+    with FileLock(home / ".opening"):  # Dagster takes no lock while it creates its tables
+        return dg.DagsterInstance.from_ref(reference)
