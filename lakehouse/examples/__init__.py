@@ -1,1 +1,1 @@
-"""Projects that use the public API alone."""
+"""Example projects, for the demo, the manual and the tests. They use only the public API."""

@@ -1,4 +1,4 @@
-"""What the shop delivers."""
+"""The files that the shop delivers: sales, and changes to customers."""
 
 from datetime import datetime
 

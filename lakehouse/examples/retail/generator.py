@@ -1,4 +1,4 @@
-"""Made-up deliveries in the shop's format. A later `last` only adds files."""
+"""A generator of made-up deliveries in the shop's format."""
 
 import csv
 import io
@@ -14,23 +14,20 @@ Row = list[Any]
 
 _COUNTRIES = {"United Kingdom": 86, "Germany": 4, "France": 4, "EIRE": 3, "Spain": 2, "Norway": 1}
 _INVOICES_BY_WEEKDAY = [62, 70, 68, 80, 58, 0, 40]  # the shop is shut on Saturdays
+_STYLES = ["RED", "IVORY", "VINTAGE", "WOODLAND", "STRIPED", "BRASS", "HAND-PAINTED", "MINI"]
+_PRICES = {
+    "TEA TOWEL": 2.95,
+    "LANTERN": 4.25,
+    "CAKE STAND, 3 TIER": 10.95,
+    'PICTURE FRAME 7"': 3.75,
+    "GIFT TAGS": 0.42,
+    "DOORMAT": 7.95,
+    "MUG": 1.65,
+    "BUNTING": 4.95,
+}
 _PRODUCTS = [
-    (f"{21000 + 7 * number}{'AB'[number % 2] * (number % 5 == 0)}", f"{style} {thing}", price)
-    for number, (style, (thing, price)) in enumerate(
-        product(
-            ["RED", "IVORY", "VINTAGE", "WOODLAND", "STRIPED", "BRASS", "HAND-PAINTED", "MINI"],
-            {
-                "TEA TOWEL": 2.95,
-                "LANTERN": 4.25,
-                "CAKE STAND, 3 TIER": 10.95,
-                'PICTURE FRAME 7"': 3.75,
-                "GIFT TAGS": 0.42,
-                "DOORMAT": 7.95,
-                "MUG": 1.65,
-                "BUNTING": 4.95,
-            }.items(),
-        )
-    )
+    (f"{21000 + 7 * n}{'AB'[n % 2] * (n % 5 == 0)}", f"{style} {thing}", _PRICES[thing])
+    for n, (style, thing) in enumerate(product(_STYLES, _PRICES))
 ]
 _DELAYS = (1, 3, 21)  # days
 _CORRECTED_AFTER = 5  # days
@@ -39,21 +36,20 @@ _FAULTS = [(3, "1.5"), (3, "0"), (5, "-4.95"), (5, "n/a"), (7, "")]  # a column,
 
 
 def deliveries(first: date, last: date, seed: int = 0) -> Iterator[tuple[str, str]]:
-    """Each file's path under the landing folder, and its text."""
+    """Yield each file's path under the landing folder, and its text.
+
+    A later `last` only adds files.
+    """
     for offset in range((last - first).days + 1):
         day = first + timedelta(days=offset)
+        on_time = _sent_after(0, day, seed)
+        delays = [delay for delay in _DELAYS if delay <= offset]
+        late = [row for n in delays for row in _sent_after(n, day - timedelta(days=n), seed)]
         files = {
-            f"sales/{day}.csv": _sent_after(0, day, seed),
-            f"sales/{day}-late.csv": [
-                row
-                for delay in _DELAYS
-                if delay <= offset
-                for row in _sent_after(delay, day - timedelta(days=delay), seed)
-            ],
+            f"sales/{day}.csv": on_time,
+            f"sales/{day}-late.csv": late,
             f"sales/{day}-fix.csv": _correction(day, seed) if offset >= _CORRECTED_AFTER else [],
-            f"sales/{day}-resent.csv": _sent_after(0, day, seed)
-            if day.toordinal() % 23 == 0
-            else [],
+            f"sales/{day}-resent.csv": on_time if day.toordinal() % 23 == 0 else [],
         }
         for name, rows in files.items():
             if rows:
@@ -63,12 +59,12 @@ def deliveries(first: date, last: date, seed: int = 0) -> Iterator[tuple[str, st
 
 
 def sales_on(day: date, seed: int = 0) -> list[Row]:
-    """The day's sales as they happened, with no faults."""
+    """Return the day's sales as they happened, with no faults."""
     return [row for invoice in _invoices(day, seed) for row in invoice]
 
 
 def _sent_after(days: int, day: date, seed: int) -> list[Row]:
-    """The day's sales that reach us this many days late. Now and then a till is offline."""
+    """Return the day's sales that arrive this many days late, as when a till is offline."""
 
     def delay(invoice: list[Row]) -> int:
         random = Random(f"{seed} delay {invoice[0][0]}")
@@ -79,7 +75,7 @@ def _sent_after(days: int, day: date, seed: int) -> list[Row]:
 
 
 def _correction(day: date, seed: int) -> list[Row]:
-    """An earlier invoice again: with a discount, or rung up on the wrong day."""
+    """Return an earlier invoice with a discount or a corrected day, or usually nothing."""
     random = Random(f"{seed} correction {day}")
     invoices = _invoices(day - timedelta(days=_CORRECTED_AFTER), seed)
     if not invoices or random.random() > 0.15:
@@ -95,7 +91,7 @@ def _correction(day: date, seed: int) -> list[Row]:
 
 
 def _customer_changes(day: date, seed: int, *, is_first: bool) -> list[Row]:
-    """Every account at first, then a few changes a day. Some are back-dated, some are deletes."""
+    """Return every account on the first day, and later a few changes, back-dated or deletes."""
     random, morning = Random(f"{seed} customers {day}"), datetime.combine(day, time(9))
     rows: list[Row] = []
     for customer in _CUSTOMERS if is_first else random.sample(_CUSTOMERS, random.randint(0, 3)):
@@ -119,12 +115,9 @@ def _invoices(day: date, seed: int) -> list[list[Row]]:
     random = Random(f"{seed} sales {day}")
     count = round(_INVOICES_BY_WEEKDAY[day.weekday()] * random.uniform(0.88, 1.12))
     minutes = sorted(round(random.triangular(8 * 60, 18 * 60, 12 * 60)) for _ in range(count))
-    return [
-        _invoice(
-            random, day.toordinal() % 10_000 * 100 + n, datetime.combine(day, time(*divmod(m, 60)))
-        )
-        for n, m in enumerate(minutes)
-    ]
+    first_number = day.toordinal() % 10_000 * 100
+    moments = (datetime.combine(day, time(*divmod(minute, 60))) for minute in minutes)
+    return [_invoice(random, number, at) for number, at in enumerate(moments, first_number)]
 
 
 def _invoice(random: Random, number: int, moment: datetime) -> list[Row]:
@@ -134,20 +127,14 @@ def _invoice(random: Random, number: int, moment: datetime) -> list[Row]:
         random.randint(1, 3) if is_cancellation else min(60, round(random.expovariate(1 / 14)) + 1)
     )
     customer_id = f"{customer}.0" if random.random() < 0.8 else ""
-    rows = []
+    invoice = f"C{number}" if is_cancellation else number
+    country = _home_country(customer)
+    rows: list[Row] = []
     for code, description, price in random.choices(_PRODUCTS, k=size):
         quantity = random.choice([1, 1, 2, 2, 3, 4, 6, 6, 12, 24])
-        row: Row = [
-            f"C{number}" if is_cancellation else number,
-            code.lower() if random.random() < 0.02 else code,
-            description,
-            -quantity if is_cancellation else quantity,
-            moment,
-            price,
-            customer_id,
-            _home_country(customer),
-        ]
-        rows.append(row)
+        stock_code = code.lower() if random.random() < 0.02 else code
+        units = -quantity if is_cancellation else quantity
+        rows.append([invoice, stock_code, description, units, moment, price, customer_id, country])
     return rows
 
 

@@ -1,4 +1,4 @@
-"""What finance and planning read."""
+"""The tables that finance, planning and data science read."""
 
 from datetime import date, datetime
 from functools import partial

@@ -1,4 +1,4 @@
-"""What would show first if something went quietly wrong."""
+"""The indicators that would first show a fault that no check catches."""
 
 import lakehouse as lh
 

@@ -1,4 +1,4 @@
-"""Typed rows, each counted once."""
+"""The shop's sales and customers as typed rows, each counted once."""
 
 from datetime import date, datetime
 from typing import Annotated
