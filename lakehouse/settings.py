@@ -97,7 +97,8 @@ def read_settings(**given: Any) -> Settings:
         problem = first["msg"].removeprefix("Value error, ")
         if first["type"].startswith("date"):
             problem = "write a date as YYYY-MM-DD"
-        raise UsageError(f"{name}={first['input']} is not valid: {problem}.") from None
+        shown = re.sub(r"(?<=://).*@", "...@", str(first["input"]))  # an address may hold a secret
+        raise UsageError(f"{name}={shown} is not valid: {problem}.") from None
 
 
 def _absolute(path: Path) -> Path:

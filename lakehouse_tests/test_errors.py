@@ -125,3 +125,9 @@ def test_a_damaged_page_names_its_table(caught, shop, lake):
     page.write_bytes(b"not gzip")
     error = caught(lh.open_release(lake=lake).polars, GOLD)
     assert facts(error) == (DamagedFileError, GOLD, None, str(page))
+
+
+def test_a_wrong_address_is_shown_without_its_secret(shop):
+    ran = shop.cli("status", LAKEHOUSE_LAKE="s3://key:hunter2@lakes/shop")
+    assert ran.status == 2
+    assert "LAKEHOUSE_LAKE=s3://...@lakes/shop is not valid" in ran.err

@@ -92,7 +92,7 @@ def latest_values(release: Release) -> dict[str, float | None]:
         SELECT indicator, arg_max_null(value, window_start) FROM (
             FROM meta.indicators
             QUALIFY window_start < max(window_start) OVER (PARTITION BY indicator)
-        ) GROUP BY ALL
+        ) GROUP BY ALL ORDER BY ALL
     """
     return dict(_rows(release, sql))
 

@@ -64,7 +64,7 @@ def demo(as_json: Json = False) -> int:
         print_result(workspace, result)
         print(f"\nThe report is at {report}")
         print(_NEXT_STEPS.format(lakehouse=_command()))
-    return 0 if result.passed else 1
+    return 3 if result.outages else 0 if result.passed else 1
 
 
 def ui(
