@@ -21,7 +21,7 @@ from lakehouse.storage.io.connection import Connection
 from lakehouse.storage.metadata.log import ReleaseLog
 from lakehouse.storage.metadata.release import Release
 from lakehouse.storage.records import Delivery
-from lakehouse.tables.partitioning import WHOLE, PartitionKey, is_coarser
+from lakehouse.tables.partitioning import WHOLE, PartitionKey, nests
 
 _Used = Set[str] | None  # the columns that matter downstream, or None if all do
 
@@ -170,7 +170,7 @@ class _Tracer:
                 continue
             found = narrowing(record.code, header, inputs, read.name)
             is_own_period = header.grain is None or (
-                read.window == "same" and not is_coarser(inputs[read.name].grain, header.grain)
+                read.window == "same" and nests(inputs[read.name].grain, header.grain)
             )
             doubt = found.doubt
             if not doubt and not found.is_decisive and not (is_whole and is_own_period):

@@ -13,6 +13,7 @@ from lakehouse.engine.compile.placement import keys_in
 from lakehouse.errors import UsageError
 from lakehouse.storage.metadata.quarantine import quarantine_files
 from lakehouse.storage.metadata.release import Release
+from lakehouse.tables.partitioning import first_day_of
 
 _ORIGIN = ["table_name", "partition", "delivery", "line", "reason"]
 _FORMULA = r"^\s*[=+\-@]|^[\t\r]"
@@ -40,7 +41,7 @@ def rejects(
     last: date | None = None,
     containing: str = "",
 ) -> pl.DataFrame:
-    """Return quarantined rows whose reason contains some text.
+    """Return the quarantined rows whose reason contains some text, in the partitions of some days.
 
     A row with no event time is selected by the day on which it arrived.
     """
@@ -51,9 +52,12 @@ def rejects(
         pl.col("reason").str.to_lowercase().str.contains(containing.lower(), literal=True),
     )
     found = rows.select(*_ORIGIN, "raw").sort("table_name", "delivery", "line").collect()
-    days = first or date.min, last or date.max
-    keys = [str(key) for key in keys_in(found["partition"]) if key.starts_between(*days)]
-    return found.filter(pl.col("partition").is_in(keys))
+    chosen, keys = pl.lit(False), keys_in(found["partition"])
+    for name in found["table_name"].unique():
+        days = first_day_of(release.table(name).header.grain, first or date.min), last or date.max
+        own = [str(key) for key in keys if key.starts_between(*days)]
+        chosen |= (pl.col("table_name") == name) & pl.col("partition").is_in(own)
+    return found.filter(chosen)
 
 
 def by_reason(rows: pl.DataFrame) -> list[Reason]:

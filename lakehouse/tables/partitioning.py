@@ -9,7 +9,7 @@ from functools import cached_property, lru_cache, total_ordering
 from typing import ClassVar, Literal, NamedTuple
 from zoneinfo import ZoneInfo
 
-Grain = Literal["hour", "day", "month"]
+Grain = Literal["hour", "day", "week", "month", "quarter", "year"]
 _FIRST, _LAST = datetime.min.replace(tzinfo=UTC), datetime.max.replace(tzinfo=UTC)
 
 
@@ -22,10 +22,21 @@ class GrainRule(NamedTuple):
     first_day: Callable[[date], date] | None  # of the partition that holds a day; None for hours
 
 
+def _monday(day: date) -> date:
+    return day - timedelta(days=day.weekday())
+
+
+def _first_of_quarter(day: date) -> date:
+    return date(day.year, day.month - (day.month - 1) % 3, 1)
+
+
 GRAINS: dict[Grain, GrainRule] = {  # finest first
     "hour": GrainRule("hourly", "0 * * * *", timedelta(hours=1), None),
     "day": GrainRule("daily", "0 0 * * *", timedelta(days=1), lambda day: day),
+    "week": GrainRule("weekly", "0 0 * * 1", timedelta(days=7), _monday),
     "month": GrainRule("monthly", "0 0 1 * *", timedelta(days=31), lambda day: day.replace(day=1)),
+    "quarter": GrainRule("quarterly", "0 0 1 1,4,7,10 *", timedelta(days=92), _first_of_quarter),
+    "year": GrainRule("yearly", "0 0 1 1 *", timedelta(days=366), lambda day: date(day.year, 1, 1)),
 }
 
 
@@ -155,6 +166,22 @@ def is_coarser(grain: Grain | None, than: Grain | None) -> bool:
     """Return whether one grain is longer than another. None, for no partitions, is longest."""
     order = (*GRAINS, None)
     return order.index(grain) > order.index(than)
+
+
+def nests(grain: Grain | None, within: Grain | None) -> bool:
+    """Return whether each partition of one grain lies inside one partition of another.
+
+    A week does not nest in a month, a quarter or a year, though it is shorter.
+    """
+    if grain == "week":
+        return within in ("week", None)
+    return not is_coarser(grain, than=within)
+
+
+def first_day_of(grain: Grain | None, day: date) -> date:
+    """Return the day on which the partitions that overlap a day start."""
+    first_day = GRAINS[grain].first_day if grain else None
+    return first_day(day) if first_day else day
 
 
 def midnight(day: date, zone: ZoneInfo) -> datetime:

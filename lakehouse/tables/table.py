@@ -36,7 +36,7 @@ class Table:
         lineage: For a function: each column's input columns, and under "*" those that only
             filter, join or group. It is derived from SQL, unless it is given.
         key: The columns that identify a row. Read from a source, a key's latest row wins.
-        grain: "hour", "day", "month", or None for no partitions.
+        grain: "hour", "day", "week", "month", "quarter", "year", or None for no partitions.
         partition_by: The date or time column that places a row. By default, the grain's name.
         event_time: A finer time than `partition_by`, for the watermark.
         group: Columns whose rows are replaced as a whole, such as an invoice's number.

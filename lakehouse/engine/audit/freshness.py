@@ -76,6 +76,9 @@ class Freshness:
             built = versions[0].published_at or calendar.now
             return given and min(given, built) if self._waiting_since(name) else given
         is_long = is_coarser(table.grain, "day") and column == table.declared.partition_by
+        if is_long and table.declared.source:  # else one row would keep it fresh for a whole year
+            delivered = usable(self._context.state(table.declared.source).deliveries.values())
+            given = max((delivery.known_at for delivery in delivered), default=None)
         end = period_of(table.grain if is_long and table.grain else "day", own, calendar.zone).end
         last = given and period_of("day", given - timedelta(microseconds=1), calendar.zone).end
         return min(end, last or end)

@@ -14,7 +14,7 @@ from lakehouse.quoting import identifier, qualified
 from lakehouse.storage.io.connection import Connection
 from lakehouse.tables.contract import Reconcile
 from lakehouse.tables.names import short_name
-from lakehouse.tables.partitioning import is_coarser
+from lakehouse.tables.partitioning import is_coarser, nests
 
 
 def check_severities(table: CompiledTable) -> None:
@@ -102,3 +102,8 @@ def _reconcilable(
         yield "a source has no totals. Its rows are accounted for already: remove reconcile."
     elif read.window != "whole" and is_coarser(tables[read.name].grain, table.grain):
         yield f"{read.name} has coarser partitions, so its totals cannot be reconciled with these."
+    elif read.window != "whole" and not nests(tables[read.name].grain, table.grain):
+        yield (
+            f"a week of {read.name} can lie in two {table.grain}s, so its totals cannot be "
+            "reconciled with these. Reconcile with a daily table."
+        )

@@ -97,7 +97,8 @@ def _watermark(workspace: Workspace, release: Release, name: str) -> datetime | 
     """
     project = workspace.project
     own = watermark(release.table(name), project.zone)
-    if project.sources_of(name)[0].name in (name, *project.parents(name)):
+    is_long = project.tables[name].grain not in ("hour", "day", None)  # its end may be far off
+    if not is_long and project.sources_of(name)[0].name in (name, *project.parents(name)):
         return own
     inputs = (_watermark(workspace, release, parent) for parent in project.parents(name))
     return min(filter(None, [own, max(filter(None, inputs), default=None)]), default=None)

@@ -32,8 +32,11 @@ def watermark(state: TableState, zone: ZoneInfo) -> datetime | None:
     """Return the time of a table's newest event. A date counts to its end."""
     times = (version.newest_event for version in state.filled.values())
     newest = max(filter(None, times), default=None)
-    is_date = state.header.columns.get(state.header.time_column or "") == "date"
-    return period_of("day", newest, zone).end if newest and is_date else newest
+    header = state.header
+    if newest is None or header.columns.get(header.time_column or "") != "date":
+        return newest
+    names_period = header.time_column == header.partition_by  # such as a week, by its Monday
+    return period_of((names_period and header.grain) or "day", newest, zone).end
 
 
 def indicators(release: Release) -> str:

@@ -122,7 +122,7 @@ def test_a_function_that_cannot_work(refusal, function, message):
         ({"partition_by": "n"}, "partition_by needs a date or a time, but n is Int64"),
         ({"grain": "month"}, "partition_by names no column month"),
         ({"grain": "hour", "partition_by": "day"}, "needs a time"),
-        ({"grain": "week"}, "'week' is not a valid grain. Use 'hour', 'day', 'month' or None"),
+        ({"grain": "decade"}, "'decade' is not a valid grain. Use 'hour', 'day', 'week', "),
         ({"schema": dict}, "from pandera.polars"),
         ({"schema": schema(day=date, n=pl.Duration)}, "the lake cannot hold"),
         ({"polars": print}, "sql= or as polars=, and not both"),
