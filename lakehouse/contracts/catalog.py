@@ -150,6 +150,17 @@ def model_terms(table: Table, rules: Rules, schedule: DeliverySchedule) -> Itera
     yield Term(DRILL_AGE, contract.seconds("drill_every"))
 
 
+def keys_across(table: Table, rules: Rules) -> list[tuple[str, ...]]:
+    """Return the sets of unique columns whose values could turn up in two partitions."""
+    key = tuple(table.key)
+    # A key that places its row, or that a merge keeps, cannot be in two partitions.
+    is_merged = table.source and (set(table.group) <= set(key) or table.books_corrections)
+    # Columns that include the key are unique once it is.
+    others = (columns for columns in rules.unique if not (key and set(key) <= set(columns)))
+    keys = dict.fromkeys([() if is_merged else key, *others])
+    return [each for each in keys if each and table.grain and table.partition_by not in each]
+
+
 def _partition_terms(table: Table, rules: Rules, schedule: DeliverySchedule) -> Iterator[Term]:
     contract = table.contract
     yield Term(SCHEMA, table.max_invalid)
@@ -159,10 +170,8 @@ def _partition_terms(table: Table, rules: Rules, schedule: DeliverySchedule) -> 
         yield Term(DELIVERIES, table.max_invalid)
     if rules.for_partitions:
         yield Term(RULES, 0)
-    # A key that places its row, or that a merge keeps, cannot be in two partitions.
-    is_merged = table.source and (set(table.group) <= set(table.key) or table.books_corrections)
-    if table.key and table.grain and table.partition_by not in table.key and not is_merged:
-        yield Term(UNIQUE_ACROSS, 0)
+    if keys := keys_across(table, rules):
+        yield Term(UNIQUE_ACROSS, 0, "; ".join(", ".join(k) for k in keys if k != table.key))
     if not is_coarser(table.grain, "day") and None not in (schedule.cadence, contract.volume):
         yield Term(VOLUME, contract.volume)
     for column in rules.nullable:

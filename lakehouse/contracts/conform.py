@@ -5,7 +5,8 @@ from zoneinfo import ZoneInfo
 
 import polars as pl
 
-from lakehouse.contracts.rules import Breach
+from lakehouse.contracts.nested import lost_by_cast
+from lakehouse.contracts.rule import Breach
 from lakehouse.tables.types import INSTANT, OPEN_DECIMAL, Columns
 
 
@@ -50,6 +51,9 @@ def conform(
         stored.append(value)
         if value.null_count() > given.null_count():
             broken[Breach(name, rule)] = value.is_null() & given.is_not_null()
+        elif kind.is_nested() and given.dtype != kind:
+            if (lost := lost_by_cast(given, value)).any():
+                broken[Breach(name, rule)] = lost
         elif kind.is_float() and not value.is_finite().all():
             broken[Breach(name, "is not a finite number")] = ~value.is_finite()
     return rows.with_columns(stored), broken

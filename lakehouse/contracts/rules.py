@@ -4,73 +4,21 @@ Each `Check` is called by itself. `schema.validate` would judge a batch, so a ve
 on which days were built together, and an environment variable can switch it off.
 """
 
-import inspect
-from collections.abc import Callable, Container, Iterator, Mapping
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, NamedTuple
+from collections import Counter
+from collections.abc import Container, Iterator, Mapping
 from zoneinfo import ZoneInfo
 
+import pandera.polars as pa
 import polars as pl
-from pandera.api.function_dispatch import Dispatcher
+from pandera.engines.polars_engine import PanderaSchema
 
-from lakehouse.errors import DeclarationError, one_line, suggest
+from lakehouse.contracts.choices import choices_of
+from lakehouse.contracts.nested import is_narrower_than_stored, lost_by_cast, schemas_in, value_at
+from lakehouse.contracts.options import joint_uniques
+from lakehouse.contracts.rule import Breach, Rule
+from lakehouse.errors import DeclarationError, one_line
 from lakehouse.tables.table import Table
 from lakehouse.tables.types import Columns
-
-
-class Breach(NamedTuple):
-    """A way in which a row can be invalid. Its text is stored as the reason for quarantine."""
-
-    column: str | None
-    rule: str
-
-    def __str__(self) -> str:
-        return f"{self.column or 'row'}: {self.rule}"
-
-
-@dataclass(frozen=True)
-class Rule:
-    """One Pandera check, on a column or on whole rows."""
-
-    column: str | None
-    check: Any  # a pandera.Check
-
-    @cached_property
-    def description(self) -> str:
-        """Pandera's own text for the check, the same in every process."""
-        name, text = self.check.name, self.check.error or self.check.name
-        given = next(iter((self.check.statistics or {}).values()), None)
-        # The order of a set of whole numbers is fixed, and is part of stored fingerprints.
-        is_unordered = isinstance(given, set | frozenset) and {*map(type, given)} != {int}
-        if text.startswith(f"{name}(") and (is_unordered or isinstance(given, Iterator)):
-            values = next(iter(self.check._check_kwargs.values()))
-            return f"{name}({{{', '.join(sorted(map(repr, values)))}}})"
-        return str(text)
-
-    @property
-    def breach(self) -> Breach:
-        return Breach(self.column, f"fails {self.description}")
-
-    @property
-    def function(self) -> Callable[..., object] | None:
-        """The user's own code, or None for one of Pandera's checks."""
-        function: Callable[..., object] = self.check._check_fn
-        if "to_check" in getattr(function, "__qualname__", ""):  # a model's method, wrapped
-            function = inspect.getclosurevars(function).nonlocals["self"].check_fn
-        return None if isinstance(function, Dispatcher) else function
-
-    def passes(self, rows: pl.DataFrame) -> pl.Series:
-        output: pl.LazyFrame = self.check(rows.lazy(), self.column).check_output
-        return output.collect().to_series()
-
-    def broken_by(self, rows: pl.DataFrame) -> tuple[Breach, pl.Series]:
-        """Return the breach, and a mask of the rows that fail. If the check raises, all do."""
-        try:
-            return self.breach, ~self.passes(rows)
-        except Exception as error:
-            problem = f"its check {self.check.name} raises {type(error).__name__}"
-            return Breach(self.column, problem), pl.repeat(True, rows.height, eager=True)
 
 
 class Rules:
@@ -79,23 +27,42 @@ class Rules:
     def __init__(self, table: Table, columns: Columns, zone: ZoneInfo) -> None:
         self._table, self._columns, self._zone = table, columns, zone
         schema = table.pandera
-        self.all = [Rule(n, check) for n, c in schema.columns.items() for check in c.checks]
-        self.all += [Rule(None, check) for check in schema.checks]
+        self.all = list(_rules_of(table))
 
         self.for_rows: list[Rule] = []
         self.for_partitions: list[Rule] = []  # those that give one answer, and those that only warn
         for rule in self.all:
-            is_per_row = not rule.check.raise_warning and self._answers_to_no_rows(rule) == 0
-            (self.for_rows if is_per_row else self.for_partitions).append(rule)
+            (self.for_rows if self._is_per_row(rule) else self.for_partitions).append(rule)
 
         keys = {*table.key, *table.group}
         self.required = [n for n, c in schema.columns.items() if n in keys or not c.nullable]
         # Those whose nulls are counted. An indicator's nulls are only its empty windows.
         self.nullable = [n for n in columns if n not in self.required and not table.thresholds]
-        self.unique = [(name,) for name, column in schema.columns.items() if column.unique]
-        if schema.unique:
-            self.unique.append(tuple(schema.unique))
-        self._check_supported()
+        single = [(name,) for name, column in schema.columns.items() if column.unique]
+        self.unique = [*single, *joint_uniques(schema)]
+        self._required_fields = dict(_required_fields(schema))
+
+    @property
+    def declared_types(self) -> list[str]:
+        """Each column's type as text. A nested schema's own text would vary by process."""
+        kinds = (column.dtype for column in self._table.pandera.columns.values())
+        return [str(kind.type if isinstance(kind, PanderaSchema) else kind) for kind in kinds]
+
+    @property
+    def later_additions(self) -> list[str]:
+        """What is checked here, has no `Rule` to hash, and was let through by the first release."""
+        kinds = {name: column.dtype.type for name, column in self._table.pandera.columns.items()}
+        texts = Counter(str(rule.breach) for rule in self.for_rows if not rule.function)
+        return [
+            *map(str, self._required_fields),
+            *(n for n, kind in kinds.items() if kind.is_nested() and is_narrower_than_stored(kind)),
+            *(text for text, count in texts.items() if count > 1),
+        ]
+
+    def descriptions(self, column: str) -> list[str]:
+        """Return a column's checks as text, with those on its fields."""
+        own = [rule.description for rule in self.all if rule.key == column and not rule.within]
+        return own + [f"{r.column}: {r.description}" for r in self.all if r.within[:1] == (column,)]
 
     def broken_by(self, rows: pl.DataFrame, apart: str) -> dict[Breach, pl.Series]:
         """Return a mask of the failing rows for each rule that any row breaks.
@@ -103,14 +70,18 @@ class Rules:
         A user's check may look at other rows, so it sees those of one value of `apart` at a time.
         """
         broken = {Breach(name, "is empty"): rows[name].is_null() for name in self.required}
+        for breach, is_empty in self._required_fields.items():
+            broken[breach] = rows.select(is_empty).to_series()
         own = [rule for rule in self.for_rows if rule.function]
         checked = {rule.column for rule in self.for_rows}
         declared = self._as_declared(rows, None if own or None in checked else checked)
         for name in declared.columns:
-            if declared[name].null_count() > rows[name].null_count():
-                lost = declared[name].is_null() & rows[name].is_not_null()
-                broken[Breach(name, "is not a value of its type")] = lost
-        broken |= dict(rule.broken_by(declared) for rule in self.for_rows if not rule.function)
+            given, cast = rows[name], declared[name]
+            is_recast = given.dtype.is_nested() and cast.dtype != given.dtype
+            if is_recast or cast.null_count() > given.null_count():
+                broken[Breach(name, "is not a value of its type")] = lost_by_cast(given, cast)
+        for breach, mask in (r.broken_by(declared) for r in self.for_rows if not r.function):
+            broken[breach] = broken[breach] | mask if breach in broken else mask  # one `error=`
         if own:
             nobody = pl.repeat(False, rows.height, eager=True)
             for group in rows.select(apart).with_row_index().group_by(apart).agg("index")["index"]:
@@ -124,8 +95,7 @@ class Rules:
         if self.for_partitions and rows.height:
             declared = self._as_declared(rows)
             for rule in self.for_partitions:
-                breach, mask = rule.broken_by(declared)
-                if mask.any():
+                if breach := rule.broken_by_all(declared):
                     yield rule, breach
 
     def _as_declared(
@@ -134,36 +104,54 @@ class Rules:
         """Cast rows to the schema's own types, which checks expect. A plain time is local."""
         columns = []
         for name, stored in self._columns.items():
-            kind, column = self._table.pandera.columns[name].dtype.type, pl.col(name)
+            declared, column = self._table.pandera.columns[name].dtype, pl.col(name)
+            kind = declared.type
             if stored == pl.Datetime and (checked is None or name in checked):
                 own_zone = getattr(kind, "time_zone", None)
                 column = column.dt.convert_time_zone(own_zone or self._zone.key)
                 column = column if own_zone else column.dt.replace_time_zone(None)
-            elif isinstance(kind, pl.Enum) or kind.is_unsigned_integer():
+            elif is_narrower_than_stored(kind) or isinstance(declared, PanderaSchema):
                 column = column.cast(kind, strict=False)
             columns.append(column)
         return rows.select(columns)
 
-    def _answers_to_no_rows(self, rule: Rule) -> int:
-        """Count a check's answers on an empty frame: 0 if it is per row, 1 if it aggregates."""
-        nothing = self._as_declared(pl.DataFrame(schema=dict(self._columns)))
+    def _is_per_row(self, rule: Rule) -> bool:
+        """Run a check on no rows: one on rows gives no answer, and an aggregate gives one."""
+        nothing = rule.frame(self._as_declared(pl.DataFrame(schema=dict(self._columns))))
+        if given := rule.wrong_result(nothing):
+            problem = (
+                f"the Pandera check {rule.check.name} returns {given}. It must return a bool, or "
+                "a LazyFrame of booleans that are true for valid rows."
+            )
+            raise DeclarationError(self._table.name, problem, column=rule.column)
         try:
-            return len(rule.passes(nothing))
+            return not rule.check.raise_warning and rule.passes(nothing).is_empty()
         except (TypeError, ZeroDivisionError, IndexError):  # plain Python on a total of no rows
-            return 1
+            return False
         except Exception as error:
             problem = f"the Pandera check {rule.check.name} cannot run: {one_line(error)}. Fix it."
             raise DeclarationError(self._table.name, problem, column=rule.column) from error
 
-    def _check_supported(self) -> None:
-        name, schema = self._table.name, self._table.pandera
-        for column, declared in schema.columns.items():
-            if declared.regex or declared.default is not None:
-                problem = f"column {column}: set values in the query, not with default= or regex=."
-                raise DeclarationError(name, problem, column=column)
-        for column in {column for columns in self.unique for column in columns} - {*self._columns}:
-            problem = f"unique names no column {column}. {suggest(column, self._columns)}"
-            raise DeclarationError(name, problem, column=column)
+
+def _rules_of(table: Table) -> Iterator[Rule]:
+    """Yield the checks of a table's schema and of those nested in it, and its categories."""
+    for path, schema in schemas_in(table.pandera):
+        for name, column in schema.columns.items():
+            if (choices := choices_of(table.schema, (*path, name), column)) is not None:
+                yield Rule(name, pa.Check.isin(choices), path)
+            yield from (Rule(name, check, path) for check in column.checks)
+        yield from (Rule(None, check, path) for check in schema.checks)
+
+
+def _required_fields(schema: pa.DataFrameSchema) -> Iterator[tuple[Breach, pl.Expr]]:
+    """Yield a test for each field that a nested schema requires. A null struct passes them all."""
+    for path, nested in schemas_in(schema):
+        for name, column in nested.columns.items():
+            if path and not column.nullable:
+                value = value_at((*path, name))
+                value = value.fill_nan(None) if column.dtype.type.is_float() else value
+                is_empty = value_at(path).is_not_null() & value.is_null()
+                yield Breach(".".join((*path, name)), "is empty"), is_empty
 
 
 def reasons(broken: Mapping[Breach, pl.Series]) -> pl.Expr:

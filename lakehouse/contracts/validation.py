@@ -132,7 +132,8 @@ def _deliveries(table: Table, faults: Sequence[DeliveryFault]) -> Verdict:
 
 def _partition_rules(rules: Rules, rows: pl.DataFrame) -> Verdict:
     broken = list(rules.broken_by_partition(rows))
-    only_warns = bool(broken) and all(rule.check.raise_warning for rule, _ in broken)
+    # As in Pandera, a check that raises is an error even if its failure would only warn.
+    only_warns = bool(broken) and all(r.check.raise_warning and b == r.breach for r, b in broken)
     message = "; ".join(str(breach) for _, breach in broken)
     return RULES.verdict(len(broken), 0, message=message, blocking=not only_warns)
 

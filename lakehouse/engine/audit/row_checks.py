@@ -2,13 +2,13 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 
 import polars as pl
 
-from lakehouse.contracts.catalog import OWN_SQL, RECONCILED, REFERENCES, UNIQUE_ACROSS
+from lakehouse.contracts.catalog import OWN_SQL, RECONCILED, REFERENCES, UNIQUE_ACROSS, keys_across
 from lakehouse.engine.compile.query import QueryError
 from lakehouse.engine.compile.sql_query import run_sql
 from lakehouse.engine.compile.tables import CompiledTable
@@ -54,37 +54,53 @@ class RowChecks:
 
     def unique_across(self, others: Versions) -> Iterator[Finding]:
         """Find keys in two partitions. One belongs where it is published, else to the earliest."""
-        key = ", ".join(map(identifier, self.table.declared.key))
+        model, by_partition = self.context.tables.model(self.table.name), defaultdict(list)
+        for columns in keys_across(model.declared, model.rules):
+            label = "" if columns == model.declared.key else f"{', '.join(columns)} = "
+            for text, owner, count, sample in self._clashes(columns, others).rows():
+                by_partition[text].append((PartitionKey.parse(owner), count, f"{label}{sample}"))
+        for partition in self.checked:
+            found = by_partition[str(partition)]
+            owner, _, sample = found[0] if found else (None, 0, "")
+            fault = f"{{}} of its keys are in other partitions too, such as {sample} in {owner}"
+            owners = dict.fromkeys(owner for owner, _, _ in found)
+            yield Finding(
+                partition,
+                UNIQUE_ACROSS.judge(sum(count for _, count, _ in found), 0, fault),
+                tuple(CheckDependency(self.table.name, owner, owner) for owner in owners),
+            )
+
+    def _clashes(self, columns: Sequence[str], others: Versions) -> pl.DataFrame:
+        """Return each partition that has another's values, that other, how many, and one of them.
+
+        Two nulls are the same value, as they are to Pandera.
+        """
+        key = ", ".join(map(identifier, columns))
         published = self.context.state(self.table.name).published
         earlier = {k: version for k, version in published.items() if k in self.checked}
         own, was, rest = (self._labelled(self.table, v) for v in (self.checked, earlier, others))
-        clashes = self._rows(f"""
+        if self.context.tables.model(self.table.name).declared.books_corrections:
+            # A correction repeats the values that it corrects.
+            own, was, rest = (
+                f"(FROM {rows} WHERE correction IS NULL)" for rows in (own, was, rest)
+            )
+        same = " AND ".join(f"a.{c} IS NOT DISTINCT FROM b.{c}" for c in map(identifier, columns))
+        return self._rows(f"""
             WITH own AS (SELECT DISTINCT {key}, _partition FROM {own}),
             claims AS (
-                SELECT {key}, _partition, 0 AS _rank FROM {rest} SEMI JOIN own USING ({key})
-                UNION ALL SELECT *, 1 FROM own SEMI JOIN {was} USING ({key}, _partition)
+                SELECT {key}, _partition, 0 AS _rank FROM {rest} AS a SEMI JOIN own AS b ON {same}
+                UNION ALL SELECT *, 1 FROM own AS a SEMI JOIN {was} AS b
+                    ON {same} AND a._partition = b._partition
                 UNION ALL SELECT *, 2 FROM own
             ),
             owners AS (
                 SELECT {key}, arg_min(_partition, (_rank, _partition)) AS _owner
                 FROM claims GROUP BY ALL
             )
-            SELECT _partition, _owner, count(*), min(({key})::TEXT)
-            FROM own JOIN owners USING ({key})
+            SELECT _partition, _owner, count(*), min(coalesce(({key})::TEXT, 'null'))
+            FROM (SELECT a.*, _owner FROM own AS a JOIN owners AS b ON {same})
             WHERE _owner <> _partition GROUP BY ALL ORDER BY ALL
         """)
-        by_partition = defaultdict(list)
-        for text, owner, count, sample in clashes.rows():
-            by_partition[text].append((PartitionKey.parse(owner), count, sample))
-        for partition in self.checked:
-            found = by_partition[str(partition)]
-            owner, _, sample = found[0] if found else (None, 0, "")
-            fault = f"{{}} of its keys are in other partitions too, such as {sample} in {owner}"
-            yield Finding(
-                partition,
-                UNIQUE_ACROSS.judge(sum(count for _, count, _ in found), 0, fault),
-                tuple(CheckDependency(self.table.name, owner, owner) for owner, _, _ in found),
-            )
 
     def _reconciled(self, reconcile: Reconcile) -> Iterator[Finding]:
         calendar, upstream = self.context.calendar, self.context.tables[reconcile.name]

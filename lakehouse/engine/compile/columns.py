@@ -3,6 +3,7 @@
 import polars as pl
 
 from lakehouse.contracts.conform import fits, resolve_type
+from lakehouse.contracts.options import check_options
 from lakehouse.engine.compile.query import ROW
 from lakehouse.engine.compile.tables import DELIVERY_COLUMNS, added_columns
 from lakehouse.errors import DeclarationError, suggest
@@ -19,6 +20,8 @@ def _control_columns(table: Table) -> dict[str, str]:
 
 
 def declared_columns(table: Table) -> Columns:
+    """Return a schema's columns as they are stored. Refuses a schema that cannot be honoured."""
+    check_options(table)
     columns = table.pandera.columns.items()
     return {
         name: stored_type(getattr(c.dtype, "type", None), table.name, name) for name, c in columns
@@ -34,6 +37,8 @@ def resolve_columns(table: Table, declared: Columns, output: Columns) -> Columns
                 f"its query gives a column {name} that its schema lacks. Add it to the schema, or "
                 f"rename or drop it. {suggest(name, declared)}"
             )
+            if table.pandera.strict == "filter":
+                problem += " strict='filter' drops nothing here: use EXCLUDE in the query."
             raise DeclarationError(table.name, problem, column=name)
     if table.source and not all(name in output for name in ROW):
         problem = "its query must keep the columns _delivery and _line of its source."
@@ -51,6 +56,10 @@ def _resolve(
             f"its schema has a column {name} that its query does not give. "
             "Select it, or remove it from the schema."
         )
+        if table.pandera.add_missing_columns or not table.pandera.columns[name].required:
+            problem += (
+                " A table has no optional columns: select a NULL of its type for an empty one."
+            )
     elif fits(given, resolved := resolve_type(wanted, given)):
         return resolved
     else:

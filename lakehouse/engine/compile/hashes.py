@@ -6,8 +6,9 @@ published partitions stale. Add a new setting only when it is not at its default
 
 from zoneinfo import ZoneInfo
 
-from lakehouse.contracts.catalog import CHECKS
-from lakehouse.contracts.rules import Rule, Rules
+from lakehouse.contracts.catalog import CHECKS, keys_across
+from lakehouse.contracts.rule import Rule
+from lakehouse.contracts.rules import Rules
 from lakehouse.engine.compile.content import Content
 from lakehouse.engine.compile.query import Query
 from lakehouse.hashing import hash_of
@@ -44,7 +45,7 @@ def model_hash(
         [table.grain, table.partition_by, table.event_time, table.key, table.group],
         [table.version, table.deleted, _history(table.history), _lateness(table.lateness)],
         [(read.name, read.window, read.count, read.grain) for read in table.reads],
-        [to_delta(columns), [str(c.dtype) for c in table.pandera.columns.values()], rules.required],
+        [to_delta(columns), rules.declared_types, rules.required, *rules.later_additions],
     )
     params = Content(dict(sorted(table.params.items())), "params").text
     return hash_of(query.code, source, params, shape, _rules(rules.for_rows, table), zone.key)
@@ -69,6 +70,7 @@ def contract_hash(table: Table, rules: Rules, schedule: DeliverySchedule) -> str
             for name, value in sorted(vars(contract).items())
             if name not in _ACCOUNTED_FOR and value != unset[name]
         ),
+        *(("unique_across", key) for key in keys_across(table, rules) if key != table.key),
     ]
     return hash_of(options, rules.unique, _rules(rules.for_partitions, table))
 

@@ -175,7 +175,7 @@ class CompiledModel(CompiledTable):
                 name in self.rules.required,
                 units.get(name),
                 declared[name].description if name in declared else None,
-                [rule.description for rule in self.rules.all if rule.column == name],
+                self.rules.descriptions(name),
             )
             for name, kind in self.columns.items()
         ]

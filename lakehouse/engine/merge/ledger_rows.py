@@ -7,7 +7,8 @@ from functools import cached_property
 import polars as pl
 
 from lakehouse.contracts.conform import as_instant, conform
-from lakehouse.contracts.rules import Breach, reasons
+from lakehouse.contracts.rule import Breach
+from lakehouse.contracts.rules import reasons
 from lakehouse.engine.compile.placement import assign_partitions, partition_value
 from lakehouse.engine.compile.query import ROW
 from lakehouse.engine.compile.tables import CompiledModel
