@@ -5,9 +5,10 @@ attributes, never by the message.
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple, Self
 
 
 class LakehouseError(Exception):
@@ -40,6 +41,19 @@ class NotFoundError(UsageError):
         super().__init__(f"There is no {kind} {name}. {suggest(name, known)}", value=name)
 
 
+class FileLine(NamedTuple):
+    """Where something is declared, and where the function that declares it is called, if one is."""
+
+    file: str
+    line: int
+    called_from: "FileLine | None" = None
+
+    def __str__(self) -> str:
+        path, here = Path(self.file), Path.cwd()
+        place = f"{path.relative_to(here) if path.is_relative_to(here) else path}:{self.line}"
+        return f"{place}, called from {self.called_from}" if self.called_from else place
+
+
 class DeclarationError(LakehouseError):
     """A declaration that cannot work. `subject` is its table, or else the class being declared."""
 
@@ -48,6 +62,53 @@ class DeclarationError(LakehouseError):
     ) -> None:
         table = subject if re.fullmatch(r"(bronze|silver|gold|indicator)\.\w+", subject) else None
         super().__init__(f"{subject}: {problem}", table=table, column=column, value=value)
+        self.subject, self.problem = subject, problem
+        self.declared_at: FileLine | None = None
+
+    def __str__(self) -> str:
+        return (
+            f"{super().__str__()} ({self.declared_at})" if self.declared_at else super().__str__()
+        )
+
+    @property
+    def faults(self) -> Sequence["DeclarationError"]:
+        """Each error that this one reports."""
+        return [self]
+
+    def at(self, place: FileLine | None) -> Self:
+        """Note where the declaration is, unless that is known, and return the error."""
+        self.declared_at = self.declared_at or place
+        return self
+
+
+class MultipleDeclarationError(DeclarationError):
+    """Several faulty declarations, one to a line. Its other attributes are those of the first."""
+
+    def __init__(self, faults: Sequence[DeclarationError], unchecked: Sequence[str]) -> None:
+        first = faults[0]
+        super().__init__(first.subject, first.problem, column=first.column, value=first.value)
+        self.declared_at, self._faults, self.unchecked = first.declared_at, faults, unchecked
+
+    def __str__(self) -> str:
+        return "\n".join([*map(str, self.faults), self.summary])
+
+    @property
+    def faults(self) -> Sequence[DeclarationError]:
+        return self._faults
+
+    @property
+    def summary(self) -> str:
+        rest = f" Not checked until they are fixed: {', '.join(self.unchecked)}."
+        return f"{len(self.faults)} declarations are faulty.{rest if self.unchecked else ''}"
+
+
+def combine(errors: Iterable[DeclarationError], unchecked: Sequence[str] = ()) -> DeclarationError:
+    """Return one error that reports each of several once, by file and line."""
+    faults = {str(fault): fault for error in errors for fault in error.faults}.values()
+    ordered = sorted(
+        faults, key=lambda fault: fault.declared_at[:2] if fault.declared_at else ("~", 0)
+    )
+    return ordered[0] if len(ordered) == 1 else MultipleDeclarationError(ordered, unchecked)
 
 
 class RefusedError(LakehouseError):

@@ -31,8 +31,8 @@ from lakehouse.cli.commands.repair_drill_maintain import drill, maintain, repair
 from lakehouse.cli.commands.status_query import query, status
 from lakehouse.cli.commands.verify import verify
 from lakehouse.cli.commands.watch_eta import eta, watch
-from lakehouse.cli.output import print_error
-from lakehouse.errors import LakehouseError, one_line
+from lakehouse.cli.output import print_error, print_faults
+from lakehouse.errors import DeclarationError, LakehouseError, one_line
 
 _COMMANDS: dict[str, list[Callable[..., object]]] = {
     "Get started": [demo, init, ui],
@@ -121,6 +121,9 @@ def run(arguments: Sequence[str]) -> int:
     try:
         status = root_command().main([*arguments] or ["-h"], "lakehouse", standalone_mode=False)
         return int(status or 0)
+    except DeclarationError as error:
+        print_faults(error, as_json)
+        return error.exit_status
     except LakehouseError as error:
         print_error(str(error), as_json)
         return error.exit_status

@@ -10,7 +10,7 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any, Literal
 
-from lakehouse.errors import UsageError
+from lakehouse.errors import DeclarationError, MultipleDeclarationError, UsageError
 from lakehouse.quoting import printable
 
 _MAX_LINES = 10
@@ -69,6 +69,20 @@ def print_error(message: str, as_json: bool) -> None:
     print(f"error: {printable(message)}", file=sys.stderr)
     if as_json:
         print_json({"error": message})
+
+
+def print_faults(error: DeclarationError, as_json: bool) -> None:
+    """Print each faulty declaration as `print_error` does, with its file and line in the JSON."""
+    faults = []
+    for fault in error.faults:
+        print_error(str(fault), as_json=False)
+        file, line = fault.declared_at[:2] if fault.declared_at else (None, None)
+        message = f"{fault.subject}: {fault.problem}"
+        faults.append({"table": fault.table, "file": file, "line": line, "message": message})
+    if isinstance(error, MultipleDeclarationError):
+        print(printable(error.summary), file=sys.stderr)
+    if as_json:
+        print_json({"error": str(error), "faults": faults})
 
 
 def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]], end: str = "") -> None:

@@ -6,13 +6,18 @@ import logging
 import sys
 import tomllib
 import traceback
+from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
 
-from lakehouse.errors import DeclarationError, LakehouseError, UsageError, one_line
+from lakehouse.errors import DeclarationError, LakehouseError, UsageError, combine, one_line
+from lakehouse.tables.faults import collecting
 from lakehouse.tables.project import Project
 
 logger = logging.getLogger(__name__)
+
+# Gives the errors of a project's faulty tables, and the tables that it cannot check without them.
+FindFaults = Callable[[Project], tuple[list[DeclarationError], list[str]]]
 
 
 def configured_location(folder: Path) -> str | None:
@@ -31,10 +36,41 @@ def is_path(location: str) -> bool:
     return location.endswith(".py") or "/" in location or "\\" in location
 
 
-def load_project(location: str) -> Project:
-    """Import a module or .py file, and return the project named `project`, or its only one."""
+def load_project(location: str, find_faults: FindFaults = lambda _: ([], [])) -> Project:
+    """Import a module or .py file, and return the project named `project`, or its only one.
+
+    If a declaration is faulty, the error reports all that are, with those that `find_faults` finds
+    in the rest of the project.
+    """
     try:
-        module = _import_file(Path(location)) if is_path(location) else _import_module(location)
+        module = _import(location)
+    except DeclarationError as error:
+        if error.subject == location:  # Python cannot go on from there
+            raise
+        raise _all_faults(location, error, find_faults) from None
+    logger.debug("Imported the project module %s", module.__name__)
+    projects = {name: value for name, value in vars(module).items() if isinstance(value, Project)}
+    if "project" not in projects and len(projects) != 1:
+        raise DeclarationError(location, "it must define `project = lh.Project([...], start=...)`.")
+    return projects.get("project") or projects.popitem()[1]
+
+
+def _all_faults(
+    location: str, first: DeclarationError, find_faults: FindFaults
+) -> DeclarationError:
+    """Import a project again, past its faults, and return them as one error."""
+    with collecting() as found:
+        try:
+            _import(location)
+        except DeclarationError as error:
+            found.faults.append(error)
+    faults, unchecked = find_faults(found.sound_part) if found.sound_part else ([], [])
+    return combine([*(found.faults or [first]), *faults], [*found.unchecked, *unchecked])
+
+
+def _import(location: str) -> ModuleType:
+    try:
+        return _import_file(Path(location)) if is_path(location) else _import_module(location)
     except LakehouseError:
         raise
     except Exception as error:
@@ -43,11 +79,6 @@ def load_project(location: str) -> Project:
         raise DeclarationError(
             location, f"it fails to load{where}: {type(error).__name__}: {one_line(error)}"
         ) from error
-    logger.debug("Imported the project module %s", module.__name__)
-    projects = {name: value for name, value in vars(module).items() if isinstance(value, Project)}
-    if "project" not in projects and len(projects) != 1:
-        raise DeclarationError(location, "it must define `project = lh.Project([...], start=...)`.")
-    return projects.get("project") or projects.popitem()[1]
 
 
 def _import_module(name: str) -> ModuleType:

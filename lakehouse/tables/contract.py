@@ -8,6 +8,7 @@ from typing import Literal, NoReturn
 
 from lakehouse.errors import DeclarationError, suggest
 from lakehouse.tables.durations import Duration, parse_day, seconds_of
+from lakehouse.tables.faults import checks_declaration
 from lakehouse.tables.inputs import Named, name_of
 from lakehouse.tables.names import as_names
 
@@ -32,6 +33,7 @@ class Reconcile:
     _: KW_ONLY
     tolerance: float = 0.001
 
+    @checks_declaration
     def __post_init__(self) -> None:
         _check_share("Reconcile", "tolerance", "None" if self.tolerance is None else self.tolerance)
         if not self.totals or not _is_text_by_name(self.totals):
@@ -56,6 +58,7 @@ class Latency:
     arrival: Duration | None = None
     percentile: float = 95
 
+    @checks_declaration
     def __post_init__(self) -> None:
         for limit in (self.event, self.arrival):
             seconds_of(limit, "Latency")
@@ -79,6 +82,7 @@ class Cost:
     money: float | None = None
     monthly_rise: float | None = None
 
+    @checks_declaration
     def __post_init__(self) -> None:
         for name, limit in vars(self).items():
             if limit is not None and not (isinstance(limit, int | float) and limit >= 0):
@@ -154,6 +158,7 @@ class Contract:
     objectives: Mapping[str, float | None] = field(default_factory=dict)
     severity: Mapping[str, Severity] = field(default_factory=dict)
 
+    @checks_declaration
     def __post_init__(self) -> None:
         object.__setattr__(self, "consumers", as_names(self.consumers))
         object.__setattr__(self, "evidence", as_names(self.evidence))

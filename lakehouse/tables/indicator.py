@@ -9,6 +9,7 @@ import pandera.polars as pa
 from lakehouse.errors import DeclarationError
 from lakehouse.quoting import identifier, qualified
 from lakehouse.tables.contract import Contract
+from lakehouse.tables.faults import fault_of, makes_declaration
 from lakehouse.tables.names import INDICATORS
 from lakehouse.tables.partitioning import is_coarser
 from lakehouse.tables.table import Table
@@ -34,6 +35,7 @@ class _Indicator(Table):
         return self.limits
 
 
+@makes_declaration
 def indicator(
     name: str,
     table: Table,
@@ -59,6 +61,8 @@ def indicator(
         description: By default, made from `value`.
     """
     full = f"{INDICATORS}.{name}"
+    if fault := fault_of(table):
+        raise fault
     if not isinstance(table, Table) or is_coarser(table.grain, than="day"):
         raise DeclarationError(full, "give it a Table that has daily or hourly partitions.")
     if window not in ("hour", "day") or empty not in ("zero", "gap"):

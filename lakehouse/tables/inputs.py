@@ -6,6 +6,7 @@ from typing import Literal, Protocol
 
 from lakehouse.errors import DeclarationError
 from lakehouse.tables.calendar import Calendar
+from lakehouse.tables.faults import makes_declaration
 from lakehouse.tables.partitioning import Grain, Period, midnight, period_of
 
 InputWindow = Literal["same", "trailing", "covering", "to_date", "whole", "as_known"]
@@ -62,6 +63,7 @@ class Input:
         return Period(midnight(day.replace(year, month + 1), calendar.zone), last.end)
 
 
+@makes_declaration
 def trailing(table: Named | str, *, hours: int = 0, days: int = 0, months: int = 0) -> Input:
     """Read a window that ends with the partition being built: `days=7` is it and the six before."""
     lengths: dict[Grain, int] = {"hour": hours, "day": days, "month": months}
@@ -73,6 +75,7 @@ def trailing(table: Named | str, *, hours: int = 0, days: int = 0, months: int =
     return Input(table, "trailing", count, grain)
 
 
+@makes_declaration
 def covering(table: Named | str, period: Literal["day", "month"]) -> Input:
     """Read the whole day or month that the partition being built falls in."""
     if period not in ("day", "month"):

@@ -1,16 +1,19 @@
 """A project: a graph of tables on one calendar."""
 
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
 from datetime import date, timedelta
 from fnmatch import fnmatchcase
 from graphlib import CycleError, TopologicalSorter
+from typing import Any
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
-from lakehouse.errors import DeclarationError, NotFoundError, suggest
+from lakehouse.errors import DeclarationError, NotFoundError, combine, suggest
 from lakehouse.tables.durations import parse_day, parse_duration
+from lakehouse.tables.faults import caller, collected, fault_of, parts_of
+from lakehouse.tables.inputs import Input
 from lakehouse.tables.schedule import DeliverySchedule
 from lakehouse.tables.source import Source
 from lakehouse.tables.table import Table
@@ -48,23 +51,37 @@ class Project:
         name: str | None = None,
         keep_releases: str | timedelta | None = None,
     ) -> None:
-        object.__setattr__(self, "tables", _in_build_order(_collect(tables)))
-        object.__setattr__(self, "start", parse_day(start, "Project", "start"))
-        object.__setattr__(self, "end", None if end is None else parse_day(end, "Project", "end"))
-        object.__setattr__(self, "zone", _zone(timezone))
+        try:
+            found = _collect(tables)
+            faults = _faults(found)
+            collected().faults += faults.values()
+            object.__setattr__(self, "tables", _in_build_order(_without(found, faults)))
+            object.__setattr__(self, "start", parse_day(start, "Project", "start"))
+            last = None if end is None else parse_day(end, "Project", "end")
+            object.__setattr__(self, "end", last)
+            object.__setattr__(self, "zone", _zone(timezone))
+            keep = None if keep_releases is None else parse_duration(keep_releases, "Project")
+        except DeclarationError as error:
+            error.at(caller())
+            raise
         object.__setattr__(self, "name", name)
         object.__setattr__(self, "module", sys._getframe(1).f_globals.get("__name__", ""))
-        keep = None if keep_releases is None else parse_duration(keep_releases, "Project")
         object.__setattr__(self, "keep_releases", keep)
         for source in self.sources.values():
             if source.keep is not None and keep is None:
                 problem = "old releases would keep its deliveries. Give the project keep_releases."
-                raise DeclarationError(source.name, problem)
+                faults[source.name] = DeclarationError(source.name, problem).at(source.declared_at)
+        if faults:
+            unchecked = [each for each in found if each not in self.tables and each not in faults]
+            collected().sound_part, collected().unchecked = self, unchecked
+            raise combine(faults.values(), unchecked)
 
     def with_table(self, table: Table | Source) -> "Project":
         """Return a copy in which a table, and all that it reads, replace their namesakes."""
-        other = copy(self)
-        object.__setattr__(other, "tables", _in_build_order({**self.tables, **_collect([table])}))
+        other, tables = copy(self), {**self.tables, **_collect([table])}
+        if faults := _faults(tables):
+            raise combine(faults.values())
+        object.__setattr__(other, "tables", _in_build_order(tables))
         return other
 
     @property
@@ -110,7 +127,7 @@ class Project:
         found = set(names)
         for name in reversed(list(self.tables)):
             if name in found:
-                found.update(_needs(self.tables[name]))
+                found.update(needs(self.tables[name]))
         return found
 
     def sources_of(self, name: str) -> list[Source]:
@@ -142,7 +159,7 @@ class Project:
         return found
 
 
-def _needs(table: Table | Source) -> list[str]:
+def needs(table: Table | Source) -> list[str]:
     """Return the tables to build before this one. It may refer to its own key."""
     dimensions = (name for name in table.contract.dimensions.values() if name != table.name)
     return [*(read.name for read in table.reads), *dimensions]
@@ -153,32 +170,61 @@ def _collect(tables: Sequence[Table | Source]) -> dict[str, Table | Source]:
     if not isinstance(tables, list | tuple) or not tables:
         raise DeclarationError("Project", "give its tables as a list.")
     found: dict[str, Table | Source] = {}
-    waiting: list[object] = list(tables)
+    waiting: list[Any] = list(tables)
     for table in waiting:
-        if not isinstance(table, Table | Source):
+        if not isinstance(table, Table | Source) and not fault_of(table):
             raise DeclarationError("Project", f"{table!r} is not a Table or a Source.")
-        if table.name not in found:
-            found[table.name] = table
-            named = [*(read.table for read in table.reads), *table.contract.references.values()]
-            waiting += [other for other in named if not isinstance(other, str)]
-        elif found[table.name] is not table:
-            raise DeclarationError(table.name, "two tables have this name. Rename one.")
+        if not isinstance(found.get(name := str(table.name)), Table | Source):
+            found[name] = table
+            waiting += _brought_along(table)
+        elif found[name] is not table and not fault_of(table) and not fault_of(found[name]):
+            problem = (
+                f"two tables have this name. Rename it, or the one at {found[name].declared_at}."
+            )
+            raise DeclarationError(name, problem).at(table.declared_at)
     return found
 
 
-def _in_build_order(tables: Mapping[str, Table | Source]) -> dict[str, Table | Source]:
+def _brought_along(table: Table | Source) -> list[object]:
+    """Return the tables that one reads or refers to, except those that it only names."""
+    if fault_of(table):  # its arguments may be anything
+        parts = (part.table if isinstance(part, Input) else part for part in parts_of(table))
+        return [part for part in parts if isinstance(part, Table | Source)]
+    named = [*(read.table for read in table.reads), *table.contract.references.values()]
+    return [other for other in named if not isinstance(other, str)]
+
+
+def _faults(tables: Mapping[str, Table | Source]) -> dict[str, DeclarationError]:
+    """Return the error of each table that kept one, or that needs a table which is not there."""
+    faults = {}
     for name, table in tables.items():
-        for parent in _needs(table):
-            if parent not in tables:
-                problem = f"its input {parent} is not in the project. Add it, or fix the name."
-                raise DeclarationError(name, f"{problem} {suggest(parent, tables)}", value=parent)
-    graph = TopologicalSorter({name: _needs(table) for name, table in tables.items()})
+        if fault := fault_of(table):
+            faults[name] = fault
+        elif parent := next((each for each in needs(table) if each not in tables), None):
+            problem = f"its input {parent} is not in the project. Add it, or fix the name."
+            fault = DeclarationError(name, f"{problem} {suggest(parent, tables)}", value=parent)
+            faults[name] = fault.at(table.declared_at)
+    return faults
+
+
+def _without(
+    tables: Mapping[str, Table | Source], faulty: Collection[str]
+) -> Mapping[str, Table | Source]:
+    """Return the tables that are not faulty, and need none that is."""
+    while faulty:
+        tables = {name: table for name, table in tables.items() if name not in faulty}
+        faulty = [name for name in tables if not tables.keys() >= set(needs(tables[name]))]
+    return tables
+
+
+def _in_build_order(tables: Mapping[str, Table | Source]) -> dict[str, Table | Source]:
+    graph = TopologicalSorter({name: needs(table) for name, table in tables.items()})
     try:
         return {name: tables[name] for name in graph.static_order()}
     except CycleError as error:
         path = error.args[1]
         problem = f"it feeds itself: {' -> '.join(path)}. Remove one of these inputs."
-        raise DeclarationError(path[0], problem) from None
+        raise DeclarationError(path[0], problem).at(tables[path[0]].declared_at) from None
 
 
 def _zone(name: str) -> ZoneInfo:

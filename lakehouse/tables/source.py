@@ -11,9 +11,10 @@ from typing import ClassVar, Literal, NoReturn, get_args
 
 import polars as pl
 
-from lakehouse.errors import DeclarationError
+from lakehouse.errors import DeclarationError, FileLine
 from lakehouse.tables.contract import Contract
 from lakehouse.tables.durations import Duration, parse_duration
+from lakehouse.tables.faults import caller, checks_declaration
 from lakehouse.tables.inputs import Input
 from lakehouse.tables.names import as_names, check_name, short_name
 from lakehouse.tables.partitioning import Grain
@@ -49,6 +50,7 @@ class Column:
     nulls: Sequence[str] = ()
     format: str | None = None
 
+    @checks_declaration
     def __post_init__(self) -> None:
         object.__setattr__(self, "aliases", as_names(self.aliases))
         object.__setattr__(self, "nulls", as_names(self.nulls))
@@ -71,6 +73,7 @@ class Database:
     cursor: str
     overlap: str | timedelta | int
 
+    @checks_declaration
     def __post_init__(self) -> None:
         if not re.fullmatch(r"[A-Za-z_]\w*", self.url_env):  # not repeated: it may be the secret
             raise DeclarationError("Database", "url_env is a variable's name, not the URL itself.")
@@ -132,6 +135,7 @@ class Source:
     sheet: str | None = None
     description: str = ""
     contract: Contract = field(default_factory=Contract)
+    declared_at: FileLine = field(default_factory=caller, init=False, repr=False, compare=False)
 
     # What a `Table` may have and a source never does, so that callers need not tell them apart.
     grain: ClassVar[Grain] = "day"
@@ -139,6 +143,7 @@ class Source:
     key: ClassVar[tuple[str, ...]] = ()
     source = sql = partition_by = time_column = history = lateness = thresholds = None
 
+    @checks_declaration
     def __post_init__(self) -> None:
         check_name(self.name, ["bronze"])
         object.__setattr__(self, "nulls", as_names(self.nulls))

@@ -8,8 +8,9 @@ from typing import ClassVar, NoReturn
 import pandera.polars as pa
 import polars as pl
 
-from lakehouse.errors import DeclarationError, one_line
+from lakehouse.errors import DeclarationError, FileLine, one_line
 from lakehouse.tables.contract import Contract
+from lakehouse.tables.faults import caller, checks_declaration
 from lakehouse.tables.inputs import Input
 from lakehouse.tables.names import INDICATORS, as_names, check_name, layer_of
 from lakehouse.tables.partitioning import GRAINS, Grain
@@ -67,6 +68,7 @@ class Table:
     history: History | None = None
     description: str = ""
     contract: Contract = field(default_factory=Contract)
+    declared_at: FileLine = field(default_factory=caller, init=False, repr=False, compare=False)
 
     # What only a source can have, so that callers need not tell the two apart.
     database: ClassVar[None] = None
@@ -77,6 +79,7 @@ class Table:
         """The range that an indicator's values should lie in. None for any other table."""
         return None
 
+    @checks_declaration
     def __post_init__(self) -> None:
         check_name(self.name, [INDICATORS] if self.thresholds else ["silver", "gold"])
         object.__setattr__(self, "key", as_names(self.key))

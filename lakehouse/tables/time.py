@@ -7,6 +7,7 @@ from typing import Literal
 
 from lakehouse.errors import DeclarationError
 from lakehouse.tables.durations import parse_duration
+from lakehouse.tables.faults import checks_declaration
 from lakehouse.tables.names import as_names
 
 
@@ -26,6 +27,7 @@ class Lateness:
     _: KW_ONLY
     reverse: Sequence[str] = ()
 
+    @checks_declaration
     def __post_init__(self) -> None:
         object.__setattr__(self, "reverse", as_names(self.reverse))
         parse_duration(self.after, "Lateness")
@@ -56,6 +58,7 @@ class History:
     snapshots: bool = False
     known_at: str | None = None
 
+    @checks_declaration
     def __post_init__(self) -> None:
         if self.snapshots == (self.changed_at is not None):
             problem = "give changed_at for a change feed or snapshots=True, and not both."

@@ -7,7 +7,9 @@ from threading import RLock
 from typing import cast
 
 from lakehouse.engine.compile.compiler import compile_table
+from lakehouse.engine.compile.faults import find_faults
 from lakehouse.engine.compile.tables import CompiledModel, CompiledSource, CompiledTable
+from lakehouse.errors import DeclarationError, combine
 from lakehouse.storage.io.connection import Connection
 from lakehouse.tables.project import Project
 
@@ -15,7 +17,10 @@ logger = logging.getLogger(__name__)
 
 
 class CompiledProject(Mapping[str, CompiledTable]):
-    """A project's tables in build order, each compiled when it is first asked for."""
+    """A project's tables in build order, each compiled when it is first asked for.
+
+    Asking for a faulty table raises one error, which reports every faulty table of the project.
+    """
 
     def __init__(self, project: Project) -> None:
         self._project, self._lock = project, RLock()
@@ -26,7 +31,11 @@ class CompiledProject(Mapping[str, CompiledTable]):
             if name not in self._done:
                 logger.debug("Compiling %s", name)
                 table, schedule = self._project.tables[name], self._project.schedule(name)
-                self._done[name] = compile_table(table, self, schedule, self._db)
+                try:
+                    self._done[name] = compile_table(table, self, schedule, self._db)
+                except DeclarationError as error:
+                    faults, unchecked = self.faults
+                    raise combine(faults or [error], unchecked) from error.__cause__
             return self._done[name]
 
     def __contains__(self, name: object) -> bool:
@@ -54,6 +63,11 @@ class CompiledProject(Mapping[str, CompiledTable]):
     def check(self, names: Iterable[str] | None = None) -> None:
         """Compile some tables now, or all, so that a faulty declaration is refused early."""
         self.models(names)
+
+    @cached_property
+    def faults(self) -> tuple[list[DeclarationError], list[str]]:
+        """The error of each faulty table, and the tables that cannot be checked without them."""
+        return find_faults(self._project, self._done, self._db)
 
     @cached_property
     def _db(self) -> Connection:

@@ -44,7 +44,9 @@ class Workspace:
             location = (recorded and recorded.location) or fallback
         if is_path(location):
             location = str(Path(location).expanduser().absolute())
-        return cls(load_project(location), settings, location)
+        return cls(
+            load_project(location, lambda part: CompiledProject(part).faults), settings, location
+        )
 
     @cached_property
     def log(self) -> ReleaseLog:
