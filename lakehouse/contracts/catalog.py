@@ -13,7 +13,6 @@ from lakehouse.contracts.check import Check, Term
 from lakehouse.contracts.rules import Rules
 from lakehouse.tables.contract import Contract
 from lakehouse.tables.durations import seconds_of
-from lakehouse.tables.partitioning import is_coarser
 from lakehouse.tables.schedule import DeliverySchedule
 from lakehouse.tables.source import Source
 from lakehouse.tables.table import Table
@@ -172,7 +171,8 @@ def _partition_terms(table: Table, rules: Rules, schedule: DeliverySchedule) -> 
         yield Term(RULES, 0)
     if keys := keys_across(table, rules):
         yield Term(UNIQUE_ACROSS, 0, "; ".join(", ".join(k) for k in keys if k != table.key))
-    if not is_coarser(table.grain, "day") and None not in (schedule.cadence, contract.volume):
+    is_regular = table.grain and (schedule.cadence is not None or contract.declares_volume)
+    if contract.volume is not None and (is_regular or (table.history and table.history.snapshots)):
         yield Term(VOLUME, contract.volume)
     for column in rules.nullable:
         if (limit := contract.max_nulls.get(column)) is None:

@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from lakehouse.engine.build import BuildResult, apply_change
+from lakehouse.engine.merge.snapshots import Snapshots
 from lakehouse.engine.plan.scope import NO_DAYS, Scope
 from lakehouse.engine.state.change import Change
 from lakehouse.engine.state.deliveries import find_deliveries
@@ -53,6 +54,9 @@ def approve(
             problem = f"has no rows to publish: {hold.reason}"
         else:
             part = state.partition(held[partition][0])
+            source = release.table(state.header.source or "")
+            sizes = Snapshots.of(workspace.tables[table], state, source).holding
+            part = replace(part, approved_snapshots=(*part.approved_snapshots, *sizes))
             edit.put(table, [replace(part, approved=hold.fingerprint.value)])
             decision = workspace.decide("approve", f"{table}/{partition}", reason)
             return Change(tables=edit.tables, rebuild={table: {part.key}}, decision=decision)

@@ -5,12 +5,12 @@ from functools import partial
 
 from lakehouse.engine.build import BuildResult, apply_change
 from lakehouse.engine.merge.load import entry_code
+from lakehouse.engine.merge.repeats import counting
 from lakehouse.engine.runtime.context import Context, open_context
 from lakehouse.engine.state.change import Change
 from lakehouse.engine.state.transaction import Transaction
 from lakehouse.engine.workspace.workspace import Workspace
 from lakehouse.operations.compaction import compact_bronze, compact_ledger, forget_raw_values
-from lakehouse.sources.deliveries import effective
 from lakehouse.storage.gc.vacuum import vacuum
 from lakehouse.storage.io.overlay import overlay
 from lakehouse.storage.metadata.release import Release
@@ -92,8 +92,9 @@ def _expiring(context: Context, source: Source) -> set[str]:
     deliveries = context.state(source.name).deliveries
     old = {key for key, d in deliveries.items() if not d.expired and d.seen_at <= cut_off}
     for table in map(context.tables.model, context.workspace.project.children(source.name)):
-        for key in old & effective(deliveries.values(), is_keyed=table.declared.is_keyed):
-            entry = context.state(table.name).entries.get(key)
+        entries = context.state(table.name).entries
+        for key in old & counting(table, deliveries.values(), entries):
+            entry = entries.get(key)
             is_current = entry and entry.code == entry_code(table, deliveries[key], entry.arrival)
             if not entry or entry.fault or not is_current:
                 old.remove(key)

@@ -19,6 +19,7 @@ from tempfile import TemporaryDirectory
 import duckdb
 import polars as pl
 
+from lakehouse.contracts.catalog import VOLUME, is_error
 from lakehouse.engine.state.change import PartitionSet
 from lakehouse.engine.workspace.archive import import_recorded
 from lakehouse.engine.workspace.provenance import calendar_of
@@ -29,8 +30,11 @@ from lakehouse.settings import Settings
 from lakehouse.storage.metadata.log import open_log
 from lakehouse.storage.metadata.release import Release
 from lakehouse.storage.records import Code, CodeArchive, Manifest
+from lakehouse.tables.contract import Contract, Severity
 from lakehouse.tables.partitioning import PartitionKey
 from lakehouse.tables.project import Project
+from lakehouse.tables.source import Source
+from lakehouse.tables.table import Table
 
 logger = logging.getLogger(__name__)
 
@@ -85,17 +89,29 @@ class RecordedReplay:
         if missing := min(self.codes.keys() - project.tables.keys(), default=None):
             problem = f"The recorded code does not declare {missing} in this environment."
             raise UsageError(problem, table=missing)
-        tables = dict(project.tables)
+        tables: dict[str, Table | Source] = {
+            name: replace(source, contract=Contract()) for name, source in project.sources.items()
+        }
         for name, table in project.models.items():
             inputs = [replace(read, table=read.name) for read in table.reads]
-            contract = replace(table.contract, references={}, wait=False)
-            tables[name] = table = replace(table, inputs=inputs, contract=contract)
+            tables[name] = table = replace(table, inputs=inputs, contract=_shaping_rows(table))
             if code := self.codes.get(name):
                 params = {n: _value(text, table.params.get(n)) for n, text in code.params.items()}
                 tables[name] = replace(table, sql=table.sql and code.text, params=params)
         return Project(
             [*tables.values()], start=project.start, timezone=project.zone.key, name=project.name
         )
+
+
+def _shaping_rows(table: Table) -> Contract:
+    """Return only as much of a contract as decides rows. This version might refuse the rest."""
+    given = table.contract
+    severity: dict[str, Severity] = {"completeness": "warning", "schema": "warning"}
+    has_snapshots = table.history and table.history.snapshots and given.volume is not None
+    if skips := bool(has_snapshots) and is_error(given, VOLUME.name, VOLUME.clause, False):
+        severity[VOLUME.name] = "error"
+    volume = given.volume if skips else None
+    return Contract(max_invalid=given.max_invalid, volume=volume, severity=severity)
 
 
 def serve() -> None:

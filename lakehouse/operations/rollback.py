@@ -69,6 +69,7 @@ def _restore(context: Context, table: CompiledModel, target: Release) -> list[Pa
         left = replace(wanted[key], code=current.fingerprint.code).value
         left_alone_at = None if earlier and earlier.fingerprint.value == left else left
         part = replace(now.partition(key), published=earlier, hold=None, release=edit.number)
+        part = replace(part, approved_snapshots=then.partition(key).approved_snapshots)
         parts.append(
             replace(part, approved=then.partition(key).approved, rolled_back_from=left_alone_at)
         )

@@ -138,6 +138,7 @@ class Partition(Record, frozen=True):
     open_until: datetime | None = None
     restated: bool = False  # rows were replaced after its period had ended
     approved: str = ""  # the fingerprint at which a person let it pass its checks
+    approved_snapshots: tuple[str, ...] = ()  # the deliveries whose size a person accepted
     rolled_back_from: str | None = None  # builds leave it alone while this is its fingerprint
     release: int = 0  # the last one that built, checked or held it
 
@@ -213,6 +214,8 @@ class LedgerEntry(Record, frozen=True):
     oldest: dict[PartitionKey, datetime] = {}  # the first event in each partition
     counts: bool = True  # False once it is replaced, or repeats another
     fault: str = ""  # what makes the whole delivery faulty
+    output: str = ""  # a digest of the query's rows, if it may make different ones of equal files
+    skipped: bool = False  # a snapshot that failed `volume`, and that a good one has followed
 
     @property
     def rows(self) -> int:

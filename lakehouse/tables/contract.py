@@ -104,8 +104,8 @@ class Contract:
             is held. 5% by default. Gold allows none.
         wait: Hold a partition while any input that it reads is missing or held, rather than
             publish it as incomplete.
-        volume: The share by which a partition's rows may differ from the median of the seven days
-            before. None switches that off.
+        volume: The share by which the rows of a partition, or of a dimension's snapshot, may
+            differ from the median of the seven before. None switches that off.
         max_nulls: By column, the share of a partition's rows that may be null.
         sequence: An integer column that must skip no number.
         references: By column, or tuple of columns, the table whose key it must hold.
@@ -198,6 +198,12 @@ class Contract:
     def seconds(self, name: str) -> float | None:
         """Return the duration in the field `name` as seconds, or None if it is not set."""
         return seconds_of(getattr(self, name), f"Contract({name}=)")
+
+    @property
+    def declares_volume(self) -> bool:
+        """Whether `volume` is asked for, by a limit of its own or by a severity."""
+        is_given = self.volume != Contract.volume or "volume" in self.severity
+        return is_given and self.volume is not None
 
     @property
     def reconciliations(self) -> tuple[Reconcile, ...]:

@@ -143,10 +143,12 @@ class Project:
 
     def schedule(self, name: str) -> DeliverySchedule:
         """Return when deliveries are due from the sources behind a table."""
-        regular = [source for source in self.sources_of(name) if source.cadence is not None]
+        sources = self.sources_of(name)
+        regular = [source for source in sources if source.cadence is not None]
+        working = regular or [source for source in sources if source.days_off]
         return DeliverySchedule(
             max((parse_duration(s.cadence or "", s.name) for s in regular), default=None),
-            tuple(frozenset(map(str, source.days_off)) for source in regular),
+            tuple(frozenset(map(str, source.days_off)) for source in working),
             self.zone,
         )
 

@@ -32,7 +32,7 @@ def _day_off(text: str, subject: str) -> str:
 
 @dataclass(frozen=True)
 class DeliverySchedule:
-    """When a table's sources deliver. Those with no cadence are left out."""
+    """When a table's sources deliver. Those with no cadence count only if none has one."""
 
     cadence: timedelta | None  # the longest
     days_off: tuple[frozenset[str], ...]

@@ -24,6 +24,10 @@ from lakehouse.tables.types import OPEN_DECIMAL, Columns, stored_type
 Format = Literal["csv", "json", "parquet", "xlsx"]
 NUMBERED_TIMES = ("epoch_s", "epoch_ms", "epoch_us", "epoch_ns", "excel")
 _OWN_CLAUSES = ("owner", "consumers", "freshness", "backlog", "severity", "objectives")
+_FILE_SETTINGS = (
+    *("folder", "files", "arrival", "format"),
+    *("encoding", "separator", "records", "sheet"),
+)
 _CHOICES = {
     "format": get_args(Format),
     "decimal": (".", ","),
@@ -191,6 +195,9 @@ class Source:
             )
         if self.database and self.decimal:
             self._refuse("a database's numbers are not written in any notation. Remove decimal=.")
+        for name in _FILE_SETTINGS if self.database else ():
+            if getattr(self, name) != getattr(Source, name):
+                self._refuse(f"{name}= is about files, and it pulls from a database. Remove it.")
         try:
             codecs.lookup(self.encoding or "utf-8")
         except LookupError:

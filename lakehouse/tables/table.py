@@ -85,6 +85,10 @@ class Table:
         object.__setattr__(self, "key", as_names(self.key))
         object.__setattr__(self, "group", as_names(self.group))
         if self.history:
+            if self.grain not in ("day", None):
+                self._refuse("a table with history has no partitions. Remove grain=.")
+            if self.event_time not in (None, self.history.changed_at):
+                self._refuse("a table with history is timed by valid_from. Remove event_time=.")
             object.__setattr__(self, "grain", None)
         if self.grain not in (*GRAINS, None):
             known = ", ".join(map(repr, GRAINS))

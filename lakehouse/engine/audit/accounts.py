@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from lakehouse.engine.compile.tables import CompiledModel, CompiledTable
 from lakehouse.engine.materialize.strategies import strategy_for
 from lakehouse.engine.merge.ledger import Ledger
+from lakehouse.engine.merge.repeats import counting
 from lakehouse.engine.state.transaction import LakeState
-from lakehouse.sources.deliveries import effective
 from lakehouse.storage.data.parquet import count_rows
 from lakehouse.storage.metadata.release import Release
 from lakehouse.tables.calendar import Calendar
@@ -40,7 +40,7 @@ def account(table: CompiledModel, release: Release, calendar: Calendar) -> Accou
     outcomes = dict(exceptions["outcome"].value_counts().rows())
 
     accepted = waiting = replaced = filtered = withdrawn = 0
-    counts = effective(deliveries.values(), is_keyed=table.declared.is_keyed)
+    counts = counting(table, deliveries.values(), state.entries)
     for delivery in deliveries.values():
         entry = state.entries.get(delivery.key)
         if entry and entry.counts and (entry.files or not entry.fault):

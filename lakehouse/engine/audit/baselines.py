@@ -1,4 +1,4 @@
-"""Checks on a partition against the week before it. Only records are read."""
+"""Checks on a partition against the seven periods before it. Only records are read."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -24,7 +24,7 @@ _ALL_BUT_EMPTY = 0.99
 
 @dataclass(frozen=True)
 class Baselines:
-    """Checks a partition's volume and null rates against the same figures a week before."""
+    """Checks a partition's volume and null rates against the same figures before it."""
 
     table: CompiledTable
     calendar: Calendar
@@ -34,7 +34,7 @@ class Baselines:
         """Yield the verdicts on one partition."""
         keys = self._week_before(key) if self.table.has(VOLUME) or self._nullable else []
         week = [self.sound[other] for other in keys if other in self.sound]
-        if self.table.has(VOLUME):
+        if self.table.has(VOLUME) and self.table.grain:  # snapshots are judged as they are built
             compared = (CheckDependency(self.table.name, keys[0], keys[-1]),) if keys else ()
             yield Finding(key, self._volume(key, version.rows, [v.rows for v in week]), compared)
         if version.files:
@@ -46,26 +46,45 @@ class Baselines:
         return [term.columns[0] for term in self.table.terms_of(NULL_RATE)]
 
     def _week_before(self, key: PartitionKey) -> list[PartitionKey]:
-        """Return the working days before a day, or the same hour on each, oldest first."""
+        """Return the working days before a day, or the same hour on each, oldest first.
+
+        For a longer grain, they are the periods before it that the calendar has all of.
+        """
         grain, zone = self.table.grain, self.calendar.zone
-        if grain is None or is_coarser(grain, "day"):
+        if grain is None:
             return []
+        if is_coarser(grain, "day"):
+            partitioning = self.calendar.partitioning(grain)
+            before = partitioning.keys[: partitioning.positions[key]][-_WEEK:]
+            return [other for other in before if not self._is_cut_short(other)]
         local = self.calendar.partitioning(grain).period(key).start.astimezone(zone)
         earlier = (local - timedelta(days=back) for back in range(_WEEK, 0, -1))
         working = (moment for moment in earlier if not self.table.schedule.is_off(moment.date()))
         return [key_of(grain, moment.astimezone(UTC), zone) for moment in working]
 
+    def _is_cut_short(self, key: PartitionKey) -> bool:
+        """Return whether the calendar starts or ends inside a partition's period."""
+        calendar = self.calendar
+        period = calendar.partitioning(self.table.grain).period(key)
+        days = calendar.days(calendar.start, calendar.last_day)
+        return period.start < days.start or (calendar.end is not None and days.end < period.end)
+
     def _volume(self, key: PartitionKey, rows: int, week: list[int]) -> Verdict:
         limit = self.table.contract.volume
         period = self.calendar.partitioning(self.table.grain).period(key)
-        if self.table.schedule.is_off(period.start.astimezone(self.calendar.zone).date()):
+        is_long = is_coarser(self.table.grain, "day")
+        if not is_long and key.day and self.table.schedule.is_off(key.day):
             return VOLUME.unmeasured("a day off", limit)
+        if self._is_cut_short(key):
+            return VOLUME.unmeasured("the calendar has only part of its period", limit)
         if self.calendar.now < period.end:
             return VOLUME.unmeasured("its period has not ended", limit)
         if len(week) < _FEWEST_DAYS or not (usual := median(week)):
-            return VOLUME.unmeasured("too few days with rows before it", limit)
+            periods = f"{self.table.grain}s" if is_long else "days"
+            return VOLUME.unmeasured(f"too few {periods} with rows before it", limit)
         side = "above" if rows > usual else "below"
-        fault = f"its {rows:,} rows are {{}} {side} the week's median of {usual:,.0f}"
+        whose = f"the earlier {self.table.grain}s'" if is_long else "the week's"
+        fault = f"its {rows:,} rows are {{}} {side} {whose} median of {usual:,.0f}"
         return VOLUME.judge(abs(rows - usual) / usual, limit, fault)
 
     def _null_rates(self, version: Version, week: list[Version]) -> Iterator[Verdict]:

@@ -13,6 +13,7 @@ from lakehouse.engine.compile.columns import check_named_columns, declared_colum
 from lakehouse.engine.compile.content import UnhashableError
 from lakehouse.engine.compile.contract import check_contract, check_severities
 from lakehouse.engine.compile.hashes import contract_hash, model_hash, source_hash
+from lakehouse.engine.compile.idle_options import refuse_idle_options
 from lakehouse.engine.compile.polars_query import PolarsQuery
 from lakehouse.engine.compile.query import PARTITIONS, Query, QueryError
 from lakehouse.engine.compile.sql_query import SqlQuery
@@ -43,6 +44,7 @@ def compile_table(
     """Compile a declaration, given the tables that it reads. Raises DeclarationError."""
     if isinstance(table, Source):
         check_severities(source := _compile_source(table, schedule))
+        refuse_idle_options(source, tables)
         return source
     try:
         model = _compile_model(table, tables, schedule, db)
@@ -50,6 +52,7 @@ def compile_table(
         raise DeclarationError(table.name, str(error), value=error.name) from error
     check_severities(model)
     check_contract(model, tables, db)
+    refuse_idle_options(model, tables)
     return model
 
 

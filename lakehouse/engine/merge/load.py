@@ -1,5 +1,6 @@
 """Entering deliveries in a table's ledger: from bronze's text, through the table's query."""
 
+import dataclasses
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Set
 from dataclasses import dataclass
@@ -16,6 +17,8 @@ from lakehouse.engine.compile.tables import DELIVERY_COLUMNS, CompiledModel, Com
 from lakehouse.engine.merge.index import merge_indexes, write_index
 from lakehouse.engine.merge.large_delivery import run_in_pieces
 from lakehouse.engine.merge.ledger_rows import RowPreparer
+from lakehouse.engine.merge.repeats import counting, output_sums, sets_of_copies, tells_copies_apart
+from lakehouse.engine.merge.snapshots import Snapshots
 from lakehouse.engine.runtime.context import Context
 from lakehouse.engine.runtime.executor import run_in_batches
 from lakehouse.hashing import hash_of
@@ -38,14 +41,17 @@ def load_deliveries(context: Context, table: CompiledModel, reread: Set[Partitio
     """Bring a table's ledger up to date with its source's deliveries."""
     loader = _Loader.of(context, table.name)
     deliveries = in_order(context.state(loader.source.name).deliveries.values())
-    counts = effective(deliveries, is_keyed=table.declared.is_keyed)
+    copies = {d.key for each in sets_of_copies(table, deliveries) for d in each if not d.expired}
+    current = effective(deliveries, is_keyed=table.declared.is_keyed) | copies
     # What was known at a past moment includes deliveries that have since been replaced.
-    wanted = {d.key for d in usable(deliveries)} if table.declared.history else counts
+    wanted = {d.key for d in usable(deliveries)} if table.declared.history else current
     entries = dict(context.state(table.name).entries)
+    wanted |= counting(table, deliveries, entries)
     todo: dict[Hashable, Delivery] = {}
     for delivery in deliveries:
         entry, blank = entries.get(delivery.key), loader.entry(delivery)
         is_forced = entry and not reread.isdisjoint([*entry.partitions, entry.arrival])
+        is_forced = is_forced or (entry and delivery.key in copies and not entry.output)
         if entry and entry.code == blank.code and (delivery.expired or not is_forced):
             continue
         if delivery.key in wanted and not delivery.expired:
@@ -59,8 +65,28 @@ def load_deliveries(context: Context, table: CompiledModel, reread: Set[Partitio
         context, table.name, _load, todo, size=lambda d: d.rows, label=": deliveries"
     )
     entries |= {entry.key: entry for entry in merge_indexes(context, table.name, loaded)}
+    entries = _skip_failed_snapshots(context, table, entries)
+    counts = counting(table, deliveries, entries)
     entries = {key: replace(entry, counts=key in counts) for key, entry in entries.items()}
     context.transaction.update(table.name, entries=entries)
+
+
+def _skip_failed_snapshots(
+    context: Context, table: CompiledModel, entries: dict[str, LedgerEntry]
+) -> dict[str, LedgerEntry]:
+    """Mark the snapshots that never take effect, and leave a note on each new one."""
+    before = context.state(table.name)
+    state, source = dataclasses.replace(before, entries=entries), context.state(table.reads[0].name)
+    skipped = (snapshots := Snapshots.of(table, state, source)).skipped
+    known = {key for key, entry in before.entries.items() if entry.skipped}
+    context.transaction.notes += [
+        f"{table.name}: {snapshots.verdicts[key].message}. A good one follows, so it is skipped."
+        for key in sorted(skipped - known)
+    ]
+    return {
+        key: entry if entry.skipped == (key in skipped) else replace(entry, skipped=key in skipped)
+        for key, entry in entries.items()
+    }
 
 
 def _load(context: Context, table: str, batch: list[Delivery]) -> list[LedgerEntry]:
@@ -85,7 +111,11 @@ class _Loader:
 
     def entry(self, delivery: Delivery) -> LedgerEntry:
         arrival = self.context.calendar.partitioning(self.table.grain).nearest(delivery.arrived_at)
-        return LedgerEntry(delivery.key, entry_code(self.table, delivery, arrival), arrival)
+        code = entry_code(self.table, delivery, arrival)
+        return LedgerEntry(delivery.key, code, arrival, output=self._output(0))
+
+    def _output(self, total: int) -> str:
+        return f"{total % 2**64:x}" if tells_copies_apart(self.table) else ""
 
     def load(self, batch: list[Delivery]) -> list[LedgerEntry]:
         """Return an entry for each delivery. One that the query fails on gets a fault."""
@@ -94,7 +124,8 @@ class _Loader:
         except QueryError as failure:
             if half := len(batch) // 2:
                 return self.load(batch[:half]) + self.load(batch[half:])
-            return [replace(self.entry(batch[0]), fault=f"the query fails on it: {failure}")]
+            fault = f"the query fails on it: {failure}"
+            return [replace(self.entry(batch[0]), fault=fault, output=self._output(-1))]
 
     def _load(self, batch: list[Delivery]) -> list[LedgerEntry]:
         context, declared = self.context, self.table.declared
@@ -108,9 +139,12 @@ class _Loader:
         booked: dict[str, Counter[PartitionKey]] = defaultdict(Counter)
         happened: dict[str, Counter[PartitionKey]] = defaultdict(Counter)
         oldest: dict[str, dict[PartitionKey, datetime]] = defaultdict(dict)
+        sums: Counter[str] = Counter()
         with context.store.temporary() as scratch:
             for output in self._query(batch, converter, OverlayStore(scratch, context.store)):
                 rows = preparer.ledger_rows(output)
+                if tells_copies_apart(self.table):  # before lateness makes a later copy differ
+                    sums.update(output_sums(self.table, output, context.calendar.zone))
                 tallies = self._tallies(rows)
                 file = write_rows(
                     context.store, ledger_folder(self.table.name), sort_by_partition(rows)
@@ -136,6 +170,7 @@ class _Loader:
                 partitions=dict(booked[delivery.key]),
                 events=dict(happened[delivery.key]),
                 oldest=oldest[delivery.key],
+                output=self._output(sums[delivery.key]),
                 fault=self._missing_columns(delivery) or faults.get(delivery.key, ""),
             )
             for delivery in batch

@@ -38,7 +38,8 @@ def ledger_hashes(state: TableState, source: TableState) -> InputHashes:
 def history_hashes(state: TableState, source: TableState) -> InputHashes:
     """Hash all usable deliveries, since a change that has lost may be what was known once."""
     deliveries = usable(source.deliveries.values())
-    entered = [(d.key, d.sha256) for d in deliveries if d.key in state.entries]
+    in_ledger = {key for key, entry in state.entries.items() if not entry.skipped}
+    entered = [(d.key, d.sha256) for d in deliveries if d.key in in_ledger]
     return _with_faults({WHOLE: hash_of(entered)} if entered else {}, state, source)
 
 

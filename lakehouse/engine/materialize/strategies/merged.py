@@ -13,13 +13,13 @@ from lakehouse.engine.materialize.strategies.base import ModelStrategy
 from lakehouse.engine.materialize.writer import empty_batch, write_batch, write_large
 from lakehouse.engine.merge.ledger import Ledger
 from lakehouse.engine.merge.load import load_deliveries
+from lakehouse.engine.merge.repeats import counting
 from lakehouse.engine.merge.update import merge_by_key
 from lakehouse.engine.plan.fingerprints import InputHashes, ledger_hashes
 from lakehouse.engine.plan.steps import Step
 from lakehouse.engine.runtime.context import Context
 from lakehouse.engine.state.deliveries import delivery_faults
 from lakehouse.engine.state.transaction import LakeState
-from lakehouse.sources.deliveries import effective
 from lakehouse.storage.records import MergedPartition, Outcome
 from lakehouse.tables.calendar import Calendar
 from lakehouse.tables.partitioning import PartitionKey
@@ -68,7 +68,7 @@ class MergedStrategy(ModelStrategy):
     def waiting_since(self, context: Context) -> Iterator[datetime]:
         entries, behind = context.state(self.table.name).entries, self.behind(context)
         deliveries = context.state(self.table.declared.source).deliveries
-        counts = effective(deliveries.values(), is_keyed=self.table.declared.is_keyed)
+        counts = counting(self.table, deliveries.values(), entries)
         yield from (deliveries[key].seen_at for key in counts - entries.keys())
         for entry in (entry for entry in entries.values() if entry.counts and behind):
             versions = (behind[key] for key in (*entry.partitions, entry.arrival) if key in behind)
