@@ -40,7 +40,7 @@ KEYED_BY_DATA = re.compile(
     r"""(
         \.(built|rechecked|incomplete|rolled_back|held(_because)?(\.\*)?|unbuilt|quarantined)
         | \.(unreadable|undeclared_columns|expired_deliveries|verified|skipped|rebuilt|replayed)
-        | \.(libraries|params|causes|counts|raw|digests)
+        | \.(libraries|params|causes|renames|counts|raw|digests)
         | \.(samples|samples\.old|samples\.new|only_published|only_rebuilt|rows)\[\]
         | ^[^.]*\.rows | ^releases\ N\.tables | ^diff\.tables\[\]\.(schema|columns)
         | ^indicators\ show | ^query\[\]
@@ -277,6 +277,8 @@ def printed_keys(folder):
         a_lake_with_faults(session.run)
         changes_of_code(session.run)
         a_damaged_lake(session.run)
+        edit_project("[revenue, order_count]", "[revenue]")
+        session.run("drop indicator.order_count")
     return session.keys()
 
 

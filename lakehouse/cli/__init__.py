@@ -21,6 +21,7 @@ from lakehouse.cli.commands.approve_withdraw import approve, withdraw
 from lakehouse.cli.commands.check_contract_cost import check, contract, cost
 from lakehouse.cli.commands.demo_ui import demo, ui
 from lakehouse.cli.commands.doctor_monitor_report import doctor, monitor, report
+from lakehouse.cli.commands.drop import drop
 from lakehouse.cli.commands.init import init
 from lakehouse.cli.commands.lineage_trace_reproduce import lineage, reproduce, trace
 from lakehouse.cli.commands.pin_consumers_attest import attest, consumers, pin
@@ -43,7 +44,7 @@ _COMMANDS: dict[str, list[Callable[..., object]]] = {
     "Explain": [lineage, trace, reproduce],
     "Consumers": [pin, consumers, attest],
     "Deliveries": [profile, quarantine],
-    "Releases": [releases, diff, publish],
+    "Releases": [releases, diff, publish, drop],
     "Override": [approve, withdraw, rollback],
     "Recover and tidy": [repair, drill, maintain],
 }

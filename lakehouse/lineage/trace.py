@@ -139,7 +139,8 @@ class _Tracer:
                 )
             elif record.source:
                 self._to_lines(record, record.home, own)
-                columns = record.manifest.tables[table].columns if used is None else sorted(used)
+                header = record.manifest.tables[record.table]
+                columns = header.columns if used is None else sorted(used)
                 if wider := resting_on_other_lines(record.code, columns, record.source):
                     reason = f"{table}: {', '.join(wider)} may rest on other lines of a delivery"
                     self._found.incomplete_because.append(reason)

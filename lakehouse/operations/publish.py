@@ -20,8 +20,12 @@ def publish(workspace: Workspace, name: str, reason: str) -> BuildResult:
         headers, staged_as = candidate.manifest.tables, candidate.number
         changed = [table for table in headers if headers[table].release == staged_as]
         inputs = {parent for t in changed if t in project.tables for parent in project.parents(t)}
-        for table in sorted({*changed, *inputs}):  # releases since may have changed other tables
-            if (number := current.table(table).header.release) >= staged_as:
+        renamed = {t for t, number in candidate.manifest.dropped.items() if number == staged_as}
+        for table in sorted(
+            {*changed, *inputs, *renamed}
+        ):  # releases since may have changed other tables
+            dropped_in = 0 if table in current.renaming else current.manifest.dropped.get(table, 0)
+            if (number := current.table(table).header.release or dropped_in) >= staged_as:
                 fix = f"Stage it again with `lakehouse build --stage {name}`."
                 problem = f"{table} has changed, in release {number}, since {name} was staged."
                 raise RefusedError(f"{problem} {fix}", table=table, value=name)
@@ -29,7 +33,9 @@ def publish(workspace: Workspace, name: str, reason: str) -> BuildResult:
             t: _renumbered(candidate.table(t), staged_as, current.number + 1) for t in changed
         }
         decision = workspace.decide("publish", f"candidate {name}", reason)
-        return Change(tables=tables, candidate=candidate.manifest, decision=decision)
+        return Change(
+            tables=tables, dropped=renamed, candidate=candidate.manifest, decision=decision
+        )
 
     result, _ = apply_change(workspace, change)
     workspace.log.discard(name)
@@ -49,4 +55,6 @@ def _renumbered(state: TableState, old: int, new: int) -> TableState:
 
     partitions = {key: renumber(part) for key, part in state.partitions.items()}
     deliveries = {key: replace(d, release=number(d.release)) for key, d in state.deliveries.items()}
-    return dataclasses.replace(state, partitions=partitions, deliveries=deliveries)
+    renames = tuple(replace(each, release=number(each.release)) for each in state.header.renames)
+    header = replace(state.header, renames=renames)
+    return dataclasses.replace(state, header=header, partitions=partitions, deliveries=deliveries)

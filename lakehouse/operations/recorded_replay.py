@@ -19,7 +19,7 @@ from tempfile import TemporaryDirectory
 import duckdb
 import polars as pl
 
-from lakehouse.contracts.catalog import VOLUME, is_error
+from lakehouse.contracts.catalog import RULES, VOLUME, is_error
 from lakehouse.engine.state.change import PartitionSet
 from lakehouse.engine.workspace.archive import import_recorded
 from lakehouse.engine.workspace.provenance import calendar_of
@@ -106,7 +106,7 @@ class RecordedReplay:
 def _shaping_rows(table: Table) -> Contract:
     """Return only as much of a contract as decides rows. This version might refuse the rest."""
     given = table.contract
-    severity: dict[str, Severity] = {"completeness": "warning", "schema": "warning"}
+    severity: dict[str, Severity] = {"completeness": "warning", RULES.name: "warning"}
     has_snapshots = table.history and table.history.snapshots and given.volume is not None
     if skips := bool(has_snapshots) and is_error(given, VOLUME.name, VOLUME.clause, False):
         severity[VOLUME.name] = "error"

@@ -57,9 +57,8 @@ def replayable(workspace: Workspace) -> dict[str, set[PartitionKey]]:
     stale = by_table(plan(workspace, Scope(tuple(models))).steps)
     for name, table in models.items():
         state, delivered = release.table(name), release.table(table.source or "").deliveries
-        lost = (
-            k for k, m in state.merged.items() if any(delivered[d].expired for d in m.deliveries)
-        )
+        expired = {key for key, delivery in delivered.items() if delivery.expired}
+        lost = (key for key, m in state.merged.items() if not expired.isdisjoint(m.deliveries))
         found[name] = set(state.published).difference(stale.get(name, ()), lost)
     return found
 

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from lakehouse.engine.workspace.provenance import BuildRecord, Provenance, deliveries_behind
 from lakehouse.engine.workspace.workspace import Clock, system_clock
@@ -65,6 +65,7 @@ def reproduce(
     for done, records in enumerate(groups.values()):
         progress("versions of the code", done, len(groups))
         _rebuild(settings, records, found)
+    _use_present_names(release, found)
     # An input that differs, or that is out of reach, leaves the table itself unproven.
     blamed = [m for m in found.mismatches if m.table != table][:1]
     if blamed and not any(m.table == table for m in found.mismatches):
@@ -73,6 +74,16 @@ def reproduce(
     proven = {} if found.impossible and not found.mismatches else found.rebuilt
     record_rebuilds(log, release, clock(), proven, [*found.mismatches, *blamed])
     return found
+
+
+def _use_present_names(release: Release, found: Reproduction) -> None:
+    """Name each table as the release does, though its recorded code has a former name."""
+    headers = release.manifest.tables
+    names = {old: new for new in headers for old in headers[new].former_names if old not in headers}
+    found.mismatches = [replace(m, table=names.get(m.table, m.table)) for m in found.mismatches]
+    for old in names.keys() & found.rebuilt.keys():
+        keys = {*found.rebuilt.pop(old), *found.rebuilt.get(names[old], ())}
+        found.rebuilt[names[old]] = sorted(keys)
 
 
 def _obstacle(record: BuildRecord) -> str:

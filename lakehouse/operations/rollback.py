@@ -1,5 +1,6 @@
 """Going back to an earlier release's rows, as a new release that copies no data."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -12,13 +13,16 @@ from lakehouse.engine.materialize.strategies import strategy_for
 from lakehouse.engine.merge.update import Move, moves_between
 from lakehouse.engine.runtime.context import Context, open_context
 from lakehouse.engine.state.change import Change
+from lakehouse.engine.state.deliveries import has_other_source
 from lakehouse.engine.state.links import link
 from lakehouse.engine.state.transaction import Transaction
+from lakehouse.engine.workspace.renames import with_renames
 from lakehouse.engine.workspace.workspace import Workspace
 from lakehouse.errors import RefusedError, UsageError
 from lakehouse.storage.data.parquet import are_intact
 from lakehouse.storage.metadata.release import Release, TableState
 from lakehouse.storage.records import Version
+from lakehouse.tables.names import layer_of
 from lakehouse.tables.partitioning import PartitionKey
 
 
@@ -32,20 +36,54 @@ def rollback(
 ) -> tuple[BuildResult, dict[str, list[PartitionKey]]]:
     """Publish an earlier release's rows again, and return the partitions that went back.
 
-    Bronze stays as it is, since it is the record of what came.
+    Bronze stays as it is, since it is the record of what came. Dropped tables come back.
     """
     workspace.published_release()
 
     def change(release: Release) -> _Rollback:
-        target, edit = workspace.log.readable(number), Transaction(release, release.store)
+        target, edit = (
+            _under_names_of(release, workspace, number),
+            Transaction(release, release.store),
+        )
+        revived = _undo_drops(workspace, edit, target)
         with open_context(workspace, edit) as context:
-            tables = workspace.tables.models().items()
+            tables = (each for each in workspace.tables.models().items() if each[0] not in revived)
             restored = {name: keys for name, t in tables if (keys := _restore(context, t, target))}
+        restored |= {name: sorted(edit.table(name).published) for name in revived}
         decision = workspace.decide("rollback", f"release {number}", reason) if restored else None
         return _Rollback(tables=edit.tables, decision=decision, restored=restored)
 
     result, done = apply_change(workspace, change)
     return result, done.restored
+
+
+def _under_names_of(current: Release, workspace: Workspace, number: int) -> Release:
+    """Return an earlier release, with the project's renamed tables under their present names."""
+    target, headers = workspace.log.readable(number), current.manifest.tables
+    names = {headers[n].name_in(number): n for n in workspace.project.tables if n in headers}
+    then = target.manifest.tables
+    return with_renames(target, {old: n for old, n in names.items() if old and old in then})
+
+
+def _undo_drops(workspace: Workspace, edit: Transaction, target: Release) -> list[str]:
+    """Put back the tables that have been dropped since the target, and return their names."""
+    dropped = edit.base.manifest.dropped
+    names = [n for n in target.manifest.tables if n in dropped.keys() - edit.base.manifest.tables]
+    for name in names:
+        edit.tables[name] = target.table(name)
+        if layer_of(name) == "bronze":  # with all that it had when it was dropped
+            with suppress(UsageError):
+                edit.tables[name] = workspace.log.readable(dropped[name] - 1).table(name)
+    for name in names:
+        state = edit.table(name)
+        if not are_intact(edit.store, state.rows(edit.store).files):
+            problem = f"Release {target.number} has a damaged file in {name}. Choose another."
+            raise RefusedError(problem, table=name)
+        if has_other_source(state, edit.table(source := state.header.source or "").deliveries):
+            problem = f"{name} cannot come back: {source} has been dropped and begun again."
+            raise RefusedError(f"{problem} Choose a later release.", table=name)
+        edit.put(name, [replace(part, release=edit.number) for part in state.partitions.values()])
+    return names
 
 
 def _restore(context: Context, table: CompiledModel, target: Release) -> list[PartitionKey]:
@@ -75,7 +113,7 @@ def _restore(context: Context, table: CompiledModel, target: Release) -> list[Pa
         )
     edit.put(name, parts)
     if (keys := [part.key for part in parts]) and then.header.columns:
-        edit.set_header(name, then.header)
+        edit.set_header(name, replace(then.header, source=now.header.source))  # as its ledger has
     if table.declared.source and table.declared.is_keyed and table.grain:
         link(edit, name, moves := _moves(context, table, now, edit.table(name), keys))
         for move in moves:

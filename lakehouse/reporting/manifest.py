@@ -26,7 +26,7 @@ def _partitions(release: Release, name: str) -> Iterator[dict[str, Any]]:
     for key in release.manifest.built.get(name, ()):
         version = state.published[key]
         filed = (delivery for delivery in state.deliveries.values() if delivery.day == key)
-        own = [*filed, *(delivered[each] for each in version.first_published)]
+        own = [*filed, *(delivered[each] for each in version.first_published if each in delivered)]
         yield {
             "partition": key,
             "fingerprint": version.fingerprint.value,

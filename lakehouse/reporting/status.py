@@ -11,6 +11,7 @@ from lakehouse.engine.ingest.bronze import undeclared_columns
 from lakehouse.engine.plan.scope import Scope
 from lakehouse.engine.plan.steps import Step
 from lakehouse.engine.workspace.workspace import Workspace
+from lakehouse.reporting.table_names import undeclared_tables
 from lakehouse.sources.connectors import landing_exists
 from lakehouse.sources.deliveries import in_order, unreadable
 from lakehouse.storage.metadata.quarantine import quarantined_rows
@@ -62,6 +63,8 @@ class Status:
     end: str
     timezone: str
     tables: list[TableStatus]
+    undeclared_tables: list[str]  # published, but no longer in the project
+    renames: dict[str, str]  # that the next build will make: the new name, by the old
 
 
 def status(workspace: Workspace, scope: Scope) -> Status:
@@ -78,6 +81,8 @@ def status(workspace: Workspace, scope: Scope) -> Status:
         str(calendar.last_day),
         calendar.zone.key,
         [_table_status(table, release, calendar, scope.period, steps) for table in tables],
+        undeclared_tables(workspace, release),
+        release.renaming,
     )
 
 
@@ -118,7 +123,7 @@ def _lateness(table: Table | Source, release: Release, calendar: Calendar) -> La
     rows_by_delay: Counter[float] = Counter()
     for entry in release.table(table.name).entries.values():
         for key, rows in (entry.events or entry.partitions).items():
-            if entry.counts and key in partitioning:
+            if entry.counts and key in partitioning and entry.key in deliveries:
                 delay = deliveries[entry.key].arrived_at - partitioning.period(key).end
                 rows_by_delay[max(delay, timedelta()).total_seconds()] += rows
     if not rows_by_delay:

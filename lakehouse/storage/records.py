@@ -266,6 +266,13 @@ class Activity(Record, frozen=True):
     arrival_waits: dict[int, int] = {}
 
 
+class Rename(Record, frozen=True):
+    """A name that a table had, and the first release in which it had the next."""
+
+    name: str
+    release: int
+
+
 class TableHeader(Record, frozen=True):
     """What a manifest says of one table: its shape, and the pages that hold its records."""
 
@@ -281,6 +288,16 @@ class TableHeader(Record, frozen=True):
     retired: str = ""  # what a query is told, once the table's last day has passed
     pages: dict[str, tuple[str, ...]] = {}  # the files that hold each kind of record
     release: int = 0  # the last one that changed it
+    renames: tuple[Rename, ...] = ()  # oldest first
+
+    @property
+    def former_names(self) -> list[str]:
+        """The names that it has had, latest first."""
+        return [each.name for each in reversed(self.renames)]
+
+    def name_in(self, release: int) -> str | None:
+        """Return its name in an earlier release, or None if it has not been renamed since."""
+        return next((each.name for each in self.renames if release < each.release), None)
 
     @property
     def page_names(self) -> set[str]:
@@ -420,6 +437,7 @@ class Manifest(Record, frozen=True):
     decisions: tuple[Decision, ...] = ()
     kept_from: int = 1  # earlier releases have expired, unless they are pinned
     libraries: dict[str, str] = {}
+    dropped: dict[str, int] = {}  # names that are no longer published, and since which release
 
     def check_results(self) -> list[CheckResult]:
         return decode(self.checks, list[CheckResult])

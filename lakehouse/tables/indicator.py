@@ -46,6 +46,7 @@ def indicator(
     bounds: tuple[float | None, float | None] = (None, None),
     anomaly: float | None = None,
     description: str = "",
+    renamed_from: str | None = None,
 ) -> Table:
     """Declare a time series for `meta.indicators`. List it among the project's tables.
 
@@ -59,6 +60,7 @@ def indicator(
         anomaly: The share by which it may differ from the median of the same window on the seven
             days before.
         description: By default, made from `value`.
+        renamed_from: The name that it is published under, such as "indicator.old".
     """
     full = f"{INDICATORS}.{name}"
     if fault := fault_of(table):
@@ -77,6 +79,7 @@ def indicator(
         limits=Thresholds(window, *bounds, anomaly),
         description=description or f"{value} of {table.name}, by the {window}.",
         contract=Contract(owner=table.contract.owner, volume=None, compatibility=None),
+        renamed_from=renamed_from,
     )
 
 

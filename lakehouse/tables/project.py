@@ -197,14 +197,18 @@ def _brought_along(table: Table | Source) -> list[object]:
 
 
 def _faults(tables: Mapping[str, Table | Source]) -> dict[str, DeclarationError]:
-    """Return the error of each table that kept one, or that needs a table which is not there."""
-    faults = {}
+    """Return the error of each table that kept one, needs a missing one, or claims a used name."""
+    faults, owners = {}, {name: name for name in tables}
     for name, table in tables.items():
         if fault := fault_of(table):
             faults[name] = fault
         elif parent := next((each for each in needs(table) if each not in tables), None):
             problem = f"its input {parent} is not in the project. Add it, or fix the name."
             fault = DeclarationError(name, f"{problem} {suggest(parent, tables)}", value=parent)
+            faults[name] = fault.at(table.declared_at)
+        elif (old := table.renamed_from) and (other := owners.setdefault(old, name)) != name:
+            how = "is still in the project" if other == old else f"is renamed to {other} too"
+            fault = DeclarationError(name, f"{old} {how}. Remove renamed_from=.", value=old)
             faults[name] = fault.at(table.declared_at)
     return faults
 

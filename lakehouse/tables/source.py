@@ -16,7 +16,7 @@ from lakehouse.tables.contract import Contract
 from lakehouse.tables.durations import Duration, parse_duration
 from lakehouse.tables.faults import caller, checks_declaration
 from lakehouse.tables.inputs import Input
-from lakehouse.tables.names import as_names, check_name, short_name
+from lakehouse.tables.names import as_names, check_former_name, check_name, short_name
 from lakehouse.tables.partitioning import Grain
 from lakehouse.tables.schedule import parse_days_off
 from lakehouse.tables.types import OPEN_DECIMAL, Columns, stored_type
@@ -115,6 +115,7 @@ class Source:
         sheet: The workbook's sheet to read.
         description: For Dagster, the report and the exported contract.
         contract: Its owner, consumers, freshness, backlog, severity and objectives.
+        renamed_from: The name that it is published under. It takes over that source's deliveries.
     """
 
     name: str
@@ -139,6 +140,7 @@ class Source:
     sheet: str | None = None
     description: str = ""
     contract: Contract = field(default_factory=Contract)
+    renamed_from: str | None = None
     declared_at: FileLine = field(default_factory=caller, init=False, repr=False, compare=False)
 
     # What a `Table` may have and a source never does, so that callers need not tell them apart.
@@ -150,6 +152,7 @@ class Source:
     @checks_declaration
     def __post_init__(self) -> None:
         check_name(self.name, ["bronze"])
+        check_former_name(self.name, self.renamed_from)
         object.__setattr__(self, "nulls", as_names(self.nulls))
         object.__setattr__(self, "after", as_names(self.after))
         if not isinstance(self.columns, Mapping):

@@ -12,7 +12,7 @@ from lakehouse.errors import DeclarationError, FileLine, one_line
 from lakehouse.tables.contract import Contract
 from lakehouse.tables.faults import caller, checks_declaration
 from lakehouse.tables.inputs import Input
-from lakehouse.tables.names import INDICATORS, as_names, check_name, layer_of
+from lakehouse.tables.names import INDICATORS, as_names, check_former_name, check_name, layer_of
 from lakehouse.tables.partitioning import GRAINS, Grain
 from lakehouse.tables.source import Source
 from lakehouse.tables.thresholds import Thresholds
@@ -47,6 +47,7 @@ class Table:
         history: Keep each key's changes, as a type 2 dimension. Such a table has no partitions.
         description: For Dagster, the report and the exported contract.
         contract: What it promises. Each clause has a default.
+        renamed_from: The name that it is published under. It takes over that table's data.
     """
 
     name: str
@@ -68,6 +69,7 @@ class Table:
     history: History | None = None
     description: str = ""
     contract: Contract = field(default_factory=Contract)
+    renamed_from: str | None = None
     declared_at: FileLine = field(default_factory=caller, init=False, repr=False, compare=False)
 
     # What only a source can have, so that callers need not tell the two apart.
@@ -82,6 +84,7 @@ class Table:
     @checks_declaration
     def __post_init__(self) -> None:
         check_name(self.name, [INDICATORS] if self.thresholds else ["silver", "gold"])
+        check_former_name(self.name, self.renamed_from)
         object.__setattr__(self, "key", as_names(self.key))
         object.__setattr__(self, "group", as_names(self.group))
         if self.history:

@@ -182,3 +182,14 @@ def test_recorded_code_runs_in_another_process_and_cannot_disturb_this_one(own, 
     died = own("reproduce", "gold.units", DIE="1")
     assert died.status == 3
     assert "The recorded code's process ended with 9" in died.err
+
+
+def test_a_renamed_table_is_reproduced_with_the_code_that_had_its_old_name(own):
+    own.succeeds("build")
+    own.edit("__init__.py", '"gold.units",', '"gold.pieces", renamed_from="gold.units",')
+    assert "gold.units will be renamed to gold.pieces" in own.succeeds("plan")
+    assert own("build", "--json").json["built"] == {}
+    assert "gold.pieces" in own("reproduce", "gold.pieces", "--json").json["rebuilt"]
+    own.edit("__init__.py", ", gold_units]", "]")
+    for command in ("plan", "status"):
+        assert "gold.pieces is no longer in the project" in own.succeeds(command)

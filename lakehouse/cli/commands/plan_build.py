@@ -21,6 +21,7 @@ def plan(
     from lakehouse.engine.audit.schema import refuse_breaking_changes
     from lakehouse.engine.build import plan
     from lakehouse.reporting.eta import estimate
+    from lakehouse.reporting.table_names import describe_names, undeclared_tables
     from lakehouse.tables.durations import format_seconds
 
     with open_session() as (workspace, progress):
@@ -29,14 +30,18 @@ def plan(
         found = plan(workspace, scope, force=force, progress=progress)
         steps = found.steps
         flow = estimate(workspace, found) if any(s.action == "build" for s in steps) else None
+        release = workspace.current_release()
+    undeclared, renames = undeclared_tables(workspace, release), release.renaming
     if as_json:
         fields = ("table", "partition", "reason", "action")
         listed = [{name: getattr(step, name) for name in fields} for step in steps]
         stale = [step for step in listed if step["action"] != "stay_rolled_back"]
         kept = [step for step in listed if step["action"] == "stay_rolled_back"]
         seconds = flow and flow.seconds
-        print_json({"stale": stale, "rolled_back": kept, "estimated_seconds": seconds})
-    elif steps:
+        names = {"undeclared_tables": undeclared, "renames": renames}
+        print_json({"stale": stale, "rolled_back": kept, "estimated_seconds": seconds, **names})
+        return
+    if steps:
         groups = defaultdict(list)
         for step in steps:
             groups[step.table, step.reason].append(step.partition)
@@ -47,6 +52,8 @@ def plan(
             print(f"\nAbout {work}, at this lake's measured rate.")
     else:
         print("Nothing is stale.")
+    for line in describe_names(undeclared, renames):
+        print(line)
 
 
 def build(

@@ -167,6 +167,9 @@ def rollback(
         rows = [(name, len(keys), span(keys)) for name, keys in restored.items()]
         print_table(["table", "rolled back", "partitions"], rows)
         print(f"\nPublished release {result.release}, with the rows of release {number}.")
-        print("Builds leave these partitions alone until their code or inputs change, or --force.")
+        if restored.keys() & workspace.project.models.keys():
+            print(
+                "Builds leave these partitions alone until their code or inputs change, or --force."
+            )
     else:
         print(f"Silver and gold have the rows of release {number} already.")

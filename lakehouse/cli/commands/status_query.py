@@ -39,6 +39,7 @@ def status(
 
 
 def _print_status(found: "Status") -> None:
+    from lakehouse.reporting.table_names import describe_names
     from lakehouse.tables.durations import format_duration
 
     def local(moment: datetime | None) -> str:
@@ -71,6 +72,8 @@ def _print_status(found: "Status") -> None:
             )
         if table.closed_through:
             print(f"{table.table} is closed through {table.closed_through}.")
+    for line in describe_names(found.undeclared_tables, found.renames):
+        print(line)
 
 
 def query(

@@ -6,6 +6,7 @@ from lakehouse.engine.compile.tables import CompiledModel, CompiledTable
 from lakehouse.engine.materialize.strategies import strategy_for
 from lakehouse.engine.merge.ledger import Ledger
 from lakehouse.engine.merge.repeats import counting
+from lakehouse.engine.state.deliveries import has_other_source
 from lakehouse.engine.state.transaction import LakeState
 from lakehouse.storage.data.parquet import count_rows
 from lakehouse.storage.metadata.release import Release
@@ -77,6 +78,8 @@ def account(table: CompiledModel, release: Release, calendar: Calendar) -> Accou
 def unaccounted_in_records(table: CompiledTable, lake: LakeState, calendar: Calendar) -> int:
     """Count the rows lost or invented from bronze to the ledger to each partition, by records."""
     state, deliveries = lake.table(table.name), lake.table(str(table.declared.source)).deliveries
+    if has_other_source(state, deliveries):
+        return 0
     entries = [entry for entry in state.entries.values() if entry.counts and entry.files]
     invented = sum(max(0, entry.rows - deliveries[entry.key].rows) for entry in entries)
     resolved = (

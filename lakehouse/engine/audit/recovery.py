@@ -7,13 +7,14 @@ from lakehouse.contracts.catalog import DRILL_AGE, DRILLS, EVIDENCE, REPRODUCED,
 from lakehouse.contracts.check import Check
 from lakehouse.engine.compile.tables import CompiledTable
 from lakehouse.engine.runtime.context import Context
+from lakehouse.storage.records import ReplayResult
 from lakehouse.tables.verdict import Verdict
 
 
 def reproducibility(context: Context, table: CompiledTable) -> Iterator[Verdict]:
     """Check a table's last reproduction, and the attestations that it must have."""
     if table.has(REPRODUCED):
-        last = context.workspace.log.journal.last_replay(table.name, REPRODUCED.name)
+        last = _last_replay(context, table, REPRODUCED)
         never = f"never reproduced. Run `lakehouse reproduce {table.name}`"
         if last is None:
             yield REPRODUCED.unmeasured(never, 0)
@@ -30,11 +31,11 @@ def reproducibility(context: Context, table: CompiledTable) -> Iterator[Verdict]
 
 def _evidence(context: Context, table: CompiledTable) -> Iterator[Verdict]:
     """Check attestations. One on a release counts while the table has the rows that it had then."""
-    digest = context.state(table.name).digest
+    digest, names = context.state(table.name).digest, _names(context, table)
     latest = {
         (each.kind, each.table, each.release): each
         for each in context.workspace.log.journal.attestations()
-        if (each.digests.get(table.name) == digest if each.release else each.table == table.name)
+        if (digest in map(each.digests.get, names) if each.release else each.table in names)
     }
     for kind in table.contract.evidence:
         check, own = EVIDENCE.of(kind), [each for each in latest.values() if each.kind == kind]
@@ -51,9 +52,9 @@ def recoverability(context: Context, table: CompiledTable) -> Iterator[Verdict]:
     """Check how a table's last drills went, and how old they are."""
     if not table.has(DRILL_AGE):
         return
-    times, journal = [], context.workspace.log.journal
+    times = []
     for extent, check in DRILLS.items():
-        last, limit = journal.last_replay(table.name, check.name), table.limits[check.name]
+        last, limit = _last_replay(context, table, check), table.limits[check.name]
         if last is None:
             command = f"lakehouse drill{' --month' * (extent == 'month')}"
             yield check.unmeasured(f"no {extent} was drilled. Run `{command}`", limit)
@@ -63,6 +64,16 @@ def recoverability(context: Context, table: CompiledTable) -> Iterator[Verdict]:
             yield check.judge(last.observed, limit, f"a {extent} took {{}} to replay")
         times += [last.at] if last else []
     yield _age(DRILL_AGE, context, table, times, "drill", "never drilled. Run `lakehouse drill`")
+
+
+def _names(context: Context, table: CompiledTable) -> list[str]:
+    return [table.name, *context.state(table.name).header.former_names]
+
+
+def _last_replay(context: Context, table: CompiledTable, check: Check) -> ReplayResult | None:
+    journal = context.workspace.log.journal
+    found = (journal.last_replay(name, check.name) for name in _names(context, table))
+    return max(filter(None, found), key=lambda result: result.at, default=None)
 
 
 def _age(

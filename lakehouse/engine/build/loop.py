@@ -9,6 +9,7 @@ from typing import TypeVar, cast
 from uuid import uuid4
 
 from lakehouse.engine.audit.schema import refuse_breaking_changes
+from lakehouse.engine.build.rename import check_renames, move_files
 from lakehouse.engine.build.repartition import drop_misfits
 from lakehouse.engine.build.result import BuildResult, result_of
 from lakehouse.engine.build.runner import BuildRunner
@@ -131,6 +132,10 @@ class _Build:
         workspace.tables.check(request.scope.tables)  # before any delivery is read
         self.change = self._operation(release)
         transaction = Transaction(release, store, self.change)
+        if request.scope.tables:
+            check_renames(workspace.project, transaction)
+        if request.mode == "build":
+            move_files(transaction)
         with open_context(workspace, transaction, request, self._progress, self._cache) as context:
             if request.scope.tables and drop_misfits(context):
                 scope = replace(request.scope, tables=tuple(workspace.tables), period=Period())
@@ -169,6 +174,8 @@ class _Build:
             elif candidate:  # what was staged under this name is no longer what a build gives
                 log.discard(candidate)
             self._steps += runner.steps
+            renamed = context.transaction.base.renaming.items()
+            self._notes += [f"{old} is renamed to {new}." for old, new in renamed]
             self._notes += context.transaction.notes
             self._cache = WorkCache()
             if chunk.end < scope.period.end:

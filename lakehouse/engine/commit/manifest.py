@@ -33,6 +33,7 @@ def prepare_manifest(context: Context, steps: Sequence[Step]) -> Manifest:
     """Check the changed tables, write their records, and return the next release's manifest."""
     transaction, workspace = context.transaction, context.workspace
     candidate, decision = transaction.change.candidate, transaction.change.decision
+    dropped = transaction.change.dropped
     if not candidate:  # which comes with its marks
         mark_gaps(context)
     now, tables, changed = (
@@ -49,6 +50,8 @@ def prepare_manifest(context: Context, steps: Sequence[Step]) -> Manifest:
     for name, state in zip(changed, map(transaction.table, changed), strict=True):
         pages = transaction.base.write_pages(_with_publication_time(state, now))
         tables[name] = replace(state.header, pages=pages, release=transaction.number)
+    tables = {name: header for name, header in tables.items() if name not in dropped}
+    gone = transaction.base.manifest.dropped | dict.fromkeys(dropped, transaction.number)
     done = {(step.table, step.partition): step for step in steps if step.is_work}.values()
     builds = [step for step in done if step.action == "build"]
     checks = [
@@ -69,6 +72,7 @@ def prepare_manifest(context: Context, steps: Sequence[Step]) -> Manifest:
         usage=usage,
         decisions=(decision,) if decision else (),
         kept_from=transaction.kept_from,
+        dropped={name: number for name, number in sorted(gone.items()) if name not in tables},
         # The project may have changed since a candidate was staged.
         identity=candidate.identity if candidate else workspace.identity(transaction.base),
         code=candidate.code if candidate else _code(context, builds),

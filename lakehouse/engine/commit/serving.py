@@ -21,14 +21,21 @@ def update_serving(workspace: Workspace) -> None:
         name
         for name, header in release.manifest.tables.items()
         if header.columns
-        if header.release > finished or not log.store.has_folder(f"{table_folder(name)}/_delta_log")
+        if header.release > finished or not log.store.has_folder(_delta_log(name))
     ]
+    # With no log, a Delta reader gets an error. An emptied table would give it a wrong answer.
+    for folder in filter(log.store.has_folder, map(_delta_log, release.manifest.dropped)):
+        log.store.delete_folder(folder)
     views = partial(refresh_views_file, workspace.settings.views_path, log, release)
     list(
         in_parallel(call, [views, *(partial(_update_delta_log, release, name) for name in behind)])
     )
     if finished < release.number:
         log.mark_finished(release.number)
+
+
+def _delta_log(table: str) -> str:
+    return f"{table_folder(table)}/_delta_log"
 
 
 def _update_delta_log(release: Release, table: str) -> None:

@@ -21,6 +21,7 @@ from lakehouse.engine.merge.repeats import counting, output_sums, sets_of_copies
 from lakehouse.engine.merge.snapshots import Snapshots
 from lakehouse.engine.runtime.context import Context
 from lakehouse.engine.runtime.executor import run_in_batches
+from lakehouse.engine.state.deliveries import has_other_source
 from lakehouse.hashing import hash_of
 from lakehouse.sources.deliveries import effective, in_order, usable
 from lakehouse.sources.formats.naming import PROBLEM
@@ -39,6 +40,7 @@ _EXPIRED = (
 
 def load_deliveries(context: Context, table: CompiledModel, reread: Set[PartitionKey]) -> None:
     """Bring a table's ledger up to date with its source's deliveries."""
+    _forget_other_sources(context, table)
     loader = _Loader.of(context, table.name)
     deliveries = in_order(context.state(loader.source.name).deliveries.values())
     copies = {d.key for each in sets_of_copies(table, deliveries) for d in each if not d.expired}
@@ -69,6 +71,12 @@ def load_deliveries(context: Context, table: CompiledModel, reread: Set[Partitio
     counts = counting(table, deliveries, entries)
     entries = {key: replace(entry, counts=key in counts) for key, entry in entries.items()}
     context.transaction.update(table.name, entries=entries)
+
+
+def _forget_other_sources(context: Context, table: CompiledModel) -> None:
+    """Begin the ledger again if it holds deliveries of a source that the table no longer reads."""
+    if has_other_source(context.state(table.name), context.state(table.reads[0].name).deliveries):
+        context.transaction.update(table.name, entries={}, merged={})
 
 
 def _skip_failed_snapshots(

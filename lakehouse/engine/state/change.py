@@ -15,6 +15,7 @@ class Change:
     """A change to a release, as data. A build applies it, then builds what it made stale."""
 
     tables: Mapping[str, TableState] = field(default_factory=dict)  # records to put in place
+    dropped: Set[str] = frozenset()  # tables to publish no longer
     rebuild: PartitionSet = field(default_factory=dict)  # even if they are up to date
     reread: PartitionSet = field(default_factory=dict)  # read their deliveries again
     kept_from: int | None = None  # let earlier releases expire

@@ -1,6 +1,7 @@
 """Looking deliveries up in a lake's records: by name, and by the partitions that they spoil."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 
 from msgspec.structs import replace
 
@@ -29,6 +30,11 @@ def find_deliveries(release: Release, wanted: str) -> list[tuple[str, Delivery]]
     return known[wanted]
 
 
+def has_other_source(state: TableState, deliveries: Mapping[str, Delivery]) -> bool:
+    """Return whether a table's ledger is of another source than the one with these deliveries."""
+    return not state.entries.keys() <= deliveries.keys()
+
+
 def delivery_faults(
     state: TableState, source: TableState
 ) -> dict[PartitionKey, list[DeliveryFault]]:
@@ -37,7 +43,7 @@ def delivery_faults(
     for key, entry in sorted(state.entries.items()):
         unplaced = state.merged.get(entry.arrival.unplaced)
         count = unplaced.invalid.get(key, 0) if unplaced else 0
-        if not entry.counts or not (count or entry.fault):
+        if not entry.counts or not (count or entry.fault) or key not in source.deliveries:
             continue
         merged = filter(None, map(state.merged.get, entry.partitions))
         affected = {merge.key for merge in merged if merge.inside and key in merge.deliveries}

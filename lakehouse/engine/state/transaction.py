@@ -41,9 +41,10 @@ class Transaction:
             self.tables[name] = dataclasses.replace(state, **records)
 
     def set_header(self, name: str, header: TableHeader) -> None:
-        """Set a table's shape. Its pages and its release are for the commit to set."""
+        """Set a table's shape. Its pages, release and former names stay as they are."""
         own = self.table(name).header
-        self.update(name, header=replace(header, pages=own.pages, release=own.release))
+        header = replace(header, pages=own.pages, release=own.release, renames=own.renames)
+        self.update(name, header=header)
 
     def put(self, name: str, partitions: Iterable[Partition]) -> None:
         """Add or replace the records of some partitions."""
@@ -57,5 +58,7 @@ class Transaction:
 
     @property
     def changed(self) -> list[str]:
-        """The tables whose records differ from the base's."""
-        return [name for name, state in self.tables.items() if state != self.base.table(name)]
+        """The tables that it renames, or whose records differ from the base's."""
+        edited = (name for name, state in self.tables.items() if state != self.base.table(name))
+        names = dict.fromkeys([*edited, *self.base.renaming.values()])
+        return [name for name in names if name not in self.change.dropped]

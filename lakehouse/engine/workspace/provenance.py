@@ -76,13 +76,14 @@ class Provenance:
     def build_records(
         self, release: Release, table: str, keys: Iterable[PartitionKey]
     ) -> Iterator[BuildRecord]:
-        """Group some published partitions by the release that built them."""
+        """Group some published partitions by the release that built them, and its name for them."""
         groups = defaultdict(list)
         for key in sorted(keys):
             version = release.table(table).published[key]
             groups[version.release, self._home(release, table, key)].append(key)
         for (number, home), own in groups.items():
-            yield BuildRecord(table, tuple(own), self._built_in(release, number).manifest, home)
+            name = release.table(table).header.name_in(number) or table
+            yield BuildRecord(name, tuple(own), self._built_in(release, number).manifest, home)
 
     def ancestry(
         self, release: Release, table: str, keys: Iterable[PartitionKey]
@@ -106,22 +107,28 @@ class Provenance:
         """Return a release that has a partition with the inputs that it was built from."""
         part, version = release.table(table).partition(key), release.table(table).published[key]
         built_in = self._built_in(release, version.release)
-        if (code := built_in.manifest.code.get(table)) is None:
+        former = release.table(table).header.name_in(version.release)
+        if (code := built_in.manifest.code.get(former or table)) is None:
             problem = (
                 f"Release {built_in.number} records no code of {table}. Build it with --force."
             )
             raise UsageError(problem, table=table)
         if built_in is release or code.language == "source":
             return release
+        if former or not all(read.table in release.manifest.tables for read in code.reads):
+            return self._if_kept(built_in)  # its code has names that `release` does not
         if (identity := (release.number, table, code.hash)) not in self._hashes:
             self._hashes[identity] = _input_hashes(table, built_in.manifest, release)
         is_current = self._hashes[identity].get(key, "") == version.fingerprint.inputs
         if is_current and not part.hold and part.rolled_back_from is None:
             return release
+        return self._if_kept(built_in) or (release if is_current else None)
+
+    def _if_kept(self, release: Release) -> Release | None:
         with suppress(UsageError):
-            self._log.readable(built_in.number)
-            return built_in
-        return release if is_current else None
+            self._log.readable(release.number)
+            return release
+        return None
 
 
 def deliveries_behind(record: BuildRecord, release: Release) -> list[Delivery]:

@@ -9,6 +9,7 @@ from pathlib import Path
 from lakehouse.engine.compile.project import CompiledProject, compiled
 from lakehouse.engine.plan.scope import Scope
 from lakehouse.engine.workspace.archive import ProjectFiles
+from lakehouse.engine.workspace.renames import pending_renames, with_renames
 from lakehouse.errors import UsageError
 from lakehouse.projects.python import configured_location, is_path, load_project
 from lakehouse.settings import Settings
@@ -62,12 +63,17 @@ class Workspace:
         return ProjectFiles.of(self.project)
 
     def current_release(self) -> Release:
-        """Return the latest release. Raises UsageError if the lake is another project's."""
+        """Return the latest release, with its tables under the names that the project gives them.
+
+        Raises UsageError if the lake is another project's.
+        """
         release = self.log.latest()
+        release = with_renames(release, pending_renames(self.project, release))
         recorded, held = release.manifest.identity, release.manifest.tables
+        known = {*self.project.tables, *(t.renamed_from for t in self.project.tables.values())}
         if recorded and (
             recorded.project != self.project.name
-            or (held and recorded.project is None and not held.keys() & self.project.tables.keys())
+            or (held and recorded.project is None and known.isdisjoint(held))
         ):
             raise UsageError(
                 f"The lake at {release.store.location} belongs to another project "

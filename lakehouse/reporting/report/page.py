@@ -20,6 +20,7 @@ from lakehouse.reporting import quarantine
 from lakehouse.reporting.contracts import CheckStatus, documents
 from lakehouse.reporting.report.charts import cost_figure, indicator_figure
 from lakehouse.reporting.report.trust import days, trust
+from lakehouse.reporting.table_names import describe_names, undeclared_tables
 from lakehouse.storage.metadata.release import Release
 from lakehouse.storage.serving.indicators import watermark
 from lakehouse.storage.serving.query import query_rows
@@ -82,6 +83,7 @@ def render(workspace: Workspace) -> str:
         now=calendar.now.astimezone(calendar.zone),
         zone=calendar.zone,
         tables=tables,
+        name_changes=describe_names(undeclared_tables(workspace, release), release.renaming),
         alerts=health.firing,
         meanings=CLAUSES,
         history_days=[calendar.today - timedelta(days=n) for n in reversed(range(_HISTORY_DAYS))],

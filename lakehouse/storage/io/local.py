@@ -72,6 +72,10 @@ class LocalStore(ObjectStore):
     def delete(self, name: str) -> None:
         (self.local_root / name).unlink(missing_ok=True)
 
+    def delete_folder(self, folder: str) -> None:
+        with self.temporary() as away, suppress(FileNotFoundError):  # so it goes all at once
+            (self.local_root / folder).rename(away)
+
     def sync(self) -> None:
         paths, self._unsynced = self._unsynced, set()
         if len(paths) < _SYNCED_AT_ONCE:

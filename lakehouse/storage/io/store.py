@@ -111,6 +111,11 @@ class ObjectStore(ABC):
     def live_leases(self) -> list[Lease]:
         """List the leases, removing those of dead writers. The caller must hold one."""
 
+    def delete_folder(self, folder: str) -> None:
+        """Delete a folder's files, in the order of their names."""
+        for name in sorted(each.name for each in self.walk(folder)):
+            self.delete(name)
+
     def sync(self) -> None:  # noqa: B027
         """Make all that was written so far survive a power cut."""
 

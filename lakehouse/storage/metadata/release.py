@@ -81,6 +81,12 @@ class Release:
     def number(self) -> int:
         return self.manifest.release
 
+    @property
+    def renaming(self) -> dict[str, str]:
+        """The new name of each table that is shown as the next release will rename it."""
+        headers = self.manifest.tables.items()
+        return {old: name for name, header in headers if (old := header.name_in(self.number))}
+
     def table(self, name: str) -> TableState:
         """Return a table's records, which are empty if the release lacks it."""
         if name not in self._tables:

@@ -88,7 +88,7 @@ def arrivals(release: Release) -> pl.DataFrame:
         if not header.source:
             continue
         state, delivered = release.table(name), release.table(header.source).deliveries
-        for entry in state.entries.values():
+        for entry in (entry for entry in state.entries.values() if entry.key in delivered):
             d = delivered[entry.key]
             for key, count in entry.partitions.items():
                 version = state.partition(key).published
@@ -128,6 +128,16 @@ def _log(release: Release, folders: list[str], columns: dict[str, str]) -> str:
     )"""
 
 
+def _present_name(release: Release, column: str) -> str:
+    """Return SQL for the name that a table in an earlier release's record has now."""
+    renames = [(r, name) for name, h in release.manifest.tables.items() for r in h.renames]
+    cases = " ".join(
+        f"WHEN {column} = {literal(old.name)} AND release < {old.release} THEN {literal(name)}"
+        for old, name in sorted(renames, key=lambda each: each[0].release)
+    )
+    return f"CASE {cases} ELSE {column} END" if cases else column
+
+
 def _releases(release: Release) -> str:
     columns = {
         "published_at": "TIMESTAMPTZ",
@@ -148,15 +158,16 @@ def _builds(release: Release) -> str:
         for name in Usage.__struct_fields__
     )
     return f"""
-        SELECT release, published_at, u.key AS table_name, {values}
+        SELECT release, published_at, {_present_name(release, "u.key")} AS table_name, {values}
         FROM (SELECT *, unnest(map_entries(usage)) AS u FROM {_log(release, [RELEASES], columns)})
     """
 
 
 def _checks(release: Release) -> str:
     columns = {"published_at": "TIMESTAMPTZ", "checked_at": "TIMESTAMPTZ", "checks": _VERDICTS}
+    name = _present_name(release, 'c."table"')
     return f"""
-        SELECT checked_at, c."table" AS table_name, nullif(c.partition, '') AS partition,
+        SELECT checked_at, {name} AS table_name, nullif(c.partition, '') AS partition,
             release, c.verdict.contract,
             c.verdict."check" AS check_name, c.verdict.observed, c.verdict.threshold,
             c.verdict.passed, coalesce(c.verdict.blocking, true) AS blocking, c.verdict.message

@@ -18,7 +18,7 @@ from lakehouse.engine.merge.update import merge_by_key
 from lakehouse.engine.plan.fingerprints import InputHashes, ledger_hashes
 from lakehouse.engine.plan.steps import Step
 from lakehouse.engine.runtime.context import Context
-from lakehouse.engine.state.deliveries import delivery_faults
+from lakehouse.engine.state.deliveries import delivery_faults, has_other_source
 from lakehouse.engine.state.transaction import LakeState
 from lakehouse.storage.records import MergedPartition, Outcome
 from lakehouse.tables.calendar import Calendar
@@ -68,6 +68,7 @@ class MergedStrategy(ModelStrategy):
     def waiting_since(self, context: Context) -> Iterator[datetime]:
         entries, behind = context.state(self.table.name).entries, self.behind(context)
         deliveries = context.state(self.table.declared.source).deliveries
+        entries = {} if has_other_source(context.state(self.table.name), deliveries) else entries
         counts = counting(self.table, deliveries.values(), entries)
         yield from (deliveries[key].seen_at for key in counts - entries.keys())
         for entry in (entry for entry in entries.values() if entry.counts and behind):
