@@ -159,6 +159,7 @@ def a_lake_with_faults(run):
     land("2021-01-04-other.csv", "a,b", header="not,orders")
     land("2021-01-04-third.csv", "a,b", header="nor,these")
     run("build", FAILED)
+    run("plan --explain")
     for line in ("plan", "status", "quarantine", "indicators", "contract", "doctor", "diff"):
         run(line)
     run("check", FAILED)

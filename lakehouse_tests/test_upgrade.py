@@ -139,6 +139,8 @@ PROJECTS = {
     "starter": build_starter,
     "awkward": build_awkward,
 }
+TOO_NARROW = "gold.running"  # it declares one month, and joins that month of any year
+NO_LONGER_DECLARED = ["gold.monthly_revenue", "gold.product_demand_7d"]  # their windows
 
 
 def partitions():
@@ -148,6 +150,11 @@ def partitions():
         FROM meta.partitions
     """
     return {(row.pop("table_name"), row.pop("partition")): row for row in run("query", sql)}
+
+
+def comparable(found, changed):
+    """Keep only the digests of the tables whose fingerprints have a reason to differ."""
+    return {key: row["digest"] if key[0] in changed else row for key, row in found.items()}
 
 
 def record(project):
@@ -193,23 +200,28 @@ def recorded(project):
     return found | {"partitions": {(table, key): row for table, key, row in found["partitions"]}}
 
 
-def test_an_old_lake_has_nothing_to_build_or_check_again(recorded):
-    held = recorded["plan"]
+def test_an_old_lake_builds_only_what_it_read_too_little_for(project, recorded):
+    held, plan = recorded["plan"], run("plan")
     assert {action for _, _, action in held} <= {"stay_held"}
-    assert steps(run("plan")) == held
+    assert [step for step in steps(plan) if step[0] != TOO_NARROW] == held
+    reasons = {step["reason"] for step in plan["stale"] if step["table"] == TOO_NARROW}
+    expected = {"it was built from too narrow a window of silver.corrected"}
+    assert reasons == (expected if project == "awkward" else set())
 
-    latest = run("status")["release"]
     result = run("build", status=1 if held else 0)
-    assert (result["built"], result["rechecked"], result["releases"]) == ({}, {}, [])
-    assert run("status")["release"] == latest
-    assert partitions() == recorded["partitions"]
+    assert (result["built"].keys() - {TOO_NARROW}, result["rechecked"]) == (set(), {})
+    assert bool(result["releases"]) == bool(reasons)
+    assert comparable(partitions(), [TOO_NARROW]) == comparable(
+        recorded["partitions"], [TOO_NARROW]
+    )
 
 
 def test_a_new_lake_gets_the_same_code_versions_fingerprints_and_digests(project, recorded):
     Path("new").mkdir()
     with chdir("new"):
         PROJECTS[project]()
-        assert partitions() == recorded["partitions"]
+        edited = [TOO_NARROW, *NO_LONGER_DECLARED]
+        assert comparable(partitions(), edited) == comparable(recorded["partitions"], edited)
 
 
 if __name__ == "__main__":

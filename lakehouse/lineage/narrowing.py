@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 from sqlglot import exp
 
-from lakehouse.engine.compile.query import PARTITIONS
 from lakehouse.engine.compile.sql_query import as_it_runs
 from lakehouse.lineage.columns.derive import Derivation
 from lakehouse.lineage.columns.origin import stored
 from lakehouse.lineage.columns.project import PARTITIONS_TABLE
 from lakehouse.storage.records import Code, TableHeader
+from lakehouse.tables.windows import PARTITIONS
 
 
 @dataclass(frozen=True)

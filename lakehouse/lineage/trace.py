@@ -171,7 +171,7 @@ class _Tracer:
                 continue
             found = narrowing(record.code, header, inputs, read.name)
             is_own_period = header.grain is None or (
-                read.window == "same" and nests(inputs[read.name].grain, header.grain)
+                read.is_plain and nests(inputs[read.name].grain, header.grain)
             )
             doubt = found.doubt
             if not doubt and not found.is_decisive and not (is_whole and is_own_period):

@@ -8,6 +8,7 @@ from random import Random
 
 from lakehouse.contracts.catalog import ACCOUNTED, REBUILT, REPRODUCED
 from lakehouse.engine.audit.accounts import Account, account
+from lakehouse.engine.compile.tables import CompiledModel
 from lakehouse.engine.plan.scope import Scope
 from lakehouse.engine.state.change import PartitionSet
 from lakehouse.engine.workspace.workspace import Workspace
@@ -26,7 +27,7 @@ from lakehouse.storage.metadata.release import Release, TableState
 from lakehouse.storage.records import CheckResult, ReplayResult
 from lakehouse.tables.partitioning import TABLE_WIDE, PartitionKey
 
-_LOOKS_ACROSS = "The query looks across partitions that it did not declare."
+_LOOKS_ACROSS = "The query gives other rows when partitions are built together."
 _NOT_THE_SAME = "Rebuilds agree with each other, so the published files or a library have changed."
 
 
@@ -36,7 +37,7 @@ class Verification:
 
     release: int
     verified: dict[str, list[PartitionKey]]
-    skipped: dict[str, int]  # stale, held, or fed by expired deliveries
+    skipped: dict[str, int]  # stale, held, fed by expired deliveries, or left to row order
     mismatches: list[Mismatch]
     accounts: list[Account]
 
@@ -63,15 +64,22 @@ def verify(
             skipped[name] = len(keys) - len(candidates)
         targets[name].update(choose_sample(release.table(name), candidates, sample, seed))
     for name, table in reversed(tables.items()):  # so that the chain starts at bronze
-        for read in table.reads:
+        for read in table.windows.inputs:
             if (
                 read.name in tables
-                and read.window == "same"
+                and read.shape.is_own_period
                 and tables[read.name].grain == table.grain
             ):
                 targets[read.name] |= targets[name] & fresh[read.name]
     targets = {name: keys for name, keys in targets.items() if keys}
     mismatches = list(_mismatches(workspace, release, targets, fresh, progress))
+    while chance := [m for m in mismatches if _may_be_chance(m, tables[m.table], release)]:
+        for each in chance:  # its readers are rebuilt again, from its published rows
+            targets[each.table].remove(each.partition)
+            fresh[each.table].remove(each.partition)
+            skipped[each.table] = skipped.get(each.table, 0) + 1
+        targets = {name: keys for name, keys in targets.items() if keys}
+        mismatches = list(_mismatches(workspace, release, targets, fresh, progress))
     merged = (t for t in tables.values() if t.has(ACCOUNTED) and t.name in scope.tables)
     accounts = [account(table, release, calendar) for table in merged]
     verified = {name: sorted(keys) for name, keys in targets.items()}
@@ -87,6 +95,16 @@ def choose_sample(
     """Choose partitions at random, those with rows first. Like tables get the same from a seed."""
     Random(seed).shuffle(keys := list(keys))
     return sorted(sorted(keys, key=lambda key: not state.published[key].rows)[:size])
+
+
+def _may_be_chance(mismatch: Mismatch, table: CompiledModel, release: Release) -> bool:
+    """Return whether rows may differ only because the order of rows decided them."""
+    version, found = release.table(table.name).published[mismatch.partition], mismatch.difference
+    # The versions that derived no windows settled no order either.
+    was_open = table.row_order.settled and not version.has_derived_windows
+    return bool(
+        (table.row_order.unsettled or was_open) and (found.only_published or found.only_rebuilt)
+    )
 
 
 def _mismatches(

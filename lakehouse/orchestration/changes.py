@@ -5,6 +5,8 @@ from contextlib import suppress
 
 from lakehouse.engine.audit.problems import summarise
 from lakehouse.engine.build import BuildResult, plan
+from lakehouse.engine.compile.tables import CompiledTable
+from lakehouse.engine.compile.windows.derive import ExplainedWindow
 from lakehouse.engine.materialize.strategies import strategy_for
 from lakehouse.engine.plan.fingerprints import InputHashes
 from lakehouse.engine.plan.scope import Scope
@@ -17,7 +19,6 @@ from lakehouse.orchestration.run_report import Materialized, RunReport, TableCha
 from lakehouse.storage.metadata.release import Release
 from lakehouse.storage.records import Version
 from lakehouse.tables.calendar import Calendar
-from lakehouse.tables.inputs import Input
 from lakehouse.tables.partitioning import TABLE_WIDE, PartitionKey
 from lakehouse.tables.source import Source
 from lakehouse.tables.table import Table
@@ -32,9 +33,9 @@ def code_version(code: str, contract: str) -> str:
     return hash_of(code, contract)[:16]
 
 
-def follows_periods(table: Table | Source, read: Input) -> bool:
-    """Return whether a Dagster partition mapping can say exactly what this input reads."""
-    return read.window == "same" or (read.window == "trailing" and read.grain == table.grain)
+def mapping_offsets(window: ExplainedWindow) -> tuple[int, int] | None:
+    """Return the offsets of the Dagster mapping for a window, or None if it maps to all."""
+    return (0, 0) if window.shape.is_own_period else window.shape.offsets
 
 
 def report_changes(
@@ -53,7 +54,9 @@ def report_changes(
     for name, keys, stale in _changed_partitions(workspace, since, now, wanted):
         parts = [now.table(name).partitions[key] for key in keys]
         materialized = {
-            part.key: _materialized(version, part.is_incomplete(calendar.now), part.key in stale)
+            part.key: _materialized(
+                workspace.tables[name], version, part.is_incomplete(calendar.now), part.key in stale
+            )
             for part in parts
             if (version := part.published) and not part.hold
         }
@@ -70,14 +73,19 @@ def report_changes(
     return RunReport(calendar, tables, bookmarks, warnings, result.problems, bool(result.outages))
 
 
-def _materialized(version: Version, is_incomplete: bool, is_stale: bool) -> Materialized:
+def _materialized(
+    table: CompiledTable, version: Version, is_incomplete: bool, is_stale: bool
+) -> Materialized:
     metadata = {
         "dagster/row_count": version.rows,
         "quarantined": version.rejected,
         "release": version.release,
         "incomplete": is_incomplete,
     }
-    code = code_version(version.fingerprint.code, version.fingerprint.contract)
+    built = version.fingerprint
+    code = code_version(
+        table.code_hash if table.is_its_code(built.code) else built.code, built.contract
+    )
     return Materialized(version.digest, code, metadata, is_stale)
 
 
@@ -151,15 +159,15 @@ def _stale_to_dagster(
     table: Table | Source, rewritten: PartitionSet, workspace: Workspace, calendar: Calendar
 ) -> set[PartitionKey]:
     """Return the partitions that Dagster will call stale once it sees the rewritten inputs."""
-    partitioning, found = calendar.partitioning(table.grain), set()
-    for read in table.reads:
-        grain, changed = workspace.project.tables[read.name].grain, rewritten[read.name]
+    own, found = calendar.partitioning(table.grain), set()
+    for window in workspace.tables[table.name].windows.inputs:
+        grain, changed = workspace.project.tables[window.name].grain, rewritten[window.name]
         if changed and grain is None:
-            return set(partitioning.keys)
-        if changed and table.grain and follows_periods(table, read):
-            upstream = calendar.partitioning(grain)
-            for key in partitioning.keys:
-                period = read.period(partitioning.period(key), calendar)
-                if not changed.isdisjoint(upstream.within(period)):
-                    found.add(key)
+            return set(own.keys)
+        if changed and table.grain and (offsets := mapping_offsets(window)):
+            theirs = calendar.partitioning(grain)
+            for key in own.keys:
+                run = theirs.span(own.period(key))
+                mapped = theirs.keys[max(0, run.start + offsets[0]) : max(0, run.stop + offsets[1])]
+                found |= set() if changed.isdisjoint(mapped) else {key}
     return found

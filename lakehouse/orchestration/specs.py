@@ -9,16 +9,14 @@ import dagster as dg
 
 from lakehouse.contracts.catalog import CLAUSES
 from lakehouse.engine.compile.tables import CompiledTable
+from lakehouse.engine.compile.windows.derive import ExplainedWindow
 from lakehouse.lineage.columns.origin import Origin
 from lakehouse.lineage.columns.project import origins
 from lakehouse.orchestration.asset_checks import BY_PARTITION, check_name, table_metadata
-from lakehouse.orchestration.changes import code_version, follows_periods
+from lakehouse.orchestration.changes import code_version, mapping_offsets
 from lakehouse.orchestration.keys import asset_key
-from lakehouse.tables.inputs import Input
 from lakehouse.tables.names import layer_of
 from lakehouse.tables.partitioning import TABLE_WIDE
-from lakehouse.tables.source import Source
-from lakehouse.tables.table import Table
 
 
 def asset_spec(
@@ -30,8 +28,8 @@ def asset_spec(
     declared, owner, consumers = table.declared, table.contract.owner, table.contract.consumers
     description, kinds = declared.description, {"deltalake"}
     deps = [dg.AssetDep(key.split("/")) for key in declared.after]
-    for read in declared.reads:
-        deps.append(dg.AssetDep(asset_key(read.name), partition_mapping=_mapping(declared, read)))
+    for read in table.windows.inputs:
+        deps.append(dg.AssetDep(asset_key(read.name), partition_mapping=_mapping(read)))
         kinds.add("duckdb" if declared.sql else "polars")
     if declared.sql:
         description += f"\n\n```sql\n{textwrap.dedent(declared.sql).strip()}\n```"
@@ -69,15 +67,13 @@ def check_specs(
         yield spec(check_name(clause, TABLE_WIDE), description=CLAUSES[clause])
 
 
-def _mapping(table: Table | Source, read: Input) -> dg.PartitionMapping | None:
+def _mapping(window: ExplainedWindow) -> dg.PartitionMapping | None:
     """Return an input's partition mapping, or None for Dagster's default of the same period."""
-    if not follows_periods(table, read):
+    if (offsets := mapping_offsets(window)) is None:
         return dg.AllPartitionMapping()
-    if read.window == "same":
+    if offsets == (0, 0):
         return None
-    return dg.TimeWindowPartitionMapping(
-        start_offset=1 - read.count, allow_nonexistent_upstream_partitions=True
-    )
+    return dg.TimeWindowPartitionMapping(*offsets, allow_nonexistent_upstream_partitions=True)
 
 
 def _lineage(columns: Mapping[str, Origin]) -> dict[str, object]:

@@ -10,8 +10,10 @@ from msgspec.structs import astuple, replace
 from lakehouse.hashing import hash_of
 from lakehouse.tables.inputs import Input, InputWindow
 from lakehouse.tables.partitioning import Grain, PartitionKey
+from lakehouse.tables.spans import Span
 from lakehouse.tables.thresholds import Thresholds
 from lakehouse.tables.verdict import Verdict
+from lakehouse.tables.windows import PARTITIONS, Window
 
 T = TypeVar("T")
 
@@ -94,6 +96,7 @@ class Version(Record, frozen=True):
     first_published: dict[str, int] = {}  # by delivery: the release that first showed it here
     release: int = 0
     published_at: datetime | None = None
+    has_derived_windows: bool = False  # False if it was built before windows were derived
 
     @property
     def rows(self) -> int:
@@ -367,6 +370,13 @@ class Read(Record, frozen=True):
     reach: InputWindow = "same"
     count: int = 1
     grain: Grain = "day"
+    spans: tuple[Span, ...] | None = None  # as derived from its SQL
+    relies_on: str = ""
+
+    @classmethod
+    def of(cls, window: Window) -> "Read":
+        read = window.read
+        return cls(read.name, read.window, read.count, read.grain, window.spans, window.relies_on)
 
 
 class Code(Record, frozen=True):
@@ -382,8 +392,16 @@ class Code(Record, frozen=True):
     causes: dict[str, int] = {}  # partitions, by why they were built
 
     @property
-    def inputs(self) -> list[Input]:
-        return [Input(read.table, read.reach, read.count, read.grain) for read in self.reads]
+    def windows(self) -> list[Window]:
+        """Those of its inputs, and then that of the `partitions` table if it has one."""
+        return [
+            Window(Input(r.table, r.reach, r.count, r.grain), r.spans, r.relies_on)
+            for r in self.reads
+        ]
+
+    @property
+    def inputs(self) -> list[Window]:
+        return [window for window in self.windows if window.name != PARTITIONS]
 
 
 class CodeArchive(Record, frozen=True):

@@ -1,7 +1,7 @@
 """What a table promises to those who read it."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields
 from datetime import date
 from typing import Literal, NoReturn
@@ -9,7 +9,7 @@ from typing import Literal, NoReturn
 from lakehouse.errors import DeclarationError, suggest
 from lakehouse.tables.durations import Duration, parse_day, seconds_of
 from lakehouse.tables.faults import checks_declaration
-from lakehouse.tables.inputs import Named, name_of
+from lakehouse.tables.inputs import Input, Named, name_of
 from lakehouse.tables.names import as_names
 
 Compatibility = Literal["backward", "forward", "full"]
@@ -20,10 +20,11 @@ _TIME_OF_DAY = r"([01]\d|2[0-3]):[0-5]\d"
 
 @dataclass(frozen=True)
 class Reconcile:
-    """Counts and totals that must agree, in each partition, with the input that it read.
+    """Counts and totals that must agree, in each partition, with an input.
 
     Args:
-        table: One of the table's inputs.
+        table: One of the table's inputs, over the window that `inputs` declares for it. Give a
+            window here, such as `lh.trailing(sales, days=7)`, to add up another.
         totals: Pairs of SQL aggregates, this table's first: {"sum(revenue)": "sum(amount)"}.
         tolerance: The share by which they may differ. 0 is exact.
     """
@@ -42,6 +43,11 @@ class Reconcile:
     @property
     def name(self) -> str:
         return name_of(self.table)
+
+    def read_among(self, reads: Iterable[Input]) -> Input | None:
+        """Return the window that it adds up, or None if its table is not one of `reads`."""
+        read = next((read for read in reads if read.name == self.name), None)
+        return self.table if read and isinstance(self.table, Input) else read
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Literal, Protocol
+from zoneinfo import ZoneInfo
 
 from lakehouse.errors import DeclarationError
-from lakehouse.tables.calendar import Calendar
 from lakehouse.tables.faults import makes_declaration
-from lakehouse.tables.partitioning import Grain, Period, midnight, period_of
+from lakehouse.tables.partitioning import GRAINS, Grain, Period, midnight, period_of
 
 InputWindow = Literal["same", "trailing", "covering", "to_date", "whole", "as_known"]
 
@@ -31,12 +31,13 @@ class Input:
     window: InputWindow = "same"
     count: int = 1
     grain: Grain = "day"
+    assume: bool = False  # show each partition exactly this window, whatever its SQL needs
 
     @property
     def name(self) -> str:
         return name_of(self.table)
 
-    def period(self, own: Period, calendar: Calendar) -> Period:
+    def period(self, own: Period, zone: ZoneInfo) -> Period:
         """Return the period of the input that a partition with the period `own` reads."""
         match self.window:
             case "same":
@@ -46,53 +47,57 @@ class Input:
             case "to_date" | "as_known":
                 return Period(end=own.end)
             case "covering":
-                cover = period_of(self.grain, own.start, calendar.zone)
-                return Period(cover.start, max(cover.end, own.end))
+                last = period_of(self.grain, own.end - timedelta(microseconds=1), zone)
+                return Period(period_of(self.grain, own.start, zone).start, last.end)
             case "trailing":
-                return Period(min(own.start, self._trailing(own, calendar).start), own.end)
+                return Period(min(own.start, self._trailing(own, zone).start), own.end)
 
-    def _trailing(self, own: Period, calendar: Calendar) -> Period:
-        last = period_of(self.grain, own.end - timedelta(microseconds=1), calendar.zone)
+    def _trailing(self, own: Period, zone: ZoneInfo) -> Period:
+        last = period_of(self.grain, own.end - timedelta(microseconds=1), zone)
         back = self.count - 1
         if self.grain == "hour":
             return Period(last.start - timedelta(hours=back), last.end)
-        day = last.start.astimezone(calendar.zone).date()
+        day = last.start.astimezone(zone).date()
         if self.grain == "day":
-            return Period(midnight(day - timedelta(days=back), calendar.zone), last.end)
+            return Period(midnight(day - timedelta(days=back), zone), last.end)
         year, month = divmod(day.year * 12 + day.month - 1 - back, 12)
-        return Period(midnight(day.replace(year, month + 1), calendar.zone), last.end)
+        return Period(midnight(day.replace(year, month + 1), zone), last.end)
 
 
 @makes_declaration
-def trailing(table: Named | str, *, hours: int = 0, days: int = 0, months: int = 0) -> Input:
-    """Read a window that ends with the partition being built: `days=7` is it and the six before."""
+def trailing(
+    table: Named | str, *, hours: int = 0, days: int = 0, months: int = 0, assume: bool = False
+) -> Input:
+    """Read a window that ends with the partition being built: `days=7` is it and the six before.
+
+    SQL that needs more is shown more. With `assume`, here and in the other windows, it is not.
+    """
     lengths: dict[Grain, int] = {"hour": hours, "day": days, "month": months}
     given = {grain: count for grain, count in lengths.items() if count}
     if len(given) != 1 or not all(isinstance(n, int) and n > 0 for n in given.values()):
         problem = "give one of hours, days or months, as a whole number above zero."
         raise DeclarationError(f"trailing({name_of(table)})", problem)
     ((grain, count),) = given.items()
-    return Input(table, "trailing", count, grain)
+    return Input(table, "trailing", count, grain, assume)
 
 
 @makes_declaration
-def covering(table: Named | str, period: Literal["day", "month"]) -> Input:
-    """Read the whole day or month that the partition being built falls in."""
-    if period not in ("day", "month"):
-        raise DeclarationError(
-            f"covering({name_of(table)})", "give 'day' or 'month'.", value=period
-        )
-    return Input(table, "covering", grain=period)
+def covering(table: Named | str, period: Grain, *, assume: bool = False) -> Input:
+    """Read the whole day, week, month, quarter or year that the partition being built falls in."""
+    if period not in GRAINS:
+        problem = f"give one of {', '.join(map(repr, GRAINS))}."
+        raise DeclarationError(f"covering({name_of(table)})", problem, value=period)
+    return Input(table, "covering", grain=period, assume=assume)
 
 
-def to_date(table: Named | str) -> Input:
+def to_date(table: Named | str, *, assume: bool = False) -> Input:
     """Read everything up to the end of the partition being built."""
-    return Input(table, "to_date")
+    return Input(table, "to_date", assume=assume)
 
 
-def whole(table: Named | str) -> Input:
+def whole(table: Named | str, *, assume: bool = False) -> Input:
     """Read the whole table. Any change to it makes every partition stale."""
-    return Input(table, "whole")
+    return Input(table, "whole", assume=assume)
 
 
 def as_known(table: Named | str) -> Input:

@@ -64,15 +64,14 @@ def test_a_query_that_is_not_deterministic_is_caught(shop):
 
 
 @pytest.mark.parametrize("ranges", [[(1, 10)], [(1, 1), (2, 2), (3, 10)]])
-def test_a_query_that_looks_across_days_is_caught_however_it_was_built(shop, ranges):
+def test_a_query_that_looks_across_days_passes_however_it_was_built(shop, ranges):
     shop.declare(gold(sql=YESTERDAY))
     shop.trade(1, 2)
     for days in ranges:
         shop.build(days=days)
 
-    (mismatch,) = verified(shop).mismatches
-    assert mismatch.partition == "2011-03-02"
-    assert "looks across partitions" in mismatch.cause
+    assert verified(shop).passed
+    assert shop.rows(f"SELECT n FROM {gold(sql=YESTERDAY).name} ORDER BY day") == [(0,), (9,)]
 
 
 def test_a_row_lost_from_a_published_file_is_caught_twice(shop):

@@ -5,7 +5,7 @@ from contextlib import ExitStack, closing
 from typing import Annotated
 
 from lakehouse.cli.options import First, Force, Json, Last, Select, flag, option
-from lakehouse.cli.output import Count, counted, print_json, print_table, span
+from lakehouse.cli.output import Count, counted, print_json, print_lines, print_table, span
 from lakehouse.cli.results import report_result
 from lakehouse.cli.session import current_settings, expects_release, open_session
 
@@ -15,6 +15,7 @@ def plan(
     first: First = None,
     last: Last = None,
     force: Force = False,
+    explain: Annotated[bool, flag("--explain", "Show each input's window, and why.")] = False,
     as_json: Json = False,
 ) -> None:
     """Show which partitions are stale, and why. Nothing is written."""
@@ -22,6 +23,7 @@ def plan(
     from lakehouse.engine.build import plan
     from lakehouse.reporting.eta import estimate
     from lakehouse.reporting.table_names import describe_names, undeclared_tables
+    from lakehouse.reporting.windows import explain_windows
     from lakehouse.tables.durations import format_seconds
 
     with open_session() as (workspace, progress):
@@ -31,6 +33,10 @@ def plan(
         steps = found.steps
         flow = estimate(workspace, found) if any(s.action == "build" for s in steps) else None
         release = workspace.current_release()
+        models = workspace.tables.models(scope.tables).values()
+        columns = {name: table.partition_by for name, table in workspace.project.tables.items()}
+    windows = explain_windows(models, columns) if explain else []
+    notes = [note for table in models for note in table.notes]
     undeclared, renames = undeclared_tables(workspace, release), release.renaming
     if as_json:
         fields = ("table", "partition", "reason", "action")
@@ -39,8 +45,14 @@ def plan(
         kept = [step for step in listed if step["action"] == "stay_rolled_back"]
         seconds = flow and flow.seconds
         names = {"undeclared_tables": undeclared, "renames": renames}
-        print_json({"stale": stale, "rolled_back": kept, "estimated_seconds": seconds, **names})
+        answer = {"stale": stale, "rolled_back": kept, "estimated_seconds": seconds, "notes": notes}
+        print_json(answer | names | ({"windows": windows} if explain else {}))
         return
+    for each in windows:
+        print(f"{each.table} reads {each.input}: {each.window}")
+        print_lines([f"  because: {clause}" for clause in each.because])
+        print_lines([f"  to narrow it: {each.advice}"] if each.advice else [])
+    print_lines([*notes, ""] if windows or notes else [])
     if steps:
         groups = defaultdict(list)
         for step in steps:

@@ -31,7 +31,7 @@ def verify(
         print_table(columns, rows, end="\n")
     for name, count in found.skipped.items():
         skipped = counted(count, "partition")
-        print(f"Skipped {skipped} of {name}: stale, held, or expired in bronze.")
+        print(f"Skipped {skipped} of {name}: stale, held, expired in bronze, or left to row order.")
     print_lines(list(map(str, found.mismatches)), "see --json, which has sample rows too.")
     rebuilt = counted(sum(map(len, found.verified.values())), "partition")
     sampled = "" if every else f" (--seed {seed})"

@@ -12,7 +12,7 @@ from lakehouse.contracts.catalog import OWN_SQL, RECONCILED, REFERENCES, UNIQUE_
 from lakehouse.engine.compile.query import QueryError
 from lakehouse.engine.compile.sql_query import run_sql
 from lakehouse.engine.compile.tables import CompiledTable
-from lakehouse.engine.materialize.strategies.derived import read_input
+from lakehouse.engine.materialize.inputs import read_window
 from lakehouse.engine.runtime.context import Context
 from lakehouse.quoting import identifier
 from lakehouse.storage.data.parquet import FileSet, with_partition_keys
@@ -21,6 +21,7 @@ from lakehouse.tables.contract import Reconcile
 from lakehouse.tables.names import short_name
 from lakehouse.tables.partitioning import PartitionKey
 from lakehouse.tables.verdict import Verdict
+from lakehouse.tables.windows import Window
 
 Versions = Mapping[PartitionKey, Version]
 _SAMPLES = 5
@@ -104,9 +105,12 @@ class RowChecks:
 
     def _reconciled(self, reconcile: Reconcile) -> Iterator[Finding]:
         calendar, upstream = self.context.calendar, self.context.tables[reconcile.name]
-        read = next(read for read in self.table.reads if read.name == reconcile.name)
+        read = reconcile.read_among(self.table.reads)
+        assert read is not None
         mine, wider = calendar.partitioning(self.table.grain), calendar.partitioning(upstream.grain)
-        covered = {k: wider.within(read.period(mine.period(k), calendar)) for k in self.checked}
+        covered = {
+            k: wider.within(read.period(mine.period(k), calendar.zone)) for k in self.checked
+        }
         needed = {key for keys in covered.values() for key in keys}
         published = self.context.state(upstream.name).published
         checks = [RECONCILED.of(total) for total in reconcile.totals]
@@ -160,7 +164,9 @@ class RowChecks:
         context, table, check = self.context, self.table, OWN_SQL.of(name)
         named = (read for read in table.reads if read.name in sql.lower().replace('"', ""))
         inputs = {
-            r.name: read_input(context, table, r, [key]) for r in named if not table.declared.source
+            r.name: read_window(context, table, Window(r), [key])
+            for r in named
+            if not table.declared.source
         }
         inputs[table.name] = FileSet(context.store, self.checked[key].files, table.columns)
         counted = f"SELECT *, count(*) OVER () AS _rows FROM ({sql.rstrip().rstrip(';')}\n)"

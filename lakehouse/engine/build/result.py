@@ -68,6 +68,7 @@ def result_of(
     ]
     releases = () if candidate else tuple(manifest.release for manifest in manifests)
     holds = {name: lake.table(name).holds for name in held}
+    models = context.tables.models(built).values()
     return BuildResult(
         context.request.run_id,
         release=releases[-1] if releases else None,
@@ -89,6 +90,6 @@ def result_of(
         warnings=tuple(c for c in failed if c.partition == TABLE_WIDE or not c.verdict.blocking),
         rows={name: lake.table(name).rows(lake.store, built[name]).row_count for name in built},
         quarantined={n: rows for n in scope.tables if (rows := quarantined_rows(lake.table(n)))},
-        notes=tuple(dict.fromkeys(notes)),
+        notes=tuple(dict.fromkeys([*notes, *(note for model in models for note in model.notes)])),
         outages=tuple(dict.fromkeys(map(str, lake.outages))),
     )

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from functools import partial
 from zoneinfo import ZoneInfo
 
 import polars as pl
@@ -15,7 +16,8 @@ from lakehouse.engine.compile.contract import check_contract, check_severities
 from lakehouse.engine.compile.hashes import contract_hash, model_hash, source_hash
 from lakehouse.engine.compile.idle_options import refuse_idle_options
 from lakehouse.engine.compile.polars_query import PolarsQuery
-from lakehouse.engine.compile.query import PARTITIONS, Query, QueryError
+from lakehouse.engine.compile.query import Query, QueryError
+from lakehouse.engine.compile.row_order import RowOrder
 from lakehouse.engine.compile.sql_query import SqlQuery
 from lakehouse.engine.compile.tables import (
     DELIVERY_COLUMNS,
@@ -25,6 +27,8 @@ from lakehouse.engine.compile.tables import (
     CompiledTable,
     added_columns,
 )
+from lakehouse.engine.compile.windows.analysis import Shown, analyse
+from lakehouse.engine.compile.windows.derive import Windows, derive_windows
 from lakehouse.errors import DeclarationError, suggest
 from lakehouse.storage.data.parquet import no_rows
 from lakehouse.storage.io.connection import Connection
@@ -34,6 +38,7 @@ from lakehouse.tables.schedule import DeliverySchedule
 from lakehouse.tables.source import Source
 from lakehouse.tables.table import Table
 from lakehouse.tables.types import Columns
+from lakehouse.tables.windows import PARTITIONS
 
 Tables = Mapping[str, CompiledTable]
 
@@ -79,13 +84,19 @@ def _compile_model(
     check_named_columns(table, columns, output)
     rules = Rules(table, columns, schedule.zone)
     source_code = tables[table.source].code_hash if table.source else None
+    windows = _windows(table, query, output, tables, schedule.zone, db)
+    code_hash = partial(model_hash, table, query, source_code, columns, rules, schedule.zone)
+    spelt_out = [window.spelt_out for window in windows.inputs]
     return CompiledModel(
         declared=table,
         columns={**columns, **added_columns(table)},
         schedule=schedule,
         terms=_graded(table.contract, model_terms(table, rules, schedule)),
-        code_hash=model_hash(table, query, source_code, columns, rules, schedule.zone),
-        contract_hash=contract_hash(table, rules, schedule),
+        code_hash=code_hash(table.reads),
+        spelt_out_hash=code_hash(spelt_out) if spelt_out != list(table.reads) else "",
+        row_order=query.row_order if isinstance(query, SqlQuery) else RowOrder(""),
+        windows=windows,
+        contract_hash=contract_hash(table, rules, schedule, spelt_out),
         query=query,
         rules=rules,
         schema_columns=columns,
@@ -120,8 +131,27 @@ def _check_inputs(table: Table, tables: Tables) -> None:
 def _query(table: Table, tables: Tables, zone: ZoneInfo) -> Query:
     if table.polars is not None:
         return PolarsQuery(table, table.polars, zone)
-    partition_columns = {r.name: tables[r.name].declared.partition_by for r in table.reads}
-    return SqlQuery(table, str(table.sql), partition_columns)
+    return SqlQuery(table, str(table.sql))
+
+
+def _windows(
+    table: Table, query: Query, output: Columns, tables: Tables, zone: ZoneInfo, db: Connection
+) -> Windows:
+    inputs = {read.name: tables[read.name].shown_to(read) for read in table.reads}
+    grains = {read.name: tables[read.name].grain for read in table.reads}
+    if not isinstance(query, SqlQuery):
+        return derive_windows(table, inputs, grains, None, zone)
+    if query.reads_partitions:
+        inputs[PARTITIONS] = Shown(PARTITION_COLUMNS, grain=table.grain)
+    plan = query.bind(inputs, db)
+    options = {"keeps_hours_apart": query.keeps_hours_apart}
+    return derive_windows(
+        table,
+        inputs,
+        grains,
+        lambda shown: analyse(plan, shown, table, output, zone, **options),
+        zone,
+    )
 
 
 def _output_types(table: Table, query: Query, tables: Tables, db: Connection) -> Columns:

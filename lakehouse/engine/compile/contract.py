@@ -95,7 +95,7 @@ def _sql(
 def _reconcilable(
     table: CompiledModel, reconcile: Reconcile, tables: Mapping[str, CompiledTable]
 ) -> Iterator[str]:
-    read = next((read for read in table.reads if read.name == reconcile.name), None)
+    read = reconcile.read_among(table.reads)
     if read is None or read.window == "as_known":
         yield f"{reconcile.name} is not an input to reconcile with. Name one that it adds up."
     elif table.declared.source:

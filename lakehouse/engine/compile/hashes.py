@@ -4,6 +4,7 @@ What goes into them, and in what form, is part of the lake's format: any change 
 published partitions stale. Add a new setting only when it is not at its default.
 """
 
+from collections.abc import Sequence
 from zoneinfo import ZoneInfo
 
 from lakehouse.contracts.catalog import CHECKS, keys_across
@@ -13,7 +14,8 @@ from lakehouse.engine.compile.content import Content
 from lakehouse.engine.compile.query import Query
 from lakehouse.hashing import hash_of
 from lakehouse.storage.data.types import to_delta
-from lakehouse.tables.contract import Contract
+from lakehouse.tables.contract import Contract, Reconcile
+from lakehouse.tables.inputs import Input
 from lakehouse.tables.schedule import DeliverySchedule
 from lakehouse.tables.source import Source
 from lakehouse.tables.table import Table
@@ -38,28 +40,42 @@ def source_hash(source: Source, zone: ZoneInfo) -> str:
 
 
 def model_hash(
-    table: Table, query: Query, source: str | None, columns: Columns, rules: Rules, zone: ZoneInfo
+    table: Table,
+    query: Query,
+    source: str | None,
+    columns: Columns,
+    rules: Rules,
+    zone: ZoneInfo,
+    reads: Sequence[Input],
 ) -> str:
-    """Hash all that shapes a model's rows. `source` is the hash of the source that it reads."""
+    """Hash all that shapes a model's rows. `source` is the hash of the source that it reads.
+
+    Derived windows are left out. They decide which inputs a fingerprint holds.
+    """
     shape = (
         [table.grain, table.partition_by, table.event_time, table.key, table.group],
         [table.version, table.deleted, _history(table.history), _lateness(table.lateness)],
-        [(read.name, read.window, read.count, read.grain) for read in table.reads],
+        [(*_window(read), *["assume"] * read.assume) for read in reads],
         [to_delta(columns), rules.declared_types, rules.required, *rules.later_additions],
     )
     params = Content(dict(sorted(table.params.items())), "params").text
     return hash_of(query.code, source, params, shape, _rules(rules.for_rows, table), zone.key)
 
 
-def contract_hash(table: Table, rules: Rules, schedule: DeliverySchedule) -> str:
-    """Hash all that checks a model's partitions. Checks on the whole table run afresh anyway."""
+def contract_hash(
+    table: Table, rules: Rules, schedule: DeliverySchedule, reads: Sequence[Input]
+) -> str:
+    """Hash all that checks a model's partitions. Checks on the whole table run afresh anyway.
+
+    `reads` are the windows that its code's hash stands for.
+    """
     contract, unset = table.contract, vars(Contract())
     clause_of = {name: check.clause for name, check in CHECKS.items()}
     options = [
         [table.max_invalid, contract.wait, dict(contract.max_nulls), dict(contract.checks)],
         [contract.volume, sorted(map(sorted, schedule.days_off))],
         list(contract.dimensions.items()),
-        [(each.name, dict(each.totals), each.tolerance) for each in contract.reconciliations],
+        [_reconcile(each, table, reads) for each in contract.reconciliations],
         [
             (name, severity)
             for name, severity in sorted(contract.severity.items())
@@ -73,6 +89,18 @@ def contract_hash(table: Table, rules: Rules, schedule: DeliverySchedule) -> str
         *(("unique_across", key) for key in keys_across(table, rules) if key != table.key),
     ]
     return hash_of(options, rules.unique, _rules(rules.for_partitions, table))
+
+
+def _window(read: Input) -> tuple[object, ...]:
+    return read.name, read.window, read.count, read.grain
+
+
+def _reconcile(reconcile: Reconcile, table: Table, reads: Sequence[Input]) -> tuple[object, ...]:
+    read = reconcile.read_among(table.reads)
+    own = (
+        () if not read or not table.grain or _window(read) in map(_window, reads) else _window(read)
+    )
+    return reconcile.name, dict(reconcile.totals), reconcile.tolerance, *own
 
 
 def _rules(rules: list[Rule], table: Table) -> list[str]:

@@ -3,7 +3,7 @@
 import ast
 import inspect
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from zoneinfo import ZoneInfo
 
@@ -11,10 +11,11 @@ import polars as pl
 import polars.selectors as cs
 
 from lakehouse.engine.compile.content import Content
-from lakehouse.engine.compile.query import PARTITIONS, QueryError, Relations
+from lakehouse.engine.compile.query import QueryError, Relations
 from lakehouse.errors import DeclarationError, one_line
 from lakehouse.storage.io.connection import Connection
 from lakehouse.tables.table import Table
+from lakehouse.tables.windows import PARTITIONS
 
 _CLOCK_OR_CHANCE = re.compile(
     r"(^|\.)(now|utcnow|today|uuid1|uuid4|urandom|time_ns)$|^time\.time$"
@@ -33,7 +34,7 @@ class PolarsQuery:
             raise DeclarationError(table.name, "give polars= a function of its inputs.")
         self._table, self._function, self._zone = table, function, zone
         self._content = Content(function, getattr(function, "__name__", "polars"))
-        self._wants_partitions = PARTITIONS in inspect.signature(function).parameters
+        self.reads_partitions = PARTITIONS in inspect.signature(function).parameters
         self._check_repeatable()
 
     @property
@@ -52,7 +53,13 @@ class PolarsQuery:
         with _failures():
             return self._lazy(inputs).collect()
 
-    def stream(self, inputs: Relations, db: Connection, rows: int) -> Iterator[pl.DataFrame]:
+    def run_each(self, inputs: Sequence[Relations], db: Connection) -> list[pl.DataFrame]:
+        with _failures():
+            return pl.collect_all([self._lazy(each) for each in inputs])
+
+    def stream(
+        self, inputs: Relations, db: Connection, rows: int, order: str = "_line"
+    ) -> Iterator[pl.DataFrame]:
         with _failures():
             yield from self._lazy(inputs).collect_batches(chunk_size=rows)
 
@@ -60,7 +67,7 @@ class PolarsQuery:
         local = cs.datetime().dt.convert_time_zone(self._zone.key)
         frames = {name: rows.lazy().with_columns(local) for name, rows in inputs.items()}
         keywords = dict(self._table.params)
-        if self._wants_partitions and PARTITIONS in frames:
+        if self.reads_partitions and PARTITIONS in frames:
             keywords[PARTITIONS] = frames[PARTITIONS]
         result = self._function(*(frames[read.name] for read in self._table.reads), **keywords)
         if not isinstance(result, pl.LazyFrame | pl.DataFrame):

@@ -1,6 +1,6 @@
 """What the engine asks of a query, whatever its language."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Protocol
 
 import polars as pl
@@ -8,7 +8,6 @@ import polars as pl
 from lakehouse.storage.data.parquet import FileSet
 from lakehouse.storage.io.connection import Connection
 
-PARTITIONS = "partitions"  # the name under which a query finds the partitions being built
 ROW = ["_delivery", "_line"]  # identifies a delivered row, and goes with it through a query
 
 Relations = Mapping[str, FileSet | pl.DataFrame]
@@ -33,7 +32,16 @@ class Query(Protocol):
     def may_repeat_rows(self) -> bool:
         """False if it surely gives at most one row for each row of its source."""
 
+    @property
+    def reads_partitions(self) -> bool:
+        """Whether it uses the `partitions` table."""
+
     def run(self, inputs: Relations, db: Connection) -> pl.DataFrame: ...
 
-    def stream(self, inputs: Relations, db: Connection, rows: int) -> Iterator[pl.DataFrame]:
-        """Yield the output in chunks, for a delivery that is larger than memory."""
+    def run_each(self, inputs: Sequence[Relations], db: Connection) -> list[pl.DataFrame]:
+        """Run it once on each set of inputs."""
+
+    def stream(
+        self, inputs: Relations, db: Connection, rows: int, order: str = "_line"
+    ) -> Iterator[pl.DataFrame]:
+        """Yield an output that is larger than memory in chunks. SQL sorts it by `order`."""

@@ -1,14 +1,14 @@
-"""Refusing SQL that cannot work, or that would depend on the batch, before it meets a row."""
+"""Refusing SQL that cannot work, before it meets a row."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
+from itertools import chain
 
 from sqlglot import exp
 from sqlglot.optimizer.scope import traverse_scope
 
-from lakehouse.engine.compile.query import PARTITIONS
 from lakehouse.errors import DeclarationError
-from lakehouse.tables.inputs import Input
 from lakehouse.tables.table import Table
+from lakehouse.tables.windows import PARTITIONS
 
 _CLOCK = {
     *("now", "today", "current_date", "current_time", "current_timestamp", "localtime"),
@@ -16,20 +16,14 @@ _CLOCK = {
     *("get_current_timestamp", "transaction_timestamp"),
 }
 _CHANCE = {"random", "uuid", "uuidv4", "uuidv7", "gen_random_uuid", "nextval"}
-_A_DATE = "::date"
 GENERATORS = {"range", "generate_series", "unnest", "json_each", "json_tree"}
 
 
-def check_sql(table: Table, tree: exp.Query, partition_columns: Mapping[str, str | None]) -> None:
-    """Refuse SQL that cannot work. `partition_columns` has each input's partition column."""
-    shape = (
-        _across_deliveries(tree)
-        if table.source
-        else _across_partitions(table, tree, partition_columns)
-    )
-    for problems in (_inputs(table, tree), _parameters(table, tree), _chance(tree), shape):
-        for problem in problems:
-            raise DeclarationError(table.name, problem)
+def check_sql(table: Table, tree: exp.Query) -> None:
+    """Raise DeclarationError for the first thing that is wrong with a table's SQL."""
+    shape = _across_deliveries(tree) if table.source else ()
+    for problem in chain(_inputs(table, tree), _parameters(table, tree), _chance(tree), shape):
+        raise DeclarationError(table.name, problem)
 
 
 def full_name(table: exp.Table) -> str:
@@ -84,7 +78,10 @@ def _chance(tree: exp.Query) -> Iterator[str]:
                 "the row's key and a seed, as in md5_number_lower(id || $seed)."
             )
     if tree.find(exp.TableSample):
-        yield "a sample depends on the batch. Filter on md5_number_lower(id || $seed) instead."
+        yield (
+            "a sample is random, so a rebuild would give other rows. "
+            "Filter on md5_number_lower(id || $seed) instead."
+        )
 
 
 def _columns_in(nodes: list[exp.Expr]) -> set[str]:
@@ -98,8 +95,7 @@ def _window_partition(window: exp.Window) -> set[str]:
     base = named.get(window.alias)
     inherited = _window_partition(base) if base and base is not window else set()
     parts = window.args.get("partition_by") or []
-    dated = {_A_DATE for part in parts if isinstance(part, exp.Cast) and part.is_type("date")}
-    return _columns_in(parts) | dated | inherited
+    return _columns_in(parts) | inherited
 
 
 def _own_windows(select: exp.Select) -> list[exp.Window]:
@@ -120,64 +116,6 @@ def _across_deliveries(tree: exp.Query) -> Iterator[str]:
             yield "its SQL has a window across deliveries. Add _delivery to its PARTITION BY."
     if isinstance(tree, exp.SetOperation):
         yield f"its SQL uses {tree.key.upper()}. {fix}"
-
-
-def _across_partitions(
-    table: Table, tree: exp.Query, partition_columns: Mapping[str, str | None]
-) -> Iterator[str]:
-    """Yield what would let one partition in a batch affect the rows of another."""
-    if table.grain is None:
-        return
-    narrow = {read.name for read in table.reads if read.window == "same"}
-    narrow = {name for name in narrow if partition_columns[name]}
-    wide = {read.name for read in table.reads if read.window not in ("same", "whole", "as_known")}
-    keeps_apart = {str(c).lower() for c in (table.partition_by, *partition_columns.values())}
-    keeps_apart |= {_A_DATE} | {
-        alias.alias.lower()
-        for alias in tree.find_all(exp.Alias)
-        if keeps_apart & _columns_in([alias]) and not alias.find(exp.AggFunc, exp.Window)
-    }
-    windowed = _selects_over(tree, wide)
-    for read in table.reads:
-        if wide == {read.name} and read.window != "covering":
-            for window in (w for select in windowed for w in _own_windows(select)):
-                if not keeps_apart & _window_partition(window) and _overreaches(window, read):
-                    yield (
-                        f"its SQL has a window that reaches past what it declares of {read.name}. "
-                        "Order it by time, with a RANGE that stays within the declared reach."
-                    )
-    for select in _selects_over(tree, narrow):
-        if any(select is other for other in windowed):
-            continue
-        if any(not keeps_apart & _window_partition(window) for window in _own_windows(select)):
-            yield (
-                f"its SQL has a window across {table.grain}s, but its inputs give it one "
-                f"{table.grain} at a time. Add {table.partition_by} to the window's PARTITION BY, "
-                "or declare the input with lh.trailing or lh.to_date."
-            )
-        if select.args.get("limit") and not select.find_ancestor(exp.Lateral, exp.Exists):
-            yield (
-                "LIMIT would apply to a whole batch. Use QUALIFY row_number() OVER "
-                f"(PARTITION BY {table.partition_by} ORDER BY ...) <= n."
-            )
-
-
-def _overreaches(window: exp.Window, read: Input) -> bool:
-    if window.alias:  # its frame is declared elsewhere, and left to `verify`
-        return False
-    frame = window.args.get("spec")
-    sides = [frame.text(side).upper() for side in ("start_side", "end_side")] if frame else []
-    if not window.args.get("order") or isinstance(window.this, exp.Lead) or "FOLLOWING" in sides:
-        return True
-    if read.window == "to_date":
-        return False
-    start = frame.args.get("start") if frame and frame.text("kind").upper() == "RANGE" else None
-    if not isinstance(start, exp.Interval):
-        return start is None or str(start).upper() == "UNBOUNDED"
-    is_comparable = (
-        start.text("unit").lower().removesuffix("s") == read.grain and start.name.isdigit()
-    )
-    return is_comparable and int(start.name) >= read.count
 
 
 def _selects_over(tree: exp.Query, names: set[str]) -> list[exp.Select]:

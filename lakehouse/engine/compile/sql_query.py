@@ -1,7 +1,8 @@
 """Queries in DuckDB SQL."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
+from itertools import pairwise
 
 import duckdb
 import polars as pl
@@ -11,13 +12,17 @@ from sqlglot.errors import ParseError, SqlglotError
 from sqlglot.optimizer.scope import Scope, traverse_scope
 
 from lakehouse.engine.compile.query import ROW, QueryError, Relations
-from lakehouse.engine.compile.sql_checks import check_sql
+from lakehouse.engine.compile.row_order import RowOrder, settle_row_order
+from lakehouse.engine.compile.sql_checks import check_sql, full_name
+from lakehouse.engine.compile.windows.analysis import Shown, bound_plan
+from lakehouse.engine.compile.windows.expressions import Node
 from lakehouse.errors import DeclarationError, one_line
 from lakehouse.quoting import identifier, qualified
 from lakehouse.storage.data.parquet import FileSet
 from lakehouse.storage.io.connection import Connection
 from lakehouse.tables.names import layer_of
 from lakehouse.tables.table import Table
+from lakehouse.tables.windows import PARTITIONS
 
 _SYSTEM_ERRORS = (duckdb.IOException, duckdb.OutOfMemoryException, duckdb.InterruptException)
 
@@ -25,21 +30,47 @@ _SYSTEM_ERRORS = (duckdb.IOException, duckdb.OutOfMemoryException, duckdb.Interr
 class SqlQuery:
     """A DuckDB SELECT that reads its inputs by name."""
 
-    def __init__(
-        self, table: Table, text: str, partition_columns: Mapping[str, str | None]
-    ) -> None:
+    def __init__(self, table: Table, text: str) -> None:
         self.tree = _parse(table.name, text)
-        check_sql(table, self.tree, partition_columns)
-        self._text = text
-        truncates = self.tree.find(exp.TimestampTrunc, exp.DateTrunc)
-        rewritten = self.tree.transform(_truncate_instants) if truncates else self.tree
-        rewritten = _carry_provenance(rewritten) if table.source else rewritten
-        self._runnable = (
-            text.rstrip("; \n\t") if rewritten is self.tree else rewritten.sql("duckdb")
+        check_sql(table, self.tree)
+        self._text, self._reads_source = text, bool(table.source)
+        self.row_order = RowOrder(text)
+        self.reads_partitions = any(
+            full_name(t) == PARTITIONS for t in self.tree.find_all(exp.Table)
         )
+        carried = _carry_provenance(self.tree) if table.source else self.tree
+        self._analysed = carried.sql("duckdb") if table.source else text.rstrip("; \n\t")
+        truncates = self.tree.find(exp.TimestampTrunc, exp.DateTrunc)
+        rewritten = carried.transform(_truncate_instants) if truncates else carried
+        self._runnable = self._analysed if rewritten == carried else rewritten.sql("duckdb")
         self._spellings = {str(name).lower(): name for name in table.pandera.columns}
         used = {node.name for node in self.tree.find_all(exp.Placeholder)}
         self._params = {name: value for name, value in table.params.items() if name in used}
+
+    def bind(self, inputs: Mapping[str, Shown], db: Connection) -> Node | None:
+        """Settle the order of its rows, given its inputs' columns, and return DuckDB's plan."""
+        plan = bound_plan(self._with_values(self._analysed), inputs, db)
+        columns = {name.lower() for shown in inputs.values() for name in shown.columns}
+        found = settle_row_order(self._runnable, plan, columns, db, reads_source=self._reads_source)
+        if found.settled and not bound_plan(self._with_values(found.sql), inputs, db):
+            found = RowOrder(self._runnable, [], found.unsettled + found.settled)
+        self._runnable, self.row_order = found.sql, found
+        return plan
+
+    def _with_values(self, text: str) -> str:
+        """Put each parameter's value in its place, since DuckDB plans no query without."""
+        tokens = sqlglot.tokenize(text, "duckdb") if self._params else []
+        for mark, name in reversed(list(pairwise(tokens))):
+            if text[mark.start : mark.end + 1] == "$" and name.text in self._params:
+                value = duckdb.ConstantExpression(self._params[name.text])
+                text = f"{text[: mark.start]}({value}){text[name.end + 1 :]}"
+        return text
+
+    @property
+    def keeps_hours_apart(self) -> bool:
+        """Whether each date_trunc to the hour is rewritten, for which its unit must be written."""
+        calls = self.tree.find_all(exp.TimestampTrunc, exp.DateTrunc)
+        return all(isinstance(call.args.get("unit"), exp.Literal | exp.Var) for call in calls)
 
     @property
     def code(self) -> str:
@@ -82,8 +113,13 @@ class SqlQuery:
         with _failures(db), _views(db, named):
             return self._as_declared(db.frame(self._runnable, self._params))
 
-    def stream(self, inputs: Relations, db: Connection, rows: int) -> Iterator[pl.DataFrame]:
-        ordered = f"FROM ({self._runnable}\n) ORDER BY _line"
+    def run_each(self, inputs: Sequence[Relations], db: Connection) -> list[pl.DataFrame]:
+        return [self.run(each, db) for each in inputs]
+
+    def stream(
+        self, inputs: Relations, db: Connection, rows: int, order: str = "_line"
+    ) -> Iterator[pl.DataFrame]:
+        ordered = f"FROM ({self._runnable}\n) ORDER BY {identifier(order)}"
         with _failures(db), _views(db, inputs):
             chunks = db.duckdb.sql(ordered, params=self._params or None).to_arrow_reader(rows)
             yield from (self._as_declared(pl.DataFrame(chunk)) for chunk in chunks)

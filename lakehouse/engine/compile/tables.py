@@ -5,7 +5,7 @@ import textwrap
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
@@ -17,6 +17,9 @@ from lakehouse.contracts.compatibility import Field, Shape
 from lakehouse.contracts.rules import Rules
 from lakehouse.contracts.validation import Rejections, validate
 from lakehouse.engine.compile.query import Query
+from lakehouse.engine.compile.row_order import RowOrder
+from lakehouse.engine.compile.windows.analysis import Shown
+from lakehouse.engine.compile.windows.derive import Windows
 from lakehouse.sources.formats.naming import PROBLEM
 from lakehouse.storage.data.types import from_delta, sql_type, to_delta
 from lakehouse.storage.metadata.release import TableState
@@ -61,6 +64,9 @@ class CompiledTable(ABC):
     terms: Sequence[Term]  # its checks, in the order of the clauses
     code_hash: str  # of all that shapes its rows
     contract_hash: str = ""  # of all that only checks them
+    # Its code's hash if its derived windows were declared, so that dropping them rebuilds nothing.
+    spelt_out_hash: str = ""
+    windows: Windows = field(default_factory=Windows)
 
     @property
     def name(self) -> str:
@@ -97,6 +103,18 @@ class CompiledTable(ABC):
     def recorded_code(self) -> Code:
         """What a release records of the code that built it."""
         return Code(self.code_hash, "source")
+
+    def is_its_code(self, code_hash: str) -> bool:
+        """Return whether a recorded hash is of code that means the same as today's."""
+        return code_hash in (self.code_hash, self.spelt_out_hash or self.code_hash)
+
+    def shown_to(self, read: Input) -> Shown:
+        """Return what the analysis of a query may know of this table as an input."""
+        if read.window == "as_known":
+            return Shown(self.columns_for(read), "known_from")
+        placed_by, time = self.declared.partition_by, self.declared.time_column
+        is_instant = self.columns.get(time or "") == pl.Datetime and time != placed_by
+        return Shown(self.columns, placed_by, self.windows.links, time if is_instant else None)
 
     def has(self, check: Check) -> bool:
         """Return whether its contract implies a check."""
@@ -141,6 +159,7 @@ class CompiledModel(CompiledTable):
     declared: Table
     query: Query
     rules: Rules
+    row_order: RowOrder
     schema_columns: Columns
     output_columns: Columns  # as the query gives them
     declared_lineage: Mapping[str, list[tuple[str, str]]]  # each column's, as table and column
@@ -148,6 +167,22 @@ class CompiledModel(CompiledTable):
     @property
     def timeline_columns(self) -> Columns:
         return {**self.schema_columns, "known_from": INSTANT}
+
+    @property
+    def notes(self) -> list[str]:
+        """What its author should know of how its query is run."""
+        found = [
+            f"{self.name}: its SQL needs more of {window.name} than it declares, so it reads "
+            f"{window.shape.description}. Drop the window, or give it assume=True."
+            for window in self.windows.inputs
+            if window.is_widened
+        ]
+        if clauses := ", ".join(self.row_order.unsettled):
+            found.append(
+                f"{self.name}: a rebuild may give other values, since the order of rows decides "
+                f"{clauses}. Order by a unique key, and add up decimals rather than floats."
+            )
+        return found
 
     @cached_property
     def header(self) -> TableHeader:
@@ -186,7 +221,7 @@ class CompiledModel(CompiledTable):
         with suppress(OSError, TypeError):
             text = textwrap.dedent(inspect.getsource(table.polars)) if table.polars else text
         params = {name: repr(value) for name, value in table.params.items()}
-        reads = tuple(Read(r.name, r.window, r.count, r.grain) for r in table.reads)
+        reads = tuple(map(Read.of, self.windows.all))
         language: Literal["sql", "python"] = "sql" if table.sql else "python"
         return Code(
             self.code_hash, language, text, params, params.get("seed"), reads, bool(table.history)

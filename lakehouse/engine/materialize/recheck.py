@@ -34,7 +34,7 @@ def recheck(
     found = digests(batch.drop("_partition"), [part.height for part in parts.values()])
     for key, digest in zip(parts, found, strict=True):
         version = state.published[key]
-        if version.fingerprint.code == table.code_hash and digest != version.digest:
+        if table.is_its_code(version.fingerprint.code) and digest != version.digest:
             failures[key] = SCHEMA.failure("its rows were altered. Run `lakehouse repair`")
     if table.declared.books_corrections:  # a reversal is negative on purpose
         rows = rows.filter(pl.col("correction").ne_missing("reversal"))

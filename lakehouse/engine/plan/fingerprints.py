@@ -4,7 +4,8 @@ A partition that has no input is left out, which stands for the empty hash.
 """
 
 from bisect import bisect_left
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
+from datetime import datetime
 from itertools import accumulate
 
 from msgspec.structs import replace
@@ -16,8 +17,8 @@ from lakehouse.sources.deliveries import usable
 from lakehouse.storage.metadata.release import TableState
 from lakehouse.storage.records import CheckDependency
 from lakehouse.tables.calendar import Calendar
-from lakehouse.tables.inputs import Input
-from lakehouse.tables.partitioning import WHOLE, Grain, Partitioning, PartitionKey, Period
+from lakehouse.tables.partitioning import WHOLE, Grain, PartitionKey, Period
+from lakehouse.tables.windows import PARTITIONS, Window
 
 InputHashes = dict[PartitionKey, str]
 
@@ -52,12 +53,55 @@ def _with_faults(hashes: InputHashes, state: TableState, source: TableState) -> 
 
 
 def window_hashes(
-    reads: Sequence[Input], grain: Grain | None, lake: LakeState, calendar: Calendar
+    windows: Sequence[Window], grain: Grain | None, lake: LakeState, calendar: Calendar
 ) -> InputHashes:
-    """Hash the input rows in each partition's windows, as one number for each input."""
-    partitioning = calendar.partitioning(grain)
-    columns = [_hash_window(read, partitioning, lake.table(read.name), calendar) for read in reads]
+    """Hash the input rows in each partition's windows, as one number for each input.
+
+    An empty partition and a missing one both add nothing, since a query cannot tell them apart.
+    """
+    columns = []
+    for window in windows:
+        sums = _sums(window, grain, lake, calendar)
+        columns.append({key: f"{total % 2**96:x}" for key, total in sums if total})
     return {key: ",".join(each.get(key, "") for each in columns) for key in set().union(*columns)}
+
+
+def timeline_ends(
+    window: Window, grain: Grain | None, lake: LakeState, calendar: Calendar
+) -> dict[PartitionKey, datetime]:
+    """Return the moment up to which each partition reads a timeline."""
+    own, events = calendar.partitioning(grain), lake.table(window.relies_on)
+    theirs = calendar.partitioning(events.header.grain)
+    newest = ((key, v.newest_event) for key, v in events.published.items() if key in theirs)
+    if any(at and at >= theirs.period(key).end for key, at in newest):
+        return dict.fromkeys(own.keys, Period().end)
+    return {key: window.periods(own.period(key), calendar.zone)[-1].end for key in own.keys}
+
+
+def _sums(
+    window: Window, grain: Grain | None, lake: LakeState, calendar: Calendar
+) -> Iterable[tuple[PartitionKey, int]]:
+    """Add up the digests in each partition's window."""
+    own, state = calendar.partitioning(grain), lake.table(window.name)
+    published, their_grain = state.published, state.header.grain
+    if window.read.window == "as_known":
+        hours = published[WHOLE].known_hours if WHOLE in published else ()
+        starts = [start for start, _ in hours]
+        known = [0, *accumulate(int(digest, 16) for _, digest in hours)]
+        ends = timeline_ends(window, grain, lake, calendar).items()
+        return ((key, known[bisect_left(starts, end)]) for key, end in ends)
+    if window.name == PARTITIONS:  # whose rows change as the calendar grows
+        digests, their_grain = [hash_of(str(key)) for key in own.keys], grain
+    elif window.is_plain and their_grain == grain:  # as most are
+        return ((key, int(v.digest, 16)) for key, v in published.items() if v.digest and key in own)
+    else:
+        keys = calendar.partitioning(their_grain).keys
+        digests = [published[key].digest if key in published else "" for key in keys]
+    totals = [0, *accumulate(int(digest or "0", 16) for digest in digests)]
+    positions = window.positions(grain, their_grain, calendar).items()
+    return (
+        (key, sum(totals[run.stop] - totals[run.start] for run in runs)) for key, runs in positions
+    )
 
 
 def with_current_digest(dependency: CheckDependency, lake: LakeState) -> CheckDependency:
@@ -69,32 +113,3 @@ def with_current_digest(dependency: CheckDependency, lake: LakeState) -> CheckDe
     )
     keys = sorted(key for key in published if not (first and last) or first <= key <= last)
     return replace(dependency, digest=hash_of([(str(key), published[key].digest) for key in keys]))
-
-
-def _hash_window(
-    read: Input, own: Partitioning, state: TableState, calendar: Calendar
-) -> InputHashes:
-    if read.window == "same" and calendar.partitioning(state.header.grain) is own:  # as most are
-        published = state.published.items()
-        sums = ((key, int(v.digest, 16)) for key, v in published if v.digest and key in own)
-    else:
-        sum_over = _running_sum(read, state, calendar)
-        sums = ((key, sum_over(read.period(own.period(key), calendar))) for key in own.keys)
-    return {key: f"{total % 2**96:x}" for key, total in sums if total}
-
-
-def _running_sum(read: Input, state: TableState, calendar: Calendar) -> Callable[[Period], int]:
-    """Return a function that adds up an input's digests in any period.
-
-    An empty partition and a missing one both add nothing, since a query cannot tell them apart.
-    """
-    published = state.published
-    if read.window == "as_known":
-        hours = published[WHOLE].known_hours if WHOLE in published else ()
-        starts = [start for start, _ in hours]
-        known = [0, *accumulate(int(digest, 16) for _, digest in hours)]
-        return lambda period: known[bisect_left(starts, period.end)]
-    partitioning = calendar.partitioning(state.header.grain)
-    digests = (published[key].digest if key in published else "" for key in partitioning.keys)
-    totals = [0, *accumulate(int(digest or "0", 16) for digest in digests)]
-    return lambda period: totals[(span := partitioning.span(period)).stop] - totals[span.start]

@@ -9,7 +9,7 @@ from lakehouse.engine.compile.tables import CompiledTable
 from lakehouse.engine.plan.strategy import PlanStrategy
 from lakehouse.engine.state.transaction import LakeState
 from lakehouse.tables.calendar import Calendar
-from lakehouse.tables.partitioning import PartitionKey
+from lakehouse.tables.partitioning import PartitionKey, Period
 
 
 @dataclass(frozen=True)
@@ -24,14 +24,14 @@ class Gaps:
         """Return the partitions that must wait for an input, each with the reason."""
         waiting = self._in_inputs(table, lake) if table.contract.wait else {}
         found = {key: f"it waits for {name} to be complete" for key, name in waiting.items()}
-        for read in table.reads:
+        for read in table.windows.inputs:
             upstream, state = self.tables[read.name], lake.table(read.name)
             if upstream.has_other_columns(state):
                 reason = f"its input {read.name} is not yet published with the columns it declares"
                 if any(part.rolled_back_from for part in state.partitions.values()):
                     reason += ", since it was rolled back. Revert its code, or build with --force"
                 return dict.fromkeys(self.calendar.partitioning(table.grain).keys, reason)
-            if read.window == "same" and upstream.grain == table.grain:
+            if read.shape.is_own_period and upstream.grain == table.grain:
                 found |= dict.fromkeys(state.holds, f"its input {read.name} is held")
         return found
 
@@ -49,28 +49,28 @@ class Gaps:
 
     def _in_inputs(self, table: CompiledTable, lake: LakeState) -> dict[PartitionKey, str]:
         """Return the name of an input with a gap, for each partition that reads one."""
-        own, found = self.calendar.partitioning(table.grain), {}
-        for read in table.reads:
-            upstream = self.tables[read.name]
+        found = {}
+        for window in table.windows.inputs:
+            upstream = self.tables[window.name]
             theirs = self.calendar.partitioning(upstream.grain)
-            if gaps := self.strategy_for(upstream).gaps(lake.table(read.name), theirs):
+            if gaps := self.strategy_for(upstream).gaps(lake.table(window.name), theirs):
                 totals = [0, *accumulate(key in gaps for key in theirs.keys)]
-                for key in own.keys:
-                    span = theirs.span(read.period(own.period(key), self.calendar))
-                    if totals[span.stop] > totals[span.start]:
-                        found[key] = read.name
+                for key, runs in window.positions(
+                    table.grain, upstream.grain, self.calendar
+                ).items():
+                    if any(totals[run.stop] > totals[run.start] for run in runs):
+                        found[key] = window.name
         return found
 
 
 def open_until(table: CompiledTable, calendar: Calendar) -> dict[PartitionKey, datetime]:
-    """Return when each partition's period ends, for those whose period has not ended."""
+    """Return when each partition's period and windows end, for those that have not ended."""
     partitioning, found = calendar.partitioning(table.grain), {}
-    covering = [read for read in table.reads if read.window == "covering"]
+    bounded = [window for window in table.windows.inputs if window.shape.is_bounded]
     for key in reversed(partitioning.keys) if table.grain else ():
         own = partitioning.period(key)
-        if (
-            end := max([own.end, *(r.period(own, calendar).end for r in covering)])
-        ) <= calendar.now:
+        ends = (p.end for window in bounded for p in window.periods(own, calendar.zone))
+        if (end := max([own.end, *(end for end in ends if end < Period().end)])) <= calendar.now:
             break
         found[key] = end
     return found

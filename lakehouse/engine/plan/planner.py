@@ -5,11 +5,12 @@ from dataclasses import dataclass, replace
 
 from lakehouse.contracts.catalog import VOLUME
 from lakehouse.engine.compile.tables import CompiledTable
+from lakehouse.engine.compile.windows.derive import ExplainedWindow
 from lakehouse.engine.plan.fingerprints import with_current_digest
 from lakehouse.engine.plan.gaps import Gaps
 from lakehouse.engine.plan.scope import Scope
 from lakehouse.engine.plan.steps import Action, Step
-from lakehouse.engine.plan.strategy import PlanStrategy
+from lakehouse.engine.plan.strategy import Explain, PlanStrategy
 from lakehouse.engine.state.links import linked_groups
 from lakehouse.engine.state.transaction import LakeState
 from lakehouse.storage.metadata.release import TableState
@@ -39,12 +40,11 @@ class Planner:
             wanted[name] |= _delivered_since(name, lake, scope.follows or 0) & {*cuts[name].keys}
         for name in reversed(scope.tables):
             table, own = self.tables[name], cuts[name]
-            for read in table.reads if len(wanted[name]) < len(own.keys) else ():
-                is_same = read.window == "same" and self.tables[read.name].grain == table.grain
-                if read.name in wanted and (is_same or read.window == "trailing"):
-                    periods = (read.period(own.period(key), self.calendar) for key in wanted[name])
-                    needed = cuts[read.name].within_any(periods)
-                    wanted[read.name] |= needed - lake.table(read.name).published.keys()
+            for window in table.windows.inputs if len(wanted[name]) < len(own.keys) else ():
+                theirs = self.tables[window.name].grain
+                if window.name in wanted and _takes_along(window, theirs == table.grain):
+                    needed = window.keys(wanted[name], table.grain, theirs, self.calendar)
+                    wanted[window.name] |= needed - lake.table(window.name).published.keys()
         return wanted
 
     def stale(
@@ -52,12 +52,13 @@ class Planner:
     ) -> dict[PartitionKey, Step]:
         """Return a step for each of a table's partitions that is not up to date, or is forced."""
         table, state, steps = self.tables[name], lake.table(name), {}
-        blocked = self.gaps.blockers(table, lake)
-        for key, wanted in self.strategy_for(table).fingerprints(lake, self.calendar).items():
+        blocked, strategy = self.gaps.blockers(table, lake), self.strategy_for(table)
+        explain = strategy.explainer(lake, self.calendar)
+        for key, wanted in strategy.fingerprints(lake, self.calendar).items():
             part, is_free = state.partition(key), key not in blocked
             if _is_up_to_date(part, wanted) and is_free and key not in forced:
                 continue
-            due = self._due(table, part, wanted, blocked.get(key))
+            due = self._due(table, part, wanted, blocked.get(key), explain)
             if (
                 has_moved := (not due or due[0] == "stay_held")
                 and is_free
@@ -102,7 +103,12 @@ class Planner:
         return self.steps(name, lake, lake, keys & requested)
 
     def _due(
-        self, table: CompiledTable, part: Partition, wanted: Fingerprint, blocker: str | None
+        self,
+        table: CompiledTable,
+        part: Partition,
+        wanted: Fingerprint,
+        blocker: str | None,
+        explain: Explain,
     ) -> tuple[Action, str] | None:
         """Return the first reason for which a partition is not up to date, and what to do."""
         hold, last = part.hold, part.hold or part.published
@@ -118,10 +124,10 @@ class Planner:
             return "stay_held", f"held: {hold.reason}"
         if last is None:
             return "build", "missing"
-        if last.fingerprint.code != wanted.code:
+        if not table.is_its_code(last.fingerprint.code):
             return "build", "its code changed"
         if last.fingerprint.inputs != wanted.inputs:
-            return "build", self.strategy_for(table).explain(last.fingerprint, wanted)
+            return "build", explain(part.key, last.fingerprint, wanted)
         if last.fingerprint.contract != wanted.contract:
             return "build" if hold else "recheck", "its contract changed"
         if part.open_until and part.open_until <= self.calendar.now and table.has(VOLUME):
@@ -144,6 +150,13 @@ class Planner:
             or key in state.published
             or state.partition(key).hold
         }
+
+
+def _takes_along(window: ExplainedWindow, is_same_grain: bool) -> bool:
+    """Return whether a range grows to the missing partitions in a window, or is built without."""
+    if window.shape.is_own_period:
+        return is_same_grain
+    return window.shape.is_bounded and window.read.window != "covering"
 
 
 def _delivered_since(name: str, lake: LakeState, release: int) -> set[PartitionKey]:

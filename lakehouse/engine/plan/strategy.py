@@ -1,5 +1,6 @@
 """What the planner needs to know of a kind of table. `materialize.strategies` implements it."""
 
+from collections.abc import Callable
 from typing import ClassVar, Protocol
 
 from lakehouse.engine.state.transaction import LakeState
@@ -7,6 +8,8 @@ from lakehouse.storage.metadata.release import TableState
 from lakehouse.storage.records import Fingerprint
 from lakehouse.tables.calendar import Calendar
 from lakehouse.tables.partitioning import Partitioning, PartitionKey
+
+Explain = Callable[[PartitionKey, Fingerprint, Fingerprint], str]
 
 
 class PlanStrategy(Protocol):
@@ -19,8 +22,8 @@ class PlanStrategy(Protocol):
     def fingerprints(self, lake: LakeState, calendar: Calendar) -> dict[PartitionKey, Fingerprint]:
         """Return what each partition should be built from, given the lake as it stands."""
 
-    def explain(self, old: Fingerprint, new: Fingerprint) -> str:
-        """Say which inputs differ between two fingerprints."""
+    def explainer(self, lake: LakeState, calendar: Calendar) -> Explain:
+        """Return a function that says why a partition's old and new inputs differ."""
 
     def gaps(self, state: TableState, partitioning: Partitioning) -> set[PartitionKey]:
         """Return the partitions that a table which reads them must count as missing."""

@@ -18,8 +18,8 @@ from lakehouse.storage.metadata.log import ReleaseLog
 from lakehouse.storage.metadata.release import Release
 from lakehouse.storage.records import Code, CodeArchive, Delivery, Manifest
 from lakehouse.tables.calendar import Calendar
-from lakehouse.tables.inputs import Input
 from lakehouse.tables.partitioning import PartitionKey
+from lakehouse.tables.windows import Window
 
 
 @dataclass(frozen=True)
@@ -44,13 +44,11 @@ class BuildRecord:
     def source(self) -> str | None:
         return self.manifest.tables[self.table].source
 
-    def read(self, read: Input) -> list[PartitionKey]:
+    def read(self, window: Window) -> list[PartitionKey]:
         """Return the partitions of an input that these were shown, and that had rows."""
         assert self.home is not None
-        calendar, state = calendar_of(self.home), self.home.table(read.name)
-        own = calendar.partitioning(self.manifest.tables[self.table].grain)
-        periods = (read.period(own.period(key), calendar) for key in self.keys)
-        keys = calendar.partitioning(state.header.grain).within_any(periods)
+        state, own = self.home.table(window.name), self.manifest.tables[self.table].grain
+        keys = window.keys(self.keys, own, state.header.grain, calendar_of(self.home))
         return sorted(key for key in keys if key in state.published and state.published[key].digest)
 
 
@@ -145,6 +143,6 @@ def _input_hashes(table: str, built_in: Manifest, release: Release) -> InputHash
     """Hash a table's inputs in a release, by its recorded code rather than its declaration."""
     code, header = built_in.code[table], built_in.tables[table]
     if header.source is None:
-        return window_hashes(code.inputs, header.grain, release, calendar_of(release))
+        return window_hashes(code.windows, header.grain, release, calendar_of(release))
     hashes = history_hashes if code.has_history else ledger_hashes
     return hashes(release.table(table), release.table(header.source))

@@ -74,7 +74,7 @@ monthly_revenue = lh.Table(
     schema=MonthlyRevenue,
     key=["month", "country"],
     grain=None,
-    inputs=[lh.whole(daily_revenue)],
+    inputs=[daily_revenue],
     sql="""
         SELECT
             date_trunc('month', day)::DATE AS month,
@@ -106,7 +106,7 @@ product_demand_7d = lh.Table(
     description="What each product sold in the seven days up to each day.",
     schema=ProductDemand,
     key=["day", "stock_code"],
-    inputs=[lh.trailing(sales_lines, days=7)],
+    inputs=[sales_lines],
     sql="""
         WITH daily AS (
             SELECT day, stock_code, sum(quantity) AS units, sum(amount) AS revenue
@@ -121,7 +121,8 @@ product_demand_7d = lh.Table(
     contract=promise(
         consumers="planning",
         reconcile=exactly(
-            sales_lines, {"sum(revenue)": "sum(amount)", "sum(units)": "sum(quantity)"}
+            lh.trailing(sales_lines, days=7),
+            {"sum(revenue)": "sum(amount)", "sum(units)": "sum(quantity)"},
         ),
     ),
 )

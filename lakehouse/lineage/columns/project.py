@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 
-from lakehouse.engine.compile.query import PARTITIONS
 from lakehouse.engine.compile.sql_query import SqlQuery
 from lakehouse.engine.compile.tables import PARTITION_COLUMNS, CompiledModel, CompiledTable
 from lakehouse.lineage.columns.derive import Derivation
 from lakehouse.lineage.columns.graph import Graph
 from lakehouse.lineage.columns.origin import Column, Origin, Relation, merged, stored
+from lakehouse.tables.windows import PARTITIONS
 
 Tables = Mapping[str, CompiledTable]
 PARTITIONS_TABLE = Relation(tuple((name, Origin()) for name in PARTITION_COLUMNS))

@@ -57,17 +57,7 @@ def refusal(lake_for):
         ),
         (f"SELECT day, current_date - day AS n FROM {SILVER}", "uses current_date"),
         (f"SELECT day, 1 AS n FROM {SILVER} WHERE random() < 0.5", "uses random()"),
-        (f"SELECT day, 1 AS n FROM {SILVER} USING SAMPLE 10%", "a sample depends on the batch"),
-        (
-            f"SELECT day, sum(quantity) OVER (ORDER BY day) AS n FROM {SILVER}",
-            "a window across days",
-        ),
-        (
-            f"WITH a AS (FROM {SILVER}) SELECT day, rank() OVER w AS n FROM a"
-            " WINDOW w AS (PARTITION BY country)",
-            "a window across days",
-        ),
-        (f"SELECT day, 1 AS n FROM {SILVER} LIMIT 5", "LIMIT would apply to a whole batch"),
+        (f"SELECT day, 1 AS n FROM {SILVER} USING SAMPLE 10%", "a sample is random"),
     ],
 )
 def test_sql_that_cannot_work(refusal, sql, message):

@@ -1,13 +1,12 @@
 """Hours, days and months; how far an input reaches; and what is marked incomplete."""
 
-from contextlib import nullcontext
 from dataclasses import replace
 from datetime import UTC, date, datetime
 
 import pytest
 
 import lakehouse as lh
-from lakehouse.errors import DeclarationError, UsageError
+from lakehouse.errors import UsageError
 from lakehouse_tests.lakes import MAY_CHANGE, Shop, march, sale, schema
 from lakehouse_tests.orders import ORDERS, order, orders, send, totals
 
@@ -60,7 +59,7 @@ def by_day(lake):
             totals(
                 "gold.t",
                 lh.covering(SILVER_ORDERS, "month"),
-                OF_INPUT.format("month(o.day) = month(p.day)"),
+                OF_INPUT.format("last_day(o.day) = last_day(p.day)"),
             ),
             march(*range(1, 32)),
             10111,
@@ -197,24 +196,3 @@ def test_another_grain_is_refused_unless_forced(lake_for):
         lake.build()
     lake.build(force=True)
     assert lake.rows("FROM gold.t") == [(date(2011, 3, 1), 1)]
-
-
-@pytest.mark.parametrize(
-    ("read", "window", "is_refused"),
-    [
-        (WINDOW.inputs[0], "ORDER BY day RANGE INTERVAL 2 DAYS PRECEDING", False),
-        (WINDOW.inputs[0], "ORDER BY day RANGE INTERVAL 3 DAYS PRECEDING", True),
-        (WINDOW.inputs[0], "ORDER BY day ROWS 2 PRECEDING", True),
-        (WINDOW.inputs[0], "ORDER BY day", True),
-        (lh.to_date(SILVER_ORDERS), "ORDER BY day", False),
-        (lh.to_date(SILVER_ORDERS), "ORDER BY day ROWS BETWEEN 1 PRECEDING AND 1 FOLLOWING", True),
-        (lh.to_date(SILVER_ORDERS), "", True),
-        (SILVER_ORDERS, "PARTITION BY placed::DATE", False),
-    ],
-)
-def test_a_window_must_stay_within_what_its_input_declares(lake_for, read, window, is_refused):
-    lake = lake_for(
-        totals("gold.t", read, f"SELECT day, sum(amount) OVER ({window}) AS TOTAL FROM {ORDERS}")
-    )
-    with pytest.raises(DeclarationError, match="reaches past") if is_refused else nullcontext():
-        assert lake.workspace.tables["gold.t"].code_hash

@@ -14,6 +14,7 @@ from lakehouse.engine.compile.tables import CompiledModel, CompiledTable
 from lakehouse.engine.materialize.recheck import recheck
 from lakehouse.engine.plan.fingerprints import InputHashes
 from lakehouse.engine.plan.steps import Step
+from lakehouse.engine.plan.strategy import Explain
 from lakehouse.engine.runtime.context import Context
 from lakehouse.engine.runtime.executor import run_in_batches
 from lakehouse.engine.state.transaction import LakeState
@@ -46,9 +47,9 @@ class Strategy(ABC, Generic[T]):
     def input_hashes(self, lake: LakeState, calendar: Calendar) -> InputHashes:
         """Hash what each partition reads."""
 
-    def explain(self, old: Fingerprint, new: Fingerprint) -> str:
-        """Say which inputs differ between two fingerprints."""
-        return "its deliveries changed"
+    def explainer(self, lake: LakeState, calendar: Calendar) -> Explain:
+        """Return a function that says why a partition's old and new inputs differ."""
+        return lambda key, old, new: "its deliveries changed"
 
     @abstractmethod
     def gaps(self, state: TableState, partitioning: Partitioning) -> set[PartitionKey]:

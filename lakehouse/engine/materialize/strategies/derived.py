@@ -1,81 +1,97 @@
-"""A table that reads other tables: its query over the windows that it declares."""
+"""A table that reads other tables: its query over the whole of them, built one window at a time."""
 
+from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence, Set
 from datetime import datetime
-from itertools import product
+from functools import cache, partial
+from itertools import zip_longest
 
 import polars as pl
+from msgspec.structs import replace
 
 from lakehouse.contracts.catalog import SCHEMA
 from lakehouse.contracts.conform import conform
 from lakehouse.contracts.rules import reasons
 from lakehouse.contracts.validation import Rejections
-from lakehouse.engine.compile.placement import assign_partitions, in_partitions, keys_in
-from lakehouse.engine.compile.query import PARTITIONS, QueryError
-from lakehouse.engine.compile.tables import PARTITION_COLUMNS, CompiledTable
+from lakehouse.engine.compile.placement import assign_partitions, in_partitions
+from lakehouse.engine.compile.query import QueryError
+from lakehouse.engine.materialize.inputs import inputs_for, with_same_inputs
 from lakehouse.engine.materialize.recheck import rejects_of
 from lakehouse.engine.materialize.strategies.base import ModelStrategy
 from lakehouse.engine.materialize.writer import write_batch
 from lakehouse.engine.plan.fingerprints import InputHashes, window_hashes
 from lakehouse.engine.plan.steps import Step
+from lakehouse.engine.plan.strategy import Explain
 from lakehouse.engine.runtime.context import Context
 from lakehouse.engine.state.transaction import LakeState
 from lakehouse.storage.data.parquet import FileSet
 from lakehouse.storage.metadata.quarantine import EXCEPTIONS
-from lakehouse.storage.records import Fingerprint, Hold, Outcome
+from lakehouse.storage.records import Fingerprint, Hold, Outcome, Version
 from lakehouse.tables.calendar import Calendar
-from lakehouse.tables.inputs import Input
-from lakehouse.tables.partitioning import WHOLE, PartitionKey, is_coarser
+from lakehouse.tables.partitioning import PartitionKey, nests
+from lakehouse.tables.windows import Window
 
 
 class DerivedStrategy(ModelStrategy):
     """Building runs the query once for each batch of partitions."""
 
-    def input_hashes(self, lake: LakeState, calendar: Calendar) -> InputHashes:
-        return window_hashes(self.table.reads, self.table.grain, lake, calendar)
+    def fingerprints(self, lake: LakeState, calendar: Calendar) -> dict[PartitionKey, Fingerprint]:
+        wanted, spelt_out = super().fingerprints(lake, calendar), self.table.spelt_out_hash
+        for key, part in lake.table(self.table.name).partitions.items() if spelt_out else ():
+            built = (part.hold or part.published or Version(Fingerprint("", "", ""))).fingerprint
+            if key in wanted and (built.code, built.inputs) == (spelt_out, wanted[key].inputs):
+                wanted[key] = replace(wanted[key], code=spelt_out)
+        return wanted
 
-    def explain(self, old: Fingerprint, new: Fingerprint) -> str:
-        reads = self.table.reads
-        was, now = (f.inputs.split(",") if f.inputs else [""] * len(reads) for f in (old, new))
-        changed = [read.name for read, a, b in zip(reads, was, now, strict=False) if a != b]
-        return f"its input {', '.join(changed)} changed"
+    def input_hashes(self, lake: LakeState, calendar: Calendar) -> InputHashes:
+        return window_hashes(self.table.windows.all, self.table.grain, lake, calendar)
+
+    def explainer(self, lake: LakeState, calendar: Calendar) -> Explain:
+        table, windows = self.table, self.table.windows.all
+        declared = [Window(read) for read in table.reads]
+        as_declared = cache(lambda: window_hashes(declared, table.grain, lake, calendar))
+
+        def explain(key: PartitionKey, old: Fingerprint, new: Fingerprint) -> str:
+            was, now = (each.inputs.split(",") for each in (old, new))
+            pairs = zip_longest(windows, was, now, fillvalue="")
+            changed = ", ".join(
+                window.name for window, a, b in pairs if a != b and isinstance(window, Window)
+            )
+            # Versions that derived no windows recorded only the rows in the declared ones.
+            version = lake.table(table.name).published.get(key)
+            if (
+                version
+                and not version.has_derived_windows
+                and old.inputs == as_declared().get(key, "")
+            ):
+                return f"it was built from too narrow a window of {changed}"
+            return f"its input {changed} changed"
+
+        return explain
 
     def ingest(self, context: Context, reread: Set[PartitionKey]) -> None:
         context.transaction.update(self.table.name, entries={}, merged={})  # if it read a source
 
     def sizes(self, context: Context) -> Callable[[PartitionKey], int]:
-        def size(key: PartitionKey) -> int:  # of its own period, as neighbours share the rest
-            period, total = context.calendar.partitioning(self.table.grain).period(key), 0
-            for read in self.table.reads:
-                if (state := context.state(read.name)).header.grain:
-                    keys = context.calendar.partitioning(state.header.grain).within(period)
-                    total += sum(v.rows for v in map(state.published.get, keys) if v) * read.count
-            return total
-
-        return size
+        return (lambda key: 0) if self._reads_everything(context) else partial(self._size, context)
 
     def stage(self, context: Context, steps: Sequence[Step]) -> list[Outcome]:
-        keys, columns = [step.partition for step in steps], list(self.table.columns)
+        by_key = {step.partition: step for step in steps}
+        outcomes: dict[PartitionKey, Outcome] = {}
         try:
-            rows = self._query(context, keys)
+            for keys, rows in self._query(context, sorted(by_key)):
+                written = self._write(context, [by_key[key] for key in keys], rows)
+                outcomes.update(zip(keys, written, strict=True))
         except QueryError as error:
-            if half := len(steps) // 2:  # find the partitions that it fails on
+            half = len(steps) // 2
+            if len(with_same_inputs(context, self.table, list(by_key))) > 1:  # find those at fault
                 return self.stage(context, steps[:half]) + self.stage(context, steps[half:])
             verdict = SCHEMA.failure(f"the query fails: {error}")
             return [
-                Hold(steps[0].fingerprint, "check", verdict.message, (verdict,), query_failed=True)
+                Hold(s.fingerprint, "check", verdict.message, (verdict,), query_failed=True)
+                for s in steps
             ]
-        sizes = dict(rows["_partition"].value_counts().rows())
-        rejections = {key: Rejections(sizes.get(str(key), 0)) for key in keys}
-        for key, rejects in rejects_of(rows, columns).items():
-            rejections[key] = Rejections(sizes[str(key)], rejects.height, rejects)
-        is_valid = pl.col("_reason").is_null()
-        valid, invalid = (
-            rows.filter(m).select(*columns, "_partition") for m in (is_valid, ~is_valid)
-        )
-        if self.table.declared.quarantines:
-            return write_batch(context, self.table, steps, valid, rejections)
-        return write_batch(context, self.table, steps, valid, rejections, if_approved=invalid)
+        return [outcomes[key] for key in by_key]
 
     def rejections(
         self, context: Context, keys: Sequence[PartitionKey]
@@ -90,67 +106,137 @@ class DerivedStrategy(ModelStrategy):
         return found
 
     def waiting_since(self, context: Context) -> Iterator[datetime]:
-        calendar, own = context.calendar, context.calendar.partitioning(self.table.grain)
-        for (key, built), read in product(self.behind(context).items(), self.table.reads):
-            state, period = context.state(read.name), read.period(own.period(key), calendar)
-            versions = map(
-                state.published.get, calendar.partitioning(state.header.grain).within(period)
-            )
-            since = built.release if built else 0
-            yield from (v.published_at or calendar.now for v in versions if v and v.release > since)
+        calendar, behind = context.calendar, self.behind(context)
+        for window in self.table.windows.inputs:
+            state = context.state(window.name)
+            for since in {built.release if built else 0 for built in behind.values()}:
+                own = (
+                    key for key, built in behind.items() if (built.release if built else 0) == since
+                )
+                read = map(
+                    state.published.get,
+                    window.keys(own, self.table.grain, state.header.grain, calendar),
+                )
+                yield from (v.published_at or calendar.now for v in read if v and v.release > since)
 
-    def _query(self, context: Context, keys: Sequence[PartitionKey]) -> pl.DataFrame:
-        """Run the query, and return its rows for these partitions, each with any `_reason`."""
+    def _reads_everything(self, context: Context) -> bool:
+        """Return whether each batch would read a whole input again, so that one batch is best."""
+        windows = self.table.windows
+        partitioned = (w for w in windows.inputs if context.tables[w.name].grain)
+        return not windows.runs_alone and not all(window.shape.is_bounded for window in partitioned)
+
+    def _size(self, context: Context, key: PartitionKey) -> int:
+        """Count the input rows in a partition's period. Neighbours share the rest of a window."""
+        calendar, total = context.calendar, 0
+        period = calendar.partitioning(self.table.grain).period(key)
+        for window in self.table.windows.inputs:
+            if (state := context.state(window.name)).header.grain:
+                versions = map(
+                    state.published.get, calendar.partitioning(state.header.grain).within(period)
+                )
+                total += (
+                    sum(v.rows for v in versions if v) * (window.shape.same_as or window.read).count
+                )
+        return total
+
+    def _query(
+        self, context: Context, keys: list[PartitionKey]
+    ) -> Iterator[tuple[list[PartitionKey], pl.DataFrame]]:
+        """Run the query, and yield some partitions at a time with their rows."""
+        table, runtime = self.table, context.runtime
+        if table.windows.runs_alone:
+            groups = with_same_inputs(context, table, keys)
+            outputs = table.query.run_each(
+                [inputs_for(context, table, g) for g in groups], runtime.db
+            )
+            sizes = [output.height for output in outputs]
+            owners = (
+                pl.Series(range(len(groups)))
+                .repeat_by(pl.Series(sizes, dtype=pl.UInt32))
+                .explode()
+                .drop_nulls()
+            )
+            yield (
+                keys,
+                self._own_rows(context, groups, pl.concat(outputs, how="vertical_relaxed"), owners),
+            )
+            return
+        inputs = inputs_for(context, table, keys)
+        files = [rows for rows in inputs.values() if isinstance(rows, FileSet)]
+        if (
+            not self._reads_everything(context)
+            or not table.grain
+            or sum(f.row_count for f in files) <= runtime.batch_rows
+        ):
+            yield keys, self._own_rows(context, [keys], table.query.run(inputs, runtime.db))
+            return
+        # The output may be as large as the inputs, so it is taken in order, a batch at a time.
+        left, waiting = (
+            keys,
+            [self._own_rows(context, [keys], pl.DataFrame(schema=dict(table.output_columns)))],
+        )
+        for chunk in table.query.stream(
+            inputs, runtime.db, runtime.batch_rows, str(table.declared.partition_by)
+        ):
+            waiting.append(rows := self._own_rows(context, [keys], chunk))
+            if rows.height and (
+                done := bisect_left(left, PartitionKey.parse(rows["_partition"][-1]))
+            ):
+                both, is_done = pl.concat(waiting), in_partitions(left[:done])
+                yield left[:done], both.filter(is_done)
+                left, waiting = left[done:], [both.filter(~is_done)]
+        yield left, pl.concat(waiting)
+
+    def _own_rows(
+        self,
+        context: Context,
+        groups: list[list[PartitionKey]],
+        output: pl.DataFrame,
+        owners: pl.Series | None = None,
+    ) -> pl.DataFrame:
+        """Type and place a query's output, and keep the rows of the partitions that it was run for.
+
+        `owners` has the group that each row was computed for, if there were several runs.
+        """
         table, declared, zone = self.table, self.table.declared, context.calendar.zone
-        inputs = {read.name: read_input(context, table, read, keys) for read in table.reads}
-        if table.grain:
-            periods = map(context.calendar.partitioning(table.grain).period, keys)
-            listed = [(p.start.astimezone(zone).date(), p.start, p.end) for p in periods]
-            inputs[PARTITIONS] = pl.DataFrame(listed, schema=dict(PARTITION_COLUMNS), orient="row")
-        rows, broken = conform(table.query.run(inputs, context.runtime.db), table.columns, zone)
-        rows = assign_partitions(rows, declared, zone)
-        rows = rows.with_columns(
-            _reason=reasons(broken | table.rules.broken_by(rows, "_partition"))
-        )
-        strays = rows.filter(~in_partitions(keys).fill_null(False))["_partition"]
-        if strays.has_nulls():
+        rows, broken = conform(output, table.columns, zone)
+        rows = assign_partitions(rows, declared, zone).with_columns(_reason=reasons(broken))
+        if rows["_partition"].has_nulls():
             raise QueryError(f"it gives rows whose {declared.partition_by} is empty")
-        # A query that is shown more than its own period may well answer for more.
-        is_own_period_only = all(
-            read.window == "same" and not is_coarser(context.tables[read.name].grain, table.grain)
-            for read in table.reads
-            if read.window != "as_known"
-        )
-        if len(strays) and is_own_period_only:
+        group_of = {str(key): number for number, keys in enumerate(groups) for key in keys}
+        found = rows["_partition"].replace_strict(group_of, default=-1, return_dtype=pl.Int64)
+        is_own = found == (0 if owners is None else owners)
+        # A function that sees only its own period and answers for another would lose those rows.
+        if declared.polars and not is_own.all() and self._sees_only_its_period(context):
             raise QueryError(
-                f"from one {table.grain}'s input it gives rows for another ({strays[0]}). "
+                f"from one {table.grain}'s input it gives rows for another "
+                f"({rows['_partition'].filter(~is_own)[0]}). "
                 "Declare how far it looks, with lh.trailing, lh.to_date or lh.whole"
             )
-        is_bound = len(keys) > 1 and is_own_period_only and PARTITIONS not in table.query.code
-        if is_bound and not all(map(self.sizes(context), keys_in(rows["_partition"]))):
-            raise QueryError("it gives rows for a partition that has no input")
-        return rows.filter(in_partitions(keys))
+        return rows.filter(is_own)
 
+    def _sees_only_its_period(self, context: Context) -> bool:
+        reads = (read for read in self.table.reads if read.window != "as_known")
+        return all(
+            r.window == "same" and nests(context.tables[r.name].grain, self.table.grain)
+            for r in reads
+        )
 
-def read_input(
-    context: Context, table: CompiledTable, read: Input, keys: Sequence[PartitionKey]
-) -> FileSet | pl.DataFrame:
-    """Return the rows of an input that lie in the windows of some of a table's partitions."""
-    calendar, upstream, state = (
-        context.calendar,
-        context.tables[read.name],
-        context.state(read.name),
-    )
-    own, columns = calendar.partitioning(table.grain), upstream.columns_for(read)
-    periods = {read.period(own.period(key), calendar) for key in keys}
-    if read.window == "as_known":
-        version = state.partition(WHOLE).published
-        file = version.timeline.file if version and version.timeline else None
-        known = FileSet(context.store, (file,) if file else (), columns).lazy()
-        if table.grain:
-            known = known.filter(pl.col("known_from") < max(period.end for period in periods))
-        return known.sort("known_from").collect()
-    rows = state.rows(
-        context.store, sorted(calendar.partitioning(upstream.grain).within_any(periods))
-    )
-    return FileSet(context.store, rows.files, columns, rows.folder_column)
+    def _write(self, context: Context, steps: list[Step], rows: pl.DataFrame) -> list[Outcome]:
+        """Set aside the rows that break the schema, and write the partitions that pass."""
+        table, columns = self.table, list(self.table.columns)
+        found = reasons(table.rules.broken_by(rows, "_partition"))
+        rows = rows.with_columns(_reason=pl.coalesce("_reason", found))
+        sizes = dict(rows["_partition"].value_counts().rows())
+        rejections = {
+            step.partition: Rejections(sizes.get(str(step.partition), 0)) for step in steps
+        }
+        for key, rejects in rejects_of(rows, columns).items():
+            rejections[key] = Rejections(sizes[str(key)], rejects.height, rejects)
+        is_valid = pl.col("_reason").is_null()
+        valid, invalid = (
+            rows.filter(m).select(*columns, "_partition") for m in (is_valid, ~is_valid)
+        )
+        if table.declared.quarantines:
+            return write_batch(context, table, steps, valid, rejections)
+        return write_batch(context, table, steps, valid, rejections, if_approved=invalid)

@@ -1,0 +1,217 @@
+"""Asking DuckDB for a query's plan, and following one partition's limits down to each input."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from functools import lru_cache
+from typing import NamedTuple
+from zoneinfo import ZoneInfo
+
+import duckdb
+import msgspec
+
+from lakehouse.engine.compile.windows import times
+from lakehouse.engine.compile.windows.expressions import Expressions, Node, UnprovableError
+from lakehouse.engine.compile.windows.limits import (
+    SIDES,
+    Limit,
+    Limits,
+    Rule,
+    Value,
+    both_sides,
+    implied,
+)
+from lakehouse.engine.compile.windows.operators import Causes, PlanReader, Relation
+from lakehouse.engine.compile.windows.times import DATE, INSTANT, Interval
+from lakehouse.quoting import identifier, qualified
+from lakehouse.storage.data.types import sql_type
+from lakehouse.storage.io.connection import Connection
+from lakehouse.tables.names import layer_of
+from lakehouse.tables.partitioning import Grain, period_of
+from lakehouse.tables.spans import TICK, Moves, Side, Span, follow
+from lakehouse.tables.table import Table
+from lakehouse.tables.types import Columns
+
+logger = logging.getLogger(__name__)
+
+_SAMPLE = datetime(2021, 8, 18, 13, 20, tzinfo=UTC)  # in the middle of every unit
+_TYPES = {"DATE": DATE, "TIMESTAMPTZ": INSTANT}
+_LENGTHS = {
+    "day": Interval(days=1),
+    "week": Interval(days=7),
+    "month": Interval(1),
+    "quarter": Interval(3),
+    "year": Interval(12),
+}
+
+
+class TimeLink(NamedTuple):
+    """A limit on one of a table's columns gives a limit on another, as `ts` does on `ts::DATE`."""
+
+    source: str
+    target: str
+    side: Side
+    moves: Moves
+
+
+@dataclass(frozen=True)
+class Shown:
+    """A table as a query is shown it."""
+
+    columns: Columns
+    placed_by: str | None = None  # the column by which its rows can be left out
+    links: Sequence[TimeLink] = ()
+    event_time: str | None = None  # an instant that is declared to lie in its row's day
+    grain: Grain | None = None  # only for the `partitions` table
+
+
+class Use(NamedTuple):
+    """What one mention of an input in a query needs of it, and the clauses that are to blame."""
+
+    span: Span
+    causes: Causes
+
+
+@dataclass(frozen=True)
+class Analysis:
+    """What was proved of a query."""
+
+    uses: Mapping[str, list[Use]]  # by input
+    links: list[TimeLink] = field(default_factory=list)  # between its own columns
+
+
+def bound_plan(sql: str, inputs: Mapping[str, Shown], db: Connection) -> Node | None:
+    """Return DuckDB's plan for a query before it is optimised, or None if it gives none."""
+    cursor, known = _binder(db)
+    for name, shown in inputs.items():
+        if known.get(name) != shown.columns:
+            listed = ", ".join(f"{identifier(n)} {sql_type(t)}" for n, t in shown.columns.items())
+            schema = f"CREATE SCHEMA IF NOT EXISTS {identifier(layer_of(name))}; " * ("." in name)
+            cursor.execute(f"{schema}CREATE OR REPLACE TABLE {qualified(name)} ({listed})")
+            known[name] = shown.columns
+    options = "optimize := false, skip_null := true, skip_empty := true"
+    ((text,),) = cursor.execute(f"SELECT json_serialize_plan(?, {options})", [sql]).fetchall()
+    plan: Node | None = msgspec.json.decode(text).get("plans", [None])[0]
+    return plan
+
+
+def analyse(
+    plan: Node | None,
+    inputs: Mapping[str, Shown],
+    table: Table,
+    output: Columns,
+    zone: ZoneInfo,
+    *,
+    keeps_hours_apart: bool,
+) -> Analysis:
+    """Find what a partition of a table needs of each input. `output` is its query's columns."""
+    uses: dict[str, list[Use]] = defaultdict(list)
+
+    def scan(name: str, values: Expressions) -> Relation:
+        name = name.removeprefix("main.")
+        return _scan(inputs[name], values, uses[name], zone)
+
+    try:
+        if plan is None or table.grain is None:
+            raise UnprovableError("DuckDB gives no plan for it")
+        root = PlanReader(Expressions(keeps_hours_apart=keeps_hours_apart), scan, zone).read(plan)
+        columns = {
+            name: _as_stored(value) for name, value in zip(output, root.columns, strict=True)
+        }
+        if (own := columns[str(table.partition_by)]) is None:
+            raise UnprovableError(f"the type of {table.partition_by} is not analysed")
+        root.ask(implied(_partition_limits(own, table.grain, zone), root.rules, zone), ())
+        return Analysis(uses, _links(columns, str(table.partition_by), root.rules, zone))
+    except (UnprovableError, LookupError, TypeError, ValueError, RecursionError) as error:
+        # Any surprise in the plan's layout, which DuckDB may change, ends the proof.
+        logger.info("%s reads its inputs whole: %r", table.name, error)
+        cause = str(error) if isinstance(error, UnprovableError) else "its plan is not understood"
+        return Analysis({name: [Use(Span(), (cause,))] for name in inputs})
+
+
+@lru_cache(maxsize=4)
+def _binder(db: Connection) -> tuple[duckdb.DuckDBPyConnection, dict[str, Columns]]:
+    """Return a cursor on a catalog of empty tables, and the columns that each of them has."""
+    cursor = db.duckdb.cursor()
+    cursor.execute("ATTACH ':memory:' AS empty_tables; USE empty_tables")
+    return cursor, {}
+
+
+def _as_stored(value: Value) -> Value | None:
+    return value if value.type == DATE else times.cast(value, INSTANT)
+
+
+def _partition_limits(value: Value, grain: Grain, zone: ZoneInfo, is_start: bool = True) -> Limits:
+    """Return the limits of a sample partition on a date or an instant."""
+    period, moves = period_of(grain, _SAMPLE, zone), (("date", ""),) if value.type == DATE else ()
+    ends = zip(SIDES, (period.start, period.end - TICK), strict=True)
+    return {
+        (value, side): Limit(moves * is_start, follow(at, moves, side, zone) or at)
+        for side, at in ends
+    }
+
+
+def _links(
+    columns: Mapping[str, Value | None], placed_by: str, rules: list[Rule], zone: ZoneInfo
+) -> list[TimeLink]:
+    """Return how a table's partition column and each of its other times limit each other."""
+    found, known = [], {name: value for name, value in columns.items() if value}
+    for source, value in known.items() if len(known) > 1 else ():
+        limits = implied(_partition_limits(value, "hour", zone, is_start=False), rules, zone)
+        for target, side in ((name, side) for name in known if name != source for side in SIDES):
+            if placed_by in (source, target) and (limit := limits.get((known[target], side))):
+                found.append(TimeLink(source, target, side, limit.moves))
+    return found
+
+
+def _scan(shown: Shown, values: Expressions, uses: list[Use], zone: ZoneInfo) -> Relation:
+    if shown.grain:
+        placing, columns = _partitions(shown.grain, values)
+    else:
+        required = {
+            shown.placed_by,
+            *(each.source for each in shown.links if each.target == shown.placed_by),
+        }
+        named = {
+            name: values.column(name, _TYPES.get(sql_type(kind), ""), is_required=name in required)
+            for name, kind in shown.columns.items()
+        }
+        for source, target, side, moves in (
+            each for each in shown.links if {*each[:2]} <= {*named}
+        ):
+            named[source].rules.append(Rule(named[source], named[target], side, moves))
+        placing, columns = (
+            named.get(shown.placed_by or "") or values.column("", ""),
+            list(named.values()),
+        )
+
+    def ask(limits: Limits, causes: Causes) -> None:
+        found = implied(limits, (), zone)
+        ends = [found.get((placing, side)) for side in SIDES]
+        to_instants = (("midnight", ""),) if placing.type == DATE else ()
+        span = Span(*(limit and limit.moves + to_instants for limit in ends))
+        if found and None in ends and not causes:
+            causes = (f"the time {next(iter(found))[0].text}, which is not tied to {placing.text}",)
+        uses.append(
+            Use(span, (*(limit.clause for limit in ends if limit and limit.clause), *causes))
+        )
+
+    return Relation(columns, ask)
+
+
+def _partitions(grain: Grain, values: Expressions) -> tuple[Value, list[Value]]:
+    """Return a time within a row of `partitions`, and that row's day, start and end."""
+    inside = values.column("day", DATE if grain in _LENGTHS else INSTANT, is_required=True)
+    start = times.truncate(inside, grain, keeps_hours_apart=True) if grain != "day" else inside
+    assert start is not None
+    end = times.shift(start, _LENGTHS.get(grain, Interval(micros=3_600_000_000)))
+    columns = []
+    found = (times.cast(start, DATE), times.cast(start, INSTANT), times.cast(end, INSTANT))
+    for name, value in zip(("day", "starts_at", "ends_at"), found, strict=True):
+        assert value is not None
+        columns.append(named := values.column(f"partitions.{name}", value.type, is_required=True))
+        named.rules += both_sides(named, value)
+        value.rules += both_sides(value, named)
+    return inside, columns

@@ -1,0 +1,61 @@
+"""Showing a query the rows in its windows."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import polars as pl
+
+from lakehouse.engine.compile.query import Relations
+from lakehouse.engine.compile.tables import PARTITION_COLUMNS, CompiledModel, CompiledTable
+from lakehouse.engine.plan.fingerprints import timeline_ends
+from lakehouse.engine.runtime.context import Context
+from lakehouse.storage.data.parquet import FileSet
+from lakehouse.tables.partitioning import WHOLE, PartitionKey, Period
+from lakehouse.tables.windows import PARTITIONS, Window
+
+
+def inputs_for(context: Context, table: CompiledModel, keys: Sequence[PartitionKey]) -> Relations:
+    """Return all that a table's query needs to give the rows of some partitions."""
+    calendar, windows = context.calendar, table.windows
+    inputs = {window.name: read_window(context, table, window, keys) for window in windows.inputs}
+    if table.grain and table.query.reads_partitions:
+        if windows.partitions:
+            keys = sorted(windows.partitions.keys(keys, table.grain, table.grain, calendar))
+        periods = map(calendar.partitioning(table.grain).period, keys)
+        listed = [(p.start.astimezone(calendar.zone).date(), p.start, p.end) for p in periods]
+        inputs[PARTITIONS] = pl.DataFrame(listed, schema=dict(PARTITION_COLUMNS), orient="row")
+    return inputs
+
+
+def read_window(
+    context: Context, table: CompiledTable, window: Window, keys: Sequence[PartitionKey]
+) -> FileSet | pl.DataFrame:
+    """Return the rows of an input that lie in the window of any of some partitions."""
+    upstream, state = context.tables[window.name], context.state(window.name)
+    columns = upstream.columns_for(window.read)
+    if window.read.window == "as_known":
+        version = state.partition(WHOLE).published
+        file = version.timeline.file if version and version.timeline else None
+        known = FileSet(context.store, (file,) if file else (), columns).lazy()
+        ends = timeline_ends(window, table.grain, context.transaction, context.calendar)
+        if (end := max(ends[key] for key in keys)) < Period().end:
+            known = known.filter(pl.col("known_from") < end)
+        return known.sort("known_from").collect()
+    needed = window.keys(keys, table.grain, upstream.grain, context.calendar)
+    rows = state.rows(context.store, sorted(needed))
+    return FileSet(context.store, rows.files, columns, rows.folder_column)
+
+
+def with_same_inputs(
+    context: Context, table: CompiledModel, keys: Sequence[PartitionKey]
+) -> list[list[PartitionKey]]:
+    """Group the partitions whose query would be shown exactly the same rows."""
+    windows, groups = table.windows.inputs, defaultdict(list)
+    if table.query.reads_partitions or any(w.read.window == "as_known" for w in windows):
+        return [[key] for key in keys]
+    each = [
+        w.positions(table.grain, context.tables[w.name].grain, context.calendar) for w in windows
+    ]
+    for key in keys:
+        groups[tuple((run.start, run.stop) for runs in each for run in runs[key])].append(key)
+    return list(groups.values())

@@ -1,0 +1,165 @@
+"""The windows that everyday SQL needs, as `plan --explain` gives them."""
+
+from datetime import date
+
+import polars as pl
+import pytest
+
+import lakehouse as lh
+from lakehouse.reporting.windows import explain_windows
+from lakehouse_tests.lakes import march, schema
+from lakehouse_tests.orders import ORDERS, order, orders, send, totals
+
+SILVER = orders(key="id")
+SAME, ALL = "the same period", "all of it"
+DAILY = f"(SELECT day, sum(amount) AS n FROM {ORDERS} GROUP BY 1)"
+
+
+def over(window):
+    return f"SELECT day, (sum(n) OVER ({window}))::BIGINT AS total FROM {DAILY}"
+
+
+def joined(condition, kind=""):
+    return (
+        f"SELECT a.day, count(*) AS total FROM {ORDERS} a {kind} JOIN {ORDERS} b ON {condition} "
+        "GROUP BY 1"
+    )
+
+
+def back(amount):
+    return f"from {amount} before its start to its end"
+
+
+WINDOWS = {
+    f"SELECT day, n AS total FROM {DAILY} WHERE n > 1": SAME,
+    f"SELECT placed::DATE AS day, count(*) AS total FROM {ORDERS} GROUP BY ALL": SAME,
+    f"SELECT day, count(*) AS total FROM {ORDERS} GROUP BY day, ROLLUP (id)": SAME,
+    f"SELECT DISTINCT ON (day) day, amount AS total FROM {ORDERS} ORDER BY day, amount": SAME,
+    f"SELECT day, 1 AS total FROM {ORDERS} EXCEPT SELECT day, amount FROM {ORDERS}": SAME,
+    f"SELECT day, amount AS total FROM {ORDERS} a "
+    f"WHERE amount > (SELECT avg(amount) FROM {ORDERS} b WHERE b.day = a.day)": SAME,
+    over("PARTITION BY day"): SAME,
+    joined("a.day = b.day", "LEFT"): SAME,
+    over("ORDER BY day RANGE INTERVAL 6 DAYS PRECEDING"): back("6 days"),
+    over("ORDER BY day DESC RANGE INTERVAL 2 DAYS PRECEDING"): (
+        "from its start to 2 days after its end"
+    ),
+    over("ORDER BY day"): "from the calendar's start to its end",
+    over("PARTITION BY date_trunc('month', day) ORDER BY day"): (
+        "from the start of its month to its end"
+    ),
+    over("PARTITION BY year(day), month(day) ORDER BY day"): (
+        "from the start of its month to its end"
+    ),
+    over("PARTITION BY date_trunc('week', day)"): (
+        "from the start of its week to the end of its week"
+    ),
+    joined("b.day BETWEEN a.day - 2 AND a.day"): back("2 days"),
+    joined("a.day - b.day BETWEEN 0 AND 2"): back("2 days"),
+    joined("b.placed BETWEEN a.placed - INTERVAL 30 MINUTES AND a.placed"): back("1 day"),
+    joined("b.day = a.day - 7", "LEFT"): (
+        "from 7 days before its start to 7 days before its end, and from its start to its end"
+    ),
+    f"SELECT day + 3 AS day, n AS total FROM {DAILY}": (
+        "from 3 days before its start to 3 days before its end"
+    ),
+    f"SELECT (placed AT TIME ZONE 'Asia/Tokyo')::DATE AS day, amount AS total FROM {ORDERS}": (
+        back("1 day")
+    ),
+    f"SELECT day, lag(n, 1, 0) OVER (ORDER BY day) AS total FROM {DAILY}": (
+        "from the calendar's start to its end"
+    ),
+    over(""): ALL,
+    over("PARTITION BY month(day)"): ALL,
+    joined("a.id = b.id"): ALL,
+    f"SELECT day, amount AS total FROM {ORDERS} ORDER BY amount LIMIT 3": ALL,
+    f"SELECT min(day) AS day, count(*) AS total FROM {ORDERS} GROUP BY id": ALL,
+    f"SELECT day + amount::INT AS day, amount AS total FROM {ORDERS}": ALL,
+}
+
+
+def explained(lake):
+    (found,) = explain_windows([lake.workspace.tables["gold.t"]], {ORDERS: "day"})
+    return found
+
+
+def test_each_shape_reads_only_the_partitions_that_can_change_it(lake_for):
+    tables = [totals(f"gold.t{n}", SILVER, sql) for n, sql in enumerate(WINDOWS)]
+    compiled = lake_for(*tables).workspace.tables
+
+    found = {t.sql: compiled[t.name].windows.inputs[0].shape.description for t in tables}
+    assert found == WINDOWS
+
+
+def test_a_whole_read_is_explained_with_its_clause(lake_for):
+    sql = f"SELECT day, rank() OVER (PARTITION BY id ORDER BY amount) AS total FROM {ORDERS}"
+    found = explained(lake_for(totals("gold.t", SILVER, sql)))
+
+    assert (found.window, found.because) == (
+        ALL,
+        ("rank() OVER (PARTITION BY id ORDER BY amount)",),
+    )
+    assert "Tie its day to day" in found.advice
+
+
+def test_plan_explains_the_windows(shop):
+    shop.trade(1)
+    ran = shop.cli("plan", "--explain")
+
+    assert (
+        "gold.product_demand_7d reads silver.sales_lines: from 6 days before its start to its end\n"
+        "  because: partitions.day - 6 <= day"
+    ) in ran.out
+    listed = shop.cli("plan", "--explain", "--json").json["windows"]
+    assert {"gold.daily_revenue": SAME}.items() <= {w["table"]: w["window"] for w in listed}.items()
+
+
+@pytest.mark.parametrize(
+    ("read", "expected", "is_noted"),
+    [
+        (SILVER, [1, 11, 111, 1111], False),
+        (lh.trailing(SILVER, days=2), [1, 11, 111, 1111], True),
+        (lh.trailing(SILVER, days=2, assume=True), [1, 11, 110, 1100], False),
+        (lh.whole(SILVER), [1, 11, 111, 1111], False),
+    ],
+)
+def test_a_declared_window_is_widened_unless_it_is_assumed(lake_for, read, expected, is_noted):
+    lake = lake_for(totals("gold.t", read, over("ORDER BY day")))
+    send(lake, 4, *(order(day, day, 10 ** (day - 1)) for day in (1, 2, 3, 4)))
+    notes = lake.build().notes
+
+    assert [total for (total,) in lake.rows("SELECT total FROM gold.t ORDER BY day")] == expected
+    assert any("needs more of silver.orders" in note for note in notes) == is_noted
+
+
+def test_a_table_that_reads_everything_rewrites_only_what_changed(lake_for):
+    sql = f"SELECT min(day) AS day, sum(amount) AS total FROM {ORDERS} GROUP BY amount"
+    firsts = totals("gold.t", SILVER, sql)
+    lake = lake_for(totals("gold.u", firsts, "FROM gold.t"))
+    send(lake, 3, order("a", 1, 1), order("b", 2, 2), order("c", 3, 3))
+    lake.build()
+    before = lake.files("gold.t")
+    send(lake, 5, order("d", 5, 2))
+
+    assert lake.build().built["gold.u"] == march(2)
+    assert [key for key, files in lake.files("gold.t").items() if files != before[key]] == [
+        *march(2)
+    ]
+
+
+def test_a_polars_function_sees_exactly_its_window_in_any_batch(lake_for):
+    def share(rows):
+        return (
+            rows.group_by("day")
+            .agg(n=pl.len())
+            .select("day", total=pl.col("n").sum().cast(pl.Int64))
+        )
+
+    read = lh.trailing(SILVER, days=2)
+    lake = lake_for(
+        lh.Table("gold.t", schema=schema(day=date, total=int), inputs=[read], polars=share)
+    )
+    send(lake, 3, *(order(f"{day}-{n}", day) for day in (1, 2, 3) for n in range(day)))
+    lake.build()
+
+    assert lake.rows("SELECT total FROM gold.t ORDER BY day") == [(1,), (3,), (5,)]
