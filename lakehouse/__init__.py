@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from lakehouse.reporting.published import PublishedRelease, open_release
     from lakehouse.tables.contract import Contract, Cost, Latency, Reconcile
     from lakehouse.tables.indicator import indicator
-    from lakehouse.tables.inputs import as_known, covering, to_date, trailing, whole
+    from lakehouse.tables.inputs import as_known, covering, previous, to_date, trailing, whole
     from lakehouse.tables.project import Project
     from lakehouse.tables.source import Column, Database, Source
     from lakehouse.tables.table import Table
@@ -39,6 +39,7 @@ __all__ = [
     "dagster_definitions",
     "indicator",
     "open_release",
+    "previous",
     "to_date",
     "trailing",
     "trial",
@@ -52,7 +53,7 @@ _MODULES = {
     "orchestration.definitions": ["dagster_definitions"],
     "tables.contract": ["Contract", "Cost", "Latency", "Reconcile"],
     "tables.indicator": ["indicator"],
-    "tables.inputs": ["as_known", "covering", "to_date", "trailing", "whole"],
+    "tables.inputs": ["as_known", "covering", "previous", "to_date", "trailing", "whole"],
     "tables.project": ["Project"],
     "tables.source": ["Column", "Database", "Source"],
     "tables.table": ["Table"],

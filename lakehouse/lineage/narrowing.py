@@ -29,6 +29,8 @@ def narrowing(
     """Return how the rows that some code built match the rows of its input `name`."""
     if code.language != "sql":
         return Narrowing({}, "its Python function may leave rows out")
+    if code.reads_previous:
+        return Narrowing({})
     tables = {n: stored(n, [*header.columns, "known_from"]) for n, header in inputs.items()}
     derivation = Derivation({**tables, PARTITIONS: PARTITIONS_TABLE}.__getitem__)
     result = derivation.query(as_it_runs(code.text), {})

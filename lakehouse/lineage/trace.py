@@ -126,7 +126,13 @@ class _Tracer:
         self, release: Release, table: str, keys: list[PartitionKey], rows: str, used: _Used = None
     ) -> None:
         """Add the builds and lines behind the rows of a temporary table to the trace."""
-        for record in self._provenance.build_records(release, table, keys):
+        records = list(self._provenance.build_records(release, table, keys))
+        if earlier := {key for record in records for key in record.earlier}:
+            self._note_superset(records[0], "each partition rests on all those before it")
+            keys = sorted(earlier.union(keys) & release.table(table).published.keys())
+            rows = self.select(release, table, keys, "true")
+            records = list(self._provenance.build_records(release, table, keys))
+        for record in records:
             own = f"(FROM {rows} WHERE _partition IN {literal_list(map(str, record.keys))})"
             ((chosen,),) = self._db.rows(f"SELECT count(*) FROM {own}")
             self._found.chain.append(_link(record, chosen))

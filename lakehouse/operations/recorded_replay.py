@@ -93,7 +93,7 @@ class RecordedReplay:
             name: replace(source, contract=Contract()) for name, source in project.sources.items()
         }
         for name, table in project.models.items():
-            inputs = [replace(read, table=read.name) for read in table.reads]
+            inputs = [replace(read, table=read.name) for read in table.arguments]
             tables[name] = table = replace(table, inputs=inputs, contract=_shaping_rows(table))
             if code := self.codes.get(name):
                 params = {n: _value(text, table.params.get(n)) for n, text in code.params.items()}

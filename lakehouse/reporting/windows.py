@@ -22,12 +22,15 @@ def explain_windows(
     tables: Iterable[CompiledModel], partition_columns: dict[str, str | None]
 ) -> list[InputExplanation]:
     """Explain the inputs of the tables that read other tables."""
-    return [
-        _explain(table, window, partition_columns[window.name])
-        for table in tables
-        if not table.declared.source
-        for window in table.windows.inputs
-    ]
+    found = []
+    for table in (table for table in tables if not table.declared.source):
+        found += [_explain(table, w, partition_columns[w.name]) for w in table.windows.inputs]
+        if table.windows.previous:
+            because = ("it is declared with lh.previous",)
+            found.append(
+                InputExplanation(table.name, table.name, "the partition before", because, None)
+            )
+    return found
 
 
 def _explain(table: CompiledModel, window: ExplainedWindow, column: str | None) -> InputExplanation:

@@ -393,7 +393,7 @@ class Code(Record, frozen=True):
 
     @property
     def windows(self) -> list[Window]:
-        """Those of its inputs, and then that of the `partitions` table if it has one."""
+        """Those of its inputs, and then any on the `partitions` table or on its own."""
         return [
             Window(Input(r.table, r.reach, r.count, r.grain), r.spans, r.relies_on)
             for r in self.reads
@@ -401,7 +401,12 @@ class Code(Record, frozen=True):
 
     @property
     def inputs(self) -> list[Window]:
-        return [window for window in self.windows if window.name != PARTITIONS]
+        """The windows on other tables."""
+        return [w for w in self.windows if w.name != PARTITIONS and w.read.window != "previous"]
+
+    @property
+    def reads_previous(self) -> bool:
+        return any(read.reach == "previous" for read in self.reads)
 
 
 class CodeArchive(Record, frozen=True):

@@ -9,7 +9,7 @@ from lakehouse.errors import DeclarationError
 from lakehouse.tables.faults import makes_declaration
 from lakehouse.tables.partitioning import GRAINS, Grain, Period, midnight, period_of
 
-InputWindow = Literal["same", "trailing", "covering", "to_date", "whole", "as_known"]
+InputWindow = Literal["same", "trailing", "covering", "to_date", "whole", "as_known", "previous"]
 
 
 class Named(Protocol):
@@ -46,6 +46,8 @@ class Input:
                 return Period()
             case "to_date" | "as_known":
                 return Period(end=own.end)
+            case "previous":
+                return period_of(self.grain, own.start - timedelta(microseconds=1), zone)
             case "covering":
                 last = period_of(self.grain, own.end - timedelta(microseconds=1), zone)
                 return Period(period_of(self.grain, own.start, zone).start, last.end)
@@ -107,3 +109,11 @@ def as_known(table: Named | str) -> Input:
     `known_from`. Join on the key and `event_time >= known_from` with an ASOF join.
     """
     return Input(table, "as_known")
+
+
+def previous() -> Input:
+    """Read the table's own partition before the one being built, such as yesterday's stock level.
+
+    SQL finds it under the table's own name. The calendar's first partition gets no rows.
+    """
+    return Input("", "previous")

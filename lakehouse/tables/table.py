@@ -29,8 +29,9 @@ class Table:
     Args:
         name: "silver.<name>" or "gold.<name>".
         schema: A `pandera.polars` model or schema.
-        inputs: What the query reads. A bare table means its partitions for the same period; see
-            `trailing`, `covering`, `to_date`, `whole` and `as_known` for more.
+        inputs: What the query reads. Of a bare table, SQL gets what it needs and a function
+            the same period. See `trailing`, `covering`, `to_date`, `whole`, `as_known` and
+            `previous` for more.
         sql: A DuckDB SELECT that names its inputs, with no date filter.
         polars: Or a function that takes one LazyFrame for each input, in order.
         params: Values for `$name` in SQL, or keyword arguments for the function.
@@ -100,8 +101,21 @@ class Table:
         self._check_arguments()
 
     @cached_property
+    def arguments(self) -> tuple[Input, ...]:
+        """All that its query is given, in order, with its own partition before if it reads that."""
+        own = Input(self.name, "previous", grain=self.grain or "day")
+        given = (each if isinstance(each, Input) else Input(each) for each in self.inputs)
+        return tuple(own if each.window == "previous" else each for each in given)
+
+    @cached_property
     def reads(self) -> tuple[Input, ...]:
-        return tuple(given if isinstance(given, Input) else Input(given) for given in self.inputs)
+        """The other tables that it reads."""
+        return tuple(read for read in self.arguments if read.window != "previous")
+
+    @property
+    def previous(self) -> Input | None:
+        """Its own partition before, if it reads that."""
+        return next((read for read in self.arguments if read.window == "previous"), None)
 
     @cached_property
     def pandera(self) -> pa.DataFrameSchema:
@@ -154,14 +168,18 @@ class Table:
     def _check_arguments(self) -> None:
         if (self.sql is None) == (self.polars is None):
             self._refuse("give its query as sql= or as polars=, and not both.")
-        if not isinstance(self.inputs, list | tuple) or not self.inputs:
+        if not isinstance(self.inputs, list | tuple) or not self.reads:
             self._refuse("give inputs as a list of the tables that its query reads.")
         for read in self.reads:
             if not isinstance(read.table, Table | Source | str):
                 self._refuse(
                     f"the input {read.table!r} is not a table, a source or a table's name."
                 )
-        if len({read.name for read in self.reads}) < len(self.reads):
+        if any(read.name == self.name for read in self.reads):
+            self._refuse("it is its own input. To read its partition before, use lh.previous().")
+        if self.previous and (self.source or not self.grain):
+            self._refuse("lh.previous() is for a table with partitions that reads other tables.")
+        if len({read.name for read in self.arguments}) < len(self.arguments):
             self._refuse("an input is listed twice. List it once, with the widest window it needs.")
         if self.grain is None and (self.partition_by or self.lateness):
             self._refuse("a table with no partitions takes no partition_by or lateness.")

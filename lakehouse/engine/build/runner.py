@@ -57,15 +57,27 @@ class BuildRunner:
             logger.info(
                 "%s: %s", table.name, dict(Counter(s.reason for s in steps)) or "up to date"
             )
-            outcomes = dict(self._run(strategy_for(table), steps))
-            apply_results(
-                context, table, audit_partitions(context, table, outcomes) if audits else outcomes
-            )
-            self.steps += steps
+            for batch in self._rounds(table, steps, forced):
+                outcomes = dict(self._run(strategy_for(table), batch))
+                audited = audit_partitions(context, table, outcomes) if audits else outcomes
+                apply_results(context, table, audited)
+                self.steps += batch
             # What was just recorded may be what another partition was compared with.
             if not audits or not (steps := planner.steps_to_recheck(table.name, lake, wanted)):
                 return
             steps = [dataclasses.replace(s, is_forced=s.partition in forced) for s in steps]
+
+    def _rounds(
+        self, table: CompiledTable, steps: list[Step], forced: Set[PartitionKey]
+    ) -> Iterator[list[Step]]:
+        """Yield the steps that can run together. Each round is recorded before the next is made."""
+        if not (table.windows.previous and steps):
+            yield steps
+            return
+        context, chosen = self.context, {step.partition for step in steps}
+        for step in planner_for(context).in_order(table.name, context.transaction, chosen, forced):
+            if context.request.mode != "replay" or step.partition in chosen:
+                yield [step]
 
     def _run(
         self, strategy: Strategy[Any], steps: Sequence[Step]

@@ -79,12 +79,12 @@ def _compile_model(
     _check_inputs(table, tables)
     declared = declared_columns(table)
     query = _query(table, tables, schedule.zone)
-    output = _output_types(table, query, tables, db)
+    output = _output_types(table, query, declared, tables, db)
     columns = resolve_columns(table, declared, output)
     check_named_columns(table, columns, output)
     rules = Rules(table, columns, schedule.zone)
     source_code = tables[table.source].code_hash if table.source else None
-    windows = _windows(table, query, output, tables, schedule.zone, db)
+    windows = _windows(table, query, output, columns, tables, schedule.zone, db)
     code_hash = partial(model_hash, table, query, source_code, columns, rules, schedule.zone)
     spelt_out = [window.spelt_out for window in windows.inputs]
     return CompiledModel(
@@ -135,7 +135,13 @@ def _query(table: Table, tables: Tables, zone: ZoneInfo) -> Query:
 
 
 def _windows(
-    table: Table, query: Query, output: Columns, tables: Tables, zone: ZoneInfo, db: Connection
+    table: Table,
+    query: Query,
+    output: Columns,
+    own: Columns,
+    tables: Tables,
+    zone: ZoneInfo,
+    db: Connection,
 ) -> Windows:
     inputs = {read.name: tables[read.name].shown_to(read) for read in table.reads}
     grains = {read.name: tables[read.name].grain for read in table.reads}
@@ -143,6 +149,8 @@ def _windows(
         return derive_windows(table, inputs, grains, None, zone)
     if query.reads_partitions:
         inputs[PARTITIONS] = Shown(PARTITION_COLUMNS, grain=table.grain)
+    if table.previous:
+        inputs[table.name] = Shown(own)
     plan = query.bind(inputs, db)
     options = {"keeps_hours_apart": query.keeps_hours_apart}
     return derive_windows(
@@ -154,10 +162,13 @@ def _windows(
     )
 
 
-def _output_types(table: Table, query: Query, tables: Tables, db: Connection) -> Columns:
+def _output_types(
+    table: Table, query: Query, own: Columns, tables: Tables, db: Connection
+) -> Columns:
     """Run the query on no rows, and return the columns that it gives."""
     inputs = {PARTITIONS: PARTITION_COLUMNS} if table.grain and not table.source else {}
     inputs |= {read.name: tables[read.name].columns_for(read) for read in table.reads}
+    inputs |= {table.name: own} if table.previous else {}
     try:
         return query.run({name: no_rows(c) for name, c in inputs.items()}, db).schema
     except QueryError as error:

@@ -58,6 +58,8 @@ def model_hash(
         [(*_window(read), *["assume"] * read.assume) for read in reads],
         [to_delta(columns), rules.declared_types, rules.required, *rules.later_additions],
     )
+    if table.previous:
+        shape[2].append(("previous", table.arguments.index(table.previous)))
     params = Content(dict(sorted(table.params.items())), "params").text
     return hash_of(query.code, source, params, shape, _rules(rules.for_rows, table), zone.key)
 

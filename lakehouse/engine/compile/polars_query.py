@@ -69,7 +69,7 @@ class PolarsQuery:
         keywords = dict(self._table.params)
         if self.reads_partitions and PARTITIONS in frames:
             keywords[PARTITIONS] = frames[PARTITIONS]
-        result = self._function(*(frames[read.name] for read in self._table.reads), **keywords)
+        result = self._function(*(frames[read.name] for read in self._table.arguments), **keywords)
         if not isinstance(result, pl.LazyFrame | pl.DataFrame):
             raise TypeError(f"it returns {type(result).__name__}, not a Polars frame")
         return result.lazy()

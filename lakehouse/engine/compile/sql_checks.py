@@ -35,7 +35,7 @@ def function_name(call: exp.Expr) -> str:
 
 
 def _inputs(table: Table, tree: exp.Query) -> Iterator[str]:
-    declared = {read.name for read in table.reads}
+    declared = {read.name for read in table.arguments}
     local = {cte.alias.lower() for cte in tree.find_all(exp.CTE)}
     if table.grain and not table.source:
         local.add(PARTITIONS)
@@ -46,8 +46,11 @@ def _inputs(table: Table, tree: exp.Query) -> Iterator[str]:
                 yield f"its SQL calls {function}(), an undeclared input. Make it a source."
         elif (name := full_name(node)) in declared:
             used.add(name)
+        elif name == table.name:
+            yield "its SQL reads its own table. Add lh.previous() to inputs."
         elif name not in local:
             meant = [full for full in declared if full.endswith(f".{name}")]
+            meant += [table.name] if table.previous and name == "previous" else []
             fix = f"Write {meant[0]}." if meant else "Add it to inputs, or fix the name."
             yield f"its SQL reads {name}, which is not one of its inputs. {fix}"
     for name in sorted(declared - used):

@@ -29,6 +29,7 @@ from lakehouse.tables.inputs import Input
 from lakehouse.tables.partitioning import Grain, PartitionKey
 from lakehouse.tables.schedule import DeliverySchedule
 from lakehouse.tables.source import Source
+from lakehouse.tables.spans import Span
 from lakehouse.tables.table import Table
 from lakehouse.tables.types import INSTANT, Columns
 from lakehouse.tables.verdict import Verdict
@@ -176,6 +177,12 @@ class CompiledModel(CompiledTable):
             f"{window.shape.description}. Drop the window, or give it assume=True."
             for window in self.windows.inputs
             if window.is_widened
+        ]
+        found += [
+            f"{self.name}: its SQL reads all of {window.name} for each partition. If it means "
+            f"only that partition's rows, join them on {self.declared.partition_by}."
+            for window in self.windows.inputs
+            if self.windows.previous and window.spans == (Span(),) and window.read.window == "same"
         ]
         if clauses := ", ".join(self.row_order.unsettled):
             found.append(

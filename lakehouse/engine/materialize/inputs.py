@@ -18,6 +18,8 @@ def inputs_for(context: Context, table: CompiledModel, keys: Sequence[PartitionK
     """Return all that a table's query needs to give the rows of some partitions."""
     calendar, windows = context.calendar, table.windows
     inputs = {window.name: read_window(context, table, window, keys) for window in windows.inputs}
+    if windows.previous:
+        inputs[table.name] = read_window(context, table, windows.previous, keys)
     if table.grain and table.query.reads_partitions:
         if windows.partitions:
             keys = sorted(windows.partitions.keys(keys, table.grain, table.grain, calendar))

@@ -15,7 +15,7 @@ from lakehouse.engine.state.transaction import LakeState
 from lakehouse.hashing import hash_of
 from lakehouse.sources.deliveries import usable
 from lakehouse.storage.metadata.release import TableState
-from lakehouse.storage.records import CheckDependency
+from lakehouse.storage.records import CheckDependency, Fingerprint, Version
 from lakehouse.tables.calendar import Calendar
 from lakehouse.tables.partitioning import WHOLE, Grain, PartitionKey, Period
 from lakehouse.tables.windows import PARTITIONS, Window
@@ -64,6 +64,13 @@ def window_hashes(
         sums = _sums(window, grain, lake, calendar)
         columns.append({key: f"{total % 2**96:x}" for key, total in sums if total})
     return {key: ",".join(each.get(key, "") for each in columns) for key in set().union(*columns)}
+
+
+def with_previous(wanted: Fingerprint, windows: int, before: Version | None) -> Fingerprint:
+    """Return a fingerprint whose last window, on the partition before, holds another version."""
+    others = wanted.inputs.split(",")[:-1] or [""] * (windows - 1)
+    own = f"{int(before.digest, 16) % 2**96:x}" if before and before.digest else ""
+    return replace(wanted, inputs=",".join([*others, own]) if own or any(others) else "")
 
 
 def timeline_ends(

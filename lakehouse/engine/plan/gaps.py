@@ -3,13 +3,15 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
 from lakehouse.engine.compile.tables import CompiledTable
 from lakehouse.engine.plan.strategy import PlanStrategy
 from lakehouse.engine.state.transaction import LakeState
 from lakehouse.tables.calendar import Calendar
 from lakehouse.tables.partitioning import PartitionKey, Period
+
+FOLLOWS_A_HOLD = "the partition before it is held"
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,13 @@ class Gaps:
 
     def blockers(self, table: CompiledTable, lake: LakeState) -> dict[PartitionKey, str]:
         """Return the partitions that must wait for an input, each with the reason."""
+        keys, held = self.calendar.partitioning(table.grain).keys, lake.table(table.name).holds
+        pairs = pairwise(keys) if table.windows.previous else ()
+        found = {key: FOLLOWS_A_HOLD for before, key in pairs if before in held}
+        return found | self.by_other_tables(table, lake)
+
+    def by_other_tables(self, table: CompiledTable, lake: LakeState) -> dict[PartitionKey, str]:
+        """Return those of the blockers that are not the table's own partition before."""
         waiting = self._in_inputs(table, lake) if table.contract.wait else {}
         found = {key: f"it waits for {name} to be complete" for key, name in waiting.items()}
         for read in table.windows.inputs:
@@ -60,6 +69,9 @@ class Gaps:
                 ).items():
                     if any(totals[run.stop] > totals[run.start] for run in runs):
                         found[key] = window.name
+        if found and table.windows.previous:  # which carries a gap forward
+            first, keys = min(found), self.calendar.partitioning(table.grain).keys
+            return {key: found[first] for key in keys if key > first} | found
         return found
 
 

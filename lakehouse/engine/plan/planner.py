@@ -1,13 +1,14 @@
 """Which partitions are stale, and which of those a build takes on."""
 
-from collections.abc import Callable, Mapping, Set
+from collections.abc import Callable, Iterator, Mapping, Set
 from dataclasses import dataclass, replace
+from functools import partial
 
 from lakehouse.contracts.catalog import VOLUME
 from lakehouse.engine.compile.tables import CompiledTable
 from lakehouse.engine.compile.windows.derive import ExplainedWindow
-from lakehouse.engine.plan.fingerprints import with_current_digest
-from lakehouse.engine.plan.gaps import Gaps
+from lakehouse.engine.plan.fingerprints import with_current_digest, with_previous
+from lakehouse.engine.plan.gaps import FOLLOWS_A_HOLD, Gaps
 from lakehouse.engine.plan.scope import Scope
 from lakehouse.engine.plan.steps import Action, Step
 from lakehouse.engine.plan.strategy import Explain, PlanStrategy
@@ -16,7 +17,7 @@ from lakehouse.engine.state.transaction import LakeState
 from lakehouse.storage.metadata.release import TableState
 from lakehouse.storage.records import Fingerprint, Partition
 from lakehouse.tables.calendar import Calendar
-from lakehouse.tables.partitioning import PartitionKey
+from lakehouse.tables.partitioning import WHOLE, PartitionKey
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,10 @@ class Planner:
             wanted[name] |= _delivered_since(name, lake, scope.follows or 0) & {*cuts[name].keys}
         for name in reversed(scope.tables):
             table, own = self.tables[name], cuts[name]
+            if table.windows.previous and (last := max(wanted[name], default=None)):
+                wanted[name] |= {k for k in own.keys if k < last} - lake.table(
+                    name
+                ).published.keys()
             for window in table.windows.inputs if len(wanted[name]) < len(own.keys) else ():
                 theirs = self.tables[window.name].grain
                 if window.name in wanted and _takes_along(window, theirs == table.grain):
@@ -53,23 +58,34 @@ class Planner:
         """Return a step for each of a table's partitions that is not up to date, or is forced."""
         table, state, steps = self.tables[name], lake.table(name), {}
         blocked, strategy = self.gaps.blockers(table, lake), self.strategy_for(table)
-        explain = strategy.explainer(lake, self.calendar)
+        step_for = partial(self._step, table, lake, strategy.explainer(lake, self.calendar))
         for key, wanted in strategy.fingerprints(lake, self.calendar).items():
-            part, is_free = state.partition(key), key not in blocked
-            if _is_up_to_date(part, wanted) and is_free and key not in forced:
-                continue
-            due = self._due(table, part, wanted, blocked.get(key), explain)
-            if (
-                has_moved := (not due or due[0] == "stay_held")
-                and is_free
-                and _has_moved(part, lake)
-            ):
-                due = "build" if part.hold else "recheck", "what it was compared with changed"
-            if key in forced and is_free and (due is None or due[0] != "build"):
-                due = "build", "forced"
-            if due:
-                steps[key] = Step(name, key, *due, wanted, key in forced, has_moved)
+            if step := step_for(state.partition(key), wanted, blocked.get(key), key in forced):
+                steps[key] = step
         return steps
+
+    def in_order(
+        self, name: str, lake: LakeState, chosen: Set[PartitionKey], forced: Set[PartitionKey]
+    ) -> Iterator[Step]:
+        """Yield the steps of a table that reads its partition before. Record each before the next.
+
+        It takes in all that is stale before the chosen partitions. After them it goes on through
+        the published ones, until one is up to date.
+        """
+        table, last = self.tables[name], max(chosen, default=None)
+        blocked, strategy = self.gaps.by_other_tables(table, lake), self.strategy_for(table)
+        step_for = partial(self._step, table, lake, strategy.explainer(lake, self.calendar))
+        before = Partition(WHOLE)  # nothing, for the first
+        for key, wanted in strategy.fingerprints(lake, self.calendar).items() if last else ():
+            part, is_past = lake.table(name).partition(key), last is not None and key > last
+            wanted = with_previous(wanted, len(table.windows.all), before.published)
+            blocker = blocked.get(key) or (FOLLOWS_A_HOLD if before.hold else None)
+            step = step_for(part, wanted, blocker, key in forced)
+            if is_past and not (step and step.is_work and (part.published or part.hold)):
+                return
+            if step:
+                yield step
+            before = lake.table(name).partition(key)
 
     def steps(
         self,
@@ -101,6 +117,26 @@ class Planner:
             return []
         keys = {key for key, step in self.stale(name, lake).items() if step.has_moved_dependency}
         return self.steps(name, lake, lake, keys & requested)
+
+    def _step(
+        self,
+        table: CompiledTable,
+        lake: LakeState,
+        explain: Explain,
+        part: Partition,
+        wanted: Fingerprint,
+        blocker: str | None,
+        is_forced: bool,
+    ) -> Step | None:
+        if _is_up_to_date(part, wanted) and not (blocker or is_forced):
+            return None
+        due = self._due(table, part, wanted, blocker, explain)
+        is_idle = not blocker and (not due or due[0] == "stay_held")
+        if has_moved := is_idle and _has_moved(part, lake):
+            due = "build" if part.hold else "recheck", "what it was compared with changed"
+        if is_forced and not blocker and (due is None or due[0] != "build"):
+            due = "build", "forced"
+        return Step(table.name, part.key, *due, wanted, is_forced, has_moved) if due else None
 
     def _due(
         self,

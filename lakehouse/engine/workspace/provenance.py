@@ -44,6 +44,12 @@ class BuildRecord:
     def source(self) -> str | None:
         return self.manifest.tables[self.table].source
 
+    @property
+    def earlier(self) -> list[PartitionKey]:
+        """The table's own partitions that these rest on, if each reads the one before."""
+        published = self.home.table(self.table).published if self.home else {}
+        return sorted(k for k in published if k < self.keys[-1] and self.code.reads_previous)
+
     def read(self, window: Window) -> list[PartitionKey]:
         """Return the partitions of an input that these were shown, and that had rows."""
         assert self.home is not None
@@ -97,6 +103,7 @@ class Provenance:
                 if record.home and not record.source:
                     reads = record.code.inputs
                     waiting += [(record.home, r.name, set(record.read(r))) for r in reads]
+                    waiting.append((record.home, record.table, set(record.earlier)))
 
     def _built_in(self, release: Release, number: int) -> Release:
         return release if number == release.number else self._release(number)

@@ -51,7 +51,7 @@ def origins(table: CompiledTable, tables: Tables) -> dict[str, Origin]:
 def _result(table: CompiledModel, tables: Tables) -> Relation:
     """Return a model's query result: as it declares its lineage, or else as its SQL shows."""
     declared, inputs = table.declared, {PARTITIONS: PARTITIONS_TABLE}
-    for read in declared.reads:
+    for read in declared.arguments:
         inputs[read.name] = stored(read.name, tables[read.name].columns_for(read))
     stated = {
         name: merged(Origin.of(*column) for column in columns)

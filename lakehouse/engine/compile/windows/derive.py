@@ -42,11 +42,12 @@ class Windows:
     partitions: Window | None = None  # of the `partitions` table, if it is not the own period
     links: tuple[TimeLink, ...] = ()
     runs_alone: bool = False  # a partition's rows would depend on what else its query is shown
+    previous: Window | None = None  # on the table itself
 
     @property
     def all(self) -> list[Window]:
         """Every window that a partition's fingerprint covers."""
-        return [*self.inputs, *([self.partitions] if self.partitions else [])]
+        return [*self.inputs, *filter(None, [self.partitions, self.previous])]
 
 
 def derive_windows(
@@ -82,10 +83,13 @@ def derive_windows(
             ExplainedWindow(read, window.spans, window.relies_on, causes, is_widened, shape=shape)
         )
     partitions = Window(Input(PARTITIONS), _spans(found.uses.get(PARTITIONS, [])))
-    is_assumed = any(read.assume for read in table.reads)
+    previous = Window(table.previous) if table.previous else None
+    is_assumed = previous or any(read.assume for read in table.reads)
     needs_others = partitions.spans and partitions.spans != (_OWN_DAYS,) and not is_assumed
     links = () if table.books_corrections else tuple(found.links)
-    return Windows(tuple(windows), partitions if needs_others else None, links, runs_alone)
+    return Windows(
+        tuple(windows), partitions if needs_others else None, links, runs_alone, previous
+    )
 
 
 def _spans(uses: list[Use]) -> tuple[Span, ...]:

@@ -65,6 +65,8 @@ class DerivedStrategy(ModelStrategy):
                 and old.inputs == as_declared().get(key, "")
             ):
                 return f"it was built from too narrow a window of {changed}"
+            if changed == table.name:
+                return "the partition before it changed"
             return f"its input {changed} changed"
 
         return explain
@@ -216,7 +218,7 @@ class DerivedStrategy(ModelStrategy):
         return rows.filter(is_own)
 
     def _sees_only_its_period(self, context: Context) -> bool:
-        reads = (read for read in self.table.reads if read.window != "as_known")
+        reads = (read for read in self.table.declared.arguments if read.window != "as_known")
         return all(
             r.window == "same" and nests(context.tables[r.name].grain, self.table.grain)
             for r in reads
