@@ -9,7 +9,7 @@ A fenced block's opening line says what is done with it:
     diff edit=FILE       its `-` lines are replaced by its `+` lines in that file
 
 Other blocks are not run. In shown output, `...` stands for any text. Every page but the README
-starts from the folder that the tutorial leaves.
+and the recipes starts from the folder that the tutorial leaves.
 """
 
 import doctest
@@ -20,18 +20,24 @@ import shlex
 import shutil
 import subprocess
 import sys
+from collections import Counter
 from contextlib import redirect_stderr, redirect_stdout
+from datetime import UTC, datetime, timedelta
 from io import StringIO
+from itertools import product
 from pathlib import Path
+from random import Random
 from textwrap import dedent
 from unittest.mock import patch
 
+import duckdb
 import pytest
 
 from lakehouse.cli import run
-from lakehouse_tests.lakes import CHECKOUT
+from lakehouse_tests.lakes import CHECKOUT, Lake
 
 README, TUTORIAL = CHECKOUT / "README.md", CHECKOUT / "docs" / "tutorial.md"
+RECIPES = CHECKOUT / "docs" / "recipes.md"
 PAGES = [README, *sorted(CHECKOUT.glob("docs/*.md"))]
 BLOCK = re.compile(r"^ *```(\w*)(?: (\w+)=(\S+))?\n(.*?)^ *```", re.DOTALL | re.MULTILINE)
 COMMAND = re.compile(r"^\$ ((?:.*\\\n)*.*)\n((?:(?!\$ ).*\n)*)", re.MULTILINE)
@@ -125,7 +131,7 @@ def own_environment(isolated):
     sys.path.insert(0, "")
     with patch.dict(os.environ, LAKEHOUSE_USER="analyst"):
         yield
-    for module in ("rides", "defs"):
+    for module in ("rides", "defs", "shop"):
         sys.modules.pop(module, None)
 
 
@@ -155,12 +161,43 @@ def test_the_tutorial_prints_what_it_shows(after_tutorial):
     [
         p
         for p in PAGES
-        if p not in (README, TUTORIAL) and re.search("```(console|pycon)", p.read_text())
+        if p not in (README, TUTORIAL, RECIPES) and re.search("```(console|pycon)", p.read_text())
     ],
     ids=lambda page: page.name,
 )
 def test_a_page_prints_what_it_shows(page, after_tutorial):
     follow(page)
+
+
+def test_each_recipe_equals_its_query_run_once_after_a_late_file():
+    follow(RECIPES)
+    shop, random = runpy.run_path("shop.py"), Random(1)
+    lake, oracle = Lake(Path("lake").absolute(), shop["project"]), duckdb.connect()
+    oracle.execute("SET TimeZone = 'Europe/London'; CREATE SCHEMA silver")
+
+    def deliver(name, days):
+        """Each visit starts just before midnight, and many go on past it."""
+        lines = ["seen_at,customer,step,pence"]
+        for day, customer in product(days, "abcdef"):
+            at = datetime(2025, 3, day, 23, 20, tzinfo=UTC)
+            for step in ("view", "cart", "buy")[: random.randrange(4)]:
+                at += timedelta(seconds=random.randrange(3000))
+                lines.append(f"{at},{customer}{day // 6},{step},{random.randrange(-300, 900)}")
+        lake.land(f"events/{name}.csv", *lines)
+
+    deliver("2025-03-16", [1, 3, 4, 5, 8, 9, 10, 11, 12, 15])
+    lake.build()
+    before = {table.name: lake.delta(table.name) for table in shop["tables"]}
+    deliver("2025-03-16-late", [2, 7])
+    lake.build()
+
+    files = lake.home / "landing" / "events" / "*.csv"
+    oracle.execute(f"CREATE VIEW silver.events AS SELECT seen_at::DATE AS day, * FROM '{files}'")
+    assert len(shop["tables"]) >= 8
+    for table in shop["tables"]:
+        rows, expected = lake.delta(table.name), oracle.sql(table.sql).pl()
+        assert Counter(rows.rows()) == Counter(expected.rows()), table.name
+        assert Counter(rows.rows()) != Counter(before[table.name].rows()), table.name
 
 
 @pytest.mark.parametrize(
