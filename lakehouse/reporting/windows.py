@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from lakehouse.engine.compile.tables import CompiledModel
 from lakehouse.engine.compile.windows.derive import ExplainedWindow
+from lakehouse.tables.partitioning import Grain
 
 
 @dataclass(frozen=True)
@@ -12,10 +13,11 @@ class InputExplanation:
     """How much of an input one partition reads, and why."""
 
     table: str
+    grain: Grain | None
     input: str
     window: str
     because: tuple[str, ...]
-    advice: str | None  # on how to narrow a whole read
+    advice: str | None = None  # on how to narrow a whole read
 
 
 def explain_windows(
@@ -26,10 +28,8 @@ def explain_windows(
     for table in (table for table in tables if not table.declared.source):
         found += [_explain(table, w, partition_columns[w.name]) for w in table.windows.inputs]
         if table.windows.previous:
-            because = ("it is declared with lh.previous",)
-            found.append(
-                InputExplanation(table.name, table.name, "the partition before", because, None)
-            )
+            name, because = table.name, ("it is declared with lh.previous",)
+            found.append(InputExplanation(name, table.grain, name, "the partition before", because))
     return found
 
 
@@ -47,8 +47,12 @@ def _explain(table: CompiledModel, window: ExplainedWindow, column: str | None) 
         )
     elif is_whole:
         advice = (
-            f"Tie its {column or 'known_from'} to {table.declared.partition_by} in that clause: "
-            "group or partition by it, or join or frame by a fixed interval of it. "
-            "If the data never reaches far, declare how far with assume=True."
+            f"Group or partition by {read.name}.{column or 'known_from'} there, or keep it within "
+            f"a fixed interval of the result's {table.declared.partition_by}. "
+            "If you know how far the rows reach, declare that window with assume=True."
         )
-    return InputExplanation(table.name, read.name, window.shape.description, because, advice)
+    elif not (because or window.shape.is_own_period or read.window == "as_known"):
+        because = (f"the expression for its {table.declared.partition_by} moves the time",)
+    return InputExplanation(
+        table.name, table.grain, read.name, window.shape.description, because, advice
+    )

@@ -49,7 +49,8 @@ def plan(
         print_json(answer | names | ({"windows": windows} if explain else {}))
         return
     for each in windows:
-        print(f"{each.table} reads {each.input}: {each.window}")
+        reader = f"Each {each.grain} of {each.table}" if each.grain else each.table
+        print(f"{reader} reads {each.input}: {each.window}")
         print_lines([f"  because: {clause}" for clause in each.because])
         print_lines([f"  to narrow it: {each.advice}"] if each.advice else [])
     print_lines([*notes, ""] if windows or notes else [])

@@ -99,7 +99,7 @@ def test_a_whole_read_is_explained_with_its_clause(lake_for):
         ALL,
         ("rank() OVER (PARTITION BY id ORDER BY amount)",),
     )
-    assert "Tie its day to day" in found.advice
+    assert "within a fixed interval of the result's day" in found.advice
 
 
 def test_plan_explains_the_windows(shop):
@@ -107,7 +107,8 @@ def test_plan_explains_the_windows(shop):
     ran = shop.cli("plan", "--explain")
 
     assert (
-        "gold.product_demand_7d reads silver.sales_lines: from 6 days before its start to its end\n"
+        "Each day of gold.product_demand_7d reads silver.sales_lines: "
+        "from 6 days before its start to its end\n"
         "  because: partitions.day - 6 <= day"
     ) in ran.out
     listed = shop.cli("plan", "--explain", "--json").json["windows"]
