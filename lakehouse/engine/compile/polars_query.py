@@ -13,6 +13,7 @@ import polars.selectors as cs
 from lakehouse.engine.compile.content import Content
 from lakehouse.engine.compile.query import QueryError, Relations
 from lakehouse.errors import DeclarationError, one_line
+from lakehouse.storage.data.parquet import FileSet
 from lakehouse.storage.io.connection import Connection
 from lakehouse.tables.table import Table
 from lakehouse.tables.windows import PARTITIONS
@@ -55,7 +56,10 @@ class PolarsQuery:
 
     def run_each(self, inputs: Sequence[Relations], db: Connection) -> list[pl.DataFrame]:
         with _failures():
-            return pl.collect_all([self._lazy(each) for each in inputs])
+            # Streaming saves memory only on files, and takes longer to start.
+            scans = any(isinstance(rows, FileSet) for each in inputs for rows in each.values())
+            queries = [self._lazy(each) for each in inputs]
+            return pl.collect_all(queries, engine="auto" if scans else "in-memory")
 
     def stream(
         self, inputs: Relations, db: Connection, rows: int, order: str = "_line"

@@ -9,9 +9,11 @@ from lakehouse.engine.compile.query import Relations
 from lakehouse.engine.compile.tables import PARTITION_COLUMNS, CompiledModel, CompiledTable
 from lakehouse.engine.plan.fingerprints import timeline_ends
 from lakehouse.engine.runtime.context import Context
-from lakehouse.storage.data.parquet import FileSet
+from lakehouse.storage.data.parquet import FileSet, load_together
 from lakehouse.tables.partitioning import WHOLE, PartitionKey, Period
 from lakehouse.tables.windows import PARTITIONS, Window
+
+_ROWS_PER_SCAN = 20_000  # Polars loads about so many in the time that it takes to open a file
 
 
 def inputs_for(context: Context, table: CompiledModel, keys: Sequence[PartitionKey]) -> Relations:
@@ -27,6 +29,24 @@ def inputs_for(context: Context, table: CompiledModel, keys: Sequence[PartitionK
         listed = [(p.start.astimezone(calendar.zone).date(), p.start, p.end) for p in periods]
         inputs[PARTITIONS] = pl.DataFrame(listed, schema=dict(PARTITION_COLUMNS), orient="row")
     return inputs
+
+
+def inputs_for_each(
+    context: Context, table: CompiledModel, groups: Sequence[Sequence[PartitionKey]]
+) -> Sequence[Relations]:
+    """Return the inputs of several runs. A Polars function's small files are read only once."""
+    each = [dict(inputs_for(context, table, keys)) for keys in groups]
+    fits = 8 * context.runtime.batch_rows  # which allows for copies, and these rows have none
+    for name in each[0] if table.declared.polars else ():
+        sets = [rows for inputs in each if isinstance(rows := inputs[name], FileSet)]
+        limit = min(fits, _ROWS_PER_SCAN * sum(len(s.files) for s in sets))
+        for inputs, rows in zip(each, load_together(sets, limit), strict=False):
+            inputs[name] = rows
+    return each
+
+
+def row_count(inputs: Relations) -> int:
+    return sum(r.row_count if isinstance(r, FileSet) else r.height for r in inputs.values())
 
 
 def read_window(

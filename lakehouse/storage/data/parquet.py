@@ -4,9 +4,10 @@ import glob
 import hashlib
 import io
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import accumulate, chain
 from pathlib import Path
 from uuid import uuid4
 
@@ -161,6 +162,35 @@ class FileSet:
         for file in self.files:
             groups[file.layout].append(file)
         return groups
+
+
+def load_together(sets: Sequence[FileSet], max_rows: int) -> list[pl.DataFrame]:
+    """Return the rows of each of some sets of one table's files, reading each file once.
+
+    Returns nothing if the files have more than `max_rows`, or one is damaged.
+    """
+    files = tuple({file.path: file for each in sets for file in each.files}.values())
+    if not sets or (union := replace(sets[0], files=files)).row_count > max_rows:
+        return []
+    try:
+        rows = union.lazy().collect()
+    except pl.exceptions.PolarsError:
+        return []
+    if rows.height != union.row_count:
+        return []
+    read = list(chain(*union._by_layout().values()))
+    ends = accumulate(file.rows for file in read)
+    starts = {file.path: end - file.rows for file, end in zip(read, ends, strict=True)}
+
+    def cut(each: FileSet) -> pl.DataFrame:
+        runs = [[0, 0]]
+        for file in chain(*each._by_layout().values()):
+            if starts[file.path] != runs[-1][1]:
+                runs.append([starts[file.path]] * 2)
+            runs[-1][1] += file.rows
+        return pl.concat(rows[start:end] for start, end in runs)
+
+    return list(map(cut, sets))
 
 
 def no_rows(columns: Columns) -> FileSet:

@@ -9,13 +9,19 @@ from itertools import zip_longest
 import polars as pl
 from msgspec.structs import replace
 
+from lakehouse.concurrency import batches
 from lakehouse.contracts.catalog import SCHEMA
 from lakehouse.contracts.conform import conform
 from lakehouse.contracts.rules import reasons
 from lakehouse.contracts.validation import Rejections
 from lakehouse.engine.compile.placement import assign_partitions, in_partitions
 from lakehouse.engine.compile.query import QueryError
-from lakehouse.engine.materialize.inputs import inputs_for, with_same_inputs
+from lakehouse.engine.materialize.inputs import (
+    inputs_for,
+    inputs_for_each,
+    row_count,
+    with_same_inputs,
+)
 from lakehouse.engine.materialize.recheck import rejects_of
 from lakehouse.engine.materialize.strategies.base import ModelStrategy
 from lakehouse.engine.materialize.writer import write_batch
@@ -147,21 +153,7 @@ class DerivedStrategy(ModelStrategy):
         """Run the query, and yield some partitions at a time with their rows."""
         table, runtime = self.table, context.runtime
         if table.windows.runs_alone:
-            groups = with_same_inputs(context, table, keys)
-            outputs = table.query.run_each(
-                [inputs_for(context, table, g) for g in groups], runtime.db
-            )
-            sizes = [output.height for output in outputs]
-            owners = (
-                pl.Series(range(len(groups)))
-                .repeat_by(pl.Series(sizes, dtype=pl.UInt32))
-                .explode()
-                .drop_nulls()
-            )
-            yield (
-                keys,
-                self._own_rows(context, groups, pl.concat(outputs, how="vertical_relaxed"), owners),
-            )
+            yield keys, pl.concat(self._query_each(context, keys))
             return
         inputs = inputs_for(context, table, keys)
         files = [rows for rows in inputs.values() if isinstance(rows, FileSet)]
@@ -188,6 +180,19 @@ class DerivedStrategy(ModelStrategy):
                 yield left[:done], both.filter(is_done)
                 left, waiting = left[done:], [both.filter(~is_done)]
         yield left, pl.concat(waiting)
+
+    def _query_each(self, context: Context, keys: list[PartitionKey]) -> Iterator[pl.DataFrame]:
+        """Run the query once for each window, and yield the rows that belong to its partitions."""
+        table, runtime = self.table, context.runtime
+        groups = with_same_inputs(context, table, keys)
+        runs = zip(groups, inputs_for_each(context, table, groups), strict=True)
+        # An output may be as large as its window, so only a few are held before they are cut down.
+        for batch in batches(runs, lambda run: row_count(run[1]), runtime.batch_rows):
+            outputs = table.query.run_each([inputs for _, inputs in batch], runtime.db)
+            sizes = pl.Series([output.height for output in outputs], dtype=pl.UInt32)
+            owners = pl.Series(range(len(batch))).repeat_by(sizes).explode().drop_nulls()
+            rows = pl.concat(outputs, how="vertical_relaxed")
+            yield self._own_rows(context, [group for group, _ in batch], rows, owners)
 
     def _own_rows(
         self,
