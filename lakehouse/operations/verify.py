@@ -28,6 +28,10 @@ from lakehouse.storage.records import CheckResult, ReplayResult
 from lakehouse.tables.partitioning import TABLE_WIDE, PartitionKey
 
 _LOOKS_ACROSS = "The query gives other rows when partitions are built together."
+_SAW_A_BATCH = (
+    "An earlier version built it, and may have shown its function more than its window. "
+    "Declare the window that it needs, or build it with --force."
+)
 _NOT_THE_SAME = "Rebuilds agree with each other, so the published files or a library have changed."
 
 
@@ -133,7 +137,12 @@ def _mismatches(
                 wrong[name, key] = found
 
         def cause(name: str, key: PartitionKey) -> str:
-            return _LOOKS_ACROSS if differ(name, key, alone, together) else _NOT_THE_SAME
+            if differ(name, key, alone, together):
+                return _LOOKS_ACROSS
+            is_old = not release.table(name).published[key].has_derived_windows
+            runs_alone = workspace.tables[name].windows.runs_alone
+            is_derived = not workspace.project.tables[name].source
+            return _SAW_A_BATCH if is_old and runs_alone and is_derived else _NOT_THE_SAME
 
         yield from explain_differences(workspace, targets, alone, wrong, cause, one_at_a_time=True)
 

@@ -134,10 +134,9 @@ def _outcome(
             for name, kind in EXCEPTIONS.items()
         )
         rejects = write_rows(context.store, ledger_folder(table.name, "exceptions"), rows)
-    is_derived = any(window.spans is not None for window in table.windows.all)
     rejected = merged.quarantined if merged else rejects.rows if rejects else 0
     version = Version(
-        step.fingerprint, rejected=rejected, rejects=rejects, has_derived_windows=is_derived
+        step.fingerprint, rejected=rejected, rejects=rejects, has_derived_windows=True
     )
     return hold_for(step.fingerprint, verdicts, rejects) or version.with_verdicts(verdicts)
 

@@ -59,8 +59,12 @@ class Planner:
         table, state, steps = self.tables[name], lake.table(name), {}
         blocked, strategy = self.gaps.blockers(table, lake), self.strategy_for(table)
         step_for = partial(self._step, table, lake, strategy.explainer(lake, self.calendar))
+        outdated = strategy.outdated(lake, self.calendar)
         for key, wanted in strategy.fingerprints(lake, self.calendar).items():
-            if step := step_for(state.partition(key), wanted, blocked.get(key), key in forced):
+            step = step_for(state.partition(key), wanted, blocked.get(key), key in forced)
+            if key in outdated and (step is None or step.action == "recheck"):
+                step = Step(name, key, "build", outdated[key], wanted)
+            if step:
                 steps[key] = step
         return steps
 

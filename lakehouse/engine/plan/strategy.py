@@ -25,5 +25,8 @@ class PlanStrategy(Protocol):
     def explainer(self, lake: LakeState, calendar: Calendar) -> Explain:
         """Return a function that says why a partition's old and new inputs differ."""
 
+    def outdated(self, lake: LakeState, calendar: Calendar) -> dict[PartitionKey, str]:
+        """Return the partitions that are stale whatever their fingerprints, each with why."""
+
     def gaps(self, state: TableState, partitioning: Partitioning) -> set[PartitionKey]:
         """Return the partitions that a table which reads them must count as missing."""

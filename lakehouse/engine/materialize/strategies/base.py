@@ -51,6 +51,10 @@ class Strategy(ABC, Generic[T]):
         """Return a function that says why a partition's old and new inputs differ."""
         return lambda key, old, new: "its deliveries changed"
 
+    def outdated(self, lake: LakeState, calendar: Calendar) -> dict[PartitionKey, str]:
+        """Return the partitions that are stale whatever their fingerprints, each with why."""
+        return {}
+
     @abstractmethod
     def gaps(self, state: TableState, partitioning: Partitioning) -> set[PartitionKey]:
         """Return the partitions that a table which reads them must count as missing."""

@@ -37,6 +37,8 @@ from lakehouse.tables.calendar import Calendar
 from lakehouse.tables.partitioning import PartitionKey, nests
 from lakehouse.tables.windows import Window
 
+_TOO_NARROW = "it was built from too narrow a window of {}"
+
 
 class DerivedStrategy(ModelStrategy):
     """Building runs the query once for each batch of partitions."""
@@ -70,12 +72,37 @@ class DerivedStrategy(ModelStrategy):
                 and not version.has_derived_windows
                 and old.inputs == as_declared().get(key, "")
             ):
-                return f"it was built from too narrow a window of {changed}"
+                return _TOO_NARROW.format(changed)
             if changed == table.name:
                 return "the partition before it changed"
             return f"its input {changed} changed"
 
         return explain
+
+    def outdated(self, lake: LakeState, calendar: Calendar) -> dict[PartitionKey, str]:
+        """Find what an earlier version may have built from undeclared rows that have since gone.
+
+        An empty partition adds nothing to a fingerprint, so no fingerprint shows that.
+        """
+        table, found = self.table, {}
+        for window in (window for window in table.windows.inputs if window.spans is not None):
+            old = {
+                key: version.release
+                for key, version in lake.table(table.name).published.items()
+                if not version.has_derived_windows
+                and version.fingerprint.code != table.spelt_out_hash  # which declared enough
+            }
+            if not old:
+                break
+            state = lake.table(window.name)
+            cut = table.grain, state.header.grain, calendar
+            derived, declared = window.positions(*cut), Window(window.read).positions(*cut)
+            for at, theirs in enumerate(calendar.partitioning(state.header.grain).keys):
+                if (empty := state.published.get(theirs)) and not empty.digest:
+                    for key in (k for k in old if old[k] < empty.release and k in derived):
+                        if _holds(derived[key], at) and not _holds(declared[key], at):
+                            found[key] = _TOO_NARROW.format(window.name)
+        return found
 
     def ingest(self, context: Context, reread: Set[PartitionKey]) -> None:
         context.transaction.update(self.table.name, entries={}, merged={})  # if it read a source
@@ -247,3 +274,7 @@ class DerivedStrategy(ModelStrategy):
         if table.declared.quarantines:
             return write_batch(context, table, steps, valid, rejections)
         return write_batch(context, table, steps, valid, rejections, if_approved=invalid)
+
+
+def _holds(runs: Sequence[slice], position: int) -> bool:
+    return any(run.start <= position < run.stop for run in runs)
