@@ -12,7 +12,7 @@ from lakehouse.engine.plan.fingerprints import InputHashes
 from lakehouse.engine.plan.scope import Scope
 from lakehouse.engine.state.change import PartitionSet
 from lakehouse.engine.workspace.workspace import Workspace
-from lakehouse.errors import LakehouseError
+from lakehouse.errors import DeclarationError, LakehouseError
 from lakehouse.hashing import hash_of
 from lakehouse.orchestration.bookmarks import bookmark, bookmark_key
 from lakehouse.orchestration.run_report import Materialized, RunReport, TableChanges
@@ -33,9 +33,23 @@ def code_version(code: str, contract: str) -> str:
     return hash_of(code, contract)[:16]
 
 
-def mapping_offsets(window: ExplainedWindow) -> tuple[int, int] | None:
-    """Return the offsets of the Dagster mapping for a window, or None if it maps to all."""
-    return (0, 0) if window.shape.is_own_period else window.shape.offsets
+def mapping_offsets(window: ExplainedWindow, workspace: Workspace) -> tuple[int, int] | None:
+    """Return the offsets of the Dagster mapping for a window, or None if it maps to all.
+
+    Besides its default of the same period, Dagster allows a multi-asset only one mapping to each
+    input. So the tables that read further share the narrowest that covers them all.
+    """
+    if window.shape.is_own_period:
+        return 0, 0
+    shapes = []
+    for reader in workspace.project.children(window.name):
+        with suppress(DeclarationError):  # a build of other tables goes ahead without it
+            windows = workspace.tables[reader].windows.inputs
+            shapes += [each.shape for each in windows if each.name == window.name]
+    found = [shape.offsets for shape in shapes if not shape.is_own_period]
+    if len(fixed := [offsets for offsets in found if offsets]) < len(found):
+        return None
+    return min(start for start, _ in fixed), max(end for _, end in fixed)
 
 
 def report_changes(
@@ -164,7 +178,7 @@ def _stale_to_dagster(
         grain, changed = workspace.project.tables[window.name].grain, rewritten[window.name]
         if changed and grain is None:
             return set(own.keys)
-        if changed and table.grain and (offsets := mapping_offsets(window)):
+        if changed and table.grain and (offsets := mapping_offsets(window, workspace)):
             theirs = calendar.partitioning(grain)
             for key in own.keys:
                 run = theirs.span(own.period(key))

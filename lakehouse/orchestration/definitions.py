@@ -78,7 +78,7 @@ def _assets(workspace: Workspace) -> dg.AssetsDefinition:
 
     @dg.multi_asset(
         name="lakehouse",
-        specs=[specs.asset_spec(t, workspace.tables, partitions[t.grain]) for t in tables],
+        specs=[specs.asset_spec(t, workspace, partitions[t.grain]) for t in tables],
         check_specs=[spec for t in tables for spec in specs.check_specs(t, partitions[t.grain])],
         can_subset=True,
         retry_policy=RETRIES,

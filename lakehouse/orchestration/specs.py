@@ -10,6 +10,7 @@ import dagster as dg
 from lakehouse.contracts.catalog import CLAUSES
 from lakehouse.engine.compile.tables import CompiledTable
 from lakehouse.engine.compile.windows.derive import ExplainedWindow
+from lakehouse.engine.workspace.workspace import Workspace
 from lakehouse.lineage.columns.origin import Origin
 from lakehouse.lineage.columns.project import origins
 from lakehouse.orchestration.asset_checks import BY_PARTITION, check_name, table_metadata
@@ -21,7 +22,7 @@ from lakehouse.tables.partitioning import TABLE_WIDE
 
 def asset_spec(
     table: CompiledTable,
-    tables: Mapping[str, CompiledTable],
+    workspace: Workspace,
     partitions_def: dg.PartitionsDefinition[str] | None,
 ) -> dg.AssetSpec:
     """Return a table's asset, with its dependencies, owner, schema and column lineage."""
@@ -29,7 +30,7 @@ def asset_spec(
     description, kinds = declared.description, {"deltalake"}
     deps = [dg.AssetDep(key.split("/")) for key in declared.after]
     for read in table.windows.inputs:
-        deps.append(dg.AssetDep(asset_key(read.name), partition_mapping=_mapping(read)))
+        deps.append(dg.AssetDep(asset_key(read.name), partition_mapping=_mapping(read, workspace)))
         kinds.add("duckdb" if declared.sql else "polars")
     if declared.sql:
         description += f"\n\n```sql\n{textwrap.dedent(declared.sql).strip()}\n```"
@@ -45,7 +46,7 @@ def asset_spec(
         metadata={
             "dagster/table_name": table.name,
             **({"consumers": ", ".join(consumers)} if consumers else {}),
-            **_lineage(origins(table, tables)),
+            **_lineage(origins(table, workspace.tables)),
             "dagster/column_schema": dg.TableSchema(list(_columns(table))),
         },
     )
@@ -67,9 +68,9 @@ def check_specs(
         yield spec(check_name(clause, TABLE_WIDE), description=CLAUSES[clause])
 
 
-def _mapping(window: ExplainedWindow) -> dg.PartitionMapping | None:
+def _mapping(window: ExplainedWindow, workspace: Workspace) -> dg.PartitionMapping | None:
     """Return an input's partition mapping, or None for Dagster's default of the same period."""
-    if (offsets := mapping_offsets(window)) is None:
+    if (offsets := mapping_offsets(window, workspace)) is None:
         return dg.AllPartitionMapping()
     if offsets == (0, 0):
         return None
