@@ -4,13 +4,14 @@ import argparse
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from lakehouse_tests.benchmarks import cluster, growth, live, memory, peers, wide
+from lakehouse_tests.benchmarks import cluster, growth, live, memory, peers, wide, windows
 
 PARTS = {
     "peers": peers,
     "memory": memory,
     "growth": growth,
     "wide": wide,
+    "windows": windows,
     "live": live,
     "cluster": cluster,
 }

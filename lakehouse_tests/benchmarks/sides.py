@@ -30,6 +30,15 @@ def installed(name, *requirements):
     return programs
 
 
+def environment_for(landing, last_day):
+    ours = ("LAKEHOUSE", "DAGSTER")
+    return {name: v for name, v in os.environ.items() if not name.startswith(ours)} | {
+        "LAKEHOUSE_LANDING": str(landing),
+        "LAKEHOUSE_START": str(FIRST_DAY),
+        "LAKEHOUSE_END": str(last_day),
+    }
+
+
 class Lakehouse:
     name = "lakehouse"
 
@@ -44,12 +53,7 @@ class Lakehouse:
         subprocess.run([self.python, "-m", "compileall", "-q", CHECKOUT / "lakehouse"], check=True)
 
     def environment(self, landing):
-        ours = ("LAKEHOUSE", "DAGSTER")
-        return {name: v for name, v in os.environ.items() if not name.startswith(ours)} | {
-            "LAKEHOUSE_LANDING": str(landing),
-            "LAKEHOUSE_START": str(FIRST_DAY),
-            "LAKEHOUSE_END": str(self.last_day),
-        }
+        return environment_for(landing, self.last_day)
 
     def run(self, work, folder, landing):
         return measure(self.build, self.environment(landing), folder)

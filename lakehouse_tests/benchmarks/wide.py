@@ -12,21 +12,28 @@ LOAD = "from lakehouse.definitions import defs; defs().get_repository_def().load
 BUILD = """
 from lakehouse.cli.session import open_workspace
 from lakehouse.engine.build import build
-build(workspace := open_workspace(), workspace.scope())
+built = build(workspace := open_workspace(), workspace.scope()).built
+print(sum(len(keys) for table, keys in built.items() if table.startswith("gold.")))
 """
+
+
+def one_week(options):
+    """A landing folder with few files, since a plan goes by partitions and not by rows."""
+    year, _, _ = workload.landing(options.data)
+    (sales := options.scratch / "a-week" / "sales").mkdir(parents=True, exist_ok=True)
+    for file in sorted(year.glob("sales/*"))[:6]:
+        shutil.copy(file, sales)
+    return sales.parent
 
 
 def run(options):
     side, costs = Lakehouse(LAST_DAY + 2 * workload.YEAR), defaultdict(list)
-    year, _, _ = workload.landing(options.data)
-    (landing := options.scratch / "a-week" / "sales").mkdir(parents=True)
-    for file in sorted(year.glob("sales/*"))[:6]:  # a plan goes by partitions, not by rows
-        shutil.copy(file, landing)
+    landing = one_week(options)
     projects = {"retail": "lakehouse.examples.retail", "200 tables": str(HERE / "wide_project.py")}
 
     def time(name, *command):
         (folder := options.scratch / name).mkdir(exist_ok=True)
-        environment = side.environment(landing.parent) | {"LAKEHOUSE_PROJECT": projects[name]}
+        environment = side.environment(landing) | {"LAKEHOUSE_PROJECT": projects[name]}
         return measure(command, environment, folder)
 
     def compare(work, *command):

@@ -72,7 +72,7 @@ class CompiledProject(Mapping[str, CompiledTable]):
     @cached_property
     def _db(self) -> Connection:
         db = Connection(self._project.zone.key)
-        db.rows("SET threads = 1; PRAGMA disable_optimizer")  # it is shown no rows
+        db.rows("SET threads = 1; SET GLOBAL enable_optimizer = false")  # it is shown no rows
         return db
 
 
