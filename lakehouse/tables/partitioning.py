@@ -11,6 +11,7 @@ from zoneinfo import ZoneInfo
 
 Grain = Literal["hour", "day", "week", "month", "quarter", "year"]
 _FIRST, _LAST = datetime.min.replace(tzinfo=UTC), datetime.max.replace(tzinfo=UTC)
+_QUARTER = timedelta(minutes=15)  # of an hour. Clocks change only on one
 
 
 class GrainRule(NamedTuple):
@@ -148,10 +149,20 @@ def period_of(grain: Grain, instant: datetime, zone: ZoneInfo) -> Period:
     """Return the period of the partition that an instant falls in."""
     local, rule = instant.astimezone(zone), GRAINS[grain]
     if rule.first_day is None:
-        start = local.replace(minute=0, second=0, microsecond=0).astimezone(UTC)
-        return Period(start, start + rule.longest)
+        return _hour_of(instant.astimezone(UTC), local, zone)
     first = rule.first_day(local.date())
     return Period(midnight(first, zone), midnight(rule.first_day(first + rule.longest), zone))
+
+
+def _hour_of(instant: datetime, local: datetime, zone: ZoneInfo) -> Period:
+    """Return the local hour around an instant, cut short if the clocks change in the middle."""
+    past = timedelta(minutes=local.minute, seconds=local.second, microseconds=local.microsecond)
+    start, end, offset = instant - past, instant - past + GRAINS["hour"].longest, local.utcoffset()
+    while start + _QUARTER <= instant and start.astimezone(zone).utcoffset() != offset:
+        start += _QUARTER
+    while end - _QUARTER > instant and (end - _QUARTER).astimezone(zone).utcoffset() != offset:
+        end -= _QUARTER
+    return Period(start, end)
 
 
 def key_of(grain: Grain, instant: datetime, zone: ZoneInfo) -> PartitionKey:
@@ -159,7 +170,9 @@ def key_of(grain: Grain, instant: datetime, zone: ZoneInfo) -> PartitionKey:
     local = instant.astimezone(zone)
     if first_day := GRAINS[grain].first_day:
         return PartitionKey.parse(first_day(local.date()).isoformat())
-    return PartitionKey.parse(local.strftime("%Y-%m-%d-%H:00" + ("%z" if local.fold else "")))
+    # An hour also repeats if the clocks went back between its first start and now.
+    is_repeated = local.fold or local.replace(minute=0).timestamp() <= local.timestamp() - 3600
+    return PartitionKey.parse(local.strftime("%Y-%m-%d-%H:00" + ("%z" if is_repeated else "")))
 
 
 def is_coarser(grain: Grain | None, than: Grain | None) -> bool:

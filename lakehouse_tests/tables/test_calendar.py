@@ -1,11 +1,11 @@
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, timedelta
 from zoneinfo import ZoneInfo
 
 import pytest
 
 from lakehouse.orchestration.keys import partitions
 from lakehouse.tables.calendar import Calendar
-from lakehouse.tables.partitioning import GRAINS
+from lakehouse.tables.partitioning import GRAINS, key_of
 
 LONDON = ZoneInfo("Europe/London")
 NOW = datetime(2012, 6, 1, 23, 30, tzinfo=UTC)
@@ -17,6 +17,22 @@ NOW = datetime(2012, 6, 1, 23, 30, tzinfo=UTC)
 def test_a_day_has_the_hours_that_its_clocks_show(day, hours):
     day = date.fromisoformat(day)
     assert len(set(Calendar(day, day, LONDON, NOW).partitioning("hour").keys)) == hours
+
+
+@pytest.mark.parametrize(
+    ("zone", "day"),
+    [
+        *(("Australia/Lord_Howe", day) for day in ("2011-04-03", "2011-10-02")),  # by half an hour
+        *(("Pacific/Chatham", day) for day in ("2011-04-03", "2011-09-25")),  # at a quarter to
+    ],
+)
+def test_every_moment_is_in_its_hour_when_clocks_change_within_one(zone, day):
+    zone, day = ZoneInfo(zone), date.fromisoformat(day)
+    hours = Calendar(day, day, zone, NOW).partitioning("hour")
+    moments = [hours.starts[0] + timedelta(minutes=n) for n in range(0, 23 * 60, 5)]
+
+    assert hours.starts[1:] == hours.ends[:-1]
+    assert [key_of("hour", at, zone) for at in moments] == list(map(hours.nearest, moments))
 
 
 def test_an_open_calendar_includes_today_in_its_own_zone():
