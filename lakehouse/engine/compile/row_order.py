@@ -25,6 +25,8 @@ _EXACT_ON_FLOATS = {
     *("min", "max", "count", "approx_count_distinct", "histogram", "regr_count"),
     *("median", "mad", "quantile", "quantile_cont", "quantile_disc"),
 }
+_COLLECTING_MACROS = {"json_group_array", "json_group_object", "json_group_structure"}
+_RANKING = {"rank", "dense_rank", "rank_dense", "percent_rank", "cume_dist"}
 _BY_POSITION = {"row_number", "ntile", "lag", "lead", "fill"}
 _PICKING = {"first_value", "last_value", "nth_value"}
 _QUERIES = ("SELECT_NODE", "SET_OPERATION_NODE", "RECURSIVE_CTE_NODE")
@@ -65,9 +67,8 @@ class _Editor:
         self._floats = _float_aggregates(plan)
         self._columns = {*columns, *(n.get("alias", "").lower() for n in nodes if "class" in n)}
         queries = [node for node in nodes if node.get("type") in _QUERIES]
-        # DuckDB often keeps the order of a list or a sorted subquery, and authors rely on that.
         self._has_own_order = any(_modifier(query, "ORDER") for query in queries[1:]) or any(
-            n.get("function_name") == "unnest" or n.get("type") == "TABLE_FUNCTION" for n in nodes
+            map(_gives_an_order, nodes)
         )
         in_macros = self._floats - {node.get("function_name") for node in nodes}
         self.unsettled += [
@@ -81,7 +82,9 @@ class _Editor:
         calls = [node for node in own if node.get("class") == "FUNCTION"]
         windows = [node for node in own if node.get("class") == "WINDOW"]
         # One order for them all, so that list(a) lines up with list(b).
-        shared = [a for call in calls if _is_collecting(call) for a in _arguments(call)]
+        arguments = [a for call in calls if _is_collecting(call) for a in _arguments(call)]
+        # COLUMNS() in an ORDER BY would sort each column by itself.
+        shared = self._whole_row(query) if _has(arguments, "STAR") else arguments
         for call in calls:
             self._order_aggregate(call, _line_order() if self._reads_source else shared)
         key = self._row_key(query) if windows else []
@@ -90,29 +93,38 @@ class _Editor:
         self._order_result(query)
         if any(node.get("ref_type") == "ASOF" and "known_from" not in str(node) for node in own):
             self.unsettled.append("ties in an ASOF join")
+        if any(node.get("ref_type") == "POSITIONAL" for node in own):
+            self.unsettled.append("a POSITIONAL join")
 
-    def _order_aggregate(self, call: Node, shared: list[Node]) -> None:
+    def _order_aggregate(self, call: Node, shared: list[Node] | None) -> None:
         name, orders = call["function_name"], call["order_bys"].setdefault("orders", [])
-        if _is_collecting(call):
+        if name in _COLLECTING_MACROS or (_is_collecting(call) and not call["arguments"]):
+            self.unsettled.append(f"{name}()")  # a macro takes no ORDER BY; x.first() hides its x
+        elif _is_collecting(call):
             key = _arguments(call)[:1] if call["distinct"] else shared
             self._extend(orders, None if self._has_own_order and not orders else key, f"{name}()")
         elif name in self._floats:
             self._extend(orders, _arguments(call), f"{name}() of floats")
 
     def _order_window(self, window: Node, key: list[Node] | None) -> None:
-        name, orders = window["function_name"], window["orders"]
-        is_whole = "UNBOUNDED" in window["start"] and "UNBOUNDED" in window["end"]
-        counts_rows = any(window[end].endswith("ROWS") for end in ("start", "end"))
-        is_whole = is_whole or not (orders or counts_rows)
-        key = None if self._has_own_order and not (orders or self._reads_source) else key
-        if name in _BY_POSITION or (counts_rows and window["exclude_clause"] == "NO_OTHER"):
-            self._extend(window["arg_orders"] or orders, key, f"ties in {name}()")
-        elif name in _PICKING or (name in _COLLECTING and is_whole and not window["distinct"]):
-            # A longer ORDER BY would change which rows are peers, and so the frame.
-            window["arg_orders"] = window["arg_orders"] or [*orders]
-            self._extend(window["arg_orders"], key, f"ties in {name}()")
-        elif name in _COLLECTING or counts_rows:
-            self.unsettled.append(f"ties in {name}()")
+        name, orders, inner = window["function_name"], window["orders"], window["arg_orders"]
+        ends, clause = (window["start"], window["end"]), f"ties in {name}()"
+        uses_frame = bool(inner) or name not in _RANKING | _BY_POSITION
+        counts_rows = uses_frame and any(end.endswith("ROWS") for end in ends)
+        is_whole = all("UNBOUNDED" in end for end in ends) or not (orders or counts_rows)
+        key = None if self._has_own_order and not (orders or inner or self._reads_source) else key
+        if counts_rows or (name in _BY_POSITION and not inner):
+            # A longer ORDER BY changes which rows are peers, and a range takes only one column.
+            has_peers = uses_frame and window["exclude_clause"] in ("GROUP", "TIES")
+            has_range = name == "fill" or any(end.endswith("ING_RANGE") for end in ends)
+            self._extend(orders, None if has_peers or has_range else key, clause)
+        is_open = inner or (uses_frame and not counts_rows)  # the order within its frame
+        if is_open and name in _BY_POSITION | _PICKING | _COLLECTING:
+            if window["distinct"] or (name in _COLLECTING and not (inner or is_whole)):
+                self.unsettled.append(clause)
+            else:  # the function's own ORDER BY leaves the frame as it is
+                inner += orders
+                self._extend(inner, key, clause)
         if name in self._floats:  # sorting each row's frame would take quadratic time
             key = _arguments(window) if is_whole else None
             self._extend(window["arg_orders"], key, f"{name}() of floats over a window")
@@ -128,14 +140,8 @@ class _Editor:
                 return
             order = {"type": "ORDER_MODIFIER", "orders": []}
             query["modifiers"].insert(bool(distinct), order)
-        if not any(each["expression"].get("columns") for each in order["orders"]):  # ORDER BY ALL
-            items = query.get("select_list", [_ALL_COLUMNS])
-            key = (
-                [_ALL_COLUMNS]
-                if _has(items, "STAR")
-                else [_position(n + 1) for n in range(len(items))]
-            )
-            self._extend(order["orders"], key, clause)
+        if not any(_is_all(each["expression"]) for each in order["orders"]):
+            self._extend(order["orders"], _result_key(query, bool(order["orders"])), clause)
 
     def _extend(self, orders: list[Node], key: list[Node] | None, clause: str) -> None:
         """Add a key to an ORDER BY. None stands for a key that cannot be had."""
@@ -163,14 +169,42 @@ class _Editor:
             return [item for item in items if not _has(item, "WINDOW", "STAR")]
         clauses = [*items, select.get("qualify", {}), select["modifiers"]]
         if _has(clauses, "STAR", "SUBQUERY", "LAMBDA"):
-            names = list(_row_names(select["from_table"]))
-            return list(map(_column, names)) if self._columns.isdisjoint(names) else None
+            return self._whole_row(select)
         key, aliases = [], set()
         for clause in clauses:
             used = (node for node in _walk(clause) if node.get("class") == "COLUMN_REF")
             key += [node for node in used if node["column_names"][0].lower() not in aliases]
             aliases |= {clause["alias"].lower()} if clause in items else set()
         return key
+
+    def _whole_row(self, select: Node) -> list[Node] | None:
+        names = list(_row_names(select["from_table"]))
+        return list(map(_column, names)) if self._columns.isdisjoint(names) else None
+
+
+def _gives_an_order(node: Node) -> bool:
+    """Return whether a node makes rows in an order that DuckDB often keeps and authors rely on."""
+    return (
+        node.get("function_name") == "unnest"
+        or node.get("type") in ("TABLE_FUNCTION", "EXPRESSION_LIST", "RECURSIVE_CTE_NODE")
+        or (node.get("setop_type", "").startswith("UNION") and node["setop_all"])
+    )
+
+
+def _result_key(query: Node, is_ordered: bool) -> list[Node] | None:
+    """Return a query's columns, as they can be added to its ORDER BY."""
+    first = query
+    while first.get("setop_type") in ("UNION", "EXCEPT", "INTERSECT"):
+        first = first["children"][0]
+    if not _has(items := first.get("select_list", [_ALL_COLUMNS]), "STAR"):
+        return [_position(n + 1) for n in range(len(items))]
+    return None if is_ordered and "select_list" not in query else [_ALL_COLUMNS]
+
+
+def _is_all(expression: Node) -> bool:
+    """Return whether an ORDER BY's expression is ALL."""
+    narrowed = any(expression.get(part) for part in ("expr", "relation_name", "exclude_list"))
+    return bool(expression.get("columns")) and not narrowed
 
 
 def _float_aggregates(plan: Node | None) -> set[str]:

@@ -1,11 +1,13 @@
 """SQL whose result depends on the order of rows is made repeatable, or is named in a note."""
 
 from datetime import date
+from functools import partial
 from random import Random
 
 import polars as pl
 import pytest
 
+from lakehouse.engine.compile.sql_query import run_sql
 from lakehouse.operations.verify import verify
 from lakehouse.storage.io.connection import Connection
 from lakehouse_tests.lakes import schema
@@ -39,8 +41,38 @@ REPEATABLE = [
     PICKED.format(
         f"SELECT day, id, row_number() OVER (ORDER BY day) AS n FROM {ORDERS} QUALIFY n < 3"
     ),
+    EACH_ROW.format("sum(amount ORDER BY amount) OVER (ORDER BY day ROWS 2 PRECEDING)"),
+    EACH_ROW.format("first_value(id ORDER BY amount) OVER (ORDER BY day ROWS 2 PRECEDING)"),
+    PICKED.format(f"FROM {ORDERS} ORDER BY COLUMNS('amount') LIMIT 3"),
+    PICKED.format(f"SELECT day, id FROM {ORDERS} UNION SELECT day, 'x' FROM {ORDERS} LIMIT 3"),
+    PICKED.format(
+        f"SELECT day, id FROM {ORDERS} UNION SELECT day, 'x' FROM {ORDERS} ORDER BY day LIMIT 3"
+    ),
 ]
+# SQL or DuckDB's manual says what each of these gives, so the added order must not show.
+DEFINED = {
+    "rank ignores its frame": EACH_ROW.format("rank() OVER (ORDER BY amount ROWS 2 PRECEDING)"),
+    "a shared window": (
+        EACH_ROW.format("cume_dist() OVER w") + " WINDOW w AS (ORDER BY amount ROWS CURRENT ROW)"
+    ),
+    "peers are excluded": EACH_ROW.format(
+        "count(*) OVER (ORDER BY amount ROWS UNBOUNDED PRECEDING EXCLUDE GROUP)"
+    ),
+    "all columns are from one row": BY_DAY.format(
+        f"SELECT count(*) FROM {ORDERS} NATURAL JOIN (SELECT any_value(COLUMNS('^(id|amount)$')) "
+        f"FROM {ORDERS} WHERE (id < '3') = (amount > 0))"
+    ),
+    "a list of values": BY_DAY.format("SELECT list(n) FROM (VALUES (3), (1), (2)) t(n)"),
+    "a fallback": BY_DAY.format("SELECT 'preferred' UNION ALL SELECT 'default' LIMIT 1"),
+}
 WARNED = {
+    EACH_ROW.format("fill(amount) OVER (ORDER BY amount)"): "ties in fill()",
+    BY_DAY.format("id.first()"): "first()",
+    BY_DAY.format("json_group_array(id)"): "json_group_array()",
+    f"SELECT a.day, b.id AS total FROM {ORDERS} a POSITIONAL JOIN {ORDERS} b": "a POSITIONAL join",
+    EACH_ROW.format("first_value(id) OVER (ORDER BY amount ROWS 2 PRECEDING EXCLUDE GROUP)"): (
+        "ties in first_value()"
+    ),
     EACH_ROW.format("sum(amount / 7) OVER (ORDER BY placed)"): "sum() of floats over a window",
     f"SELECT day, first(id) AS total FROM (FROM {ORDERS} ORDER BY amount) GROUP BY day": "first()",
     BY_DAY.format("geomean(amount + 1)"): "a function that takes the avg of floats",
@@ -61,21 +93,31 @@ def compiled(lake_for):
     return compile_all
 
 
-def results(table, db):
-    """The distinct results of a table's query over the same rows in five orders."""
+def results(run):
+    """The distinct results of a query over the same rows in five orders."""
     random = Random(1)
     rows = [(date(2011, 3, 1 + n % 2), str(n), None, random.randrange(3)) for n in range(60)]
     shuffled = (random.sample(rows, len(rows)) for _ in range(5))
     frames = (
         pl.DataFrame(r, schema=["day", "id", "placed", "amount"], orient="row") for r in shuffled
     )
-    return {tuple(sorted(table.query.run({ORDERS: frame}, db).rows())) for frame in frames}
+    with Connection("UTC") as db:
+        return {tuple(sorted(run({ORDERS: frame}, db).rows())) for frame in frames}
 
 
 def test_the_order_of_rows_changes_nothing(compiled):
-    with Connection("UTC") as db:
-        found = {sql: (len(results(t, db)), t.notes) for sql, t in compiled(REPEATABLE).items()}
+    found = {sql: (len(results(t.query.run)), t.notes) for sql, t in compiled(REPEATABLE).items()}
     assert found == {sql: (1, []) for sql in REPEATABLE}
+
+
+def test_a_defined_result_is_left_as_it_is(compiled):
+    tables = compiled(DEFINED.values())
+    changed = [
+        name
+        for name, sql in DEFINED.items()
+        if results(tables[sql].query.run) != results(partial(run_sql, sql))
+    ]
+    assert changed == []
 
 
 def test_what_cannot_be_settled_is_named(compiled):
