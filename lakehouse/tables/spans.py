@@ -5,6 +5,7 @@ way is an instant in UTC, or a naive wall-clock time. Where a move has several a
 clocks go back, it takes the one that makes the span wider.
 """
 
+from bisect import bisect_left
 from calendar import monthrange
 from datetime import UTC, datetime, time, timedelta
 from typing import Literal
@@ -20,11 +21,10 @@ Moves = tuple[Move, ...]
 
 TICK = timedelta(microseconds=1)
 DAY = 86_400_000_000  # in ticks, as are the next
-_TICKS = {"second": 1_000_000, "minute": 60_000_000, "hour": 3_600_000_000, "day": DAY}
+TICKS = {"second": 1_000_000, "minute": 60_000_000, "hour": 3_600_000_000, "day": DAY}
 _MONTHS = {"month": 1, "quarter": 3, "year": 12}
-UNITS = (*_TICKS, "week", *_MONTHS)
+UNITS = (*TICKS, "week", *_MONTHS)
 _A_MONDAY = datetime(2000, 1, 3)  # noqa: DTZ001  weeks and DuckDB's buckets count from it
-_QUARTER_HOUR = timedelta(minutes=15)  # clocks change only on one
 _NEARBY = timedelta(hours=26)  # more than any change of the clocks
 
 
@@ -70,12 +70,20 @@ def move(value: datetime, name: str, argument: str | int, side: Side, zone: Zone
             return _add_months(value, int(argument), is_first)
         case "exclude":  # the end itself, as `<` does
             return value + TICK if is_first else value - TICK
+        case "widen":
+            return value + int(argument) * (-TICK if is_first else TICK)
+        case "miscount":  # a date: DuckDB counts a day too few from one that has no midnight
+            days = (value + timedelta(n) for n in range(-int(argument), int(argument) + 1))
+            is_near = any(_is_odd_midnight(day, zone) for day in days)
+            return move(value, "widen", DAY * is_near, side, zone)
         case "truncate":
             return _bucket(value, argument, zone)[0]
         case "snap" | "untruncate":  # to the buckets that start inside, or all that they hold
             start, end = _bucket(value, argument, zone)
             if is_first:
                 return value if value == start else end
+            if value.tzinfo and argument == "hour":  # a change by half an hour starts another
+                end += _change_near(value, zone) % timedelta(hours=1)
             return start if name == "snap" else end - TICK
     raise LookupError(name)
 
@@ -86,7 +94,7 @@ def _bucket(value: datetime, unit: str | int, zone: ZoneInfo) -> tuple[datetime,
         first = value.month - (value.month - 1) % months
         start = datetime.combine(value.date().replace(month=first, day=1), time())
         return start, _add_months(start, months, is_first=True)
-    length = (unit if isinstance(unit, int) else _TICKS.get(unit, 7 * DAY)) * TICK
+    length = (unit if isinstance(unit, int) else TICKS.get(unit, 7 * DAY)) * TICK
     shown = value.astimezone(zone) if value.tzinfo and isinstance(unit, str) else value
     start = value - (shown.replace(tzinfo=None) - _A_MONDAY) % length
     return start, start + length
@@ -111,12 +119,11 @@ def _local(instant: datetime, zone: ZoneInfo, is_first: bool) -> datetime:
 
     if not (change := _change_near(instant, zone)):
         return wall(instant)
-    quarter = instant - (instant - _A_MONDAY.replace(tzinfo=UTC)) % _QUARTER_HOUR
-    steps = [n * _QUARTER_HOUR for n in range(change // _QUARTER_HOUR + 1)]
+    before, after = _either_side_of_change(instant, zone)
     if not is_first:
-        return max(wall(instant), *(wall(quarter - step - TICK) for step in steps))
+        return max(wall(instant), wall(min(instant, before)))
     skipped = wall(instant - change) + change  # a time that never happened is read as a later one
-    return min(wall(instant), skipped, *(wall(quarter + _QUARTER_HOUR + step) for step in steps))
+    return min(wall(instant), skipped, wall(max(instant, after)))
 
 
 def _instant(wall: datetime, zone: ZoneInfo, is_first: bool) -> datetime:
@@ -130,6 +137,24 @@ def _instant(wall: datetime, zone: ZoneInfo, is_first: bool) -> datetime:
     latest = max(readings(wall))
     change = _change_near(latest, zone)
     return max(latest, max(readings(wall - change)) + change) if change else latest
+
+
+def _either_side_of_change(instant: datetime, zone: ZoneInfo) -> tuple[datetime, datetime]:
+    """Return the last instant before the clocks change near an instant, and the first after."""
+    start = instant - _NEARBY
+    offset = start.astimezone(zone).utcoffset()
+
+    def has_changed(ticks: int) -> bool:
+        return (start + ticks * TICK).astimezone(zone).utcoffset() != offset
+
+    after = start + TICK * bisect_left(range(2 * _NEARBY // TICK), True, key=has_changed)
+    return after - TICK, after
+
+
+def _is_odd_midnight(wall: datetime, zone: ZoneInfo) -> bool:
+    """Return whether the start of a day is skipped or repeated."""
+    start = datetime.combine(wall.date(), time(), zone)
+    return start.utcoffset() != start.replace(fold=1).utcoffset()
 
 
 def _change_near(instant: datetime, zone: ZoneInfo) -> timedelta:

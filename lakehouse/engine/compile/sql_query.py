@@ -11,6 +11,7 @@ from sqlglot import exp
 from sqlglot.errors import ParseError, SqlglotError
 from sqlglot.optimizer.scope import Scope, traverse_scope
 
+from lakehouse.engine.compile.hours import has_written_units, truncate_instants
 from lakehouse.engine.compile.query import ROW, QueryError, Relations
 from lakehouse.engine.compile.row_order import RowOrder, settle_row_order
 from lakehouse.engine.compile.sql_checks import check_sql, full_name
@@ -40,9 +41,7 @@ class SqlQuery:
         )
         carried = _carry_provenance(self.tree) if table.source else self.tree
         self._analysed = carried.sql("duckdb") if table.source else text.rstrip("; \n\t")
-        truncates = self.tree.find(exp.TimestampTrunc, exp.DateTrunc)
-        rewritten = carried.transform(_truncate_instants) if truncates else carried
-        self._runnable = self._analysed if rewritten == carried else rewritten.sql("duckdb")
+        self._runnable = truncate_instants(self._analysed)
         self._spellings = {str(name).lower(): name for name in table.pandera.columns}
         used = {node.name for node in self.tree.find_all(exp.Placeholder)}
         self._params = {name: value for name, value in table.params.items() if name in used}
@@ -69,8 +68,7 @@ class SqlQuery:
     @property
     def keeps_hours_apart(self) -> bool:
         """Whether each date_trunc to the hour is rewritten, for which its unit must be written."""
-        calls = self.tree.find_all(exp.TimestampTrunc, exp.DateTrunc)
-        return all(isinstance(call.args.get("unit"), exp.Literal | exp.Var) for call in calls)
+        return has_written_units(self._analysed)
 
     @property
     def code(self) -> str:
@@ -132,7 +130,7 @@ class SqlQuery:
 
 def as_it_runs(text: str) -> exp.Expr:
     """Parse a table's SQL, with the rewrites that the engine makes before it runs."""
-    return _parse("", text).transform(_truncate_instants)
+    return _parse("", truncate_instants(text))
 
 
 def run_sql(sql: str, inputs: Relations, db: Connection) -> pl.DataFrame:
@@ -185,20 +183,6 @@ def _parse(table: str, text: str) -> exp.Query:
     if len(statements) != 1 or not isinstance(statements[0], exp.Query):
         raise DeclarationError(table, "its SQL must be one SELECT statement.")
     return statements[0]
-
-
-def _truncate_instants(node: exp.Expr) -> exp.Expr:
-    """Rewrite date_trunc to keep a repeated hour apart. DuckDB's own merges the two."""
-    if not isinstance(node, exp.TimestampTrunc | exp.DateTrunc):
-        return node
-    unit = node.text("unit").lower().removesuffix("s")
-    past = {"hour": "minute($t) * 60000000 + microsecond($t)", "minute": "microsecond($t)"}.get(
-        unit
-    )
-    if past is None:
-        return node
-    exact = sqlglot.parse_one(f"($t - to_microseconds({past}))", "duckdb")
-    return exp.replace_placeholders(exact, t=exp.paren(node.this))
 
 
 def _carry_provenance(tree: exp.Expr) -> exp.Expr:

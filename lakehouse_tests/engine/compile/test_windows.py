@@ -1,14 +1,18 @@
 """The windows that everyday SQL needs, as `plan --explain` gives them."""
 
-from datetime import date
+from datetime import date, datetime, timedelta
+from functools import cache
+from zoneinfo import ZoneInfo
 
 import polars as pl
 import pytest
 
 import lakehouse as lh
 from lakehouse.reporting.windows import explain_windows
+from lakehouse.storage.io.connection import Connection
+from lakehouse.tables.partitioning import Period
 from lakehouse_tests.lakes import march, schema
-from lakehouse_tests.orders import ORDERS, order, orders, send, totals
+from lakehouse_tests.orders import ORDERS, SOURCE, order, orders, send, totals
 
 SILVER = orders(key="id")
 SAME, ALL = "the same period", "all of it"
@@ -69,6 +73,42 @@ WINDOWS = {
     f"SELECT day, lag(n, 1, 0) OVER (ORDER BY day) AS total FROM {DAILY}": (
         "from the calendar's start to its end"
     ),
+    over("PARTITION BY isoyear(day), week(day) ORDER BY day"): (
+        "from the start of its week to its end"
+    ),
+    over("PARTITION BY strftime(day, '%b %Y') ORDER BY day"): (
+        "from the start of its month to its end"
+    ),
+    f"SELECT day, (sum(n) OVER (PARTITION BY y, m ORDER BY day))::BIGINT AS total "
+    f"FROM (SELECT *, year(day) AS y, month(day) AS m FROM {DAILY})": (
+        "from the start of its month to its end"
+    ),
+    f"SELECT make_date(y, m, 1) AS day, count(*) AS total "
+    f"FROM (SELECT year(day) AS y, month(day) AS m FROM {ORDERS}) GROUP BY y, m": (
+        "parts of the time from its start to the end of its month"
+    ),
+    f"SELECT min(day) AS day, count(*) AS total FROM {ORDERS} GROUP BY date_trunc('week', day)": (
+        "from the start of its week to the end of its week"
+    ),
+    f"SELECT min(placed)::DATE AS day, count(*) AS total FROM {ORDERS} GROUP BY day": SAME,
+    f"SELECT strftime(placed, '%Y-%m-%d')::DATE AS day, amount AS total FROM {ORDERS}": SAME,
+    f"SELECT time_bucket(INTERVAL 1 WEEK, day, DATE '2011-01-02') AS day, n AS total "
+    f"FROM {DAILY}": "from its start to 8 days after its end",
+    joined("a.placed - b.placed BETWEEN INTERVAL 0 DAYS AND INTERVAL 30 MINUTES"): back("1 day"),
+    joined("b.placed <= a.placed AND a.placed - b.placed < INTERVAL 7 DAYS"): back("8 days"),
+    joined("b.placed <= a.placed AND date_diff('minute', b.placed, a.placed) < 30"): back("1 day"),
+    joined("b.placed <= a.placed AND epoch(a.placed) - epoch(b.placed) < 1800"): back("1 day"),
+    joined("date_diff('day', b.placed, a.placed) BETWEEN 0 AND 2"): back("2 days"),
+    f"SELECT day, n AS total FROM {DAILY} WHERE day NOT IN (SELECT day + 1 FROM {ORDERS})": (
+        back("1 day")
+    ),
+    f"SELECT day, count(*) OVER (ORDER BY placed RANGE INTERVAL 1 HOUR PRECEDING) AS total "
+    f"FROM (FROM {ORDERS} UNION ALL FROM {ORDERS})": back("1 day"),
+    f"SELECT day, n AS total FROM {DAILY} "
+    f"WHERE day NOT IN (SELECT nullif(day, DATE '2011-03-05') FROM {ORDERS})": ALL,
+    f"SELECT min(day) FILTER (amount > 1) AS day, count(*) AS total "
+    f"FROM {ORDERS} GROUP BY day": ALL,
+    over("PARTITION BY strftime(day, '%Y%-m%-d')"): ALL,
     over(""): ALL,
     over("PARTITION BY month(day)"): ALL,
     joined("a.id = b.id"): ALL,
@@ -89,6 +129,73 @@ def test_each_shape_reads_only_the_partitions_that_can_change_it(lake_for):
 
     found = {t.sql: compiled[t.name].windows.inputs[0].shape.description for t in tables}
     assert found == WINDOWS
+
+
+# Each moment near a change of the clocks is tried against the rows that DuckDB makes of it.
+SHIFTED = "SELECT {} AS t, ts AS source FROM silver.moments"
+PAIRED = "SELECT a.ts AS t, b.ts AS source FROM silver.moments a, silver.moments b WHERE {}"
+CLOCK_CHANGES = {
+    "days counted from a skipped midnight": (
+        ("America/Sao_Paulo", "2018-11-04T03:00Z"),
+        PAIRED.format("date_diff('day', a.ts, b.ts) = 1"),
+    ),
+    "an hour that is half an hour long": (
+        ("Australia/Lord_Howe", "2011-04-02T15:00Z"),
+        SHIFTED.format("date_trunc('hour', ts)"),
+    ),
+    "a change at one minute past midnight": (
+        ("America/St_Johns", "2010-11-07T02:31Z"),
+        SHIFTED.format("ts + INTERVAL 1 DAY"),
+    ),
+    "a difference of a day that has 23 hours": (
+        ("Europe/London", "2011-03-27T01:00Z"),
+        PAIRED.format("a.ts - b.ts = INTERVAL 1 DAY"),
+    ),
+    "days and hours added at once": (
+        ("Europe/London", "2011-10-30T01:00Z"),
+        SHIFTED.format("ts + INTERVAL '1 day 6 hours'"),
+    ),
+    "a bucket of 25 hours": (
+        ("Europe/London", "2011-10-30T01:00Z"),
+        SHIFTED.format("time_bucket(INTERVAL 1 DAY, ts, 'Europe/London')"),
+    ),
+}
+
+
+@pytest.mark.parametrize(("change", "sql"), CLOCK_CHANGES.values(), ids=CLOCK_CHANGES)
+def test_a_window_holds_its_rows_when_the_clocks_change(lake_for, change, sql):
+    zone, at, step = ZoneInfo(change[0]), datetime.fromisoformat(change[1]), timedelta(minutes=30)
+    hourly = {"grain": "hour", "inputs": [SOURCE], "partition_by": "ts"}
+    moments = lh.Table(
+        "silver.moments",
+        schema=schema(ts=datetime),
+        sql="SELECT placed AS ts FROM bronze.orders",
+        **hourly,
+    )
+    options = hourly | {"inputs": [moments], "partition_by": "t"}
+    table = lh.Table("gold.t", schema=schema(t=datetime, source=datetime), sql=sql, **options)
+    compiled = lake_for(table, timezone=zone.key).workspace.tables["gold.t"]
+    times = pl.DataFrame({"ts": [at.replace(minute=0) + n * step for n in range(-110, 110)]})
+    with Connection(zone.key) as db:
+        rows = compiled.query.run({"silver.moments": times}, db)
+    (window,) = compiled.windows.inputs
+
+    @cache
+    def read_for(start):
+        return window.periods(Period(start, start + step), zone)
+
+    pairs = rows.select(pl.all().dt.convert_time_zone("UTC")).rows()
+    assert not window.shape.is_whole
+    assert [(t, s) for t, s in pairs if not any(p.start <= s < p.end for p in read_for(t))] == []
+
+
+def test_truncating_to_the_hour_leaves_the_rest_of_a_query_as_typed(lake_for):
+    day = "time_bucket(INTERVAL 1 DAY, date_trunc('hour', placed), 'Europe/London')::DATE"
+    lake = lake_for(totals("gold.t", SILVER, f"SELECT {day} AS day, amount AS total FROM {ORDERS}"))
+    send(lake, 2, order("a", 2, 5))
+    lake.build()
+
+    assert lake.rows("FROM gold.t") == [(date(2011, 3, 2), 5)]
 
 
 def test_a_whole_read_is_explained_with_its_clause(lake_for):

@@ -4,7 +4,6 @@ import logging
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 from functools import lru_cache
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
@@ -15,6 +14,9 @@ import msgspec
 from lakehouse.engine.compile.windows import times
 from lakehouse.engine.compile.windows.expressions import Expressions, Node, UnprovableError
 from lakehouse.engine.compile.windows.limits import (
+    DATE,
+    INSTANT,
+    SAMPLE,
     SIDES,
     Limit,
     Limits,
@@ -22,9 +24,10 @@ from lakehouse.engine.compile.windows.limits import (
     Value,
     both_sides,
     implied,
+    ties,
 )
 from lakehouse.engine.compile.windows.operators import Causes, PlanReader, Relation
-from lakehouse.engine.compile.windows.times import DATE, INSTANT, Interval
+from lakehouse.engine.compile.windows.times import Interval
 from lakehouse.quoting import identifier, qualified
 from lakehouse.storage.data.types import sql_type
 from lakehouse.storage.io.connection import Connection
@@ -36,7 +39,6 @@ from lakehouse.tables.types import Columns
 
 logger = logging.getLogger(__name__)
 
-_SAMPLE = datetime(2021, 8, 18, 13, 20, tzinfo=UTC)  # in the middle of every unit
 _TYPES = {"DATE": DATE, "TIMESTAMPTZ": INSTANT}
 _LENGTHS = {
     "day": Interval(days=1),
@@ -143,27 +145,23 @@ def _as_stored(value: Value) -> Value | None:
     return value if value.type == DATE else times.cast(value, INSTANT)
 
 
-def _partition_limits(value: Value, grain: Grain, zone: ZoneInfo, is_start: bool = True) -> Limits:
+def _partition_limits(value: Value, grain: Grain, zone: ZoneInfo) -> Limits:
     """Return the limits of a sample partition on a date or an instant."""
-    period, moves = period_of(grain, _SAMPLE, zone), (("date", ""),) if value.type == DATE else ()
+    period, moves = period_of(grain, SAMPLE, zone), (("date", ""),) if value.type == DATE else ()
     ends = zip(SIDES, (period.start, period.end - TICK), strict=True)
-    return {
-        (value, side): Limit(moves * is_start, follow(at, moves, side, zone) or at)
-        for side, at in ends
-    }
+    return {(value, side): Limit(moves, follow(at, moves, side, zone) or at) for side, at in ends}
 
 
 def _links(
     columns: Mapping[str, Value | None], placed_by: str, rules: list[Rule], zone: ZoneInfo
 ) -> list[TimeLink]:
     """Return how a table's partition column and each of its other times limit each other."""
-    found, known = [], {name: value for name, value in columns.items() if value}
-    for source, value in known.items() if len(known) > 1 else ():
-        limits = implied(_partition_limits(value, "hour", zone, is_start=False), rules, zone)
-        for target, side in ((name, side) for name in known if name != source for side in SIDES):
-            if placed_by in (source, target) and (limit := limits.get((known[target], side))):
-                found.append(TimeLink(source, target, side, limit.moves))
-    return found
+    names = list(columns)
+    return [
+        TimeLink(names[source], names[target], side, moves)
+        for source, target, side, moves in ties(list(columns.values()), rules, zone)
+        if placed_by in (names[source], names[target])
+    ]
 
 
 def _scan(shown: Shown, values: Expressions, uses: list[Use], zone: ZoneInfo) -> Relation:

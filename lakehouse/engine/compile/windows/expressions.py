@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Sequence
+from datetime import date
 from itertools import count, product
 from typing import Any
 
 from lakehouse.engine.compile.windows import times
-from lakehouse.engine.compile.windows.limits import Rule, Value
-from lakehouse.engine.compile.windows.times import DATE, INSTANT, TIMES, WALL, Interval
-from lakehouse.tables.spans import Moves
+from lakehouse.engine.compile.windows.limits import DATE, INSTANT, TIMES, WALL, Rule, Value
+from lakehouse.engine.compile.windows.times import CLOCK_CHANGE, Interval
+from lakehouse.tables.spans import DAY, TICKS, Moves
 
 Node = dict[str, Any]  # as `json_serialize_plan` writes it
 Columns = Sequence[Value]
@@ -25,7 +26,7 @@ _COMPARISONS = {
     "COMPARE_GREATERTHANOREQUALTO": ">=",
 }
 _MIRRORED = str.maketrans("<>", "><")
-_UNDER_A_DAY = 22 * 3_600_000_000  # a longer difference of instants depends on the clocks
+_UNITS = {**TICKS, "week": 7 * DAY}
 
 
 class UnprovableError(Exception):
@@ -91,7 +92,7 @@ class Expressions:
             return found
         if node["type"] == "OPERATOR_CAST":
             return times.cast(self.value(children[0], columns), kind)
-        if node["type"] != "BOUND_FUNCTION" or not 0 < len(children) <= 2:
+        if node["type"] != "BOUND_FUNCTION" or not 0 < len(children) <= 3:
             return None
         constants = map(constant, children)
         arguments = [
@@ -101,13 +102,14 @@ class Expressions:
         return times.call(name_of(node), arguments, keeps_hours_apart=self._keeps_hours_apart)
 
     def _compare(self, left: Node, sign: str, right: Node, columns: Columns) -> Cases:
+        left, right = (_without("normalized_interval", each) for each in (left, right))
         clause = f"{text_of(left, columns)} {sign} {text_of(right, columns)}"
-        if constant(left) is not None:
+        if _amount(left) is not None:
             left, sign, right = right, sign.translate(_MIRRORED), left
-        if (amount := constant(right)) is None:
+        if (amount := _amount(right)) is None:
             return [_rules(self.value(left, columns), sign, self.value(right, columns), clause)]
         limits = [(sign, amount)]
-        if name_of(left) == "abs" and "<" in sign and not isinstance(amount, str):
+        if name_of(left) == "abs" and "<" in sign:
             left, limits = left["children"][0], [*limits, (sign.translate(_MIRRORED), -amount)]
         rules = []
         for each, size in limits:  # a - b < n is a < b + n
@@ -116,24 +118,60 @@ class Expressions:
         return [rules]
 
     def _difference(
-        self, node: Node, amount: object, columns: Columns
+        self, node: Node, amount: int | Interval, columns: Columns
     ) -> tuple[Value, Value] | None:
         """Return `a` and `b + amount`, if an expression is the difference `a - b` of two times."""
-        children = node.get("children", [])
-        if name_of(node) in ("date_diff", "datediff") and constant(children[0]) in ("day", "days"):
-            b, a = (times.cast(self.value(child, columns), DATE) for child in children[1:])
-        elif name_of(node) == "-" and len(children) == 2:
-            a, b = (self.value(child, columns) for child in children)
-        else:
+        if (found := _subtraction(node)) is None:
             return None
-        if a is None or b is None or a.type != b.type:
+        a, b, unit = self.value(found[0], columns), self.value(found[1], columns), found[2]
+        if a.type != b.type or a.type not in TIMES:
             return None
-        if isinstance(amount, Interval):
-            is_short = not amount.days and abs(amount.micros) < _UNDER_A_DAY
-            if amount.months or not (a.type == WALL or (a.type == INSTANT and is_short)):
-                return None
-        moved = times.shift(b, amount)
-        return (a, moved) if moved else None
+        if isinstance(amount, Interval):  # a day of it is 23 to 25 hours between instants
+            ticks = (amount.months * 30 + amount.days) * DAY + amount.micros
+            is_exact = a.type != INSTANT or abs(ticks) < DAY - CLOCK_CHANGE
+            return _about(a, b, ticks, 0 if is_exact else CLOCK_CHANGE)
+        if unit == "day" and (a.type == DATE or name_of(node) in ("date_diff", "datediff")):
+            days = times.cast(a, DATE), times.shift(times.cast(b, DATE) or b, amount)
+            if a.type == INSTANT and days[1]:
+                days = days[0], times.near(days[1], ("miscount", abs(amount) + 2))
+            return (days[0], days[1]) if days[0] and days[1] else None
+        size = _UNITS[unit]  # a count of whole units, or of their edges, is out by under one
+        return _about(a, b, amount * size, size + CLOCK_CHANGE * (a.type == INSTANT))
+
+
+def _subtraction(node: Node) -> tuple[Node, Node, str] | None:
+    """Return what an expression takes from what, and the unit that a number would count in."""
+    name, children = name_of(node), node.get("children", [])
+    if name in ("date_diff", "datediff", "date_sub", "datesub"):
+        unit = str(constant(children[0])).lower().removesuffix("s")
+        return (children[2], children[1], unit) if unit in _UNITS else None
+    if name == "epoch" and name_of(children[0]) == "-" and len(children[0]["children"]) == 2:
+        a, b = children[0]["children"]
+        return a, b, "second"
+    if name != "-" or len(children) != 2:
+        return None
+    if all(name_of(child) == "epoch" for child in children):
+        return children[0]["children"][0], children[1]["children"][0], "second"
+    return children[0], children[1], "day"
+
+
+def _about(a: Value, b: Value, ticks: int, slack: int) -> tuple[Value, Value] | None:
+    """Return `a`, and a time within some slack of so many ticks after `b`."""
+    start = times.cast(a, WALL) if a.type == DATE else a
+    if not (start and (moved := times.shift(b, Interval(micros=ticks)))):
+        return None
+    return start, times.near(moved, ("widen", slack)) if slack else moved
+
+
+def _amount(node: Node) -> int | Interval | None:
+    """Return a constant that a difference of times can be compared with."""
+    is_widened = node["type"] == "OPERATOR_CAST" and node["return_type"]["id"] == "DOUBLE"
+    found = constant(node["children"][0] if is_widened else node)
+    return found if isinstance(found, int | Interval) else None
+
+
+def _without(function: str, node: Node) -> Node:
+    return node["children"][0] if name_of(node) == function else node
 
 
 def _rules(left: Value, sign: str, right: Value, clause: str) -> list[Rule]:
@@ -168,8 +206,11 @@ def _any_of(conditions: list[Cases]) -> Cases:
     return found if all(found) and len(found) <= _MAX_CASES else [[]]
 
 
-def constant(node: Node) -> int | str | Interval | None:
-    """Return an expression's value, if it is a constant whole number, text or interval."""
+def constant(node: Node) -> int | str | Interval | date | None:
+    """Return an expression's value, if it is a constant whole number, text or interval.
+
+    Any constant time gives `date.min`, since only the fact that it is constant is used.
+    """
     if node["type"] == "OPERATOR_CAST" and node["return_type"]["id"] in _WHOLE_NUMBERS:
         inner = constant(node["children"][0])
         return inner if isinstance(inner, int) else None
@@ -178,6 +219,8 @@ def constant(node: Node) -> int | str | Interval | None:
     kind, value = node["value"]["type"]["id"], node["value"].get("value")
     if kind == "INTERVAL":
         return Interval(**value)
+    if kind in TIMES:
+        return date.min
     return value if kind == "VARCHAR" or kind in _WHOLE_NUMBERS else None
 
 
@@ -193,7 +236,7 @@ def text_of(node: Node, columns: Columns) -> str:
     if isinstance(value := constant(node), Interval):
         amounts = (value.months, "months"), (value.days, "days"), (value.micros / 3.6e9, "hours")
         return f"INTERVAL '{' '.join(f'{n:g} {unit}' for n, unit in amounts if n)}'"
-    if value is not None:
+    if isinstance(value, int | str):
         return repr(value)
     name, parts = name_of(node), [text_of(child, columns) for child in node.get("children", [])]
     if node["type"] == "OPERATOR_CAST":

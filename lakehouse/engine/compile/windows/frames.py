@@ -8,10 +8,9 @@ from lakehouse.engine.compile.windows.expressions import (
     Expressions,
     Node,
     constant,
-    name_of,
     text_of,
 )
-from lakehouse.engine.compile.windows.limits import SIDES, Limits, Value
+from lakehouse.engine.compile.windows.limits import SIDES, TIMES, Limits, Value
 from lakehouse.tables.spans import Side
 
 _USES_ITS_FRAME = (
@@ -21,7 +20,6 @@ _USES_ITS_FRAME = (
     "WINDOW_NTH_VALUE",
 )
 _LOOKS_BACK = ("WINDOW_ROW_NUMBER", "WINDOW_RANK", "WINDOW_RANK_DENSE")
-_WITHIN_A_YEAR = {"quarter": "quarter", "month": "month", "monthname": "month"}
 
 
 @dataclass(frozen=True)
@@ -56,7 +54,7 @@ def frame_of(node: Node, columns: Columns, values: Expressions) -> Frame:
     text = f"{call} OVER ({' '.join(over)})"
     order = values.value(orders[0]["expression"], columns) if orders else None
     ends = {}
-    if order and order.type in times.TIMES and not node.get("arg_orders"):
+    if order and order.type in TIMES and not node.get("arg_orders"):
         sides = SIDES if orders[0]["type"] == "ASCENDING" else SIDES[::-1]
         found = (_end(node, end, order, columns, values) for end in ("start", "end"))
         ends = {side: v for side, v in zip(sides, found, strict=True) if v and v.type == order.type}
@@ -66,12 +64,7 @@ def frame_of(node: Node, columns: Columns, values: Expressions) -> Frame:
 def key_values(keys: list[Node], columns: Columns, values: Expressions) -> list[Value]:
     """Return the values that are equal within a group. A year and a month together give a month."""
     found = [values.value(key, columns) for key in keys]
-    calls = (key for key in keys if len(key.get("children", [])) == 1)
-    parts = {(name_of(key), values.value(key["children"][0], columns)) for key in calls}
-    for name, time in parts:
-        if name in _WITHIN_A_YEAR and ("year", time) in parts:
-            found += filter(None, [times.label(time, _WITHIN_A_YEAR[name])])
-    return found
+    return [*found, *times.periods_named(found)]
 
 
 def _end(node: Node, end: str, order: Value, columns: Columns, values: Expressions) -> Value | None:

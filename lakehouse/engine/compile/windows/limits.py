@@ -5,15 +5,18 @@ limits or is null. Any subset of the limits describes more rows, so dropping one
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 from lakehouse.tables.spans import Moves, Side, follow
 
 SIDES: tuple[Side, Side] = ("first", "last")
+DATE, WALL, INSTANT = "DATE", "TIMESTAMP", "TIMESTAMP WITH TIME ZONE"
+TIMES = (DATE, WALL, INSTANT)
+SAMPLE = datetime(2021, 8, 18, 13, 20, tzinfo=UTC)  # in the middle of every unit
 _MAX_STEPS = 2_000  # `a < b AND b < a` would tighten for ever
 
 
@@ -27,6 +30,7 @@ class Value:
     is_required: bool = False  # never null, until an outer join
     rules: list["Rule"] = field(default_factory=list)  # from it, and true wherever it is used
     derived: dict[object, "Value"] = field(default_factory=dict)  # so that each exists once
+    part_of: "tuple[str, Value] | None" = None  # it is the `month`, say, of a wall-clock time
 
 
 class Rule(NamedTuple):
@@ -77,11 +81,26 @@ def implied(limits: Limits, rules: Iterable[Rule], zone: ZoneInfo) -> Limits:
     return found
 
 
+def ties(
+    values: Sequence[Value | None], rules: list[Rule], zone: ZoneInfo
+) -> Iterator[tuple[int, int, Side, Moves]]:
+    """Yield each rule between two of some times, with their positions in place of them."""
+    times = {n: value for n, value in enumerate(values) if value and value.type in TIMES}
+    wall = SAMPLE.replace(tzinfo=None)
+    samples = {INSTANT: SAMPLE, WALL: wall, DATE: wall.replace(hour=0, minute=0)}
+    for source, value in times.items() if len(times) > 1 else ():
+        start = {(value, side): Limit((), samples[value.type]) for side in SIDES}
+        found = implied(start, rules, zone)
+        for target, side in ((n, side) for n in times if n != source for side in SIDES):
+            if limit := found.get((times[target], side)):
+                yield source, target, side, limit.moves
+
+
 def _moved(limit: Limit, rule: Rule, zone: ZoneInfo) -> Limit | None:
     moves = rule.moves
     try:
         sample = follow(limit.sample, moves, rule.side, zone) or limit.sample
-        if rule.target.type == "DATE" and sample.time() != sample.time().min:
+        if rule.target.type == DATE and sample.time() != sample.time().min:
             moves += (("snap", "day"),)
             sample = follow(sample, moves[-1:], rule.side, zone) or sample
     except (OverflowError, ValueError):

@@ -18,7 +18,15 @@ from lakehouse.engine.compile.windows.expressions import (
     text_of,
 )
 from lakehouse.engine.compile.windows.frames import frame_of, key_values
-from lakehouse.engine.compile.windows.limits import SIDES, Limits, Rule, Value, both_sides, implied
+from lakehouse.engine.compile.windows.limits import (
+    SIDES,
+    Limits,
+    Rule,
+    Value,
+    both_sides,
+    implied,
+    ties,
+)
 
 Causes = tuple[str, ...]  # the clauses that widened a window, from the top of the plan down
 Scan = Callable[[str, Expressions], "Relation"]
@@ -163,10 +171,8 @@ class PlanReader:
 
     def _filter(self, node: Node) -> Relation:
         conditions, below = node.get("expressions", []), node["children"][0]
-        if below.get("join_type") == "MARK":  # where a row needs the mark, null is as good as false
-            kept = [each["index"] for each in conditions if each["type"] == "BOUND_REF"]
-            below = {**below, "required_columns": kept}
-        child = self.read(below)
+        kept = [each["index"] for each in conditions if each["type"] == "BOUND_REF"]
+        child = self.read(_requiring(below, kept))
         cases = all_of([self._values.cases(each, child.columns) for each in conditions])
 
         def ask(limits: Limits, causes: Causes) -> None:
@@ -186,19 +192,24 @@ class PlanReader:
             for n, group in enumerate(groups)
         ]
         keys = key_values([groups[n] for n in always], child.columns, self._values)
+        picks = []  # from a result to the argument that it is, in some row of the group
         for call in node.get("expressions", []):
             columns += self._unknown([call], child)
-            if name_of(call) in _ONE_OF_ITS_ARGUMENTS:  # so a limit on all of those is one on it
-                argument = self._values.value(call["children"][0], child.columns)
-                argument.rules += both_sides(argument, columns[-1]) * (
-                    argument.type == columns[-1].type
-                )
+            if name_of(call) not in _ONE_OF_ITS_ARGUMENTS:
+                continue
+            result, argument = columns[-1], self._values.value(call["children"][0], child.columns)
+            if argument.type == result.type:  # a limit on all the arguments is one on the result
+                argument.rules += both_sides(argument, result)
+                takes_every_row = len(call["children"]) == 1 and "filter" not in call
+                if always and takes_every_row and not child.may_be_null(argument):
+                    result.is_required = True
+                    picks.append((result, argument))
         columns += [
             self._values.column("grouping()", "BIGINT") for _ in node.get("grouping_functions", [])
         ]
         by = ", ".join(text_of(groups[n], child.columns) for n in always)
         return self._by_keys(
-            child, columns, keys, f"GROUP BY {by}" if by else "an aggregate over all rows"
+            child, columns, keys, f"GROUP BY {by}" if by else "an aggregate over all rows", picks
         )
 
     def _distinct(self, node: Node) -> Relation:
@@ -212,13 +223,29 @@ class PlanReader:
         return self._by_keys(child := self._child(node), child.columns, [], "LIMIT")
 
     def _by_keys(
-        self, child: Relation, columns: list[Value], keys: list[Value], cause: str
+        self,
+        child: Relation,
+        columns: list[Value],
+        keys: list[Value],
+        cause: str,
+        picks: Iterable[tuple[Value, Value]] = (),
     ) -> Relation:
-        """Return a relation whose every row rests on all the rows that share its keys."""
+        """Return a relation whose every row rests on all the rows that share its keys.
+
+        `picks` pairs a column with a value that it equals in one of those rows. That row's keys
+        are those of all the others.
+        """
 
         def ask(limits: Limits, causes: Causes) -> None:
             found = self._implied(limits, child.rules)
             kept = {(value, side): found[value, side] for value, side in found if value in keys}
+            for result, value in picks:
+                one = {
+                    (value, side): found[result, side] for side in SIDES if (result, side) in found
+                }
+                for (key, side), limit in self._implied(one, child.rules).items():
+                    if key in keys and limit.is_tighter(kept.get((key, side)), side):
+                        kept[key, side] = limit
             self._ask(child, limits, self._implied(kept, child.rules), causes, cause)
 
         return replace(child, columns=columns, ask=ask)
@@ -273,7 +300,13 @@ class PlanReader:
                 }
                 self._ask(child, limits, self._implied(own, child.rules), causes)
 
-        return Relation(columns, ask)
+        first, *others = (list(ties(c.columns, c.rules, self._zone)) for c in children)
+        rules = [
+            Rule(columns[source], columns[target], side, moves)
+            for source, target, side, moves in first
+            if all((source, target, side, moves) in each for each in others)
+        ]
+        return Relation(columns, ask, rules)
 
     def _join(self, node: Node) -> Relation:
         left, right = map(self.read, node["children"])
@@ -298,9 +331,7 @@ class PlanReader:
         if node["type"] == "LOGICAL_ASOF_JOIN":  # any other test may come after the match is chosen
             equal = [each for each in conditions if each["comparison"] == "COMPARE_EQUAL"]
             conditions, others = conditions if len(conditions) == len(equal) + 1 else equal, []
-        elif node.get("join_type") == "MARK" and len(left.columns) not in node.get(
-            "required_columns", ()
-        ):
+        elif node.get("join_type") == "MARK" and self._null_mark_matters(node, left, right):
             # Any row of the subquery can turn false into null, unless it is for another outer row.
             correlated = "COMPARE_NOT_DISTINCT_FROM"
             conditions, others = (
@@ -311,6 +342,17 @@ class PlanReader:
             r for c in conditions for r in self._values.join_rules(c, left.columns, right.columns)
         ]
         return all_of([[rules], *(self._values.cases(each, both) for each in others)])
+
+    def _null_mark_matters(self, node: Node, left: Relation, right: Relation) -> bool:
+        """Return whether IN or the like may give null, where that differs from false."""
+        if len(left.columns) in node.get("required_columns", ()):
+            return False
+        return any(
+            each["comparison"] == "INVALID"
+            or side.may_be_null(self._values.value(each[name], side.columns))
+            for each in node.get("conditions", [])
+            for name, side in (("left", left), ("right", right))
+        ) or not node.keys().isdisjoint(["condition", "predicate"])
 
     def _inner_join(
         self, left: Relation, right: Relation, cases: Cases, columns: list[Value]
@@ -372,6 +414,14 @@ class PlanReader:
 
 
 _JOIN = "a join or subquery that does not limit its time"
+
+
+def _requiring(node: Node, columns: list[int]) -> Node:
+    """Tell the MARK joins under a filter which columns must be true, so that null is as false."""
+    if node.get("join_type") != "MARK" or node.get("left_projection_map"):
+        return node
+    left, right = node["children"]
+    return {**node, "required_columns": columns, "children": [_requiring(left, columns), right]}
 
 
 def _projected(columns: list[Value], positions: list[int] | None) -> list[Value]:
