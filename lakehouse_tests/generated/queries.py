@@ -69,7 +69,7 @@ class Queries:
         }
         unit = self.pick(*amounts)
         usual = f"INTERVAL {self.pick(*amounts[unit])} {unit}"
-        rare = ("INTERVAL '1 day 6 hours'", "INTERVAL 1 MONTH", "INTERVAL '1 month -29 days'")
+        rare = ("INTERVAL '1 day 6 hours'", "INTERVAL 1 MONTH", "INTERVAL '1 month -27 days'")
         return self.pick(*[usual] * 12, *rare, "INTERVAL '1 week'", "2 * INTERVAL 1 DAY")
 
     def date(self, row, plain=0.5):

@@ -10,8 +10,9 @@ import gc
 import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from traceback import format_exc
 
-from lakehouse_tests.generated.histories import History
+from lakehouse_tests.generated.histories import History, Outcome
 
 TABLES = 50
 
@@ -24,7 +25,10 @@ def main():
     gc.set_threshold(200_000)  # as the command line does
     for seed in range(options.seed, options.seed + options.cases // TABLES):
         with TemporaryDirectory() as folder:
-            outcome = History(seed).run(Path(folder), TABLES)
+            try:
+                outcome = History(seed).run(Path(folder), TABLES)
+            except Exception:  # a crash is a fault too, and the other seeds are still worth trying
+                outcome = Outcome(faults={"": f"seed {seed} crashed. {format_exc()}"})
         cases, narrow = cases + outcome.cases, narrow + outcome.narrow
         faults += len(outcome.faults)
         summary = f"{cases} cases, {narrow} with a window narrower than whole, {faults} wrong"
