@@ -30,7 +30,6 @@ from lakehouse.engine.compile.tables import (
 from lakehouse.engine.compile.windows.analysis import Shown, analyse
 from lakehouse.engine.compile.windows.derive import Windows, derive_windows
 from lakehouse.errors import DeclarationError, suggest
-from lakehouse.storage.data.parquet import no_rows
 from lakehouse.storage.io.connection import Connection
 from lakehouse.tables.contract import Contract
 from lakehouse.tables.names import as_names
@@ -170,7 +169,7 @@ def _output_types(
     inputs |= {read.name: tables[read.name].columns_for(read) for read in table.reads}
     inputs |= {table.name: own} if table.previous else {}
     try:
-        return query.run({name: no_rows(c) for name, c in inputs.items()}, db).schema
+        return query.output_types(inputs, db)
     except QueryError as error:
         listed = "; ".join(f"{r.name} has {', '.join(inputs[r.name])}" for r in table.reads)
         problem = f"its query cannot run: {str(error).rstrip('.')}. Fix it: {listed}."

@@ -3,7 +3,7 @@
 import ast
 import inspect
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from zoneinfo import ZoneInfo
 
@@ -13,9 +13,10 @@ import polars.selectors as cs
 from lakehouse.engine.compile.content import Content
 from lakehouse.engine.compile.query import QueryError, Relations
 from lakehouse.errors import DeclarationError, one_line
-from lakehouse.storage.data.parquet import FileSet
+from lakehouse.storage.data.parquet import FileSet, no_rows
 from lakehouse.storage.io.connection import Connection
 from lakehouse.tables.table import Table
+from lakehouse.tables.types import Columns
 from lakehouse.tables.windows import PARTITIONS
 
 _CLOCK_OR_CHANCE = re.compile(
@@ -49,6 +50,9 @@ class PolarsQuery:
     @property
     def may_repeat_rows(self) -> bool:
         return True
+
+    def output_types(self, inputs: Mapping[str, Columns], db: Connection) -> Columns:
+        return self.run({name: no_rows(columns) for name, columns in inputs.items()}, db).schema
 
     def run(self, inputs: Relations, db: Connection) -> pl.DataFrame:
         with _failures():

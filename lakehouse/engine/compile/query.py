@@ -7,6 +7,7 @@ import polars as pl
 
 from lakehouse.storage.data.parquet import FileSet
 from lakehouse.storage.io.connection import Connection
+from lakehouse.tables.types import Columns
 
 ROW = ["_delivery", "_line"]  # identifies a delivered row, and goes with it through a query
 
@@ -35,6 +36,9 @@ class Query(Protocol):
     @property
     def reads_partitions(self) -> bool:
         """Whether it uses the `partitions` table."""
+
+    def output_types(self, inputs: Mapping[str, Columns], db: Connection) -> Columns:
+        """Run it on no rows, and return the columns that it gives."""
 
     def run(self, inputs: Relations, db: Connection) -> pl.DataFrame: ...
 

@@ -4,6 +4,7 @@ Where SQL leaves the choice open, as among ties, an ORDER BY is added that picks
 results. It edits DuckDB's own syntax tree, so that no other parser's reading can change the query.
 """
 
+import re
 from collections.abc import Iterator, Set
 from dataclasses import dataclass, field
 from typing import Any
@@ -29,6 +30,18 @@ _COLLECTING_MACROS = {"json_group_array", "json_group_object", "json_group_struc
 _RANKING = {"rank", "dense_rank", "rank_dense", "percent_rank", "cume_dist"}
 _BY_POSITION = {"row_number", "ntile", "lag", "lead", "fill"}
 _PICKING = {"first_value", "last_value", "nth_value"}
+_CLAUSES = (
+    "over",
+    "limit",
+    "fetch",
+    "offset",
+    "distinct",
+    "asof",
+    "positional",
+    *_COLLECTING_MACROS,
+)
+_MAY_MATTER = re.compile(rf"\b({'|'.join([*_CLAUSES, *_COLLECTING])})\b", re.IGNORECASE)
+_FLOATS = re.compile(b'"DOUBLE"|"FLOAT"')
 _QUERIES = ("SELECT_NODE", "SET_OPERATION_NODE", "RECURSIVE_CTE_NODE")
 _ALL_COLUMNS = {"class": "STAR", "type": "STAR", "columns": True}
 
@@ -46,10 +59,13 @@ def settle_row_order(
     sql: str, plan: Node | None, columns: Set[str], db: Connection, *, reads_source: bool
 ) -> RowOrder:
     """Order what can be ordered in a query. `columns` names all its inputs' columns."""
+    has_floats = _FLOATS.search(msgspec.json.encode(plan))
+    if not (has_floats or _MAY_MATTER.search(sql)):  # as in most
+        return RowOrder(sql)
     ((text,),) = db.rows(f"SELECT json_serialize_sql({literal(sql)}, skip_null := true)")
     if (tree := msgspec.json.decode(text))["error"]:
         return RowOrder(sql)
-    editor = _Editor(tree, plan, columns, reads_source)
+    editor = _Editor(tree, plan if has_floats else None, columns, reads_source)
     if editor.settled:
         ((sql,),) = db.rows(
             f"SELECT json_deserialize_sql({literal(msgspec.json.encode(tree).decode())})"

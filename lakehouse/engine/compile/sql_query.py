@@ -11,6 +11,7 @@ from sqlglot import exp
 from sqlglot.errors import ParseError, SqlglotError
 from sqlglot.optimizer.scope import Scope, traverse_scope
 
+from lakehouse.engine.compile.empty_tables import with_empty_tables
 from lakehouse.engine.compile.hours import has_written_units, truncate_instants
 from lakehouse.engine.compile.query import ROW, QueryError, Relations
 from lakehouse.engine.compile.row_order import RowOrder, settle_row_order
@@ -23,6 +24,7 @@ from lakehouse.storage.data.parquet import FileSet
 from lakehouse.storage.io.connection import Connection
 from lakehouse.tables.names import layer_of
 from lakehouse.tables.table import Table
+from lakehouse.tables.types import Columns
 from lakehouse.tables.windows import PARTITIONS
 
 _SYSTEM_ERRORS = (duckdb.IOException, duckdb.OutOfMemoryException, duckdb.InterruptException)
@@ -103,6 +105,11 @@ class SqlQuery:
         multiplying = (exp.Join, exp.Lateral, exp.Explode, exp.Unnest, exp.Pivot, exp.SetOperation)
         renames = any(alias.alias.lower() in ROW for alias in self.tree.find_all(exp.Alias))
         return renames or self.tree.find(*multiplying, exp.Anonymous) is not None
+
+    def output_types(self, inputs: Mapping[str, Columns], db: Connection) -> Columns:
+        with _failures(db):
+            found = with_empty_tables(inputs, db).sql(self._runnable, params=self._params or None)
+            return self._as_declared(found.pl()).schema
 
     def run(self, inputs: Relations, db: Connection) -> pl.DataFrame:
         named = {

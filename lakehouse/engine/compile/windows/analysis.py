@@ -4,13 +4,12 @@ import logging
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
-import duckdb
 import msgspec
 
+from lakehouse.engine.compile.empty_tables import with_empty_tables
 from lakehouse.engine.compile.windows import times
 from lakehouse.engine.compile.windows.expressions import Expressions, Node, UnprovableError
 from lakehouse.engine.compile.windows.limits import (
@@ -28,10 +27,9 @@ from lakehouse.engine.compile.windows.limits import (
 )
 from lakehouse.engine.compile.windows.operators import Causes, PlanReader, Relation
 from lakehouse.engine.compile.windows.times import Interval
-from lakehouse.quoting import identifier, qualified
+from lakehouse.quoting import literal
 from lakehouse.storage.data.types import sql_type
 from lakehouse.storage.io.connection import Connection
-from lakehouse.tables.names import layer_of
 from lakehouse.tables.partitioning import Grain, period_of
 from lakehouse.tables.spans import TICK, Moves, Side, Span, follow
 from lakehouse.tables.table import Table
@@ -86,15 +84,9 @@ class Analysis:
 
 def bound_plan(sql: str, inputs: Mapping[str, Shown], db: Connection) -> Node | None:
     """Return DuckDB's plan for a query before it is optimised, or None if it gives none."""
-    cursor, known = _binder(db)
-    for name, shown in inputs.items():
-        if known.get(name) != shown.columns:
-            listed = ", ".join(f"{identifier(n)} {sql_type(t)}" for n, t in shown.columns.items())
-            schema = f"CREATE SCHEMA IF NOT EXISTS {identifier(layer_of(name))}; " * ("." in name)
-            cursor.execute(f"{schema}CREATE OR REPLACE TABLE {qualified(name)} ({listed})")
-            known[name] = shown.columns
+    cursor = with_empty_tables({name: shown.columns for name, shown in inputs.items()}, db)
     options = "optimize := false, skip_null := true, skip_empty := true"
-    ((text,),) = cursor.execute(f"SELECT json_serialize_plan(?, {options})", [sql]).fetchall()
+    ((text,),) = cursor.execute(f"SELECT json_serialize_plan({literal(sql)}, {options})").fetchall()
     plan: Node | None = msgspec.json.decode(text).get("plans", [None])[0]
     return plan
 
@@ -131,14 +123,6 @@ def analyse(
         logger.info("%s reads its inputs whole: %r", table.name, error)
         cause = str(error) if isinstance(error, UnprovableError) else "its plan is not understood"
         return Analysis({name: [Use(Span(), (cause,))] for name in inputs})
-
-
-@lru_cache(maxsize=4)
-def _binder(db: Connection) -> tuple[duckdb.DuckDBPyConnection, dict[str, Columns]]:
-    """Return a cursor on a catalog of empty tables, and the columns that each of them has."""
-    cursor = db.duckdb.cursor()
-    cursor.execute("ATTACH ':memory:' AS empty_tables; USE empty_tables")
-    return cursor, {}
 
 
 def _as_stored(value: Value) -> Value | None:
