@@ -133,6 +133,43 @@ def build_awkward():
     run("build", status=1)
 
 
+MISREAD_PROJECT = """\
+from datetime import date, datetime
+
+import pandera.polars as pa
+
+import lakehouse as lh
+
+source = lh.Source("bronze.feed", columns={"name": str, "at": datetime, "n": int})
+columns = {"day": date, "name": str, "n": int}
+table = lh.Table(
+    "silver.feed",
+    schema=pa.DataFrameSchema({n: pa.Column(kind, nullable=True) for n, kind in columns.items()}),
+    inputs=[source],
+    sql='SELECT coalesce("at", _arrived_at)::DATE AS day, name, n FROM bronze.feed',
+    contract=lh.Contract(max_invalid=1),
+)
+project = lh.Project([table], start="2026-03-01", end="2026-03-06")
+"""
+
+
+def build_misread():
+    Path("shop.py").write_text(MISREAD_PROJECT)
+    use("shop.py", "2026-03-01", "2026-03-06")
+    land(
+        "feed/2026-03-01.csv",
+        "name;at;n",
+        "sound;01/03/2026 10:00:00;1",
+        "bad;13/13/2026;x",
+        "sound;13/03/2026;1",
+    )
+    land("feed/2026-03-02.csv", "name,at,n", "nut,2026-03-02,2", "Total,,2")
+    land("feed/2026-03-03.jsonl", json.dumps({"name": " padded ", "at": "2026-03-03", "n": 3}))
+    land("feed/2026-03-04.csv", "name,at,n", "hour,2026030410,4")
+    land("feed/2026-03-05.jsonl", json.dumps({"name": "sound", "at": "2026-03-05", "n": 5}))
+    run("build")
+
+
 PROJECTS = {
     "retail": build_retail,
     "flights": build_flights,
@@ -161,7 +198,7 @@ def record(project):
     """Build a project, and archive it with what `plan` and `build` then said."""
     with TemporaryDirectory() as folder, chdir(folder), patch.dict(os.environ):
         os.environ.update(LAKEHOUSE_USER="tester", DAGSTER_DISABLE_TELEMETRY="1")
-        PROJECTS[project]()
+        (PROJECTS | {"misread": build_misread})[project]()
         plan = run("plan")
         recorded = {
             "environment": {k: v for k, v in os.environ.items() if k.startswith("LAKEHOUSE_")},
@@ -222,6 +259,26 @@ def test_a_new_lake_gets_the_same_code_versions_fingerprints_and_digests(project
         PROJECTS[project]()
         edited = [TOO_NARROW, *NO_LONGER_DECLARED]
         assert comparable(partitions(), edited) == comparable(recorded["partitions"], edited)
+
+
+@pytest.mark.parametrize("project", ["misread"])
+def test_only_the_deliveries_that_were_misread_are_read_again(recorded):
+    result = run("build")
+
+    noted = [note.split()[1] for note in result["notes"] if "was misread" in note]
+    assert noted == ["2026-03-02.csv", "2026-03-03.jsonl", "2026-03-04.csv"]
+    assert result["built"]["silver.feed"] == ["2026-03-02", "2026-03-03", "2026-03-04"]
+    rows = run("query", "SELECT name, n FROM silver.feed ORDER BY day")
+    assert [tuple(row.values()) for row in rows] == [
+        ("sound", 1),
+        ("nut", 2),
+        (" padded ", 3),
+        ("hour", 4),
+        ("sound", 5),
+    ]
+    assert run("build")["release"] is None
+    run("build", "--force", "--select", "silver.feed")
+    assert run("query", "SELECT name, n FROM silver.feed ORDER BY day") == rows
 
 
 if __name__ == "__main__":

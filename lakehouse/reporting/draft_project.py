@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from dataclasses import replace
 from datetime import date, datetime
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from lakehouse.reporting.profile import ColumnProfile, Profile
 
 _PYTHON_TYPES = {"String": "str", "Int64": "int", "Float64": "float", "Boolean": "bool"}
 _PYTHON_TYPES |= {"Date": "date", "Datetime": "datetime"}
-_MAX_NULL_SHARE = 0.01  # of a column to partition by
+_YEARS = range(1900, 2200)  # of a column to partition by
 _MAX_DAYS = 20 * 365
 
 _PROJECT = '''\
@@ -27,7 +28,7 @@ deliveries = lh.Source(
     "bronze.{name}",
     columns={{
         {delivered}
-    }},
+    }},{settings}
 )
 
 table = lh.Table(
@@ -55,9 +56,12 @@ project = lh.Project([table], {calendar}, timezone={zone!r})
 def draft_project(profile: Profile, path: Path, zone: str, today: date) -> str:
     """Return the Python source of a project that builds the profiled file without edits."""
     names: dict[str, ColumnProfile] = {}
-    for position, column in enumerate(profile.columns, start=1):
+    columns = [_keeping_every_row(column) for column in profile.columns]
+    for position, column in enumerate(columns, start=1):
         name = _snake_case(column.name) or f"column_{position}"
-        names[f"{name}_{position}" if name in names else name] = column
+        while name in names:
+            name = f"{name}_{position}"
+        names[name] = column
     schema = [
         f"{name!r}: pa.Column({_type(c)}{', nullable=True' * bool(c.null_share)}),"
         for name, c in names.items()
@@ -72,7 +76,8 @@ def draft_project(profile: Profile, path: Path, zone: str, today: date) -> str:
     return _PROJECT.format(
         name=name,
         quoted=f"{identifier(name)} AS deliveries",
-        delivered=("\n" + " " * 8).join(map(_delivered, profile.columns)),
+        delivered=("\n" + " " * 8).join(map(_delivered, columns)),
+        settings="".join(f"\n    {line}" for line in _settings(profile)),
         schema=("\n" + " " * 12).join(schema),
         select=(",\n" + " " * 12).join(in_python),
         partitioning=partitioning,
@@ -81,10 +86,26 @@ def draft_project(profile: Profile, path: Path, zone: str, today: date) -> str:
     )
 
 
+def _keeping_every_row(column: ColumnProfile) -> ColumnProfile:
+    """Return a column as text if any of its values would be quarantined otherwise."""
+    if not column.misfits:
+        return column
+    remark = f"All but {column.misfits} of its values fit {_type(column)}."
+    return replace(column, type="String", nulls=[], remark=remark)
+
+
 def _delivered(column: ColumnProfile) -> str:
     """Return a column's line in the source's `columns`."""
-    kind = f"lh.Column({_type(column)}, nulls={column.nulls!r})" if column.nulls else _type(column)
+    options = {"aliases": [column.delivered_as] * bool(column.delivered_as), "nulls": column.nulls}
+    given = "".join(f", {name}={value!r}" for name, value in options.items() if value)
+    kind = f"lh.Column({_type(column)}{given})" if given else _type(column)
     return f"{column.name!r}: {kind}," + (f"  # {column.remark}" if column.remark else "")
+
+
+def _settings(profile: Profile) -> list[str]:
+    """Return the source's lines after its columns: what to check, and the settings it needs."""
+    notes = (f"# In this file, {' '.join(note.split())}." for note in profile.notes)
+    return [*notes, *(f"{name}={value!r}," for name, value in profile.settings.items())]
 
 
 def _type(column: ColumnProfile) -> str:
@@ -92,9 +113,10 @@ def _type(column: ColumnProfile) -> str:
 
 
 def _can_partition(column: ColumnProfile) -> bool:
-    if column.type not in ("Date", "Datetime") or column.null_share > _MAX_NULL_SHARE:
+    if column.type not in ("Date", "Datetime") or column.null_share:
         return False
-    return (_day(column.max) - _day(column.min)).days < _MAX_DAYS
+    first, last = _day(column.min), _day(column.max)
+    return first.year in _YEARS and (last - first).days < _MAX_DAYS
 
 
 def _day(value: date) -> date:

@@ -42,3 +42,18 @@ def unreadable(deliveries: Iterable[Delivery]) -> dict[str, str]:
     """Return the error for each name whose latest revision is unreadable and not withdrawn."""
     latest = latest_revisions(deliveries)
     return {name: d.error for name, d in latest.items() if d.error and not d.withdrawn}
+
+
+def mixed_currencies(deliveries: Iterable[Delivery]) -> dict[str, str]:
+    """Return a fault for each delivery with another currency in a column than the first had."""
+    usual: dict[str, str] = {}
+    found = {}
+    for delivery in in_order(d for d in deliveries if d.dialect and d.dialect.currencies):
+        for column, own in delivery.dialect.currencies.items() if delivery.dialect else ():
+            first = usual.setdefault(column, own[0])
+            if other := next((each for each in own if each != first), None):
+                found[delivery.key] = (
+                    f"{column} has both {first} and {other}, which cannot be added up. Give it "
+                    f"currency={first!r} to quarantine the others, or declare it as str"
+                )
+    return found

@@ -168,6 +168,23 @@ class Cursor(Record, frozen=True):
     overlap: str  # a hash of the rows that the next pull gets again
 
 
+class Dialect(Record, frozen=True):
+    """How a delivery is written: as its source declares, or else as the file shows."""
+
+    format: str | None = None
+    separator: str | None = None
+    quote: str | None = None
+    escape: str | None = None
+    header_line: int | None = None
+    header_rows: int | None = None
+    records: str | None = None
+    sheet: str | None = None
+    # The rest are by column, for those whose values show it.
+    decimal: dict[str, str] = {}
+    dates: dict[str, str] = {}  # "day-first", "month-first" or "numbered"
+    currencies: dict[str, tuple[str, ...]] = {}
+
+
 class Delivery(Record, frozen=True):
     """One version of one landed file, or one pull from a database."""
 
@@ -185,7 +202,10 @@ class Delivery(Record, frozen=True):
     rows: int = 0
     columns: tuple[str, ...] = ()
     folder_values: tuple[tuple[str, str | None], ...] = ()  # columns that its path gives
-    point: str = "always"  # how far a point in it is a decimal point
+    dialect: Dialect | None = None  # None if the first release read it
+    point: str = "always"  # in place of a dialect: how far a point in it is a decimal point
+    skipped: dict[str, int] = {}  # its lines that are not rows, by kind
+    was_misread: bool = False  # by the first release, so that all made of it then is stale
     notes: tuple[str, ...] = ()
     error: str = ""  # why it could not be read
     cursor: Cursor | None = None
@@ -197,6 +217,16 @@ class Delivery(Record, frozen=True):
     def key(self) -> str:
         """Its name, with its revision if that is not the first."""
         return self.name if self.revision == 1 else f"{self.name}#{self.revision}"
+
+    @property
+    def reading(self) -> str:
+        """The settings that it was read with, for hashes."""
+        return f"{self.code} again" if self.was_misread else self.code
+
+    @property
+    def content(self) -> str:
+        """What its rows are under any one source's settings, for hashes."""
+        return f"{self.sha256} again" if self.was_misread else self.sha256
 
     @property
     def known_at(self) -> datetime:

@@ -2,11 +2,13 @@
 
 import codecs
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from datetime import date, timedelta
 from functools import cached_property
 from pathlib import PurePosixPath
+from string import punctuation
 from typing import ClassVar, Literal, NoReturn, get_args
 
 import polars as pl
@@ -16,10 +18,11 @@ from lakehouse.tables.contract import Contract
 from lakehouse.tables.durations import Duration, parse_duration
 from lakehouse.tables.faults import caller, checks_declaration
 from lakehouse.tables.inputs import Input
+from lakehouse.tables.languages import is_language
 from lakehouse.tables.names import as_names, check_former_name, check_name, short_name
 from lakehouse.tables.partitioning import Grain
 from lakehouse.tables.schedule import parse_days_off
-from lakehouse.tables.types import OPEN_DECIMAL, Columns, stored_type
+from lakehouse.tables.types import OPEN_DECIMAL, Columns, delivered_type
 
 Format = Literal["csv", "json", "parquet", "xlsx"]
 NUMBERED_TIMES = ("epoch_s", "epoch_ms", "epoch_us", "epoch_ns", "excel")
@@ -27,11 +30,13 @@ _OWN_CLAUSES = ("owner", "consumers", "freshness", "backlog", "severity", "objec
 _FILE_SETTINGS = (
     *("folder", "files", "arrival", "format"),
     *("encoding", "separator", "records", "sheet"),
+    *("quote", "escape", "header_rows", "skip_top", "skip_end", "totals"),
 )
 _CHOICES = {
     "format": get_args(Format),
     "decimal": (".", ","),
     "dates": ("day-first", "month-first"),
+    "totals": ("skip", "keep"),
 }
 
 
@@ -45,6 +50,8 @@ class Column:
         optional: A delivery may lack it.
         nulls: Words that mean no value, in this column alone.
         format: For a date or time: strptime codes, "excel", or "epoch_s", "epoch_ms" and so on.
+        percent: For a number: "fraction" reads 5% as 0.05, and "number" as 5.
+        currency: For a number: its sign or code, in each spelling. Others are quarantined.
     """
 
     type: object
@@ -53,9 +60,16 @@ class Column:
     optional: bool = False
     nulls: Sequence[str] = ()
     format: str | None = None
+    percent: Literal["fraction", "number"] | None = None
+    currency: Sequence[str] = ()
 
     @checks_declaration
     def __post_init__(self) -> None:
+        if self.percent not in (None, "fraction", "number"):
+            raise DeclarationError(
+                "Column", "percent is 'fraction' or 'number'.", value=self.percent
+            )
+        object.__setattr__(self, "currency", as_names(self.currency))
         object.__setattr__(self, "aliases", as_names(self.aliases))
         object.__setattr__(self, "nulls", as_names(self.nulls))
 
@@ -89,8 +103,8 @@ class Database:
 class Source:
     """A bronze table, which keeps every delivery as text. A query that reads it gets typed values.
 
-    A file's format and notation are worked out from the file. The settings from `format` on are
-    for files that leave them open.
+    A file's dialect is worked out from the file. The settings from `format` on are for files that
+    leave it open.
 
     Args:
         name: "bronze.<name>".
@@ -109,9 +123,17 @@ class Source:
         format: "csv", "json", "parquet" or "xlsx", for files whose names do not say.
         encoding: Of text files that are not UTF-8, UTF-16 or Windows-1252.
         separator: Of delimited files.
+        quote: The character around a cell of a delimited file, or "" if it has none.
+        escape: The character before a quote inside a cell, or "" if the quote is doubled.
+        header_rows: How many rows the header has. With 0, the columns come as they are declared.
+        skip_top: How many lines stand above the header.
+        skip_end: How many rows at the end are not data. Empty lines do not count.
+        totals: "skip" or "keep" the rows that are labelled as totals.
+        language: Of the names of months, as a code such as "de". English is always read.
         decimal: "." or ",".
         dates: "day-first" or "month-first".
-        records: The path to the list of records in a JSON document, such as "data.items".
+        records: The path to the list of records in a JSON document, such as "data.items", or ""
+            for the top.
         sheet: The workbook's sheet to read.
         description: For Dagster, the report and the exported contract.
         contract: Its owner, consumers, freshness, backlog, severity and objectives.
@@ -134,6 +156,13 @@ class Source:
     format: Format | None = None
     encoding: str | None = None
     separator: str | None = None
+    quote: str | None = None
+    escape: str | None = None
+    header_rows: int | None = None
+    skip_top: int | None = None
+    skip_end: int | None = None
+    totals: Literal["skip", "keep"] | None = None
+    language: str | None = None
     decimal: Literal[".", ","] | None = None
     dates: Literal["day-first", "month-first"] | None = None
     records: str | None = None
@@ -180,7 +209,8 @@ class Source:
 
     @cached_property
     def types(self) -> Columns:
-        return {name: stored_type(c.type, self.name, name) for name, c in self.described.items()}
+        """Each column's type, as a query gets it."""
+        return {name: delivered_type(c.type, self.name, name) for name, c in self.described.items()}
 
     def _check_contract(self) -> None:
         unset = vars(Contract())
@@ -192,10 +222,22 @@ class Source:
         for setting, choices in _CHOICES.items():
             if (given := getattr(self, setting)) not in (None, *choices):
                 self._refuse(f"{setting} is one of {', '.join(map(repr, choices))}.", given)
-        if self.separator is not None and (len(self.separator) != 1 or self.separator in '"\r\n'):
+        if self.separator is not None and (len(self.separator) != 1 or self.separator in '"\r\n\0'):
             self._refuse(
                 "separator is one character, and not a quote or a line end.", self.separator
             )
+        for name, mark in (("quote", self.quote), ("escape", self.escape)):
+            if mark not in (None, "") and (mark not in set(punctuation) or mark == self.separator):
+                self._refuse(
+                    f"{name} is one punctuation mark other than the separator, or ''.", mark
+                )
+        for name in ("header_rows", "skip_top", "skip_end"):
+            if (count := getattr(self, name)) is not None and not (
+                type(count) is int and count >= 0
+            ):
+                self._refuse(f"{name} is a whole number, from 0 up.", count)
+        if self.language and not is_language(self.language):
+            self._refuse("language is a code such as 'de' or 'pt_BR'.", self.language)
         if self.database and self.decimal:
             self._refuse("a database's numbers are not written in any notation. Remove decimal=.")
         for name in _FILE_SETTINGS if self.database else ():
@@ -210,8 +252,14 @@ class Source:
     def _check_columns(self) -> None:
         if len({name.lower() for name in self.columns}) < len(self.columns):
             self._refuse("two columns differ only in letter case. Rename one, with an alias.")
+        aliases = Counter(a for n, c in self.described.items() for a in {n, *c.aliases})
+        for name in (name for name, count in aliases.items() if count > 1):
+            self._refuse(
+                f"{name} stands for two columns. Declare it once, and copy it in the query."
+            )
         for name, kind in self.types.items():
-            form = self.described[name].format
+            column = self.described[name]
+            form = column.format
             is_time_format = form and ("%" in form or form in NUMBERED_TIMES)
             if name.startswith("_"):
                 problem = f"a leading underscore marks the engine's columns. Make {name} an alias."
@@ -219,6 +267,8 @@ class Source:
                 problem = f"column {name} needs its decimal places. Use pl.Decimal(18, 2)."
             elif kind.is_nested():
                 problem = f"declare {name} as str, to get JSON, or its fields, as '{name}.id'."
+            elif (column.percent or column.currency) and not kind.is_numeric():
+                problem = f"column {name}: percent and currency are for numbers."
             elif form and not (kind in (pl.Date, pl.Datetime) and is_time_format):
                 problem = (
                     f"column {name}: format is for dates and times. It is strptime codes, or one "

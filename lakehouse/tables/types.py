@@ -1,8 +1,9 @@
 """The column types that a table can have. Polars types are the common currency."""
 
 from collections.abc import Mapping
-from datetime import date, datetime
+from datetime import date, datetime, time, timedelta
 from decimal import Decimal
+from uuid import UUID
 
 import polars as pl
 
@@ -21,6 +22,12 @@ _FROM_PYTHON: dict[object, pl.DataType] = {
     date: pl.Date(),
     datetime: INSTANT,
     Decimal: OPEN_DECIMAL,
+}
+_ONLY_DELIVERED: dict[object, pl.DataType] = {  # a query can read these, but no table holds them
+    **dict.fromkeys([bytes, pl.Binary], pl.Binary()),
+    **dict.fromkeys([time, pl.Time], pl.Time()),
+    **dict.fromkeys([timedelta, pl.Duration], pl.Duration("us")),
+    UUID: pl.String(),
 }
 _SIGNED: dict[object, pl.DataType] = {  # Delta has no unsigned integers
     pl.UInt8: pl.Int16(),
@@ -57,6 +64,12 @@ def stored_type(declared: object, table: str, column: str) -> pl.DataType:
         "Use text, a number, a boolean, a date, a datetime, or a list or struct of those.",
         column=column,
     )
+
+
+def delivered_type(declared: object, source: str, column: str) -> pl.DataType:
+    """Return the type in which a query gets a source's column."""
+    kind = declared.base_type() if isinstance(declared, pl.DataType) else declared
+    return _ONLY_DELIVERED.get(kind) or stored_type(declared, source, column)
 
 
 def plain_type(kind: pl.DataType) -> str:

@@ -29,6 +29,7 @@ class Read:
     fault: str
     notes: list
     bronze: pl.DataFrame
+    reading: Reading
 
 
 def read(name, content, columns, **settings):
@@ -42,18 +43,19 @@ def read(name, content, columns, **settings):
         schema={**dict.fromkeys([*columns, "_problem"], pl.String), "_line": pl.Int64}
     )
     bronze = pl.concat([blank, *chunks], how="diagonal").with_columns(_delivery=pl.lit(name))
-    converter = Converter(source, LONDON, {name: reading.point}, lambda: [bronze])
+    converter = Converter(source, LONDON, {name: reading.dialect})
     typed = converter.typed(bronze)
     good, bad = typed.filter(pl.col("_problem").is_null()), typed.drop_nulls("_problem")
     problems = dict(bad.select("_line", "_problem").rows())
     fault = converter.faults.by_delivery().get(name, "")
     return Read(
-        good.select(list(columns)).rows(),
+        list(zip(*(good[name].to_list() for name in columns), strict=True)),
         good["_line"].to_list(),
         problems,
         fault,
         reading.notes,
         bronze,
+        reading,
     )
 
 

@@ -52,7 +52,8 @@ def profile(
 ) -> None:
     """Show types, nulls, ranges and common values. From a file, also draft its declaration."""
     from lakehouse.reporting.draft_project import draft_project
-    from lakehouse.reporting.profile import profile_file, profile_table
+    from lakehouse.reporting.file_profile import profile_file
+    from lakehouse.reporting.profile import profile_table
 
     path, declaration = Path(subject), None
     if timezone not in available_timezones():
@@ -82,7 +83,9 @@ def profile(
         if found.unclear_rows:
             remarks.append(f"{found.unclear_rows:,} of them have no clear cells.")
         remarks += [f"{c.misfits:,} do not fit {c.name!r}." for c in found.columns if c.misfits]
-        print(*remarks, end="\n\n")
+        print(*remarks)
+        parts = (f"{name}={value!r}" for name, value in plain(found.dialect or {}).items() if value)
+        print(f"Dialect: {', '.join(parts)}\n" if found.dialect else "")
     if declaration:
         print(declaration, end="")
 

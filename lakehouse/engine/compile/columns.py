@@ -1,5 +1,7 @@
 """Checking that the columns that a query gives fit those that its table declares."""
 
+import re
+
 import polars as pl
 
 from lakehouse.contracts.conform import fits, resolve_type
@@ -51,6 +53,8 @@ def _resolve(
 ) -> pl.DataType:
     if name.startswith("_") or name in added_columns(table):
         problem = f"the engine uses the name {name}. Choose another."
+    elif re.fullmatch(r"\*|\^.*\$", name):
+        problem = f"Polars and Pandera take the name {name} for a pattern. Choose another."
     elif given is None:
         problem = (
             f"its schema has a column {name} that its query does not give. "

@@ -30,13 +30,21 @@ _ACCOUNTED_FOR = {
     *("replay_month", "drill_every", "ready_by", "objectives"),
 }
 
+_LATER_SETTINGS = ("quote", "escape", "header_rows", "skip_top", "skip_end", "totals", "language")
+
 
 def source_hash(source: Source, zone: ZoneInfo) -> str:
     """Hash the settings that decide how a source's deliveries are read."""
     columns = [(c.aliases, c.optional, c.nulls, c.format) for c in source.described.values()]
     notation = [source.format, source.encoding, source.separator, source.decimal, source.dates]
     where = [source.records, source.sheet]
-    return hash_of(to_delta(source.types), columns, source.nulls, notation, where, zone.key)
+    later = [(n, value) for n in _LATER_SETTINGS if (value := getattr(source, n)) is not None]
+    later += [
+        (n, (c.percent, c.currency)) for n, c in source.described.items() if c.percent or c.currency
+    ]
+    if source.header_rows == 0:
+        later.append(("order", list(source.columns)))
+    return hash_of(to_delta(source.types), columns, source.nulls, notation, where, zone.key, *later)
 
 
 def model_hash(

@@ -20,7 +20,7 @@ from lakehouse.engine.compile.query import Query
 from lakehouse.engine.compile.row_order import RowOrder
 from lakehouse.engine.compile.windows.analysis import Shown
 from lakehouse.engine.compile.windows.derive import Windows
-from lakehouse.sources.formats.naming import PROBLEM
+from lakehouse.sources.chunk import PROBLEM
 from lakehouse.storage.data.types import from_delta, sql_type, to_delta
 from lakehouse.storage.metadata.release import TableState
 from lakehouse.storage.records import Code, Read, TableHeader

@@ -6,6 +6,7 @@ import polars as pl
 from msgspec.structs import replace
 
 from lakehouse.engine.compile.tables import ARRIVAL_DAY, BRONZE_COLUMNS, CompiledSource
+from lakehouse.engine.ingest.misread import SoundDeliveries, was_misread
 from lakehouse.engine.runtime.context import Context
 from lakehouse.engine.runtime.executor import run_in_batches
 from lakehouse.errors import StorageError, one_line
@@ -14,7 +15,7 @@ from lakehouse.sources.formats.limits import UnreadableError
 from lakehouse.sources.formats.naming import Names
 from lakehouse.sources.formats.rows import Reading
 from lakehouse.sources.formats.text import storable
-from lakehouse.storage.data.parquet import partition_folder, write_rows
+from lakehouse.storage.data.parquet import are_intact, partition_folder, write_rows
 from lakehouse.storage.data.types import to_delta
 from lakehouse.storage.records import Delivery, Usage
 from lakehouse.tables.partitioning import PartitionKey
@@ -25,26 +26,18 @@ _PER_FILE = 100_000  # opening a file costs as much as reading that many bytes
 
 
 def read_deliveries(context: Context, source: CompiledSource, reread: Set[PartitionKey]) -> None:
-    """Read the deliveries that are new, or whose settings or day have changed."""
+    """Read the deliveries that are new or were misread, or whose settings or day have changed."""
     state, days = context.state(source.name), context.calendar.partitioning("day")
     deliveries = dict(state.deliveries)
+    deliveries |= {d.key: replace(d, was_misread=True) for d in _misread(context, source)}
     kept = [delivery for delivery in deliveries.values() if not delivery.expired]
     filed = [replace(d, day=days.nearest(d.arrived_at), code=source.code_hash) for d in kept]
-    outdated = {d.key: d for d in filed if d != deliveries[d.key] or d.day in reread}
+    outdated = {d.key: d for d in filed if d != state.deliveries[d.key] or d.day in reread}
     shared = {file for delivery in outdated.values() for file in delivery.files}
     unread = [d for d in filed if d.key in outdated or not shared.isdisjoint(d.files)]
     todo = [d for d in unread if not _is_lost(context, source, deliveries[d.key])]
-    found = run_in_batches(
-        context,
-        source.name,
-        _read,
-        {(d.key, d.sha256, d.arrived_at, d.day): d for d in todo},
-        size=lambda delivery: delivery.size + _PER_FILE,
-        limit=_BATCH_BYTES,
-        label=": deliveries",
-    )
     deliveries |= {d.key: replace(d, files=(), rows=0) for d in unread}
-    deliveries |= {d.key: replace(d, **read) for d, read in zip(todo, found, strict=True)}
+    deliveries |= {d.key: d for d in _read_all(context, source, todo)}
 
     fresh = in_order(deliveries[delivery.key] for delivery in unread)
     context.transaction.notes += _drift(source.declared, fresh, state.header.columns)
@@ -54,6 +47,37 @@ def read_deliveries(context: Context, source: CompiledSource, reread: Set[Partit
     columns = to_delta({**dict.fromkeys(names, pl.String()), **BRONZE_COLUMNS})
     context.transaction.update(source.name, deliveries=deliveries)
     context.transaction.set_header(source.name, replace(source.header, columns=columns))
+
+
+def _read_all(context: Context, source: CompiledSource, todo: list[Delivery]) -> list[Delivery]:
+    found = run_in_batches(
+        context,
+        source.name,
+        _read,
+        {(d.key, d.sha256, d.arrived_at, d.day): d for d in todo},
+        size=lambda delivery: delivery.size + _PER_FILE,
+        limit=_BATCH_BYTES,
+        label=": deliveries",
+    )
+    return [replace(delivery, **read) for delivery, read in zip(todo, found, strict=True)]
+
+
+def _misread(context: Context, source: CompiledSource) -> list[Delivery]:
+    """Return the deliveries that the first release misread, and leave a note on each."""
+    sound, store = SoundDeliveries(context, source.name), context.store
+    known = context.state(source.name).deliveries.values()
+    old = [
+        d for d in known if d.code == source.code_hash and not d.expired and sound.is_in_doubt(d)
+    ]
+    old = [d for d in old if store.is_intact(d.raw_path, d.sha256) and are_intact(store, d.files)]
+    pairs = zip(old, _read_all(context, source, old), strict=True)
+    wrong = {was.key: was for was, now in pairs if was_misread(context, source.declared, was, now)}
+    sound.add([delivery for delivery in old if delivery.key not in wrong])
+    context.transaction.notes += [
+        f"{source.name}: {d.name} was misread by an earlier version, and is read again."
+        for d in in_order(wrong.values())
+    ]
+    return list(wrong.values())
 
 
 def undeclared_columns(declared: Container[str], deliveries: Iterable[Delivery]) -> dict[str, str]:
@@ -124,13 +148,15 @@ def _parse(
     except (Exception, pl.exceptions.PanicException) as error:  # no file may stop the others
         is_foreseen = isinstance(error, UnreadableError)
         reason = str(error) if is_foreseen else f"{type(error).__name__}: {one_line(error)}"
-        return {"files": (), "rows": 0, "columns": (), "notes": (), "error": storable(reason)}
+        nothing = {"files": (), "rows": 0, "columns": (), "notes": (), "skipped": {}}
+        return {**nothing, "dialect": reading.dialect, "error": storable(reason)}
     return {
         "files": tuple(files),
         "rows": sum(file.rows for file in files),
         "columns": tuple(columns),
         "notes": tuple(dict.fromkeys(reading.notes)),
-        "point": reading.point,
+        "dialect": reading.dialect,
+        "skipped": dict(reading.skipped),
         "folder_values": tuple(sorted(folder_values(delivery.name, names).items())),
         "error": "",
     }

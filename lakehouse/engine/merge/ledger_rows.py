@@ -12,7 +12,7 @@ from lakehouse.contracts.rules import reasons
 from lakehouse.engine.compile.placement import assign_partitions, partition_value
 from lakehouse.engine.compile.query import ROW
 from lakehouse.engine.compile.tables import CompiledModel
-from lakehouse.sources.formats.naming import PROBLEM
+from lakehouse.sources.chunk import PROBLEM
 from lakehouse.storage.records import Delivery
 from lakehouse.tables.calendar import Calendar
 from lakehouse.tables.durations import format_duration

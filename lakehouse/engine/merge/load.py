@@ -9,11 +9,11 @@ from datetime import datetime
 import polars as pl
 from msgspec.structs import replace
 
-from lakehouse.concurrency import batches
 from lakehouse.contracts.conform import as_instant
 from lakehouse.engine.compile.placement import EARLIEST, LATEST, sort_by_partition
 from lakehouse.engine.compile.query import ROW, QueryError
-from lakehouse.engine.compile.tables import DELIVERY_COLUMNS, CompiledModel, CompiledSource
+from lakehouse.engine.compile.tables import CompiledModel, CompiledSource
+from lakehouse.engine.ingest.stored import bronze_text, dialect_of
 from lakehouse.engine.merge.index import merge_indexes, write_index
 from lakehouse.engine.merge.large_delivery import run_in_pieces
 from lakehouse.engine.merge.ledger_rows import RowPreparer
@@ -23,10 +23,10 @@ from lakehouse.engine.runtime.context import Context
 from lakehouse.engine.runtime.executor import run_in_batches
 from lakehouse.engine.state.deliveries import has_other_source
 from lakehouse.hashing import hash_of
+from lakehouse.sources.chunk import PROBLEM
 from lakehouse.sources.deliveries import effective, in_order, usable
-from lakehouse.sources.formats.naming import PROBLEM
 from lakehouse.sources.parsing.values import Converter
-from lakehouse.storage.data.parquet import FileSet, ledger_folder, write_rows
+from lakehouse.storage.data.parquet import ledger_folder, write_rows
 from lakehouse.storage.io.overlay import OverlayStore
 from lakehouse.storage.io.store import ObjectStore
 from lakehouse.storage.records import DataFile, Delivery, LedgerEntry
@@ -103,7 +103,7 @@ def _load(context: Context, table: str, batch: list[Delivery]) -> list[LedgerEnt
 
 def entry_code(table: CompiledModel, delivery: Delivery, arrival: PartitionKey) -> str:
     """Hash all that shapes a delivery's ledger rows, apart from its bytes."""
-    return hash_of(table.code_hash, delivery.code, str(arrival))
+    return hash_of(table.code_hash, delivery.reading, str(arrival))
 
 
 @dataclass(frozen=True)
@@ -137,10 +137,8 @@ class _Loader:
 
     def _load(self, batch: list[Delivery]) -> list[LedgerEntry]:
         context, declared = self.context, self.table.declared
-        points = {delivery.key: delivery.point for delivery in batch}
-        converter = Converter(
-            self.source.declared, context.calendar.zone, points, lambda: self._text(batch)
-        )
+        dialects = {d.key: dialect_of(context, self.source.declared, d) for d in batch}
+        converter = Converter(self.source.declared, context.calendar.zone, dialects)
         preparer = RowPreparer(self.table, context.calendar, batch)
         files: dict[str, list[DataFile]] = defaultdict(list)
         indexes: dict[str, list[DataFile]] = defaultdict(list)
@@ -205,13 +203,9 @@ class _Loader:
 
     def _text(self, batch: list[Delivery]) -> Iterator[pl.DataFrame]:
         """Yield bronze's rows: in one chunk, unless it is a lone delivery too large for that."""
-        text = dict.fromkeys([*self.source.declared.types, PROBLEM], pl.String())
-        columns, limit = {**text, **DELIVERY_COLUMNS}, self.context.runtime.batch_rows
-        files = dict.fromkeys(file for delivery in batch for file in delivery.files)
-        is_own = pl.col("_delivery").is_in([delivery.key for delivery in batch])
-        chunks = batches(files, lambda file: file.rows, limit) if self._is_large(batch) else [files]
-        for chunk in chunks:
-            yield FileSet(self.context.store, tuple(chunk), columns).lazy().filter(is_own).collect()
+        return bronze_text(
+            self.context, self.source.declared, batch, in_chunks=self._is_large(batch)
+        )
 
     def _query(
         self, batch: list[Delivery], converter: Converter, scratch: ObjectStore
@@ -222,7 +216,7 @@ class _Loader:
         def typed() -> Iterator[pl.DataFrame]:
             for rows in map(converter.typed, self._text(batch)):
                 found.append(rows.filter(pl.col(PROBLEM).is_not_null()).select(*ROW, PROBLEM))
-                yield rows.select(list(self.source.columns))
+                yield pl.DataFrame([rows[name] for name in self.source.columns])
 
         outputs: Iterable[pl.DataFrame]
         if not self._is_large(batch):

@@ -173,7 +173,7 @@ class _Merge:
             left_out = digest(relevant.select("_delivery", "line", "outcome"))
             folder = ledger_folder(self.table.name, "exceptions")
             file = write_rows(self.context.store, folder, exceptions)
-        hashes = [self.deliveries[delivery].sha256 for delivery in deliveries]
+        hashes = [self.deliveries[delivery].content for delivery in deliveries]
         return MergedPartition(
             key,
             basis=hash_of(live, hashes, left_out) if live else "",

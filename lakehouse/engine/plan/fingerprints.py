@@ -26,7 +26,7 @@ InputHashes = dict[PartitionKey, str]
 def delivery_hashes(state: TableState) -> InputHashes:
     """Hash the deliveries that are filed under each day of a source."""
     return {
-        day: hash_of([(d.key, d.sha256, d.code, d.withdrawn) for d in deliveries])
+        day: hash_of([(d.key, d.sha256, d.reading, d.withdrawn) for d in deliveries])
         for day, deliveries in deliveries_by_day(state).items()
     }
 
@@ -40,7 +40,7 @@ def history_hashes(state: TableState, source: TableState) -> InputHashes:
     """Hash all usable deliveries, since a change that has lost may be what was known once."""
     deliveries = usable(source.deliveries.values())
     in_ledger = {key for key, entry in state.entries.items() if not entry.skipped}
-    entered = [(d.key, d.sha256) for d in deliveries if d.key in in_ledger]
+    entered = [(d.key, d.content) for d in deliveries if d.key in in_ledger]
     return _with_faults({WHOLE: hash_of(entered)} if entered else {}, state, source)
 
 

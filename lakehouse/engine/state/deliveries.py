@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from lakehouse.contracts.validation import DeliveryFault
 from lakehouse.errors import NotFoundError, UsageError
+from lakehouse.sources.deliveries import mixed_currencies
 from lakehouse.storage.metadata.release import Release, TableState
 from lakehouse.storage.records import Delivery
 from lakehouse.tables.names import short_name
@@ -40,7 +41,10 @@ def delivery_faults(
 ) -> dict[PartitionKey, list[DeliveryFault]]:
     """Return, by partition, the deliveries behind it that have a fault or rows with no time."""
     found = defaultdict(list)
+    counted = (source.deliveries.get(key) for key, entry in state.entries.items() if entry.counts)
+    mixed = mixed_currencies(filter(None, counted))
     for key, entry in sorted(state.entries.items()):
+        entry = replace(entry, fault=entry.fault or mixed[key]) if key in mixed else entry
         unplaced = state.merged.get(entry.arrival.unplaced)
         count = unplaced.invalid.get(key, 0) if unplaced else 0
         if not entry.counts or not (count or entry.fault) or key not in source.deliveries:

@@ -13,13 +13,16 @@ import ijson
 import polars as pl
 
 from lakehouse.errors import one_line
+from lakehouse.sources.chunk import LINE, PROBLEM, TYPED
 from lakehouse.sources.formats import limits
 from lakehouse.sources.formats.limits import MIB, UnreadableError
-from lakehouse.sources.formats.naming import LINE, Names
-from lakehouse.sources.formats.rows import Reading, Row, as_text, chunks, rejected, typed_number
-from lakehouse.sources.formats.text import decoded, has_bad_bytes, utf8, whole_lines
+from lakehouse.sources.formats.naming import Names
+from lakehouse.sources.formats.rows import Reading, Row, as_text, chunks, rejected
+from lakehouse.sources.formats.text import decoded, has_bad_bytes, storable, utf8, whole_lines
 from lakehouse.sources.formats.unpacking import Member
 
+# Until keys are matched to columns, a field's name is its path, with `_STEP` before each step.
+_STEP, _APART = "\x1f", "\x1e"
 _STRING_OR_CONSTANT = re.compile(rb'("(?:[^"\\\n]|\\.)*+")|NaN|-?Infinity')
 
 
@@ -34,41 +37,88 @@ class _Number(str):
 
 
 def read_json(member: Member, reading: Reading) -> Iterator[pl.DataFrame]:
-    """Find a file's records, and yield them as chunks of text."""
-    names = reading.names
+    """Find a file's records, and yield them as chunks of text.
+
+    Keys are matched to columns once all are known, so that a later exact name wins too.
+    """
+    spool = reading.spool(chunks(_records(member, reading)))
+    keys = list({name: None for chunk in spool for name in chunk.columns if name[0] == _STEP})
+    if not keys and any(True for _ in spool):
+        raise UnreadableError("it has no JSON object that can be read")
+
+    given = [_name(key) + " (nested)" * _is_shadowed(key, keys) for key in keys]
+    columns = dict(zip(keys, reading.columns(given, may_share=True), strict=True))
+    # A field of an object that is always null is empty, not missing.
+    parents = tuple(f"{name}." for name in given)
+    empty = {name for each, name in reading.names.exact.items() if each.startswith(parents)}
+    if keys and reading.source.columns and not (empty or reading.names.named_by(given)):
+        raise reading.names.not_found(given, " or records=")
+    for chunk in spool:
+        yield _with_columns(chunk, columns, empty, reading)
+
+
+def _name(key: str) -> str:
+    return key[1:].replace(_STEP, ".")
+
+
+def _is_shadowed(key: str, keys: list[str]) -> bool:
+    """Return whether a nested field has the name of a key with dots in it."""
+    return key.count(_STEP) > 1 and _STEP + _name(key) in keys
+
+
+def _with_columns(
+    chunk: pl.DataFrame, columns: dict[str, str], empty: set[str], reading: Reading
+) -> pl.DataFrame:
+    """Name a chunk's keys as columns. Several keys may be one column, in different records."""
+    found = {each.name: each for each in chunk if each.name not in columns}
+    for key, name in columns.items():
+        if key in chunk and name in found:
+            is_twice = found[name].is_not_null() & chunk[key].is_not_null()
+            found[PROBLEM] = found[PROBLEM].set(
+                is_twice, f"row: has two keys for the column {name}"
+            )
+            found[name] = found[name].fill_null(chunk[key])
+        elif key in chunk:
+            found[name] = chunk[key]
+    found |= {name: pl.Series([None] * chunk.height, dtype=pl.String) for name in empty - {*found}}
+    if TYPED in chunk:
+        typed = {
+            mark: [columns[key] for key in mark.split(_APART) if key]
+            for mark in chunk[TYPED].drop_nulls().unique()
+        }
+        marks = {
+            mark: reading.typed_mark(names, has_typed_text=True) for mark, names in typed.items()
+        }
+        found[TYPED] = chunk[TYPED].replace_strict(marks, default=None, return_dtype=pl.String)
+    return pl.DataFrame(found)
+
+
+def _records(member: Member, reading: Reading) -> Iterator[Row | None]:
+    names, path = reading.names, reading.source.records
     blocks = utf8(member.blocks, names.source.encoding)
     first, second = next(blocks, b""), next(blocks, b"")
     if not second and (b"NaN" in first or b"Infinity" in first):  # as Python writes them
         first = _STRING_OR_CONSTANT.sub(lambda found: found[1] or b'"%s"' % found[0], first)
-    blocks = chain([first, second], blocks)
-    is_lines = member.extension != "json" and not first.lstrip().startswith((b"[", b"{\n", b"{\r"))
-    path = names.source.records
-    rows: Iterator[Row | None]
-    if path is not None:
-        rows = _document(blocks, _declared_path(first, path), names)
-    elif is_lines or not first.strip():
-        rows = _lines(whole_lines(blocks), names)
+    blocks, start = chain([first, second], blocks), first.lstrip()
+    is_lines = member.extension != "json" and not start.startswith((b"[", b"{\n", b"{\r"))
+    if (is_lines and not path) or not start:
+        prefix = ""
     else:
-        prefix = _find_path(first, names)
-        if prefix not in ("", "item"):
-            reading.notes.append(f"its records were taken from {prefix.removesuffix('.item')}")
-        is_flat = prefix == "" and first.lstrip().partition(b"\n")[0].rstrip().endswith(b"}")
-        rows = _lines(whole_lines(blocks), names) if is_flat else _document(blocks, prefix, names)
-    found: dict[str, None] = {}
-    for frame in chunks(rows):
-        found |= dict.fromkeys(name for name in frame.columns if not name.startswith("_"))
-        if not found:
-            raise UnreadableError("it has no JSON object that can be read")
-        yield frame
-    if found and names.source.columns and not names.matches(found):
-        raise names.not_found(found, " or records=")
+        prefix = _find_path(first, names) if path is None else _declared_path(first, path)
+        is_lines = prefix == "" and start.partition(b"\n")[0].rstrip().endswith(b"}")
+    found = "" if prefix == "item" else prefix.removesuffix(".item")
+    reading.learn(format="json", records=found)
+    if found and path is None:
+        reading.notes.append(f"its records were taken from {found}")
+    is_lines = is_lines or not start
+    return _lines(whole_lines(blocks), names) if is_lines else _document(blocks, prefix, names)
 
 
 def _lines(blocks: Iterator[bytes], names: Names) -> Iterator[Row | None]:
     decoder = json.JSONDecoder(
         parse_float=_Number, parse_int=_Number, parse_constant=_Number, object_pairs_hook=_object
     )
-    lines = (line for block in blocks for line in decoded(block).split("\n")[:-1])
+    lines = (line for block in blocks for line in map(decoded, block.splitlines()))
     for number, line in enumerate(lines, start=1):
         text = line.strip().lstrip("\ufeff")
         try:
@@ -128,37 +178,42 @@ def _row(line: int, record: object, names: Names) -> Row:
     if not isinstance(record, dict):
         _json_text(record, 1)
         raise InvalidRecordError("is not a JSON object")
-    row: Row = {}
-    for given, value in _fields(record, "", names, 1):
-        name = names.column(given)
-        if row.get(name) is not None and value is not None:
-            raise InvalidRecordError(f"has two keys for the column {name}")
-        if value and not value.isascii():
-            try:
-                value.encode()
-            except UnicodeError:
-                raise InvalidRecordError("has half of a character") from None
-        row[name] = value or row.get(name)
-    row[LINE] = line
+    row: Row = {LINE: line}
+    typed = []
+    for key, value in _fields(record, "", names, 1):
+        if type(value) is not str and value is not None:
+            typed.append(key)
+            value = str(value) if isinstance(value, _Number) else as_text(value)
+        if value and not value.isascii() and (escaped := storable(value)) != value:
+            if names.candidates(_name(key)):
+                raise InvalidRecordError("has half of a character")
+            value = escaped
+        row[key] = value
+    row[TYPED] = _APART.join(typed)
     return row
 
 
 def _fields(
     record: dict[str, Any], prefix: str, names: Names, depth: int
-) -> Iterator[tuple[str, str | None]]:
+) -> Iterator[tuple[str, Any]]:
+    """Yield each value with its path. A declared object comes whole, as JSON, as any list does."""
     limits.check_nesting(depth)
     if getattr(record, "has_repeats", False):
         raise InvalidRecordError("has a key twice")
-    for key, value in record.items():
-        name = prefix + key
-        if isinstance(value, dict) and value and not names.declared(name):
-            yield from _fields(value, f"{name}.", names, depth + 1)
-        elif isinstance(value, dict | list):
-            yield name, _json_text(value, depth + 1)
-        elif isinstance(value, _Number | Decimal):
-            yield name, typed_number(str(value), names)
-        else:
-            yield name, as_text(value)
+    for step, value in record.items():
+        key = (
+            prefix
+            + _STEP
+            + (step if step.isprintable() else storable(re.sub("[\0\x1e\x1f]", " ", step)))
+        )
+        if not isinstance(value, dict | list):
+            yield key, value
+            continue
+        is_whole = isinstance(value, list) or not value or bool(names.candidates(_name(key)))
+        if is_whole:
+            yield key, _json_text(value, depth + 1)
+        if isinstance(value, dict) and (not is_whole or names.has_fields(_name(key))):
+            yield from _fields(value, key, names, depth + 1)
 
 
 def _json_text(value: object, depth: int) -> str:
@@ -194,19 +249,32 @@ def _declared_path(head: bytes, path: str) -> str:
 def _find_path(head: bytes, names: Names) -> str:
     """Return the path of the objects that have the most declared columns, or else fields."""
     fields: dict[str, set[str]] = defaultdict(set)
-    lists = set()
+    lists, documents = set(), 0
     for prefix, event, _ in _events(head[:MIB]):
+        documents += (prefix, event) == ("", "start_map")
         if event == "start_array":
             lists.add(f"{prefix}.item".lstrip("."))
         elif not event.startswith(("end_", "map_key")):
             owners = (path for path in lists if prefix.startswith(f"{path}."))
             owner = max(owners, key=len, default="")
-            fields[owner].add(prefix.removeprefix(owner).lstrip("."))
-    score = names.matches if names.source.columns else len
-    scores = {path: score(found - {""}) for path, found in fields.items()}
+            fields[owner].add(prefix.removeprefix(owner).removeprefix("."))
+    named = {path: names.named_by(found - {""}) for path, found in fields.items()}
+    scores = {
+        path: len(named[path] if names.source.columns else fields[path] - {""}) for path in fields
+    }
     best = [path for path in scores if scores[path] == max(scores.values()) > 0]
+    if names.required:  # optional columns do not tell an order from its lines
+        best = [path for path in named if named[path] >= names.required] or best
+    elif not names.source.columns:
+        best = (
+            ["item"]
+            if scores.get("item")
+            else [""]
+            if documents > 1 and scores.get("")
+            else best[-1:]
+        )
     if len(best) > 1:
-        choices = " or ".join(repr(path.removesuffix(".item")) for path in best)
+        choices = " or ".join(repr(re.sub(r"(^|\.)item$", "", path)) for path in best)
         raise UnreadableError(f"its records could be at {choices}. Set records=")
     is_empty = len(lists) == 1 or not any(found - {""} for found in fields.values())
     return best[0] if best else min(lists, default="") if is_empty else ""

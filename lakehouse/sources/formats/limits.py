@@ -8,11 +8,20 @@ MAX_NESTING = 64
 MAX_DECOMPRESSED_BYTES = 256 * 2**30
 MAX_EXPANSION = 250  # times the compressed size
 ANY_EXPANSION_BYTES = 64 * MIB  # below this, the ratio does not matter
+ANY_DECODED_BYTES = 256 * MIB  # likewise for Parquet, whose encodings shrink far more
 MAX_WORKBOOK_TEXT_BYTES = 256 * MIB  # a workbook's shared strings, which are read whole
 
 
 class UnreadableError(Exception):
     """A whole delivery cannot be read. The message says why, and how to fix it."""
+
+
+class AmbiguousError(UnreadableError):
+    """A file can be read in two ways. `settings` choose the one that keeps the most rows."""
+
+    def __init__(self, message: str, **settings: object) -> None:
+        super().__init__(message)
+        self.settings = settings
 
 
 class WrongTableError(UnreadableError):
@@ -41,4 +50,13 @@ def check_expansion(compressed: int, decompressed: int) -> None:
     if decompressed > max(ANY_EXPANSION_BYTES, compressed * MAX_EXPANSION):
         raise UnreadableError(
             f"it unpacks to over the limit of {MAX_EXPANSION} times its size. Land it uncompressed"
+        )
+
+
+def check_decoded(size: int, decoded: int) -> None:
+    """Raise UnreadableError if a Parquet file's values are too many or too long for its size."""
+    if decoded > min(MAX_DECOMPRESSED_BYTES, max(ANY_DECODED_BYTES, size * MAX_EXPANSION)):
+        raise UnreadableError(
+            f"it decodes to over the limit of {MAX_EXPANSION} times its size. "
+            f"Split it into files that decode to under {ANY_DECODED_BYTES // MIB} MiB"
         )

@@ -2,13 +2,14 @@
 
 import re
 import unicodedata
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from itertools import count
 
 from lakehouse.sources.formats.limits import UnreadableError, WrongTableError, check_columns
 from lakehouse.tables.source import Source
 
-LINE, PROBLEM, TEXT = "_line", "_problem", "_text"  # `_text` is a row that has no clear cells
 UNNAMED = "_unnamed_"
 _MAX_NAME = 200
 
@@ -22,46 +23,55 @@ def plain_name(name: str) -> str:
 class Names:
     """Maps delivered names to one source's columns.
 
-    An undeclared column keeps the spelling that it first came with.
+    An exact name or alias wins. A loose match counts only where there is no other candidate. An
+    undeclared column keeps the spelling that it first came with.
     """
 
     def __init__(self, source: Source, seen: Iterable[str] = ()) -> None:
         self.source = source
-        self._spellings = {name.lower(): name for name in (*seen, *source.columns)}
-        known = [(n, name) for name, column in source.described.items() for n in column.aliases]
-        self._exact = dict(known) | {name: name for name in source.columns}
-        self._loose = {plain_name(given): name for given, name in self._exact.items()}
+        self._spellings = {name.lower(): name for name in seen if name not in source.columns}
+        self.exact = {n: name for name, c in source.described.items() for n in (name, *c.aliases)}
+        self.required = {name for name, c in source.described.items() if not c.optional}
+        self._loose: dict[str, set[str]] = defaultdict(set)
+        for given, name in self.exact.items():
+            self._loose[plain_name(given)].add(name)
 
-    def declared(self, given: str) -> str | None:
-        """Return the declared column that a delivered name stands for, if any."""
-        return self._exact.get(given) or self._loose.get(plain_name(given))
+    def candidates(self, given: str) -> set[str]:
+        """Return the declared columns that a delivered name may stand for."""
+        return (
+            {self.exact[given]}
+            if given in self.exact
+            else self._loose.get(plain_name(given), set())
+        )
 
-    def matches(self, names: Iterable[str]) -> int:
-        """Count the declared columns that these names stand for."""
-        return len({self.declared(name) for name in names} - {None})
+    def named_by(self, names: Iterable[str]) -> set[str]:
+        """Return the declared columns that any of these names may stand for."""
+        return set().union(*map(self.candidates, names))
 
-    def column(self, given: str) -> str:
-        """Return the bronze column for a delivered name, declared or not."""
-        if declared := self.declared(given):
-            return declared
-        name = " ".join("".join(c if c.isprintable() else " " for c in given).split())[:_MAX_NAME]
-        name = f"column{name or '_'}" if name.startswith("_") or not name else name
-        return self._spellings.setdefault(name.lower(), name)
+    def has_fields(self, given: str) -> bool:
+        """Return whether a declared column may lie inside a nested value of this name."""
+        start = plain_name(given)
+        return any(name.startswith(start) and name != start for name in self._loose)
 
-    def header(self, cells: Sequence[str]) -> list[str]:
-        """Return a distinct column for each cell of a header."""
-        check_columns(len(cells))
-        cells = [cell.strip() for cell in cells]
-        names: dict[str, str] = {}
-        for position, cell in enumerate(cells, start=1):
-            name = self.column(cell) if cell else f"{UNNAMED}{position}"
-            if name in self.source.columns and cell not in self._exact and name in cells:
-                name = f"{cell} ({position})"  # a column of exactly that name is there too
-            if name in names and name in self.source.columns:
-                both = f"both {names[name]!r} and {cell!r}"
-                raise UnreadableError(f"{both} could be the column {name}. Rename one")
-            names[f"{name} ({position})" if name in names else name] = cell
-        return list(names)
+    def resolve(self, given: Sequence[str], *, may_share: bool = False) -> dict[str, str]:
+        """Return each of a delivery's names, made distinct, with its bronze column.
+
+        With `may_share`, a name and its aliases can all come, as in different records.
+        """
+        check_columns(len(given))
+        labels = self._labels(given)
+        found = {label: self.exact[label] for label in labels if label in self.exact}
+        for name, times in Counter(found.values()).items():
+            if times > 1 and not may_share:
+                first, second, *_ = (label for label in found if found[label] == name)
+                fix = "Declare each as a column of its own"
+                raise UnreadableError(f"both {first!r} and {second!r} are the column {name}. {fix}")
+        found |= self._loosely([label for label in labels if label not in found], {*found.values()})
+        taken = {name.lower() for name in self.source.columns}
+        return {
+            label: found.get(label) or self._undeclared(label, n, taken)
+            for n, label in enumerate(labels, 1)
+        }
 
     def not_found(self, found: Iterable[str], settings: str) -> WrongTableError:
         """Return the error for a file with no declared column. `settings` ends its advice."""
@@ -69,3 +79,44 @@ class Names:
         return WrongTableError(
             f"it names none of the declared columns (it starts {shown}). Declare aliases{settings}"
         )
+
+    def _labels(self, given: Sequence[str]) -> list[str]:
+        """Tell repeated names apart by their positions, as `currency` and `currency (5)`."""
+        labels: dict[str, None] = {}
+        for position, name in enumerate(given, start=1):
+            label = name or f"{UNNAMED}{position}"
+            while label in labels:
+                label = f"{label} ({position})"
+            if name and label != name and self.candidates(name) and label not in self.exact:
+                fix = f"Declare the second as {label!r} too"
+                raise UnreadableError(f"it has two columns named {name!r}. {fix}")
+            labels[label] = None
+        return list(labels)
+
+    def _loosely(self, labels: list[str], matched: set[str]) -> dict[str, str]:
+        found: dict[str, str] = {}
+        for label in labels:
+            name, *others = sorted(self.candidates(label) - matched) or [""]
+            fix = f"Give the right one aliases=[{label!r}]"
+            if others:
+                raise UnreadableError(f"{label!r} could be the column {name} or {others[0]}. {fix}")
+            if rival := next((each for each in found if found[each] == name), None):
+                both = f"both {rival!r} and {label!r} could be the column {name}"
+                raise UnreadableError(f"{both}. Name the right one in its aliases=")
+            found |= {label: name} if name else {}
+        return found
+
+    def _undeclared(self, label: str, position: int, taken: set[str]) -> str:
+        """Return a name that differs from all in `taken` even to SQL, which ignores case."""
+        if label == f"{UNNAMED}{position}":
+            return label
+        name = " ".join("".join(c if c.isprintable() else " " for c in label).split())[:_MAX_NAME]
+        name = f"column{name or '_'}" if name.startswith("_") or not name else name
+        numbered = (f"{name} ({number})" for number in count(position))
+        name = (
+            name
+            if name.lower() not in taken
+            else next(n for n in numbered if n.lower() not in taken)
+        )
+        taken.add(name.lower())
+        return self._spellings.setdefault(name.lower(), name)

@@ -1,87 +1,147 @@
-"""The reader for Parquet."""
+"""The reader for Parquet: reading a file in batches whose decoded size is known beforehand."""
 
+import errno
 from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
 
 import polars as pl
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from lakehouse.errors import one_line
+from lakehouse.sources.chunk import TYPED
 from lakehouse.sources.formats import limits
-from lakehouse.sources.formats.limits import MIB, UnreadableError
-from lakehouse.sources.formats.naming import Names
-from lakehouse.sources.formats.rows import Reading, as_text, with_line_numbers
+from lakehouse.sources.formats.limits import MIB, UnreadableError, WrongTableError
+from lakehouse.sources.formats.parquet_values import Field, children_of, fields_of
+from lakehouse.sources.formats.rows import Reading, with_line_numbers
+from lakehouse.sources.formats.spool import Spool
 from lakehouse.sources.formats.unpacking import Member
 
 _CHUNK_ROWS = 100_000
 _CHUNK_BYTES = 32 * MIB
+_WORST_BATCH_BYTES = 512 * MIB
 
 
 def read_parquet(member: Member, reading: Reading) -> Iterator[pl.DataFrame]:
     """Yield a file's rows as chunks of text. It has no lines, so rows count from 1."""
-    import pyarrow.parquet as pq
-
+    reading.learn(format="parquet")
     with member.on_disk() as path:
         try:
-            with pq.ParquetFile(
-                path, page_checksum_verification=True, coerce_int96_timestamp_unit="us"
-            ) as file:
-                metadata, line = file.metadata, 1
-                limits.check_columns(metadata.num_columns)
-                groups = map(metadata.row_group, range(metadata.num_row_groups))
-                size = sum(group.total_byte_size for group in groups)
-                size = max(size, metadata.num_rows * metadata.num_columns)
-                limits.check_expansion(path.stat().st_size, size)
-                rows = min(_CHUNK_ROWS, 1 + _CHUNK_BYTES * metadata.num_rows // max(size, 1))
-                for batch in file.iter_batches(rows):
-                    yield with_line_numbers(_text_frame(batch, reading.names), line)
-                    line += batch.num_rows
-        except (pa.ArrowException, OSError, pl.exceptions.PolarsError) as error:
-            if getattr(error, "errno", None):
+            spool = _read(path, reading, only_declared=False)
+        except UnreadableError as error:
+            if isinstance(error, WrongTableError) or not reading.source.columns:
                 raise
-            raise UnreadableError(f"it is truncated or not Parquet ({one_line(error)})") from error
+            spool = _read(path, reading, only_declared=True)
+            reading.notes.append(f"only its declared columns were kept, since {error}")
+    yield from spool
 
 
-def _text_frame(batch: pa.RecordBatch, names: Names) -> pl.DataFrame:
-    typed = pl.DataFrame(batch.cast(_for_polars(batch.schema)))
-    columns = [field for column in typed for field in _flattened(column, names, 1)]
-    given = [column.name for column in columns]
-    if names.source.columns and not names.matches(given):
-        raise names.not_found(given, "")
-    named = zip(names.header(given), columns, strict=True)
-    return pl.DataFrame({name: _text(column, names) for name, column in named})
+def _read(path: Path, reading: Reading, *, only_declared: bool) -> Spool:
+    import pyarrow.parquet as pq
+
+    names = reading.names
+    with _damage_as_unreadable(), path.open("rb") as stream:
+        file = pq.ParquetFile(stream)
+        leaves = [file.schema.column(n) for n in range(file.metadata.num_columns)]
+        fields = fields_of(file.schema_arrow, leaves, names)
+        if names.source.columns and not names.named_by(field.name for field in fields):
+            raise names.not_found([field.name for field in fields], "")
+        fields = [f for f in fields if names.candidates(f.name) or not only_declared]
+        limits.check_columns(sum(len(field.leaves) for field in fields))
+        columns = dict(zip(reading.columns([f.name for f in fields]), fields, strict=True))
+        read = sorted({n for field in fields for n in field.top_leaves})
+        rows, dictionaries, size = _batching(file.metadata, leaves, read)
+        limits.check_decoded(path.stat().st_size, size)
+        file = pq.ParquetFile(
+            stream,
+            page_checksum_verification=True,
+            coerce_int96_timestamp_unit="us",
+            read_dictionary=dictionaries,
+        )
+        groups = range(file.num_row_groups)
+        # One group at a time, since Arrow cannot join the dictionaries of nested columns.
+        batches = (b for n in groups for b in file.reader.iter_batches(rows, [n], read, False))
+        tops = sorted({field.path[0] for field in fields})
+        return reading.spool(
+            _chunks(_bounded(batches, path.stat().st_size), tops, columns, reading)
+        )
 
 
-def _for_polars(schema: pa.Schema) -> pa.Schema:
-    """Replace the types that Polars lacks: 256-bit decimals, and zones that are offsets."""
-    for position, field in enumerate(schema):
-        if pa.types.is_decimal256(field.type):
-            schema = schema.set(position, field.with_type(pa.string()))
-        elif pa.types.is_timestamp(field.type) and str(field.type.tz)[0] in "+-":
-            schema = schema.set(position, field.with_type(pa.timestamp(field.type.unit, "UTC")))
-    return schema
+def _batching(metadata: Any, leaves: list[Any], read: list[int]) -> tuple[int, list[int], int]:
+    """Return the rows in a batch, the columns to leave as dictionaries, and the least size."""
+    groups = [metadata.row_group(n) for n in range(metadata.num_row_groups)]
+    rows, dictionaries, size = _CHUNK_ROWS, [], 0
+    for n in read:
+        parts, width = [group.column(n) for group in groups], max(leaves[n].length, 1)
+        size += sum(max(part.total_uncompressed_size, part.num_values * width) for part in parts)
+        encodings = {name for part in parts for name in part.encodings}
+        if leaves[n].physical_type != "BYTE_ARRAY":
+            continue
+        if "DELTA_BYTE_ARRAY" in encodings or (
+            "DELTA_LENGTH_BYTE_ARRAY" in encodings and "RLE_DICTIONARY" in encodings
+        ):
+            # Each value may repeat the one before, and be as long as the column's own bytes.
+            longest = min(limits.MAX_ROW_BYTES, max(part.total_uncompressed_size for part in parts))
+            rows = min(rows, _WORST_BATCH_BYTES // max(longest, 1))
+        elif encodings & {"RLE_DICTIONARY", "PLAIN_DICTIONARY"}:
+            dictionaries.append(n)
+    return min(rows, 1 + _CHUNK_BYTES * metadata.num_rows // max(size, 1)), dictionaries, size
 
 
-def _flattened(column: pl.Series, names: Names, depth: int) -> Iterator[pl.Series]:
-    limits.check_nesting(depth)
-    if column.dtype == pl.Struct and not names.declared(column.name):
-        for field in column.struct.unnest():
-            yield from _flattened(field.alias(f"{column.name}.{field.name}"), names, depth + 1)
-    else:
-        yield column
+def _bounded(batches: Iterator[pa.RecordBatch], file_size: int) -> Iterator[pa.RecordBatch]:
+    """Yield slices of batches that fit in memory once their dictionaries are decoded."""
+    total = 0
+    for batch in batches:
+        size = sum(map(_decoded_size, batch.columns))
+        limits.check_decoded(file_size, total := total + size)
+        step = max(1, batch.num_rows * _CHUNK_BYTES // max(size, 1))
+        yield from (batch.slice(start, step) for start in range(0, batch.num_rows, step))
 
 
-def _text(column: pl.Series, names: Names) -> pl.Series:
-    kind = column.dtype
-    if kind == pl.Binary:  # older writers store text without saying so
-        values = [None if v is None else v.decode(errors="backslashreplace") for v in column]
-        text = pl.Series(values, dtype=pl.String)
-    elif kind.is_nested() or kind == pl.Duration:
-        text = pl.Series([as_text(value) for value in column.to_list()], dtype=pl.String)
-    elif isinstance(kind, pl.Datetime):
-        text = column.dt.to_string("%F %T%.f%:z" if kind.time_zone else "%F %T%.f")
-    elif kind.is_numeric() and names.source.decimal == ",":  # the notation that text is read in
-        text = column.cast(pl.String).str.replace(".", ",", literal=True)
-    else:
-        text = column.cast(pl.String)
-    limits.check_row_size(text.str.len_bytes().max() or 0)  # type: ignore[arg-type]
-    return text
+def _decoded_size(array: pa.Array) -> int:
+    if pa.types.is_dictionary(array.type) and not pa.types.is_primitive(array.type.value_type):
+        lengths = pc.binary_length(array.dictionary).cast(pa.int64())
+        return int(pc.sum(lengths.take(array.indices)).as_py() or 0)
+    children = children_of(array)
+    return sum(map(_decoded_size, children)) if children else int(array.nbytes)
+
+
+def _chunks(
+    batches: Iterator[pa.RecordBatch], tops: list[int], columns: dict[str, Field], reading: Reading
+) -> Iterator[pl.DataFrame]:
+    types, line = reading.source.types, 1
+    reading.types |= {name: field.type for name, field in columns.items() if field.type is not None}
+    typed = (name for name, field in columns.items() if field.type != pl.String)
+    mark = pl.lit(reading.typed_mark(typed, has_typed_text=True), pl.String).alias(TYPED)
+    for batch in _gathered(batches):
+        found = {}
+        for name, field in columns.items():
+            found[name] = field.text(batch.column(tops.index(field.path[0])), types.get(name))
+            limits.check_row_size(found[name].str.len_bytes().max() or 0)  # type: ignore[arg-type]
+        rows = with_line_numbers(pl.DataFrame(found), line).with_columns(mark)
+        line += rows.height
+        yield rows
+
+
+def _gathered(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """Join small batches, so that a file of many row groups gives few chunks."""
+    waiting, rows, size = [], 0, 0
+    for batch in batches:
+        waiting.append(batch)
+        rows, size = rows + batch.num_rows, size + sum(map(_decoded_size, batch.columns))
+        if rows >= _CHUNK_ROWS // 2 or size >= _CHUNK_BYTES // 2:
+            yield pa.concat_batches(waiting)
+            waiting, rows, size = [], 0, 0
+    yield from [pa.concat_batches(waiting)] if waiting else []
+
+
+@contextmanager
+def _damage_as_unreadable() -> Iterator[None]:
+    try:
+        yield
+    except (pa.ArrowException, OSError, ValueError, pl.exceptions.PolarsError) as error:
+        if getattr(error, "errno", None) not in (None, errno.EINVAL):
+            raise
+        raise UnreadableError(f"it is truncated or not Parquet ({one_line(error)})") from error

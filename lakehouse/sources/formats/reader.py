@@ -7,14 +7,16 @@ from urllib.parse import unquote
 
 import polars as pl
 
+from lakehouse.sources.chunk import LINE
 from lakehouse.sources.formats.delimited import read_delimited
 from lakehouse.sources.formats.json_records import read_json
 from lakehouse.sources.formats.limits import UnreadableError, WrongTableError
-from lakehouse.sources.formats.naming import LINE, UNNAMED, Names
+from lakehouse.sources.formats.naming import UNNAMED, Names
 from lakehouse.sources.formats.parquet_file import read_parquet
 from lakehouse.sources.formats.rows import Reading
 from lakehouse.sources.formats.unpacking import Member, members, peeked
 from lakehouse.sources.formats.workbook import read_workbook
+from lakehouse.sources.parsing.notation import Notation
 
 logger = logging.getLogger(__name__)
 
@@ -34,11 +36,11 @@ def read_delivery(path: Path, name: str, reading: Reading) -> Iterator[pl.DataFr
 
     The files in a zip are one delivery, and their lines run on from one to the next.
     """
-    offset, skipped, has_table = 0, [], False
+    offset, skipped, has_table, notation = 0, [], False, Notation(reading.source)
     for member in members(path, name):
         last = offset
         try:
-            for rows in _read_member(member, reading):
+            for rows in (rows for rows in _read_member(member, reading) if rows.height):
                 given = folder_values(f"{PurePosixPath(name).parent}/{member.name}", reading.names)
                 added = [pl.lit(v, pl.String).alias(n) for n, v in given.items() if n not in rows]
                 unnamed = (column for column in rows if column.name.startswith(UNNAMED))
@@ -46,8 +48,11 @@ def read_delivery(path: Path, name: str, reading: Reading) -> Iterator[pl.DataFr
                 if added or empty or offset:
                     rows = rows.drop(empty).with_columns(pl.col(LINE) + offset, *added)
                 last = rows[LINE][-1]
+                notation.add(rows)
                 yield rows
             has_table = True
+            if reading.is_partial:
+                break
         except WrongTableError as error:
             if last != offset:
                 raise UnreadableError(str(error)) from error
@@ -55,6 +60,7 @@ def read_delivery(path: Path, name: str, reading: Reading) -> Iterator[pl.DataFr
         offset = last
     if skipped and not has_table:
         raise skipped[0][1]
+    reading.dialect = notation.added_to(reading.dialect)
     for left_out, _ in skipped:
         reading.notes.append(f"its member {left_out} is not this table, and was left out")
 
@@ -63,9 +69,9 @@ def folder_values(name: str, names: Names) -> dict[str, str | None]:
     """Return the values that folders like `day=2011-03-05` give to declared columns."""
     pairs = (folder.partition("=") for folder in PurePosixPath(name).parent.parts if "=" in folder)
     return {
-        column: None if value == _HIVE_NULL else unquote(value)
+        min(columns): None if value == _HIVE_NULL else unquote(value)
         for key, _, value in pairs
-        if (column := names.declared(key))
+        if len(columns := names.candidates(key)) == 1
     }
 
 

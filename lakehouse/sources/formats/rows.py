@@ -1,15 +1,23 @@
 """What the readers share: rows of text, and gathering them into chunks."""
 
 import json
-from collections.abc import Iterable, Iterator
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from datetime import date, time
+from datetime import date, time, timedelta
+from typing import Any
 
 import polars as pl
+from msgspec.structs import replace
 
+from lakehouse.sources.chunk import ADDED, LINE, PROBLEM, TEXT
 from lakehouse.sources.formats.limits import MIB, check_columns
-from lakehouse.sources.formats.naming import LINE, PROBLEM, TEXT, Names
+from lakehouse.sources.formats.naming import Names
+from lakehouse.sources.formats.spool import Spool
 from lakehouse.sources.formats.text import storable
+from lakehouse.storage.records import Dialect
+from lakehouse.tables.source import Source
 
 _CHUNK_CELLS = 1_000_000
 _CHUNK_CHARACTERS = 32 * MIB
@@ -22,9 +30,50 @@ class Reading:
     """One delivery being read, and what is learnt of it on the way."""
 
     names: Names
+    max_cells: float = math.inf  # to read only the start of a large file
+    is_partial: bool = False  # it has more cells than that
+    dialect: Dialect = field(default_factory=Dialect)
     notes: list[str] = field(default_factory=list)
-    # How far a point can be taken for a decimal point: "always", "usually" or "unsure".
-    point: str = "always"
+    skipped: Counter[str] = field(default_factory=Counter)  # lines that are not rows, by kind
+    delivered: dict[str, str] = field(default_factory=dict)  # each column's name in the file
+    types: dict[str, pl.DataType] = field(default_factory=dict)  # that the file states
+
+    @property
+    def source(self) -> Source:
+        return self.names.source
+
+    def learn(self, **parts: Any) -> None:
+        """Record parts of the dialect."""
+        self.dialect = replace(self.dialect, **parts)
+
+    def columns(self, given: Sequence[str], *, may_share: bool = False) -> list[str]:
+        """Return the bronze column for each of the file's names, and remember them."""
+        columns = self.names.resolve(given, may_share=may_share)
+        self.delivered |= {name: label for label, name in columns.items()}
+        return list(columns.values())
+
+    def spool(self, chunks: Iterator[pl.DataFrame]) -> Spool:
+        """Read a file's chunks to their end, or until there are enough cells."""
+
+        def limited() -> Iterator[pl.DataFrame]:
+            cells = 0
+            for chunk in chunks:
+                if cells >= self.max_cells:
+                    self.is_partial = True
+                    return
+                cells += chunk.height * chunk.width
+                yield chunk
+
+        return Spool(limited())
+
+    def typed_mark(self, typed: Iterable[str], *, has_typed_text: bool) -> str | None:
+        """Return the `_typed` of a row in which some columns have a value that is not text."""
+        source, found = self.source, set(typed)
+        for name in (name for name, kind in source.types.items() if kind == pl.String):
+            is_cleaned = source.database and (source.nulls or source.described[name].nulls)
+            found |= {name} if has_typed_text and not is_cleaned else set()
+        found &= source.columns.keys() or found
+        return json.dumps(sorted(found), ensure_ascii=False) if found else None
 
 
 def rejected(line: int, problem: str, text: str) -> Row:
@@ -42,7 +91,7 @@ def chunks(rows: Iterable[Row | None], columns: Iterable[str] = ()) -> Iterator[
             continue
         if not row.keys() <= seen.keys():
             seen |= dict.fromkeys(row)
-            check_columns(len(seen.keys() - {LINE, PROBLEM, TEXT}))
+            check_columns(len(seen.keys() - {*ADDED}))
         waiting.append(row)
         characters += sum(len(value) for value in row.values() if isinstance(value, str))
         if len(waiting) * len(seen) >= _CHUNK_CELLS or characters >= _CHUNK_CHARACTERS:
@@ -69,6 +118,8 @@ def as_text(value: object) -> str | None:
         return value
     if isinstance(value, date | time):
         return value.isoformat()
+    if isinstance(value, timedelta):
+        return interval_text(0, 0, value // timedelta(microseconds=1))
     if isinstance(value, bytes | memoryview):
         return bytes(value).hex()
     if isinstance(value, bool | list | dict):
@@ -76,6 +127,11 @@ def as_text(value: object) -> str | None:
     return str(value)
 
 
-def typed_number(text: str, names: Names) -> str:
-    """Rewrite a typed number's text with the decimal mark that the source declares."""
-    return text.replace(".", ",") if names.source.decimal == "," else text
+def interval_text(months: int, days: int, microseconds: int) -> str:
+    """Write an interval as DuckDB does, such as `1 month 2 days 03:00:00`."""
+    amounts = {"year": months // 12, "month": months % 12, "day": days}
+    parts = [f"{n} {unit}{'s' * (n != 1)}" for unit, n in amounts.items() if n]
+    seconds, fraction = divmod(abs(microseconds), 10**6)
+    clock = f"{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}"
+    clock = "-" * (microseconds < 0) + clock + f".{fraction:06}".rstrip("0").rstrip(".")
+    return " ".join([*parts, clock] if microseconds or not parts else parts)

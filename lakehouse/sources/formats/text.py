@@ -3,7 +3,7 @@
 import codecs
 import re
 from collections.abc import Iterable, Iterator
-from itertools import chain
+from itertools import chain, islice, pairwise
 
 from lakehouse.sources.formats.limits import MIB, UnreadableError, check_row_size
 
@@ -19,6 +19,7 @@ _ACCEPTED = ("utf-8", "cp1252")
 _REFUSED = ("cp874", "cp932", "cp949", "cp1251", "cp1253", "cp1255", "cp1256", "gb18030", "koi8-r")
 # What chardet is shown: words of non-ASCII bytes, or of Shift-JIS pairs. On a lone £ it guesses.
 _WORDS = rb"([\xa1-\xff])(?!\1)[\xa1-\xff]{3,}|([\x81-\x9f][\x40-\xff])+[\x82\x83\x88-\x8f][@-\xff]"
+_LINE_END = re.compile(rb"\r\n?|\n")
 _NOT_UTF8 = re.compile("[\udc80-\udcff]")
 
 
@@ -94,7 +95,7 @@ def _recoded(blocks: Iterable[bytes], encoding: str) -> Iterator[bytes]:
 
 
 def whole_lines(blocks: Iterable[bytes]) -> Iterator[bytes]:
-    """Yield blocks that each end with a whole line, with LF as the line end."""
+    """Yield blocks that each end with a whole line."""
     begun = b""
     for block in blocks:
         block = begun + block
@@ -103,8 +104,17 @@ def whole_lines(blocks: Iterable[bytes]) -> Iterator[bytes]:
         block, begun = block[:end], block[end:]
         check_row_size(len(begun))
         if block:
-            block = block.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in block else block
-            check_row_size(block.find(b"\n"))
+            check_row_size(next(_LINE_END.finditer(block)).start())
             yield block
     if begun := begun.rstrip(b"\r\x1a"):  # old tools end a file with Ctrl-Z
         yield begun + b"\n"
+
+
+def with_line_feeds(block: bytes) -> bytes:
+    return block.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in block else block
+
+
+def first_lines(block: bytes, count: int) -> list[bytes]:
+    """Return a block's first lines, each with its own line end."""
+    ends = [0, *(found.end() for found in islice(_LINE_END.finditer(block), count))]
+    return [block[start:end] for start, end in pairwise(ends)]

@@ -73,7 +73,7 @@ def peeked(member: Member) -> tuple[bytes, Member]:
 
 def _zipped(path: Path, name: str) -> Iterator[Member]:
     with _damage_as_unreadable(), zipfile.ZipFile(path) as archive:
-        files = [info for info in archive.infolist() if not info.is_dir()]
+        files = [info for info in archive.infolist() if info.filename and not info.is_dir()]
         size = path.stat().st_size
         check_expansion(size, sum(info.file_size for info in files))
         if "[Content_Types].xml" in archive.namelist():  # an Office file is a zip too

@@ -1,9 +1,13 @@
 """Telling a delivery that has a bad column from one that has some bad values."""
 
+import re
 from collections import Counter
 
 import polars as pl
 
+from lakehouse.sources.parsing.numbers import TOO_LARGE
+from lakehouse.sources.parsing.times import states_zone
+from lakehouse.tables.languages import COMMON_LANGUAGES, english_names
 from lakehouse.tables.source import Source
 
 AMBIGUOUS_VALUE = "could be read two ways"
@@ -46,8 +50,8 @@ class ColumnFaults:
             if problem == AMBIGUOUS_VALUE:
                 found[delivery] = f"{example}. Set {self.setting(column)} on {name}"
             elif many_failed and not self._converted[delivery, column]:
-                fix = f"Change its type, format or nulls on {name}"
-                found.setdefault(delivery, f"no value of {column} converts: {example}. {fix}")
+                fix = "" if ". " in problem else f". {self._fix(delivery, column)} on {name}"
+                found.setdefault(delivery, f"no value of {column} converts: {example}{fix}")
         return found
 
     def example(self, delivery: str, column: str) -> str:
@@ -59,3 +63,33 @@ class ColumnFaults:
         """Name the setting that says how to read a column's ambiguous values."""
         is_number = self._source.types[column].is_numeric()
         return "decimal='.' or ','" if is_number else "dates='day-first' or 'month-first'"
+
+    def _fix(self, delivery: str, column: str) -> str:
+        if self._source.types[column] not in (pl.Date, pl.Datetime):
+            return "Change its type or nulls"
+        words = set(re.findall(r"[^\W\d]{3,}", self._examples[delivery, column][1].lower()))
+        is_english = not words or self._source.language or words & english_names("en").keys()
+        known = (code for code in COMMON_LANGUAGES if words & english_names(code).keys())
+        language = None if is_english else next(known, None)
+        return f"Set language={language!r}" if language else "Change its type, format or nulls"
+
+
+def with_advice(problem: pl.Series, text: pl.Series, name: str, source: Source) -> pl.Series:
+    """Say more of the problems that a setting would mend."""
+    column, kind = source.described[name], source.types[name]
+    if kind.is_numeric() and not column.percent:
+        is_percentage = text.str.contains(r"[0-9]\s?%\s*$") & problem.is_not_null()
+        problem = problem.set(is_percentage, "is a percentage. Set percent='fraction' or 'number'")
+    if column.type == pl.UInt64:
+        advice = "is too large, since UInt64 is kept as Int64. Declare pl.Decimal(20, 0)"
+        problem = problem.replace(TOO_LARGE, advice)
+    if column.format and states_zone(column.format):
+        has_name = (
+            text.str.contains("[A-Z]{3,5}") & ~text.str.contains("UTC|GMT") & problem.is_not_null()
+        )
+        advice = (
+            "has a zone that %Z cannot be sure of. It takes UTC, a name like Europe/Paris, and the "
+            "project's own abbreviations. Declare it as str, and convert it in the query"
+        )
+        problem = problem.set(has_name, advice)
+    return problem

@@ -1,24 +1,34 @@
 """Inferring what `1.234` or `01/02/2011` means in one delivery, from the values around it."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
+from zoneinfo import ZoneInfo
 
 import polars as pl
+from msgspec.structs import replace
 
+from lakehouse.sources.chunk import PROBLEM
 from lakehouse.sources.parsing import numbers, times
+from lakehouse.sources.parsing.text import nulls_of, split_typed, tidy
+from lakehouse.storage.records import Dialect
 from lakehouse.tables.source import NUMBERED_TIMES, Source
 
 # "first" is a decimal point, or the day before the month. "second" is the other way.
 Way = Literal["first", "second", "numbered"]
 
-_DECLARED: dict[str | None, Way] = {
+_WAYS: dict[str | None, Way] = {
+    "numbered": "numbered",
     ".": "first",
     ",": "second",
     "day-first": "first",
     "month-first": "second",
 }
+# Most columns have only these, which need no second reading.
+_PLAIN_NUMBER = r"^-?(?:[0-9]+(?:\.(?:[0-9]{1,2}|[0-9]{4,}))?|0\.[0-9]+)$"
+_PLAIN_TIME = r"^[0-9]{4}-[0-9]{2}-[0-9]{2}"
+_ANY_ZONE = ZoneInfo("UTC")  # a notation does not depend on it
 _CLEAR_MAJORITY = 9  # a few strays are bad rows. More than that is a file that says two things
 
 
@@ -30,20 +40,22 @@ class Readings:
     is_ambiguous = (pl.col("first") != pl.col("second")).fill_null(False)
 
     @classmethod
-    def of(cls, texts: pl.Series, column: str, source: Source) -> "Readings":
+    def of(cls, texts: pl.Series, name: str, source: Source, zone: ZoneInfo) -> "Readings":
         """Parse a column's distinct texts in each way."""
         table = texts.to_frame("text").with_columns(numbered=pl.lit(None, pl.String))
-        form = source.described[column].format
-        if source.types[column].is_numeric():
-            first, second = numbers.readings(pl.col("text"))
+        declared = source.described[name]
+        if source.types[name].is_numeric():
+            first, second = numbers.readings(pl.col("text"), declared)
             return cls(table.with_columns(first=first, second=second))
-        if form:
-            parse = times.numbered if form in NUMBERED_TIMES else times.formatted
-            plain = parse(texts, form)
+        written = times.in_english(texts, source.language) if source.language else texts
+        if form := declared.format:
+            is_numbered = form in NUMBERED_TIMES
+            plain = (
+                times.numbered(texts, form) if is_numbered else times.formatted(written, form, zone)
+            )
             return cls(table.with_columns(first=plain, second=plain))
-        written = texts
         if source.dates == "month-first":  # even with dots, which otherwise put the day first
-            written = texts.str.replace(r"^([0-9]{1,2})\. ?([0-9]{1,2})\. ?", "$1/$2/")
+            written = written.str.replace(r"^([0-9]{1,2})\. ?([0-9]{1,2})\. ?", "$1/$2/")
         day_first, month_first = times.readings(written)
         table = table.with_columns(first=day_first, second=month_first)
         if day_first.has_nulls():
@@ -69,12 +81,84 @@ class Readings:
         return self.table.select("text", sign=pl.coalesce(signs))
 
 
-def declared_way(column: str, source: Source) -> Way | None:
-    """Return the way that the source's `decimal=` or `dates=` sets for a column, if any."""
-    return _DECLARED.get(source.decimal if source.types[column].is_numeric() else source.dates)
+def way_of(name: str, source: Source, dialect: Dialect) -> Way | None:
+    """Return the way to read a column of a delivery, or None if nothing shows it."""
+    is_number = source.types[name].is_numeric()
+    found = (dialect.decimal if is_number else dialect.dates).get(name)
+    declared = source.decimal if is_number else source.dates
+    return _WAYS.get(found if found == "numbered" else declared or found)
 
 
-def infer_format(
+class Notation:
+    """Works out how one delivery writes its numbers and times, from each of its chunks."""
+
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._signs: dict[str, Counter[str]] = defaultdict(Counter)  # see `Readings.signs`
+        self._currencies: dict[str, set[str]] = defaultdict(set)
+        self._written: set[str] = set()  # columns with more than plain values
+        self._are_epochs: set[str] = set()  # columns whose digits can be nothing else
+
+    def add(self, rows: pl.DataFrame) -> None:
+        """Take in a chunk of bronze's rows."""
+        types = self._source.types
+        written = [
+            n for n, kind in types.items() if kind.is_numeric() or kind in (pl.Date, pl.Datetime)
+        ]
+        rows = rows.filter(pl.col(PROBLEM).is_null()) if rows[PROBLEM].count() else rows
+        for name in (name for name in written if name in rows):
+            text = split_typed(rows, name, self._source)[0]
+            is_number = types[name].is_numeric()
+            if text.str.contains(_PLAIN_NUMBER if is_number else _PLAIN_TIME).all():
+                points = int(text.str.contains(".", literal=True).sum()) if is_number else 0
+                self._signs[name].update(first=points, either=text.count() - points)
+            else:
+                self._add_written(name, tidy(text, nulls_of(name, self._source)).drop_nulls())
+
+    def added_to(self, dialect: Dialect, point: str | None = None) -> Dialect:
+        """Return a dialect with what was found. `point` is as in `Delivery.point`."""
+        source, decimal, dates = self._source, dict[str, str](), dict[str, str]()
+        usual = (
+            "always"
+            if dialect.format != "csv"
+            else "unsure"
+            if dialect.separator == ";"
+            else "usually"
+        )
+        for name, way in _infer_ways(self._signs, point or usual, source).items():
+            is_number = source.types[name].is_numeric()
+            if way == "numbered":
+                dates |= {name: way} if name in self._are_epochs else {}
+            elif not (self._signs[name]["first"] or name in self._written):
+                continue  # no way would change it
+            elif way and is_number:
+                decimal[name] = source.decimal or ("." if way == "first" else ",")
+            elif way:
+                dates[name] = source.dates or ("day-first" if way == "first" else "month-first")
+        currencies = {
+            name: tuple(sorted(found)) for name, found in self._currencies.items() if found
+        }
+        return replace(dialect, decimal=decimal, dates=dates, currencies=currencies)
+
+    def _add_written(self, name: str, text: pl.Series) -> None:
+        self._written.add(name)
+        counts, declared = text.value_counts(), self._source.described[name]
+        readings = Readings.of(counts["text"], name, self._source, _ANY_ZONE)
+        signs = readings.signs().with_columns(counts["count"]).drop_nulls("sign")
+        self._signs[name].update(dict(signs.group_by("sign").agg(pl.sum("count")).rows()))
+        if self._source.types[name].is_numeric():
+            found = signs.select(numbers.currencies(pl.col("text"), declared)).to_series()
+            accepted = {*found.drop_nulls().unique()}
+            self._currencies[name] |= (
+                accepted & {*declared.currency} if declared.currency else accepted
+            )
+        elif len(digits := signs.filter(sign="numbered")["text"]) and not times.could_be_written(
+            digits
+        ):
+            self._are_epochs.add(name)
+
+
+def _infer_ways(
     signs: Mapping[str, Counter[str]], point: str, source: Source
 ) -> dict[str, Way | None]:
     """Return the way to read each column of one delivery, or None where it is unclear.

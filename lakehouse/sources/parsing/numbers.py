@@ -4,21 +4,54 @@ from decimal import Decimal
 
 import polars as pl
 
+from lakehouse.tables.source import Column
+
 TOO_LARGE = "is too large for its type"
 
+_CURRENCY = (
+    r"[A-Z]{0,2}\p{Sc}|kr\.?|zł|Kč|Rs\.?|Fr\.?"
+    "|USD|EUR|GBP|JPY|CHF|CAD|AUD|NZD|CNY|HKD|SGD|INR|KRW|SEK|NOK|DKK|PLN|CZK|HUF|BRL|MXN|ZAR"
+)
+_SIGNS = {"EUR": "€", "GBP": "£", "INR": "₹"}  # that stand for one currency alone
 _WIDE = {chr(0xFF10 + digit): str(digit) for digit in range(10)}
 _TYPOGRAPHY = _WIDE | {"\uff0e": ".", "\uff0c": ",", "\uff0d": "-", "\u2212": "-", "\u2019": "'"}
 _TYPOGRAPHY |= dict.fromkeys("\u00a0\u2009\u202f", " ")
 
 
-def readings(text: pl.Expr) -> tuple[pl.Expr, pl.Expr]:
+def readings(text: pl.Expr, column: Column | None = None) -> tuple[pl.Expr, pl.Expr]:
     """Return each number in plain form twice: read with a decimal point, and with a comma."""
-    signed = (
+    sign = _sign(column)
+    bare = (
         text.str.replace_many(_TYPOGRAPHY)
+        .str.replace(
+            rf"^([-+(]?) ?{sign} ?([-(]?[0-9.,])|([0-9)]) ?{sign}([-)]?)$", "${1}${2}${3}${4}"
+        )
         .str.replace(r"^\(([^-+].*)\)$", "-$1")
         .str.replace(r"^([^-+].*)-$", "-$1")
     )
-    return _plain(signed, ".", ","), _plain(signed, ",", ".")
+    if not (column and column.percent):
+        return _plain(bare, ".", ","), _plain(bare, ",", ".")
+    shift = "e-2" if column.percent == "fraction" else ""
+    bare = bare.str.replace(" ?%$", shift)
+    return _plain(bare, ".", ","), _plain(bare, ",", ".")
+
+
+def currencies(text: pl.Expr, column: Column) -> pl.Expr:
+    """Return the currency that each number is written with, or null."""
+    sign = _sign(column)
+    found = pl.coalesce(
+        text.str.extract(rf"^[-+(\u2212]?\s?({sign})"),
+        text.str.extract(rf"[0-9)]\s?({sign})[-)]?$"),
+    )
+    same = dict.fromkeys(column.currency, next(iter(column.currency), ""))
+    by_sign = {code: same.get(each, each) for code, each in _SIGNS.items()}
+    by_code = {each: same[code] for code, each in _SIGNS.items() if code in same}
+    return found.replace(by_sign | by_code | same)
+
+
+def _sign(column: Column | None) -> str:
+    own = map(pl.escape_regex, column.currency if column else ())
+    return f"(?:{'|'.join([*own, _CURRENCY])})"
 
 
 def _plain(text: pl.Expr, point: str, mark: str) -> pl.Expr:

@@ -3,9 +3,13 @@
 Each is first brought to one plain form: `2011-03-05 14:30:00.5`, then any offset as `+0100`.
 """
 
-from zoneinfo import ZoneInfo
+import re
+from datetime import UTC, datetime, timezone, tzinfo
+from zoneinfo import ZoneInfo, available_timezones
 
 import polars as pl
+
+from lakehouse.tables.languages import english_names
 
 HAS_TIME_OF_DAY = "has a time of day, which a date cannot hold"
 
@@ -33,6 +37,11 @@ _CLOCK = (
 )
 _WRITTEN = rf"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?(?:{'|'.join(_DATES)})(?:{_CLOCK})?$"
 
+COMPACT_HOUR = r"^(?:19|20)[0-9]{2}(?:0[1-9]|1[0-2])[0-3][0-9]t?[0-2][0-9]$"
+_COMPACT_FRACTION = r"^((?:19|20)[0-9]{12})([0-9]{2,6})$"
+# Other ways to write a time in ten digits, which an epoch time could be mistaken for.
+_TEN_DIGITS = ("%y%m%d%H%M", "%d%m%Y%H", "%m%d%Y%H")
+_ZONE_NAME = r"\b([A-Z][A-Za-z]+(?:/[-+\w]+)+|[A-Z]{3,5})\b|[0-9](Z)$"
 _MICROSECONDS = {"epoch_s": 10**6, "epoch_ms": 10**3, "epoch_us": 1, "epoch_ns": 1e-3}
 # Ranges that no other way of numbering a time falls in: about 1985 to 2096.
 _RANGES = {
@@ -44,6 +53,7 @@ _RANGES = {
 def readings(text: pl.Series) -> tuple[pl.Series, pl.Series]:
     """Return each time in plain form twice: read with the day first, and with the month first."""
     tidy = text.str.to_lowercase().str.replace_all("[\u00a0\u202f]", " ")
+    tidy = tidy.str.replace(COMPACT_HOUR, "${0}00").str.replace(_COMPACT_FRACTION, "$1.$2")
     parts = tidy.str.extract_groups(_WRITTEN).struct.unnest()
     written = pl.coalesce("y1", "y2", "y3", "y4", "y5", "y6")
     century = pl.when(written.str.len_bytes() == 4).then(pl.lit("")).when(written < "69")
@@ -101,10 +111,70 @@ def _from_microseconds(count: pl.Expr) -> pl.Expr:
     return sane.cast(pl.Datetime("us")).dt.to_string(_PLAIN)
 
 
-def formatted(text: pl.Series, codes: str) -> pl.Series:
-    """Return times that follow strptime codes in plain form."""
-    moments = text.str.to_datetime(codes.replace(".%f", "%.f"), time_unit="us", strict=False)
-    return moments.dt.to_string(f"{_PLAIN}%z" if "z" in codes else _PLAIN)
+def could_be_written(digits: pl.Series) -> bool:
+    """Return whether some epoch times all fit one way of writing a date and hour in digits."""
+    if digits.is_empty() or not digits.str.contains("^[0-9]{10}$").all():
+        return False
+    padded = (
+        ((digits, form) if "%M" in form else (digits + "00", f"{form}%M")) for form in _TEN_DIGITS
+    )
+    years = (text.str.to_datetime(form, strict=False).dt.year() for text, form in padded)
+    return any(found.is_between(1990, 2060).fill_null(False).all() for found in years)
+
+
+def in_english(text: pl.Series, language: str) -> pl.Series:
+    """Translate the names of months and weekdays."""
+    names = english_names(language)
+    listed = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
+    name = re.compile(rf"(?<![^\W\d])({listed})(?![^\W\d])", re.IGNORECASE)
+    found = [each and name.sub(lambda m: names.get(m[0].lower(), m[0]), each) for each in text]
+    return pl.Series(found, dtype=pl.String)
+
+
+def states_zone(codes: str) -> bool:
+    """Return whether strptime codes have a zone that strptime itself would drop."""
+    has_offset = re.search("%[:#]*z", codes)
+    return not has_offset and bool(re.search(r"%[Zs]|(?<!%)(Z|[A-Z]{3,5}|[-+]\d\d:?\d\d)$", codes))
+
+
+def formatted(text: pl.Series, codes: str, zone: ZoneInfo) -> pl.Series:
+    """Return times that follow strptime codes in plain form. An unknown zone gives null."""
+    is_zoned, codes = states_zone(codes), codes.replace(".%f", "%.f")
+    codes = (
+        re.sub(r"(?<=[^-+])[-+]\d\d:?\d\d$", "%z", codes).replace("%b", "%B").replace("%a", "%A")
+    )
+
+    def parsed(codes: str) -> pl.Series:
+        return text.str.to_datetime(codes, time_unit="us", strict=False)
+
+    if re.search("%[:#]*z", codes):
+        return parsed(codes).dt.to_string(f"{_PLAIN}%z")
+    if "%s" in codes or not is_zoned:
+        return parsed(codes).dt.to_string(_PLAIN + "+0000" * is_zoned)
+    groups = text.str.extract_groups(rf".*(?:{_ZONE_NAME})").struct.unnest()
+    names, found = (
+        groups.select(pl.coalesce(pl.all())).to_series(),
+        pl.Series([None] * len(text), dtype=pl.String),
+    )
+    for name in names.unique().drop_nulls():
+        if known := _zone_named(name, zone):
+            wall = parsed(codes.replace("%Z", name))
+            moments = [
+                m and m.replace(tzinfo=known).strftime("%Y-%m-%d %H:%M:%S.%f%z") for m in wall
+            ]
+            found = found.fill_null(pl.Series(moments, dtype=pl.String))
+    return found
+
+
+def _zone_named(name: str, own: ZoneInfo) -> tzinfo | None:
+    """Return a zone by name. An abbreviation can mean several, so only the project's are known."""
+    if name in ("Z", "UTC", "GMT"):
+        return UTC
+    if "/" in name:
+        return ZoneInfo(name) if name in available_timezones() else None
+    seasons = (datetime(2020, month, 1, tzinfo=own) for month in (1, 7))
+    offset = next((each.utcoffset() for each in seasons if each.tzname() == name), None)
+    return None if offset is None else timezone(offset)
 
 
 def convert(plain: pl.Series, kind: pl.DataType, zone: ZoneInfo) -> pl.DataFrame:

@@ -110,9 +110,10 @@ class FileSet:
         parts = [pl.LazyFrame(schema=dict(self.columns))]
         for files in self._by_layout().values():
             rows = scan(self.store, files)
-            present = rows.collect_schema()
+            # By position, since Polars takes a name like `*` for a pattern.
+            present = {name: pl.nth(n) for n, name in enumerate(rows.collect_schema())}
             columns = (
-                (pl.col(name) if name in present else pl.lit(None)).cast(kind).alias(name)
+                present.get(name, pl.lit(None)).cast(kind).alias(name)
                 for name, kind in self.columns.items()
             )
             parts.append(rows.select(columns))

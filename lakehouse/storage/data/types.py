@@ -22,6 +22,10 @@ _SCALARS: list[tuple[pl.DataType, str, str]] = [
     (pl.Boolean(), "boolean", "BOOLEAN"),
     (pl.Date(), "date", "DATE"),
     (INSTANT, "timestamp", "TIMESTAMPTZ"),
+    # Only a source has these, and bronze keeps them as text.
+    (pl.Binary(), "binary", "BLOB"),
+    (pl.Time(), "time", "TIME"),
+    (pl.Duration("us"), "interval", "INTERVAL"),
 ]
 
 

@@ -4,6 +4,7 @@ import glob
 from collections.abc import Callable, Sequence
 
 import polars as pl
+from msgspec import json
 
 from lakehouse.quoting import literal, literal_list
 from lakehouse.storage.metadata.journal import CHECKS
@@ -66,6 +67,7 @@ def deliveries(release: Release) -> pl.DataFrame:
             *(name, d.name, d.sha256, d.day),
             *(d.revision, d.size, d.rows, d.release),
             *(d.arrived_at, d.seen_at, d.error or None, d.withdrawn, d.expired, list(d.columns)),
+            *(d.dialect and json.encode(d.dialect).decode(), json.encode(d.skipped).decode()),
         )
         for name in release.manifest.tables
         for d in release.table(name).deliveries.values()
@@ -77,6 +79,7 @@ def deliveries(release: Release) -> pl.DataFrame:
         "error": TEXT,
         **dict.fromkeys(["withdrawn", "expired"], pl.Boolean()),
         "columns": pl.List(TEXT),
+        **dict.fromkeys(["dialect", "skipped"], TEXT),
     }
     return _frame(rows, columns)
 

@@ -282,3 +282,33 @@ def test_profile_describes_a_file_and_a_table(shop):
     assert file["InvoiceDate"][0] == "Datetime"
     assert table["day"][3] == "2011-03-02"
     assert "lh.Source(" in shop.cli("profile", path).out
+
+
+def test_a_second_currency_holds_its_days_until_one_is_declared(shop):
+    shop.deliver(1, sale(1, 1, "£1.00"))
+    shop.deliver(2, sale(2, 2, "GBP 2.00"))
+    shop.deliver(3, sale(3, 3, "$4.00"))
+
+    reason = shop.build().held_because[SILVER]["2011-03-03"]
+    assert "UnitPrice has both £ and $" in reason
+    assert shop.revenue() == {1: 1, 2: 2}
+
+
+def test_the_dialect_is_stored_with_the_delivery(shop):
+    row = "1;A;B;1;13/03/2011 10:00;1,50;;Peru"
+    path = shop.land("sales/2011-03-01.csv", "Sales", HEADER.replace(",", ";"), row)
+    shop.build()
+
+    ((dialect, skipped),) = shop.rows("SELECT dialect, skipped FROM meta.deliveries")
+    expected = {
+        "format": "csv",
+        "separator": ";",
+        "quote": '"',
+        "escape": "",
+        "header_line": 2,
+        "header_rows": 1,
+        "decimal": {"UnitPrice": ","},
+        "dates": {"InvoiceDate": "day-first"},
+    }
+    assert (json.loads(dialect), json.loads(skipped)) == (expected, {"title": 1})
+    assert shop.cli("profile", path, "--json").json["dialect"].items() >= expected.items()

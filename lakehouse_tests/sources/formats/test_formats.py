@@ -233,9 +233,9 @@ DAMAGED = {
     "noise.jsonl": ("<html>\n</html>\n", "no JSON object"),
     "other.csv": ("a,b\n1,2\n", "none of the declared columns"),
     "error.json": ('{"error": "rate limit"}', "none of the declared columns"),
-    "twice.csv": ("item_id,name,n,n\n1,a,2,3\n", "could be the column n"),
+    "twice.csv": ("item_id,name,n,n\n1,a,2,3\n", "two columns named 'n'"),
     "open header.csv": ('item_id,n,"name\n1,2,a\n2,3,b\n', "never closed"),
-    "reshuffled.csv": (f"{CSV}n,name,item_id\n1,a,2\n", "another order"),
+    "reshuffled.csv": (f"{CSV}n,name,item_id\n1,a,2\n", "a second header"),
     "two levels.json": (json.dumps({**RECORDS[0], "items": RECORDS}), "Set records="),
     "offset.zip": (ORDINARY["packed.zip"][:-4] + b"\xa2" + ORDINARY["packed.zip"][-3:], "corrupt"),
     "old.xls": (b"\xd0\xcf\x11\xe0" + bytes(99), "Save it as plain .xlsx"),
@@ -283,8 +283,8 @@ def test_an_empty_or_header_only_file_is_an_empty_delivery(name):
     [
         (b"9,short", "row: has 2 cells, not 3"),
         (b"9,too,many,1", "row: has 4 cells, not 3"),
-        (b'9,"never closed,1', "row: has a stray quote"),
-        (b'9,"12" pie",1', "row: has a stray quote"),
+        (b'9,"never closed,1', "row: has a stray quote. See quote= and escape="),
+        (b'9,"12" pie",1', "row: has a stray quote. See quote= and escape="),
         (b"9,caf\xe9,1", "row: has bytes that are not UTF-8"),
         (b"9,fine,1.9", "n: is not a whole number"),
     ],
@@ -298,7 +298,7 @@ def test_a_bad_row_deep_in_a_file_has_its_line_and_costs_no_neighbour(
     found = read("a.csv", HEAD.encode() + good + bad + b"\n" + good, COLUMNS)
 
     assert found.problems == {202: problem}
-    assert found.rows == [ROWS[0], ("5", "two\nlines", 5)] * 100
+    assert found.rows == [ROWS[0], ("5", "two\r\nlines", 5)] * 100
     assert found.lines[-2:] == [399, 400]
 
 

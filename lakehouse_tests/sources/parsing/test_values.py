@@ -141,7 +141,7 @@ def test_the_decimal_mark_is_inferred_from_another_column():
         (int, "1", "1,23,4", "is not a number"),
         (MONEY, "1", "0.0005", "has more than 3 decimal places"),
         (MONEY, "1", "1e9", "is too large for its type"),
-        (MONEY, "1", "$5", "is not a number"),
+        (MONEY, "1", "5 apples", "is not a number"),
         (float, "1", "NaN", "is not a number"),
         (float, "1", "inf", "is not a number"),
         (float, "1", "1e999", "is too large for its type"),

@@ -48,7 +48,7 @@ class RawStrategy(Strategy[CompiledSource]):
             filed = days.get(step.partition, [])
             yield Version(
                 step.fingerprint,
-                digest=hash_of([(d.key, d.sha256, d.code) for d in filed]) if filed else "",
+                digest=hash_of([(d.key, d.sha256, d.reading) for d in filed]) if filed else "",
                 files=tuple(dict.fromkeys(file for delivery in filed for file in delivery.files)),
                 newest_event=max((delivery.arrived_at for delivery in filed), default=None),
             ).with_verdicts([readable(unreadable(filed))])

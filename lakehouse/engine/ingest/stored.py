@@ -1,0 +1,36 @@
+"""Reading back what bronze has of some deliveries."""
+
+from collections.abc import Iterator, Sequence
+
+import polars as pl
+
+from lakehouse.concurrency import batches
+from lakehouse.engine.compile.tables import DELIVERY_COLUMNS
+from lakehouse.engine.runtime.context import Context
+from lakehouse.sources.chunk import PROBLEM, TYPED
+from lakehouse.sources.parsing.notation import Notation
+from lakehouse.storage.data.parquet import FileSet
+from lakehouse.storage.records import Delivery, Dialect
+from lakehouse.tables.source import Source
+
+
+def bronze_text(
+    context: Context, source: Source, deliveries: Sequence[Delivery], *, in_chunks: bool = True
+) -> Iterator[pl.DataFrame]:
+    """Yield the declared columns of some deliveries, as text."""
+    columns = {**dict.fromkeys([*source.types, PROBLEM, TYPED], pl.String()), **DELIVERY_COLUMNS}
+    files = dict.fromkeys(file for delivery in deliveries for file in delivery.files)
+    is_own = pl.col("_delivery").is_in([delivery.key for delivery in deliveries])
+    limit = context.runtime.batch_rows
+    for chunk in batches(files, lambda file: file.rows, limit) if in_chunks else [files]:
+        yield FileSet(context.store, tuple(chunk), columns).lazy().filter(is_own).collect()
+
+
+def dialect_of(context: Context, source: Source, delivery: Delivery) -> Dialect:
+    """Return a delivery's dialect. The first release stored none, so its notation is found anew."""
+    if delivery.dialect is not None:
+        return delivery.dialect
+    notation = Notation(source)
+    for rows in bronze_text(context, source, [delivery]):
+        notation.add(rows)
+    return notation.added_to(Dialect(), delivery.point)

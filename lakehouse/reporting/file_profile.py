@@ -1,0 +1,176 @@
+"""The profile of a file that no source declares: its dialect, and a type for each column."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+from zoneinfo import ZoneInfo
+
+import polars as pl
+from msgspec import structs
+
+from lakehouse.errors import UsageError
+from lakehouse.reporting.profile import ColumnProfile, Profile, describe
+from lakehouse.sources.chunk import LINE, PROBLEM, TYPED, is_typed, text_of
+from lakehouse.sources.formats.limits import AmbiguousError, UnreadableError
+from lakehouse.sources.formats.looks import fits
+from lakehouse.sources.formats.naming import Names
+from lakehouse.sources.formats.reader import read_delivery
+from lakehouse.sources.formats.rows import Reading
+from lakehouse.sources.parsing.column_faults import AMBIGUOUS_VALUE
+from lakehouse.sources.parsing.notation import Notation
+from lakehouse.sources.parsing.numbers import TOO_LARGE, too_precise
+from lakehouse.sources.parsing.text import tidy
+from lakehouse.sources.parsing.times import HAS_TIME_OF_DAY
+from lakehouse.sources.parsing.values import Converter
+from lakehouse.storage.records import Dialect
+from lakehouse.tables.source import Column, Source
+
+_MAX_CELLS = 20_000_000
+_NULL_WORDS = ["NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", "NaN", "nan", "-", r"\N"]
+_TRUTH_WORDS = ["true", "false", "yes", "no"]
+_CODE = "^0[0-9]+$|^[0-9]{16,}$|^[A-Za-z][0-9]+$|^[0-9]+[A-Za-z][0-9]*$"  # though like numbers
+_MAX_PLACES = 4  # more than money has
+_MAX_MISFIT_SHARE = 0.01
+
+
+def profile_file(path: Path, zone: ZoneInfo) -> Profile:
+    """Summarise a file, inferring each column's type. Only the start of a large file is read.
+
+    Where the file can be read in two ways, it takes the settings that keep the most rows.
+    """
+    settings: dict[str, Any] = {}
+    doubts: list[str] = []
+    while True:
+        try:
+            found = _profile(path, zone, settings)
+            if "header_rows" not in settings and _header_is_a_row(found):
+                doubt = "its first row looks like the others, so it is taken to have no header"
+                raise AmbiguousError(doubt, header_rows=0)
+            settings |= _chosen(found)
+            declared = {c.name: Column(str, aliases=c.delivered_as or ()) for c in found.columns}
+            _read(path, declared, settings | {"totals": "keep"})  # names may show a second header
+            return replace(found, settings=settings, notes=[*doubts, *found.notes])
+        except UnreadableError as error:
+            if not isinstance(error, AmbiguousError) or error.settings.keys() <= settings.keys():
+                raise UsageError(f"{path} cannot be read: {error}.") from error
+            settings |= error.settings
+            doubts.append(str(error))
+
+
+def _read(
+    path: Path, columns: dict[str, Column], settings: dict[str, Any]
+) -> tuple[list[pl.DataFrame], Reading]:
+    reading = Reading(Names(Source("bronze.file", columns=columns, **settings)), _MAX_CELLS)
+    return list(read_delivery(path, path.name, reading)), reading
+
+
+def _profile(path: Path, zone: ZoneInfo, settings: dict[str, Any]) -> Profile:
+    chunks, reading = _read(path, {}, settings)
+    if not chunks:
+        raise UsageError(f"{path} has no rows to profile.")
+    everything, columns, dialect = pl.concat(chunks, how="diagonal"), [], reading.dialect
+    rows = everything.filter(pl.col(PROBLEM).is_null())
+    names = [name for name in rows.columns if not name.startswith("_")]
+    for name in names:
+        if text_of(rows, name).is_in(["{}"]).all() and any(n.startswith(f"{name}.") for n in names):
+            continue  # an object where it is not null, whose fields are columns already
+        found, own = _infer(rows, name, reading, zone)
+        given = reading.delivered.get(name, name)
+        columns.append(replace(found, delivered_as="" if given == name else given))
+        for part in ("decimal", "dates", "currencies"):
+            shown = {name: values["value"]} if (values := getattr(own, part)) else {}
+            dialect = structs.replace(dialect, **{part: getattr(dialect, part) | shown})
+    unclear = everything.height - rows.height
+    return Profile(everything.height, columns, unclear, reading.is_partial, dialect, reading.notes)
+
+
+def _chosen(found: Profile) -> dict[str, str]:
+    """Return the settings for a choice that declared columns might make otherwise."""
+    dialect = found.dialect or Dialect()
+    if dialect.sheet and any("sheet" in note for note in found.notes):
+        return {"sheet": dialect.sheet}
+    if dialect.separator and len(found.columns) == 1:
+        return {"separator": dialect.separator}
+    has_lists = any(str(column.min).startswith("[") for column in found.columns)
+    return (
+        {"records": dialect.records or ""}
+        if dialect.format == "json" and (dialect.records or has_lists)
+        else {}
+    )
+
+
+def _header_is_a_row(found: Profile) -> bool:
+    """Return whether the name of each column of numbers or times is one too."""
+    typed = [c for c in found.columns if c.type not in ("String", "Boolean")]
+    names = [c.delivered_as or c.name for c in typed]
+    is_series = (
+        len(names) > 1
+        and names == sorted(set(names))
+        and all(re.match(r"(19|20)\d\d\b", n) for n in names)
+    )
+    is_value = (
+        fits(name, "time" if c.type.startswith("Date") else "number")
+        for name, c in zip(names, typed, strict=True)
+    )
+    return bool(
+        found.dialect and found.dialect.header_rows and typed and all(is_value) and not is_series
+    )
+
+
+def _infer(
+    rows: pl.DataFrame, name: str, reading: Reading, zone: ZoneInfo
+) -> tuple[ColumnProfile, Dialect]:
+    """Profile a column as the first type that a build could convert nearly all of it to."""
+    typed, given = is_typed(rows, name), rows[name].alias("value")
+    text = tidy(given, ())
+    words = [
+        word for word in _NULL_WORDS if word in (text if typed is None else text.filter(~typed))
+    ]
+    values, remark = text.replace(words, None).drop_nulls(), ""
+    mark = pl.lit(None, pl.String) if typed is None else pl.when(typed).then(pl.lit('["value"]'))
+    cells = pl.DataFrame([given, rows[LINE], rows[PROBLEM]]).with_columns(
+        mark.alias(TYPED), _delivery=pl.lit("")
+    )
+    has_types = reading.dialect.format in ("json", "parquet")
+    stated = reading.types.get(name, pl.String() if has_types and typed is None else None)
+    for kind in _candidates(values, stated):
+        source = Source("bronze.file", columns={"value": kind}, nulls=words)
+        (notation := Notation(source)).add(cells)
+        converter = Converter(source, zone, {"": (dialect := notation.added_to(reading.dialect))})
+        converted = converter.typed(cells)
+        faults, misfits = converter.faults, converted[PROBLEM].count()
+        misfits += int((~converted["value"].is_finite()).sum()) if kind.is_float() else 0
+        if AMBIGUOUS_VALUE in faults.problems:
+            example, setting = faults.example("", "value"), faults.setting("value")
+            remark = f"The value {example}. Set {setting}, then its type."
+            break
+        if len(dialect.currencies.get("value", ())) > 1:
+            remark = f"It has several currencies: {', '.join(dialect.currencies['value'])}."
+            break
+        is_too_narrow = faults.problems & {too_precise(kind), HAS_TIME_OF_DAY, TOO_LARGE}
+        if misfits <= _MAX_MISFIT_SHARE * len(values) and not is_too_narrow:
+            found = describe(name, converted.lazy().select("value"))
+            return replace(found, misfits=misfits, nulls=words), dialect
+    return replace(
+        describe(name, (given if has_types else text).to_frame().lazy()), remark=remark
+    ), Dialect()
+
+
+def _candidates(values: pl.Series, stated: pl.DataType | None) -> list[pl.DataType]:
+    """Return the types to try for some values, likeliest first. `stated` is the file's own."""
+    times: list[pl.DataType] = [pl.Date(), pl.Datetime()]
+    if stated is not None and stated != pl.String:
+        return [stated]
+    if values.is_empty():
+        return []
+    if stated:  # text stays text, unless it is all times, which JSON cannot state
+        return times if values.str.contains("^[0-9]{4}-[0-9]{2}-[0-9]{2}").all() else []
+    if values.str.to_lowercase().is_in(_TRUTH_WORDS).all():
+        return [pl.Boolean()]
+    if values.str.contains(_CODE).any() or values.str.contains(r"^\+[0-9]+$").all():
+        return []
+    decimals = [pl.Decimal(18, places) for places in range(2, _MAX_PLACES + 1)]
+    looks_like_time = values.str.contains("[0-9][-/:][0-9]|[A-Za-z]{3}|[.].*[.]").mean()
+    numbers = [pl.Int64(), *decimals, pl.Float64()]
+    return [*times, *numbers] if looks_like_time == 1 else [*numbers, *times]

@@ -1,0 +1,27 @@
+"""The columns that the engine adds to a chunk of delivered rows, and how to find the others."""
+
+import json
+
+import polars as pl
+
+LINE, PROBLEM = "_line", "_problem"
+TEXT = "_text"  # of a row that has no clear cells
+TYPED = "_typed"  # a JSON list of the row's columns whose values came with a type
+ADDED = (LINE, PROBLEM, TEXT, TYPED)
+
+
+def column(rows: pl.DataFrame, name: str) -> pl.Expr:
+    """Refer to a column by its position, since Polars takes a name like `*` for a pattern."""
+    return pl.nth(rows.get_column_index(name))
+
+
+def text_of(rows: pl.DataFrame, name: str) -> pl.Series:
+    """Return a column under the name `text`, for the same reason."""
+    return rows[name].alias("text")
+
+
+def is_typed(rows: pl.DataFrame, name: str) -> pl.Series | None:
+    """Return which of a column's values came with a type, or None if none did."""
+    marks = rows[TYPED].unique().drop_nulls() if TYPED in rows else ()
+    own = [mark for mark in marks if name in json.loads(mark)]
+    return rows[TYPED].is_in(own).fill_null(False) if own else None

@@ -1,0 +1,172 @@
+"""Parquet's values as text that loses nothing. Structs become columns, and lists become JSON."""
+
+import json
+import struct
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import accumulate, pairwise
+from typing import Any
+from uuid import UUID
+
+import polars as pl
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lakehouse.sources.formats import limits
+from lakehouse.sources.formats.naming import Names
+from lakehouse.sources.formats.rows import interval_text
+
+_MAX_PRECISION = 38
+
+
+@dataclass(frozen=True)
+class Field:
+    """A value in each of a file's rows that becomes a column."""
+
+    name: str
+    path: tuple[int, ...]  # its position among the file's columns, and then in each struct
+    arrow_type: pa.DataType
+    leaves: tuple[str, ...]  # Parquet's own type for each value within it, which Arrow forgets
+    top_leaves: range  # the Parquet columns to read for it
+
+    @property
+    def type(self) -> pl.DataType | None:
+        """The type to declare it with, or None if only its values can show that."""
+        kind = self.arrow_type
+        kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+        if (
+            pa.types.is_string(kind)
+            or pa.types.is_large_string(kind)
+            or pa.types.is_string_view(kind)
+        ):
+            return pl.String()
+        if pa.types.is_decimal(kind) and kind.precision <= _MAX_PRECISION:
+            return pl.Decimal(kind.precision, kind.scale)
+        if pa.types.is_integer(kind):
+            return pl.Decimal(20, 0) if kind == pa.uint64() else pl.Int64()
+        return pl.Float64() if pa.types.is_floating(kind) else None
+
+    def text(self, array: pa.Array, declared: pl.DataType | None) -> pl.Series:
+        """Return it as text, given the file's column that holds it."""
+        for position in self.path[1:]:
+            array = children_of(array)[position]
+        if not children_of(array):
+            return _text(array, self.leaves[0], declared)
+        values = _values(array, iter(self.leaves))
+        texts = [
+            None if value is None else json.dumps(value, ensure_ascii=False) for value in values
+        ]
+        return pl.Series(texts, dtype=pl.String)
+
+
+def fields_of(schema: pa.Schema, leaves: Sequence[Any], names: Names) -> list[Field]:
+    """Return a file's fields. A struct gives its own, unless it is declared whole."""
+    kinds = ["INT96" if c.physical_type == "INT96" else str(c.logical_type).upper() for c in leaves]
+    starts = [0, *accumulate(_count_leaves(column.type, 1) for column in schema)]
+    found: list[Field] = []
+    for n, (column, (start, end)) in enumerate(zip(schema, pairwise(starts), strict=True)):
+        top = Field(column.name, (n,), column.type, tuple(kinds[start:end]), range(start, end))
+        found += _flattened(top, names)
+    times = Counter(field.name for field in found)
+    is_shadowed = (len(field.path) > 1 and times[field.name] > 1 for field in found)
+    return [
+        replace(f, name=f"{f.name} (nested)") if s else f
+        for f, s in zip(found, is_shadowed, strict=True)
+    ]
+
+
+def _flattened(field: Field, names: Names) -> Iterator[Field]:
+    is_struct = pa.types.is_struct(field.arrow_type)
+    is_whole = not is_struct or bool(names.candidates(field.name))
+    yield from [field] if is_whole else []
+    start = 0
+    for n, child in enumerate(
+        field.arrow_type if is_struct and (not is_whole or names.has_fields(field.name)) else ()
+    ):
+        end = start + _count_leaves(child.type, 1)
+        name, path, leaves = f"{field.name}.{child.name}", (*field.path, n), field.leaves[start:end]
+        yield from _flattened(Field(name, path, child.type, leaves, field.top_leaves), names)
+        start = end
+
+
+def _count_leaves(kind: pa.DataType, depth: int) -> int:
+    limits.check_nesting(depth)
+    kind = getattr(kind, "storage_type", kind)
+    return sum(_count_leaves(kind.field(n).type, depth + 1) for n in range(kind.num_fields)) or 1
+
+
+def children_of(array: pa.Array) -> list[pa.Array]:
+    """Return a struct's fields or a list's items, and nothing for a plain array."""
+    array = _as_list(getattr(array, "storage", array))
+    if pa.types.is_struct(array.type):
+        return list(array.flatten())
+    return [array.flatten()] if array.type.num_fields else []
+
+
+def _as_list(array: pa.Array) -> pa.Array:
+    return array.view(pa.list_(array.type.field(0))) if pa.types.is_map(array.type) else array
+
+
+def _values(array: pa.Array, leaves: Iterator[str]) -> list[Any]:
+    """Return an array's values as JSON can hold them."""
+    array = getattr(array, "storage", array)
+    kind, children = array.type, [_values(child, leaves) for child in children_of(array)]
+    if pa.types.is_struct(kind):
+        found: list[Any] = [
+            dict(zip(kind.names, row, strict=True)) for row in zip(*children, strict=True)
+        ]
+    elif children:
+        ends = accumulate(pc.list_value_length(_as_list(array)).fill_null(0).to_pylist(), initial=0)
+        found = [children[0][start:end] for start, end in pairwise(ends)]
+        if pa.types.is_map(kind):
+            found = [{str(k): v for k, v in map(dict.values, pairs)} for pairs in found]
+    else:
+        leaf = next(leaves)
+        if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind):
+            return list(array.to_pylist())
+        text = _text(array, leaf, None if leaf != "NONE" else pl.Binary())
+        return (text.str.replace(" ", "T") if pa.types.is_timestamp(kind) else text).to_list()
+    valid = array.is_valid().to_pylist()
+    return [value if is_valid else None for value, is_valid in zip(found, valid, strict=True)]
+
+
+def _text(array: pa.Array, leaf: str, declared: pl.DataType | None) -> pl.Series:
+    array = getattr(array, "storage", array)
+    array = array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
+    kind = array.type
+    if pa.types.is_timestamp(kind):
+        # INT96 is an instant in UTC. Polars knows no zone that is only an offset.
+        zone = "UTC" if leaf == "INT96" or str(kind.tz)[0] in "+-" else kind.tz
+        moments = pl.Series(array.view(pa.timestamp(kind.unit, zone)))
+        return moments.dt.to_string("%F %T%.f%:z" if zone else "%F %T%.f")
+    if pa.types.is_duration(kind):
+        values = array.cast(pa.duration("us"), safe=False).view(pa.int64()).to_pylist()
+        return pl.Series(
+            [None if n is None else interval_text(0, 0, n) for n in values], dtype=pl.String
+        )
+    if pa.types.is_time(kind):
+        return pl.Series(array).dt.to_string("%T%.f")
+    if pa.types.is_decimal(kind):
+        if kind.precision <= _MAX_PRECISION and kind.scale >= 0:
+            return pl.Series(array.cast(pa.decimal128(kind.precision, kind.scale))).cast(pl.String)
+        return pl.Series(
+            [None if n is None else f"{n:f}" for n in array.to_pylist()], dtype=pl.String
+        )
+    if kind == pa.float16() or (kind == pa.float32() and declared == pl.Float64):
+        array = array.cast(pa.float64())
+    column = pl.Series(array)
+    if column.dtype != pl.Binary:
+        return column.cast(pl.String)
+    if declared == pl.Binary and leaf not in ("UUID", "INTERVAL"):
+        return column.bin.encode("hex")
+    return pl.Series([None if b is None else _bytes_text(b, leaf) for b in column], dtype=pl.String)
+
+
+def _bytes_text(value: bytes, leaf: str) -> str:
+    if leaf == "UUID":
+        return str(UUID(bytes=value))
+    if leaf == "INTERVAL":
+        months, days, milliseconds = struct.unpack("<III", value)
+        return interval_text(months, days, milliseconds * 1000)
+    return value.decode(errors="backslashreplace")  # older writers store text without saying so

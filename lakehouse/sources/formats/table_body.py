@@ -1,0 +1,129 @@
+"""Telling the rows below a header from a footer, a second header, or a total."""
+
+import re
+from collections.abc import Iterator, Mapping
+from itertools import pairwise
+from typing import Any
+
+import polars as pl
+
+from lakehouse.sources.chunk import ADDED, LINE, PROBLEM, TEXT, column
+from lakehouse.sources.formats.limits import AmbiguousError
+from lakehouse.sources.formats.looks import Kind, fits, kinds_in, kinds_of
+from lakehouse.sources.formats.rows import Reading
+from lakehouse.sources.formats.spool import Spool
+from lakehouse.sources.formats.totals import cells_of, find_totals
+
+Row = Mapping[str, Any]
+
+_SAMPLE, _TAIL, _MAX_SUSPECTS = 200, 60, 200  # rows
+_FOOTER = re.compile(
+    r"\W*(end of |(report )?(generated|printed|exported|downloaded)\b|created (on|by|at)\b|page \d"
+    r"|(source|notes?|rows|records|(record |row )?count) ?:|copyright|confidential\b"
+    r"|\d+ (rows?|records?|lines?)\b|no (rows|records|data)\b|(eof|end|trailer)\W*$)"
+    r"|©|# |[-=*_`]{3}",
+    re.IGNORECASE,
+)
+_SUMMARY = re.compile(r"\W*(summary|totals)\b", re.IGNORECASE)
+_WORDS_IN_A_SENTENCE = 4
+
+
+def only_rows(chunks: Iterator[pl.DataFrame], reading: Reading) -> Iterator[pl.DataFrame]:
+    """Yield a table's chunks without the lines that are not rows, and account for those."""
+    spool, source = reading.spool(chunks), reading.source
+    if not (tail := _tail(spool, (source.skip_end or 0) + _TAIL)):
+        return
+    kinds = kinds_of(source) if source.columns else _kinds_shown(spool)
+    count = min(source.skip_end or 0, len(tail))
+    end = tail[-count][LINE] if count else tail[-1][LINE] + 1
+    _refuse_second_header(spool, end, reading)
+    if source.skip_end is None and not reading.is_partial and (count := _footer(tail, kinds)):
+        end, text = tail[-count][LINE], " ".join(cells_of(tail[-count]).values())
+        reading.notes.append(f"its footer from line {end}, {text[:40]!r}, was left out")
+    reading.skipped.update(["footer"] * count)
+    totals = find_totals(spool, tail[: len(tail) - count], kinds, reading)
+    is_row = (pl.col(LINE) < end) & ~pl.col(LINE).is_in(totals)
+    yield from (chunk.filter(is_row) if count or totals else chunk for chunk in spool)
+
+
+def _tail(spool: Spool, count: int) -> list[Row]:
+    rows: list[Row] = []
+    for chunk in reversed(spool):
+        rows[:0] = chunk.tail(count - len(rows)).to_dicts()
+        if len(rows) >= count:
+            break
+    return rows
+
+
+def _kinds_shown(spool: Spool) -> dict[str, Kind]:
+    sample = next((chunk.head(_SAMPLE) for chunk in spool if chunk[PROBLEM].has_nulls()), ())
+    own = (c for c in sample if c.name not in ADDED)
+    return kinds_in({cells.name: list(filter(None, cells)) for cells in own})
+
+
+def _footer(tail: list[Row], kinds: Mapping[str, Kind]) -> int:
+    """Count the rows at the end that are a footer. Raises AmbiguousError if that is unclear."""
+    gaps = [n for n, pair in enumerate(pairwise(tail), start=1) if _has_gap(*pair)]
+    block = gaps[-1] if gaps else len(tail)  # where the rows after the last empty line start
+    end = len(tail)
+    while end and _is_prose(
+        tail[end - 1], kinds, is_apart=end > block > 1 and len(gaps) < block / 2
+    ):
+        end -= 1
+    if block < end - 1 and _is_heading(tail[block], kinds):
+        if _SUMMARY.match(heading := " ".join(cells_of(tail[block]).values())):
+            return len(tail) - block
+        raise AmbiguousError(
+            f"another table seems to start on line {tail[block][LINE]}, with {heading[:40]!r}. "
+            f"Set skip_end={len(tail) - block} to leave it out, or skip_end=0 to read it",
+            skip_end=0,
+        )
+    return len(tail) - end
+
+
+def _has_gap(row: Row, following: Row) -> bool:
+    breaks = sum(len(re.findall(r"\r\n?|\n", cell)) for cell in cells_of(row).values())
+    return bool(following[LINE] > row[LINE] + breaks + 1)
+
+
+def _is_heading(row: Row, kinds: Mapping[str, Kind]) -> bool:
+    """Return whether a row has only words, alone or in the place of every number and time."""
+    cells = cells_of(row)
+    has_digits = any(re.search(r"\d", cell) for cell in cells.values())
+    is_title = len(cells) == 1 and (row[PROBLEM] or any(map(_SUMMARY.match, cells.values())))
+    return bool(cells and not has_digits and (is_title or (kinds and kinds.keys() <= cells.keys())))
+
+
+def _is_prose(row: Row, kinds: Mapping[str, Kind], *, is_apart: bool) -> bool:
+    """Return whether a last row is a closing remark. A bad row, or one cut short, is not."""
+    cells = cells_of(row) or {"": row.get(TEXT) or ""}
+    name, text = next(iter(cells.items()))
+    if len(cells) > 2 or any(fits(cells[n], kinds[n]) for n in cells.keys() & kinds.keys()):
+        return False
+    is_broken = bool(row[PROBLEM]) or name in kinds
+    if _FOOTER.match(text):
+        return is_broken or (len(cells) == 1 and bool(kinds))
+    words = len(re.findall(r"[^\W\d]{2,}", text)) if name and len(cells) == 1 else 0
+    needed = 1 if is_apart and is_broken else 2 if name in kinds else _WORDS_IN_A_SENTENCE
+    return words >= needed and (is_broken or (is_apart and bool(kinds)))
+
+
+def _refuse_second_header(spool: Spool, end: int, reading: Reading) -> None:
+    """Raise AmbiguousError if a row below the header names the declared columns too."""
+    names, first = reading.names, reading.dialect.header_line
+    wanted = {name for name in reading.delivered if name in names.source.columns}
+    given = {reading.delivered[name] for name in wanted}
+    words = [form for name in given for form in (name, name.lower(), name.upper(), name.title())]
+    for chunk in spool if len(wanted) > 1 else ():
+        own = (column(chunk, name) for name in reading.delivered if name in chunk)
+        suspects = chunk.filter(pl.any_horizontal(cell.is_in(words) for cell in own))
+        for row in suspects.head(_MAX_SUSPECTS).to_dicts():
+            cells = [*cells_of(row).values(), *re.split(r'[,;|\t"]', row.get(TEXT) or "")]
+            if row[LINE] < end and names.named_by(cells) >= (wanted & names.required or wanted):
+                rest = sum((each[LINE] >= row[LINE]).sum() for each in spool)
+                is_larger = rest * 2 > sum(each.height for each in spool)
+                raise AmbiguousError(
+                    f"line {row[LINE]} is a second header, unlike that on line {first}. Set "
+                    f"skip_top={row[LINE] - 1} to start there, or skip_end={rest} to stop above it",
+                    **({"skip_top": row[LINE] - 1} if is_larger else {"skip_end": rest}),
+                )
