@@ -74,7 +74,11 @@ class Settings(BaseSettings):
     @property
     def lake_path(self) -> Path | str:
         """The lake, as a path or an s3:// address."""
-        return self.lake or _absolute(self.home / "lake")
+        path = self.lake or _absolute(self.home / "lake")
+        if "\\" in str(path):
+            fix = "Rename its folder, or reach it through a symbolic link."
+            raise UsageError(f"DuckDB cannot read a lake whose path has a backslash: {path}. {fix}")
+        return path
 
     @property
     def views_path(self) -> Path:

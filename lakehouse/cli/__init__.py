@@ -5,7 +5,9 @@ quick.
 """
 
 import gc
+import io
 import logging
+import os
 import signal
 import sys
 import threading
@@ -18,7 +20,7 @@ import typer
 
 from lakehouse.cli.commands import indicators
 from lakehouse.cli.commands.approve_withdraw import approve, withdraw
-from lakehouse.cli.commands.check_contract_cost import check, contract, cost
+from lakehouse.cli.commands.check_contract_cost import check, contract, cost, failing_in_junit
 from lakehouse.cli.commands.demo_ui import demo, ui
 from lakehouse.cli.commands.doctor_monitor_report import doctor, monitor, report
 from lakehouse.cli.commands.drop import drop
@@ -120,7 +122,8 @@ def run(arguments: Sequence[str]) -> int:
     """Run one command and return its exit status. An expected error is printed as one line."""
     as_json = "--json" in arguments
     try:
-        status = root_command().main([*arguments] or ["-h"], "lakehouse", standalone_mode=False)
+        with failing_in_junit(arguments):
+            status = root_command().main([*arguments] or ["-h"], "lakehouse", standalone_mode=False)
         return int(status or 0)
     except DeclarationError as error:
         print_faults(error, as_json)
@@ -163,8 +166,19 @@ def _stop(signal_number: int, frame: FrameType | None) -> NoReturn:
     raise KeyboardInterrupt
 
 
+def _ignore_locale() -> None:
+    """Start again in UTF-8 mode unless paths are UTF-8, since Python fixes that as it starts."""
+    if sys.getfilesystemencoding() != "utf-8" and os.getenv("PYTHONUTF8") != "1":
+        os.environ["PYTHONUTF8"] = "1"  # for the processes that it starts, too
+        os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
+    for stream in (sys.stdin, sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+
+
 def main() -> NoReturn:
     """Run the `lakehouse` program, and exit with the command's status."""
+    _ignore_locale()
     gc.set_threshold(200_000)  # a command makes many small objects, and few cycles
     signal.signal(signal.SIGINT, _stop)
     exit_status = run(sys.argv[1:])

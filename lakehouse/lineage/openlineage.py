@@ -1,6 +1,5 @@
 """Releases as OpenLineage run events: a job for each table, and a run for each build of it."""
 
-import logging
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import timedelta
@@ -9,12 +8,9 @@ from typing import Any
 from urllib.parse import urlsplit
 from uuid import NAMESPACE_URL, uuid5
 
-from openlineage.client import OpenLineageClient, event_v2
+from openlineage.client import event_v2
 from openlineage.client import facet_v2 as facets
 from openlineage.client.event_v2 import InputDataset, Job, OutputDataset, Run, RunEvent, RunState
-from openlineage.client.transport import Transport
-from openlineage.client.transport.file import FileConfig, FileTransport
-from openlineage.client.transport.http import HttpConfig, HttpTransport
 
 from lakehouse.engine.compile.tables import CompiledTable
 from lakehouse.engine.workspace.workspace import Workspace
@@ -25,34 +21,18 @@ from lakehouse.storage.metadata.release import Release
 from lakehouse.storage.records import CheckResult
 
 _PRODUCER = "urn:lakehouse"
-_TIMEOUT = 3  # seconds
+
 _SUBTYPES = {"key": "FILTER", "group": "GROUP_BY"}  # any other role is its own name in capitals
 
 
-def send(workspace: Workspace, target: str, releases: list[Release]) -> None:
-    """Send the events of some releases to a URL or a file.
-
-    With the target "env", the client configures itself from its own environment variables.
-    """
-    logging.getLogger("openlineage").setLevel(logging.ERROR)
+def events_of(workspace: Workspace, release: Release) -> Iterator[RunEvent]:
+    """Yield the events of each table that a release built or held."""
     event_v2.set_producer(_PRODUCER)
-    client = OpenLineageClient(transport=None if target == "env" else _transport(target))
-    try:
-        for release in releases:
-            results = release.manifest.check_results()
-            for name in workspace.tables:
-                if name in release.manifest.built or name in release.manifest.held:
-                    own = [result for result in results if result.table == name]
-                    for event in _Build(workspace, release, workspace.tables[name], own).events():
-                        client.emit(event)
-    finally:
-        client.close(_TIMEOUT)
-
-
-def _transport(target: str) -> Transport:
-    if urlsplit(target).scheme in ("http", "https"):
-        return HttpTransport(HttpConfig(target, timeout=_TIMEOUT, retry={"total": 0}))
-    return FileTransport(FileConfig(target, append=True))
+    results = release.manifest.check_results()
+    for name in workspace.tables:
+        if name in release.manifest.built or name in release.manifest.held:
+            own = [result for result in results if result.table == name]
+            yield from _Build(workspace, release, workspace.tables[name], own).events()
 
 
 @dataclass(frozen=True)
@@ -85,6 +65,18 @@ class _Build:
             state, run = RunState.FAIL, Run(run_id, {"errorMessage": error})
         ended_at = manifest.published_at.isoformat()
         yield event(eventType=state, eventTime=ended_at, run=run, outputs=[self._output()])
+        yield from self._check_events(job, ended_at)
+
+    def _check_events(self, build: Job, at: str) -> Iterator[RunEvent]:
+        """Yield a run of the table's checks. The specification has assertions only on an input."""
+        manifest, name = self.release.manifest, self.table.name
+        run = Run(str(uuid5(NAMESPACE_URL, f"{manifest.run_id}/{manifest.release}/{name}/checks")))
+        event = partial(RunEvent, eventTime=at, run=run, job=Job(build.namespace, f"{name}.checks"))
+        checked = partial(InputDataset, *self._identity(name))
+        yield event(eventType=RunState.START, inputs=[checked()])
+        state = RunState.FAIL if any(r.verdict.blocks for r in self.results) else RunState.COMPLETE
+        quality = {"dataQualityAssertions": _assertions(self.results)}
+        yield event(eventType=state, inputs=[checked(inputFacets=quality)])
 
     def _identity(self, table: str) -> tuple[str, str]:
         """Return a dataset's namespace and name, which the specification bases on its location."""
@@ -111,7 +103,7 @@ class _Build:
         }
         own = self._facets(name)
         own["columnLineage"] = lineage.ColumnLineageDatasetFacet(known)
-        own["dataQualityAssertions"] = _assertions(self.results)
+
         built = self.release.manifest.built.get(name, ())
         rows = self.release.table(name).rows(self.release.store, built)
         facet = facets.output_statistics_output_dataset.OutputStatisticsOutputDatasetFacet

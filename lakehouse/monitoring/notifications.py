@@ -9,12 +9,13 @@ from msgspec.structs import replace
 from lakehouse.errors import UsageError
 from lakehouse.hashing import hash_of
 from lakehouse.monitoring.state import Notice
-from lakehouse.quoting import printable
+from lakehouse.quoting import chat_text
 from lakehouse.settings import Settings
 
 logger = logging.getLogger(__name__)
 
 Send = Callable[[Notice], bool]
+_SUMMARY_LENGTH, _LIST_LENGTH = 600, 250  # in all under Discord's 2,000 characters
 
 
 def senders(settings: Settings) -> dict[str, Send]:
@@ -37,6 +38,8 @@ def senders(settings: Settings) -> dict[str, Send]:
                 f"Address {position} in LAKEHOUSE_ALERTS is not a valid Apprise URL. Write it like "
                 "slack://TOKEN/#channel or json://host/path."
             )
+        for server in service:  # or one that is too long would be refused for ever
+            server.overflow_mode = apprise.OverflowMode.TRUNCATE
         found[hash_of(url)[:6]] = partial(send, service)
     return found
 
@@ -59,15 +62,19 @@ def send_in_order(notices: list[Notice], addresses: dict[str, Send]) -> list[Not
 
 
 def wording(notice: Notice) -> tuple[str, str]:
-    """Return a notice's title and body."""
+    """Return a notice's title and body. Each line is short, so that a chat shows the last too."""
     alert = notice.alert
     lines = [
-        f"{'It was: ' * notice.is_resolved}{alert.summary}.",
-        f"Owner: {alert.owner or 'nobody named'}",
-        f"Consumers: {', '.join(alert.consumers) or 'nobody named'}",
-        f"Downstream: {', '.join(alert.downstream) or 'nothing'}",
+        f"{'It was: ' * notice.is_resolved}{_short(alert.summary, _SUMMARY_LENGTH)}.",
+        f"Owner: {_short(alert.owner or 'nobody named')}",
+        f"Consumers: {_short(', '.join(alert.consumers) or 'nobody named')}",
+        f"Downstream: {_short(', '.join(alert.downstream) or 'nothing')}",
         f"Since: {alert.since:%Y-%m-%d %H:%M} UTC",
         *([] if notice.is_resolved else [f"Next: {alert.command}"]),
     ]
     title = f"{'Resolved' if notice.is_resolved else 'Firing'}: {alert.table} ({alert.kind})"
-    return title, "\n".join(map(printable, lines))
+    return title, "\n".join(map(chat_text, lines))
+
+
+def _short(text: str, length: int = _LIST_LENGTH) -> str:
+    return text if len(text) <= length else f"{text[:length]}..."

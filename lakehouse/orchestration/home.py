@@ -1,8 +1,12 @@
 """The folder of the Dagster instance, handled without importing Dagster."""
 
+import os
+from contextlib import suppress
 from pathlib import Path
 from uuid import uuid4
 
+from lakehouse.hashing import hash_of
+from lakehouse.paths import is_plain_path
 from lakehouse.settings import Settings
 
 _CONFIGURATION = """\
@@ -36,4 +40,13 @@ def prepare_home(settings: Settings) -> Path:
         temporary = home / f".{uuid4().hex}.yaml"
         temporary.write_text(_CONFIGURATION)
         temporary.replace(home / "dagster.yaml")
-    return home
+    return home if is_plain_path(home) else _link_to(home)
+
+
+def _link_to(home: Path) -> Path:
+    """Return a lasting link to a folder, since Dagster puts its path in a SQLite URL as it is."""
+    cache = Path(os.getenv("XDG_CACHE_HOME") or Path.home() / ".cache") / "lakehouse"
+    cache.mkdir(parents=True, exist_ok=True)
+    with suppress(FileExistsError):
+        (link := cache / hash_of(str(home))).symlink_to(home)
+    return link

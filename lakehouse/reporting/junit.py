@@ -30,9 +30,24 @@ def as_junit(results: Sequence[CheckResult], held: HoldReasons, *, strict: bool)
         if table in held:
             case = SubElement(suite, "testcase", classname=table, name="no partition is held")
             _note(case, "failure", [f"{key} is held: {why}" for key, why in held[table].items()])
+    return _document(root)
+
+
+def failure_as_junit(message: str) -> bytes:
+    """Return XML with one failure, for a check that could not be made."""
+    root = Element("testsuites", name="lakehouse")
+    suite = SubElement(root, "testsuite", name="lakehouse")
+    case = SubElement(suite, "testcase", classname="lakehouse", name="the checks can be made")
+    _note(case, "failure", [message])
+    return _document(root)
+
+
+def _document(root: Element) -> bytes:
+    totals = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
     for element in (*root, root):
-        for total, tag in (("tests", "testcase"), ("failures", "failure"), ("skipped", "skipped")):
+        for total, tag in totals.items():
             element.set(total, str(len(element.findall(f".//{tag}"))))
+
     indent(root)
     return bytes(tostring(root, encoding="utf-8", xml_declaration=True))
 
@@ -40,4 +55,5 @@ def as_junit(results: Sequence[CheckResult], held: HoldReasons, *, strict: bool)
 def _note(case: Element, tag: str, lines: list[str]) -> None:
     lines = list(map(printable, lines))  # XML cannot hold control characters
     attributes = {} if tag == "system-out" else {"message": lines[0]}
+    attributes |= {"type": "check"} if tag == "failure" else {}
     SubElement(case, tag, attributes).text = "\n".join(lines)

@@ -1,7 +1,7 @@
 """Quarantined rows: grouped by reason, or exported to hand back to their sender."""
 
+import csv
 import json
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date
@@ -11,13 +11,13 @@ import polars as pl
 
 from lakehouse.engine.compile.placement import keys_in
 from lakehouse.errors import UsageError
+from lakehouse.quoting import spreadsheet_text
 from lakehouse.storage.metadata.quarantine import quarantine_files
 from lakehouse.storage.metadata.release import Release
 from lakehouse.tables.partitioning import first_day_of
 
 _ORIGIN = ["table_name", "partition", "delivery", "line", "reason"]
-_FORMULA = r"^\s*[=+\-@]|^[\t\r]"
-_PLAIN_NUMBER = r"^[-+]?[0-9]+([.,][0-9]+)?$"
+
 _SHEET_ROWS, _CELL_CHARACTERS = 1_048_575, 32_767
 
 
@@ -89,12 +89,11 @@ def export(rows: pl.DataFrame, path: Path) -> None:
 
 
 def _write_csv(rows: pl.DataFrame, path: Path) -> None:
-    def as_text(cell: pl.Expr) -> pl.Expr:
-        runs = cell.str.contains(_FORMULA) & ~cell.str.contains(_PLAIN_NUMBER)
-        return pl.when(runs).then("'" + cell).otherwise(cell).name.keep()
-
-    names = {name: f"'{name}" for name in rows.columns if re.search(_FORMULA, name)}
-    rows.with_columns(as_text(pl.col(pl.String))).rename(names).write_csv(path, include_bom=True)
+    with path.open("w", encoding="utf-8-sig", newline="") as file:
+        csv.writer(file, lineterminator="\n").writerows(
+            [spreadsheet_text(cell) if isinstance(cell, str) else cell for cell in row]
+            for row in (rows.columns, *rows.rows())
+        )
 
 
 def _write_workbook(rows: pl.DataFrame, path: Path) -> None:

@@ -5,7 +5,7 @@ import json
 import sys
 from collections import Counter
 from datetime import datetime, timedelta
-from itertools import islice
+from itertools import chain, islice
 from typing import TYPE_CHECKING, Annotated
 from zoneinfo import ZoneInfo
 
@@ -15,6 +15,7 @@ from lakehouse.cli.options import First, Json, Last, ReleaseName, Select, flag
 from lakehouse.cli.output import Count, counted, plain, print_json, print_lines, print_table, span
 from lakehouse.cli.session import open_log, open_session
 from lakehouse.errors import UsageError
+from lakehouse.quoting import spreadsheet_text
 
 if TYPE_CHECKING:
     from lakehouse.reporting.status import Status
@@ -97,11 +98,14 @@ def query(
             print_json([dict(zip(answer.columns, row, strict=True)) for row in answer.rows])
         elif as_csv:
             writer = csv.writer(sys.stdout, lineterminator="\n")
-            writer.writerow(answer.columns)
-            for row in map(plain, answer.rows):
-                cells = (json.dumps(c) if isinstance(c, list | dict | bool) else c for c in row)
-                writer.writerow(cells)
+            writer.writerows(map(_csv_cell, row) for row in chain([answer.columns], answer.rows))
         else:
             print_table(answer.columns, islice(answer.rows, _MAX_ROWS))
             if next(answer.rows, None) is not None:
                 print(f"These are the first {_MAX_ROWS:,} rows. Use --csv or --json for all.")
+
+
+def _csv_cell(value: object) -> object:
+    if isinstance(value, str):
+        return spreadsheet_text(value)
+    return json.dumps(cell) if isinstance(cell := plain(value), list | dict | bool) else cell

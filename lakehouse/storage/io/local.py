@@ -7,10 +7,12 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from uuid import uuid4
 
 import polars as pl
 
+from lakehouse.paths import is_plain_path
 from lakehouse.storage.io.store import LEASES, ConfirmLease, Lease, ObjectStore, StoredObject
 
 _SYNCED_AT_ONCE = 32
@@ -87,8 +89,13 @@ class LocalStore(ObjectStore):
     @contextmanager
     def delta_folder(self, folder: str) -> Iterator[str]:
         log = self.local_root / folder / "_delta_log"
-        log.parent.mkdir(parents=True, exist_ok=True)
-        yield self.url(folder)
+        log.mkdir(parents=True, exist_ok=True)
+        if is_plain_path(log.resolve()):
+            yield self.url(folder)
+        else:  # delta-rs resolves a link to a table's folder, but not one to its log
+            with TemporaryDirectory(prefix="lakehouse-") as stand_in:
+                Path(stand_in, log.name).symlink_to(log)
+                yield stand_in
         sync_path(max(log.glob("[0-9]" * 20 + ".json")))
         sync_path(log)
 

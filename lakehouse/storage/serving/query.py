@@ -1,24 +1,24 @@
 """Read-only SQL over one release."""
 
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import duckdb
+from duckdb.sqltypes import TIMESTAMP_TZ
 
 from lakehouse.errors import NotFoundError, StorageError, UsageError, one_line
 from lakehouse.storage.io.connection import Connection
 from lakehouse.storage.metadata.log import require_published
 from lakehouse.storage.metadata.release import Release
+from lakehouse.storage.serving.read_only import forbid_changes, refuse_writes
 from lakehouse.storage.serving.views import HOW_TO_REPAIR, create_views, has_damage, view_names
 from lakehouse.tables.names import short_name
 
-_COMMENTS = r"(?:\s|--[^\n]*|/\*.*?\*/)*"
-_EXPLAIN = re.compile(rf"{_COMMENTS}EXPLAIN\s+(ANALYZE\s+)?", re.IGNORECASE | re.DOTALL)
-_PIVOT = re.compile(rf"{_COMMENTS}(PIVOT|SELECT|FROM|WITH)\b", re.IGNORECASE | re.DOTALL)
+Row = tuple[Any, ...]
 
 
 @dataclass(frozen=True)
@@ -36,18 +36,21 @@ def query(release: Release, sql: str) -> Iterator[Answer]:
     assert identity is not None
     known = view_names(release)
     # Defining a view reads its table's records, so leave out those that cannot be meant.
-    words = set(re.findall(r"\w+", sql.lower()))
+    words = set("".join(c if c.isalnum() or c == "_" else " " for c in sql.lower()).split())
     named, damaged = [name for name in known if short_name(name) in words], []
-    lists_tables = any(re.match("show|information_schema|duckdb_", word) for word in words)
+    lists_tables = any(word.startswith(("show", "information_schema", "duckdb_")) for word in words)
     with Connection(identity.timezone, release.store) as db:
         try:
-            _check_read_only(db, sql)
+            refuse_writes(db, sql)
             damaged = create_views(db, release, known if lists_tables else named)
+            forbid_changes(db)
             with db.storage_errors():
                 result = db.duckdb.execute(sql)
-                columns = [column[0] for column in result.description or ()]
-                batches = iter(lambda: result.fetchmany(4096), [])
-                yield Answer(columns, chain.from_iterable(batches))
+                described = result.description or ()
+                rows: Iterator[Row] = chain.from_iterable(iter(lambda: result.fetchmany(4096), []))
+                if instants := {n for n, c in enumerate(described) if c[1] == TIMESTAMP_TZ}:
+                    rows = (_with_last_day(row, instants, db, identity.timezone) for row in rows)
+                yield Answer([column[0] for column in described], rows)
         except duckdb.Error as error:
             message = one_line(error)
             if isinstance(error, duckdb.IOException) and has_damage(release, named):
@@ -75,9 +78,14 @@ def _missing_table(db: Connection, sql: str) -> str | None:
     return None
 
 
-def _check_read_only(db: Connection, sql: str) -> None:
-    explained = _EXPLAIN.match(sql)
-    sql = sql[explained.end() :] if explained else sql
-    kinds = [statement.type.name for statement in db.duckdb.extract_statements(sql)]
-    if kinds != ["SELECT"] and not (kinds == ["MULTI"] and _PIVOT.match(sql)):
-        raise UsageError("`query` is read-only. Give it one SELECT statement.")
+def _with_last_day(row: Row, instants: set[int], db: Connection, zone: str) -> Row:
+    """Mend the instants that come as text since they are past year 9999 in UTC, though not here."""
+
+    def local(text: str) -> object:
+        with db.duckdb.cursor() as cursor:
+            ((wall,),) = cursor.execute("SELECT ?::TIMESTAMPTZ::TIMESTAMP", [text]).fetchall()
+        return text if isinstance(wall, str) else wall.replace(tzinfo=ZoneInfo(zone))
+
+    if not (late := {n for n in instants if isinstance(row[n], str) and row[n][0].isdigit()}):
+        return row
+    return tuple(local(cell) if n in late else cell for n, cell in enumerate(row))

@@ -1,8 +1,10 @@
 """A release as DuckDB views: in memory for one query, or in the file that any client opens."""
 
 import logging
+import shutil
 from collections.abc import Mapping
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import duckdb
@@ -99,7 +101,9 @@ def _swap_in(path: Path, release: Release) -> None:
     # A journal is left by a writer that was killed, or by a reader that wrote to the old file.
     for leftover in (fresh, Path(f"{fresh}.wal"), Path(f"{path}.wal")):
         leftover.unlink(missing_ok=True)
-    with Connection("UTC", release.store, str(fresh)) as db:
-        create_views(db, release, view_names(release))
+    with TemporaryDirectory(prefix="lakehouse-") as folder:  # DuckDB misreads `?` in a path
+        with Connection("UTC", release.store, made := f"{folder}/{fresh.name}") as db:
+            create_views(db, release, view_names(release))
+        shutil.move(made, fresh)
     sync_path(fresh)
     fresh.replace(path)

@@ -1,0 +1,8 @@
+"""Paths that libraries misread, because they take a path for a URL."""
+
+from pathlib import Path
+
+
+def is_plain_path(path: Path) -> bool:
+    """Return whether a path means the same as a URL."""
+    return set(str(path)).isdisjoint("%?#\\")
