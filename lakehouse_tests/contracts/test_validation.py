@@ -1,6 +1,7 @@
 """Quarantine, held days and the check history."""
 
 import json
+from dataclasses import replace
 from datetime import date
 
 import pandera.polars as pa
@@ -188,9 +189,16 @@ def test_a_query_that_fails_on_one_day_holds_that_day_alone(shop):
     assert shop.rows("SELECT n FROM gold.t") == [(1,)]
 
 
-def test_a_query_that_gives_rows_for_another_day_is_held(shop):
+def test_sql_may_give_rows_for_another_day_and_a_function_is_held(shop):
     shop.trade(4)
-    shop.declare(from_sales(f"SELECT day + 1 AS day FROM {SILVER}"))
+    table = from_sales(f"SELECT DISTINCT day + 1 AS day FROM {SILVER}")
+    shop.declare(table)
+    shop.build()
+    assert shop.rows("FROM gold.t") == [(date(2011, 3, 5),)]
+
+    shop.declare(
+        replace(table, sql=None, polars=lambda rows: rows.select(pl.col("day").dt.offset_by("1d")))
+    )
     assert "gives rows for another (2011-03-05)" in shop.build().problems[0]
 
 
