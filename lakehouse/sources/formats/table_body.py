@@ -7,12 +7,12 @@ from typing import Any
 
 import polars as pl
 
-from lakehouse.sources.chunk import ADDED, LINE, PROBLEM, TEXT, column
+from lakehouse.sources.chunk import ADDED, LINE, PROBLEM, TEXT
 from lakehouse.sources.formats.limits import AmbiguousError
 from lakehouse.sources.formats.looks import Kind, fits, kinds_in, kinds_of
 from lakehouse.sources.formats.rows import Reading
 from lakehouse.sources.formats.spool import Spool
-from lakehouse.sources.formats.totals import cells_of, find_totals
+from lakehouse.sources.formats.totals import TOTAL_STEMS, cells_of, find_totals, is_label, rows_with
 
 Row = Mapping[str, Any]
 
@@ -36,12 +36,13 @@ def only_rows(chunks: Iterator[pl.DataFrame], reading: Reading) -> Iterator[pl.D
     kinds = kinds_of(source) if source.columns else _kinds_shown(spool)
     count = min(source.skip_end or 0, len(tail))
     end = tail[-count][LINE] if count else tail[-1][LINE] + 1
-    _refuse_second_header(spool, end, reading)
+    header_words, labels = _odd_cells(spool, reading)
+    _refuse_second_header(spool, header_words, end, reading)
     if source.skip_end is None and not reading.is_partial and (count := _footer(tail, kinds)):
         end, text = tail[-count][LINE], " ".join(cells_of(tail[-count]).values())
         reading.notes.append(f"its footer from line {end}, {text[:40]!r}, was left out")
     reading.skipped.update(["footer"] * count)
-    totals = find_totals(spool, tail[: len(tail) - count], kinds, reading)
+    totals = find_totals(spool, labels, tail[: len(tail) - count], kinds, reading)
     is_row = (pl.col(LINE) < end) & ~pl.col(LINE).is_in(totals)
     yield from (chunk.filter(is_row) if count or totals else chunk for chunk in spool)
 
@@ -53,6 +54,28 @@ def _tail(spool: Spool, count: int) -> list[Row]:
         if len(rows) >= count:
             break
     return rows
+
+
+def _odd_cells(spool: Spool, reading: Reading) -> tuple[list[str], list[str]]:
+    """Return the cells that repeat a declared column's name, and those that say "total".
+
+    Most files have neither, so one quick search serves for both.
+    """
+    declared = (
+        given for name, given in reading.delivered.items() if name in reading.source.columns
+    )
+    names, found = {given.lower() for given in declared}, set[str]()
+    for chunk in spool:
+        cells = pl.concat(
+            [pl.Series(dtype=pl.String), *(c for c in chunk if c.name in reading.delivered)]
+        )
+        near = cells.filter(
+            cells.str.contains_any([*names, *TOTAL_STEMS], ascii_case_insensitive=True)
+        )
+        found.update(
+            cell for cell in near.unique() if cell.strip().lower() in names or is_label(cell)
+        )
+    return [cell for cell in found if cell.strip().lower() in names], list(filter(is_label, found))
 
 
 def _kinds_shown(spool: Spool) -> dict[str, Kind]:
@@ -82,8 +105,11 @@ def _footer(tail: list[Row], kinds: Mapping[str, Kind]) -> int:
 
 
 def _has_gap(row: Row, following: Row) -> bool:
-    breaks = sum(len(re.findall(r"\r\n?|\n", cell)) for cell in cells_of(row).values())
-    return bool(following[LINE] > row[LINE] + breaks + 1)
+    if not (between := following[LINE] - row[LINE] - 1):
+        return False
+    return bool(
+        between > sum(len(re.findall(r"\r\n?|\n", cell)) for cell in cells_of(row).values())
+    )
 
 
 def _is_heading(row: Row, kinds: Mapping[str, Kind]) -> bool:
@@ -108,16 +134,12 @@ def _is_prose(row: Row, kinds: Mapping[str, Kind], *, is_apart: bool) -> bool:
     return words >= needed and (is_broken or (is_apart and bool(kinds)))
 
 
-def _refuse_second_header(spool: Spool, end: int, reading: Reading) -> None:
+def _refuse_second_header(spool: Spool, words: list[str], end: int, reading: Reading) -> None:
     """Raise AmbiguousError if a row below the header names the declared columns too."""
     names, first = reading.names, reading.dialect.header_line
     wanted = {name for name in reading.delivered if name in names.source.columns}
-    given = {reading.delivered[name] for name in wanted}
-    words = [form for name in given for form in (name, name.lower(), name.upper(), name.title())]
-    for chunk in spool if len(wanted) > 1 else ():
-        own = (column(chunk, name) for name in reading.delivered if name in chunk)
-        suspects = chunk.filter(pl.any_horizontal(cell.is_in(words) for cell in own))
-        for row in suspects.head(_MAX_SUSPECTS).to_dicts():
+    for chunk in spool if words and len(wanted) > 1 else ():
+        for row in rows_with(chunk, words).head(_MAX_SUSPECTS).to_dicts():
             cells = [*cells_of(row).values(), *re.split(r'[,;|\t"]', row.get(TEXT) or "")]
             if row[LINE] < end and names.named_by(cells) >= (wanted & names.required or wanted):
                 rest = sum((each[LINE] >= row[LINE]).sum() for each in spool)

@@ -21,7 +21,19 @@ _WORDS = (
     "(?:grand |sub[- ]?|sous[- ])?total(?:s|e|es|en|t)?|totaux|totaal|sum|summa|suma|gesamt"
     "|(?:gesamt|zwischen|end)?summe|insgesamt|razem|celkem|toplam|yhteensä|итого|всего|合計|合计|小計|总计"
 )
-_LABEL = rf"(?i)^\W*(?:\S+ ){{0,3}}(?:{_WORDS})(?:[ :(].{{0,30}})?\W*$"
+TOTAL_STEMS = (  # each of those words has one
+    *("tota", "sum", "gesamt", "razem", "celkem", "toplam", "yhteens"),
+    *(
+        "\u0442\u043e\u0433",
+        "\u0422\u041e\u0413",
+        "\u0435\u0433\u043e",
+        "\u0415\u0413\u041e",
+        "計",
+        "计",
+    ),
+)
+_LONGEST_LABEL = 80
+_LABEL = re.compile(rf"(?i)\W*(?:\S+ ){{0,3}}(?:{_WORDS})(?:[ :(].{{0,30}})?\W*")
 _BARE_LABEL = re.compile(rf"(?i)\W*(?:{_WORDS})\W*")
 _COUNT_LABEL = re.compile(r"(?i)\W*(?:trailer|(?:record |row )?count|rows|records)\W*")
 _ROWS = "_rows"  # among the sums
@@ -43,24 +55,29 @@ def cells_of(row: Row) -> dict[str, str]:
 
 
 def find_totals(
-    spool: Spool, tail: Sequence[Row], kinds: Mapping[str, Kind], reading: Reading
+    spool: Spool,
+    labels: list[str],
+    tail: Sequence[Row],
+    kinds: Mapping[str, Kind],
+    reading: Reading,
 ) -> list[int]:
     """Return the lines of the totals. Raises AmbiguousError if a row may or may not be one.
 
-    `tail` has the last rows before any footer.
+    `labels` are its cells that say "total", and `tail` has the last rows before any footer.
     """
     setting, numeric = reading.source.totals, [n for n, kind in kinds.items() if kind == "number"]
     if setting == "keep" or not tail:
         return []
-    last, labels = tail[-1], {n for row in tail[-3:-1] for n in cells_of(row) if n not in numeric}
+    last, filled = tail[-1], {n for row in tail[-3:-1] for n in cells_of(row) if n not in numeric}
     own = [cell for name, cell in cells_of(last).items() if name not in numeric]
-    is_unlabelled = bool(labels) and not own
-    lines = [line for chunk in spool for line in _labelled(chunk, reading) if line <= last[LINE]]
+    is_unlabelled = bool(filled) and not own
+    labelled = (rows_with(chunk, labels)[LINE] for chunk in (spool if labels else ()))
+    lines = [line for each in labelled for line in each if line <= last[LINE]]
     lines += [last[LINE]] * (is_unlabelled or any(map(_COUNT_LABEL.fullmatch, own)))
     if not lines:
         return []
     *suspects, everything = _with_sums(spool, lines, last[LINE], numeric)
-    usual = {n for n in labels if sum(n in cells_of(row) for row in tail) * 2 >= len(tail)}
+    usual = {n for n in filled if sum(n in cells_of(row) for row in tail) * 2 >= len(tail)}
     found = list(_judged(suspects, everything.above, last[LINE], usual, kinds, setting))
     if found:
         shown = " ".join(cells_of(found[0]).values())[:40]
@@ -70,11 +87,14 @@ def find_totals(
     return [row[LINE] for row in found]
 
 
-def _labelled(chunk: pl.DataFrame, reading: Reading) -> list[int]:
-    cells = [
-        column(chunk, name).str.contains(_LABEL) for name in reading.delivered if name in chunk
-    ]
-    return chunk[LINE].filter(chunk.select(pl.any_horizontal(cells)).to_series()).to_list()
+def is_label(cell: str) -> bool:
+    return len(cell) <= _LONGEST_LABEL and _LABEL.fullmatch(cell) is not None
+
+
+def rows_with(chunk: pl.DataFrame, cells: list[str]) -> pl.DataFrame:
+    """Return the rows that have any of some cells."""
+    own = (column(chunk, name) for name in chunk.columns if name not in ADDED)
+    return chunk.filter(pl.any_horizontal(each.is_in(cells) for each in own))
 
 
 def _with_sums(spool: Spool, lines: list[int], last: int, numeric: list[str]) -> Iterator[_Suspect]:
@@ -113,7 +133,7 @@ def _judged(
     at_last_total = dict(in_totals)
     for suspect in suspects:
         row, own, cells = suspect.row, suspect.own, cells_of(suspect.row)
-        name = next((n for n, cell in cells.items() if re.match(_LABEL, cell)), None)
+        name = next((n for n, cell in cells.items() if is_label(cell)), None)
         above = {n: suspect.above[n] - in_totals[n] for n in own}
         group = {n: above[n] - at_last_total[n] for n in own}
         below = {n: everything[n] - own[n] for n in own} if not above[_ROWS] else above

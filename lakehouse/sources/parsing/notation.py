@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cache
 from typing import Literal
 from zoneinfo import ZoneInfo
 
@@ -101,19 +102,18 @@ class Notation:
 
     def add(self, rows: pl.DataFrame) -> None:
         """Take in a chunk of bronze's rows."""
-        types = self._source.types
-        written = [
-            n for n, kind in types.items() if kind.is_numeric() or kind in (pl.Date, pl.Datetime)
-        ]
+        source, texts, summaries = self._source, dict[str, pl.Series](), list[pl.Expr]()
         rows = rows.filter(pl.col(PROBLEM).is_null()) if rows[PROBLEM].count() else rows
-        for name in (name for name in written if name in rows):
-            text = split_typed(rows, name, self._source)[0]
-            is_number = types[name].is_numeric()
-            if text.str.contains(_PLAIN_NUMBER if is_number else _PLAIN_TIME).all():
-                points = int(text.str.contains(".", literal=True).sum()) if is_number else 0
+        for name, kind in source.types.items():
+            if name in rows and (kind.is_numeric() or kind in (pl.Date, pl.Datetime)):
+                summaries += _summary(len(texts), is_number=kind.is_numeric())
+                texts[name] = split_typed(rows, name, source)[0]
+        found = iter(pl.DataFrame(texts).select(summaries).row(0) if texts else ())
+        for (name, text), is_plain, points in zip(texts.items(), found, found, strict=True):
+            if is_plain:
                 self._signs[name].update(first=points, either=text.count() - points)
             else:
-                self._add_written(name, tidy(text, nulls_of(name, self._source)).drop_nulls())
+                self._add_written(name, tidy(text, nulls_of(name, source)).drop_nulls())
 
     def added_to(self, dialect: Dialect, point: str | None = None) -> Dialect:
         """Return a dialect with what was found. `point` is as in `Delivery.point`."""
@@ -156,6 +156,15 @@ class Notation:
             digits
         ):
             self._are_epochs.add(name)
+
+
+@cache
+def _summary(position: int, *, is_number: bool) -> tuple[pl.Expr, pl.Expr]:
+    """Return whether a column has only plain values, and how many have a point."""
+    text = pl.nth(position)
+    is_plain = text.unique().str.contains(_PLAIN_NUMBER if is_number else _PLAIN_TIME).all()
+    points = text.str.contains(".", literal=True).sum() * is_number
+    return is_plain.alias(f"plain {position}"), points.alias(f"points {position}")
 
 
 def _infer_ways(
