@@ -1,6 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+KERNEL := $(abspath $(VENV))/delta-kernel
+KERNEL_POM := lakehouse_tests/storage/jvm_reader/pom.xml
 
 # The markers of the tests that need more than Python. pyproject.toml describes them.
 EXTERNAL := server or browser or real_year
@@ -22,8 +24,12 @@ test-all: programs test test-external
 test-external: programs bytecode
 	$(PYTEST) -m '$(EXTERNAL)' $(ARGS)
 
-# Installs SeaweedFS, which Debian lacks, if micromamba is there. Names whatever else is missing.
+# Installs what Debian lacks: SeaweedFS if micromamba is there, and Delta Kernel if Maven is.
+# Names whatever else is missing.
 programs: $(VENV)/.installed-dev
+	@cmp -s $(KERNEL_POM) $(KERNEL)/pom.xml || ! command -v mvn >/dev/null || { rm -rf $(KERNEL) \
+		&& mvn -B -q -f $(KERNEL_POM) dependency:copy-dependencies -DoutputDirectory=$(KERNEL) \
+		&& cp $(KERNEL_POM) $(KERNEL); }
 	@command -v weed >/dev/null || [ -x $(VENV)/servers/bin/weed ] || ! command -v micromamba >/dev/null \
 		|| micromamba create -y -q -p $(abspath $(VENV))/servers -c conda-forge seaweedfs
 	@$(BIN)/python -m lakehouse_tests.servers

@@ -11,6 +11,7 @@ import sys
 import time
 import urllib.request
 from contextlib import contextmanager, suppress
+from functools import partial
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -21,6 +22,7 @@ BROWSER_FLAGS = ["--disable-background-networking", "--disable-component-update"
 # For each program: the names that it goes by, and how to install it.
 PROGRAMS = {
     "Chromium": (("chromium", "chromium-browser", "google-chrome"), "apt-get install chromium"),
+    "A JDK": (("javac",), "apt-get install default-jdk-headless"),
     "PostgreSQL": (("initdb",), "apt-get install postgresql"),
     "SeaweedFS": (("weed",), "micromamba create -p ./.venv/servers -c conda-forge seaweedfs"),
 }
@@ -35,6 +37,31 @@ def find_program(program):
         if found := shutil.which(name, path=path):
             return found
     raise FileNotFoundError(f"{program} is needed, and {names[0]} is not on PATH. Try: {install}")
+
+
+def find_delta_kernel():
+    """Return the folder of Delta Kernel's libraries. Raises FileNotFoundError if it has none."""
+    if not (folder := Path(sys.prefix, "delta-kernel")).joinpath("pom.xml").exists():
+        raise FileNotFoundError("Delta Kernel is needed. Try: apt-get install maven; make programs")
+    return folder
+
+
+@contextmanager
+def jvm_reader():
+    """A function that reads a Delta table with Delta Kernel. ReadDelta.java has its options."""
+    java = Path(find_program("A JDK")).with_name("java")
+    source = Path(__file__).parent / "storage" / "jvm_reader" / "ReadDelta.java"
+    command = [java, "-XX:TieredStopAtLevel=1", "-cp", find_delta_kernel() / "*", source]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "encoding": "utf-8"}
+    with subprocess.Popen(command, env=os.environ | {"LC_ALL": "C.UTF-8"}, **pipes) as process:
+
+        def read(path, **options):
+            print(json.dumps({"path": str(path), **options}), file=process.stdin, flush=True)
+            answer = json.loads(process.stdout.readline())
+            assert "error" not in answer, answer["error"]
+            return answer["rows"]
+
+        yield read
 
 
 def free_port():
@@ -182,9 +209,9 @@ def seaweedfs(weed, folder):
 
 if __name__ == "__main__":
     missing = []
-    for program in PROGRAMS:
+    for find in [*(partial(find_program, program) for program in PROGRAMS), find_delta_kernel]:
         try:
-            find_program(program)
+            find()
         except FileNotFoundError as error:
             missing.append(str(error))
     sys.exit("\n".join(missing) or 0)

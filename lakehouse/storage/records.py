@@ -48,6 +48,7 @@ class DataFile(Record, frozen=True):
     rows: int
     sha256: str
     layout: str  # a hash of its column names and types
+    statistics: str = ""  # for Delta, as `measure` gives them
 
 
 class Fingerprint(Record, frozen=True):

@@ -14,7 +14,7 @@ from lakehouse.storage.serving.views import refresh_views_file
 def update_serving(workspace: Workspace) -> None:
     """Bring the Delta logs and the views file up to the latest release."""
     log = workspace.log
-    finished, release = log.finished_number(), log.latest()
+    finished, release = log.finished_number(in_this_format=True), log.latest()
     if not release.number:
         return
     behind = [

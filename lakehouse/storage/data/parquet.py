@@ -14,6 +14,7 @@ from uuid import uuid4
 import polars as pl
 
 from lakehouse.quoting import identifier, literal, literal_list
+from lakehouse.storage.data.statistics import measure
 from lakehouse.storage.data.types import layout_of, sql_type
 from lakehouse.storage.io.local import LocalStore
 from lakehouse.storage.io.store import ObjectStore
@@ -58,7 +59,8 @@ def write_rows(
     path = f"{folder}/{uuid4().hex}.parquet"
     store.create(path, content)
     sha256 = hashlib.sha256(content).hexdigest()
-    return DataFile(path, len(content), rows.height, sha256, layout_of(rows.schema))
+    layout, statistics = layout_of(rows.schema), measure(path, rows)
+    return DataFile(path, len(content), rows.height, sha256, layout, statistics)
 
 
 def scan(store: ObjectStore, files: Iterable[DataFile]) -> pl.LazyFrame:

@@ -19,6 +19,7 @@ RELEASES = "_releases"
 CANDIDATES = "_candidates"
 PINS = "_pins"
 _FINISHED = f"{RELEASES}/finished"
+DELTA_FORMAT = "2"  # how Delta logs are written. Those of another format are corrected
 
 
 class _AnyFormat(msgspec.Struct):
@@ -163,16 +164,17 @@ class ReleaseLog:
         self.store.sync()
         return self.store.write_if_absent(manifest_name(manifest.release), encode(manifest))
 
-    def finished_number(self) -> int:
+    def finished_number(self, *, in_this_format: bool = False) -> int:
         """Return the last release that the Delta tables are known to show."""
         with suppress(FileNotFoundError, NotADirectoryError, ValueError):
-            number = int(self.store.read(_FINISHED))
-            if self.store.exists(manifest_name(number)):
-                return number
+            number, *form = self.store.read(_FINISHED).decode().split()
+            is_usable = form == [DELTA_FORMAT] or not in_this_format
+            if is_usable and self.store.exists(manifest_name(int(number))):
+                return int(number)
         return 0
 
     def mark_finished(self, number: int) -> None:
-        self.store.write(_FINISHED, str(number).encode())
+        self.store.write(_FINISHED, f"{number} {DELTA_FORMAT}".encode())
 
 
 def open_log(settings: Settings) -> ReleaseLog:

@@ -2,36 +2,33 @@
 
 import json
 import logging
-import time
-from collections.abc import Iterable
+from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 import polars as pl
 import tenacity
-from deltalake import CommitProperties, DeltaTable, Schema, Transaction
+from deltalake import DeltaTable, Schema
 from deltalake.exceptions import DeltaError, TableNotFoundError
-from deltalake.transaction import AddAction, RemoveAction, create_table_with_add_actions
 
 from lakehouse.errors import StorageError, one_line
 from lakehouse.storage.data.parquet import table_folder
 from lakehouse.storage.data.types import delta_struct
+from lakehouse.storage.io.store import ObjectStore
 from lakehouse.storage.metadata.release import Release, TableState
-from lakehouse.storage.records import DataFile
-from lakehouse.tables.partitioning import PartitionKey
+from lakehouse.storage.serving import delta_actions as actions
+from lakehouse.storage.serving.delta_actions import APP, CONFIGURATION, Action
 
 logger = logging.getLogger(__name__)
 
-_APP = "lakehouse"
-_CONFIGURATION = {"delta.enableExpiredLogCleanup": "false"}
+_CHECKPOINT_EVERY = 100  # commits
 
 
 def update_delta_log(release: Release, table: str) -> None:
     """Commit to a table's Delta log whatever it lacks of a release."""
     try:
         with release.store.delta_folder(table_folder(table)) as url:
-            _commit_difference(url, table, release.table(table), release.store.options or None)
+            _commit_difference(release.store, url, table, release.table(table))
     except (DeltaError, OSError) as error:
         if getattr(error, "errno", None):
             raise
@@ -49,75 +46,82 @@ def _is_transient(error: BaseException) -> bool:
     return is_network_error or isinstance(error, DeltaError)
 
 
-# Delta's own retries would repeat a commit blindly. Ours work out the difference again.
 @tenacity.retry(
     retry=tenacity.retry_if_exception(_is_transient),
     stop=tenacity.stop_after_attempt(12) | tenacity.stop_after_delay(90),
     wait=tenacity.wait_random_exponential(0.01, max=0.5),
     reraise=True,
 )
-def _commit_difference(
-    folder: str, table: str, state: TableState, options: dict[str, str] | None
-) -> None:
+def _commit_difference(store: ObjectStore, url: str, table: str, state: TableState) -> None:
+    """Write the next commit. If a rival takes its number, work out the difference again."""
+    folder, release, lost = table_folder(table), state.header.release, None
+    while True:
+        delta = None
+        with suppress(TableNotFoundError):
+            delta = DeltaTable(url, storage_options=store.options or None)
+        if delta:
+            shown = delta.transaction_version(APP) or 0
+            if shown > release or (shown == release and _is_in_this_format(delta)):
+                return
+            if not _is_in_this_format(delta):
+                _correct_history(store, folder, delta.version())
+        logger.debug("%s: bringing its Delta log up to release %d", table, release)
+        version = delta.version() + 1 if delta else 0
+        commit = actions.encode_commit(_difference(store, folder, state, delta))
+        if store.write_if_absent(_commit_name(folder, version), commit):
+            break
+        if version == lost:
+            raise DeltaError(f"its commit {version} cannot be read")
+        lost = version
+    if delta and (version + 1) % _CHECKPOINT_EVERY == 0:
+        delta.update_incremental()
+        delta.create_checkpoint()
+
+
+def _difference(
+    store: ObjectStore, folder: str, state: TableState, delta: DeltaTable | None
+) -> Iterator[Action]:
+    """Yield the actions that take a Delta table to a state, with at most one for each file."""
     header = state.header
-    schema = Schema.from_json(json.dumps(delta_struct(header.columns)))
-    partition_by = [header.folder_column] if header.folder_column else []
-    inside = f"{table_folder(table)}/"
+    # A reader may match paths as they are spelt, so a file keeps the spelling that it has.
+    uris = list(pl.DataFrame(delta.get_add_actions(flatten=True))["path"]) if delta else []
+    present = {unquote(uri): uri for uri in uris}
     wanted = {
-        file.path.removeprefix(inside): (key, file)
+        file.path.removeprefix(f"{folder}/"): (key, file)
         for key, version in state.published.items()
         for file in version.files
     }
-
-    def added(paths: Iterable[str]) -> list[Any]:
-        return [_add_action(path, *wanted[path], header.folder_column) for path in paths]
-
-    transactions = [Transaction(_APP, header.release)]
-    properties = CommitProperties(max_commit_retries=0, app_transactions=transactions)
-
-    delta = None
-    with suppress(TableNotFoundError):
-        delta = DeltaTable(folder, storage_options=options)
-    if delta and (delta.transaction_version(_APP) or 0) >= header.release:
-        return
-    logger.debug("%s: bringing its Delta log up to release %d", table, header.release)
-    if delta is None or delta.metadata().partition_columns != partition_by:
-        create_table_with_add_actions(
-            folder,
-            schema,
-            added(wanted),
-            mode="overwrite" if delta else "error",
-            partition_by=partition_by,
-            configuration=_CONFIGURATION,
-            storage_options=options,
-            commit_properties=properties,
-        )
-    elif delta.schema() != schema:
-        delta.create_write_transaction(
-            added(wanted), "overwrite", schema, partition_by, commit_properties=properties
-        )
-    elif (present := _paths(delta)) != wanted.keys():
-        removed = (RemoveAction(path, True, _now_ms()) for path in present - wanted.keys())
-        actions: list[Any] = [*added(sorted(wanted.keys() - present)), *removed]
-        delta.create_write_transaction(
-            actions, "append", schema, partition_by, commit_properties=properties
-        )
-
-
-def _paths(delta: DeltaTable) -> set[str]:
-    return set(map(unquote, pl.DataFrame(delta.get_add_actions(flatten=True))["path"]))
-
-
-def _add_action(path: str, key: PartitionKey, file: DataFile, column: str | None) -> AddAction:
-    return AddAction(
-        path=path,
-        size=file.size,
-        partition_values={column: str(key)} if column else {},
-        modification_time=_now_ms(),
-        data_change=True,
-        stats=json.dumps({"numRecords": file.rows}),
+    is_redefined = not (
+        delta
+        and _is_in_this_format(delta)
+        and delta.metadata().partition_columns == actions.partition_columns(header)
+        and delta.schema() == Schema.from_json(json.dumps(delta_struct(header.columns)))
     )
+    yield from actions.opening(header.release)
+    if not delta:
+        yield actions.PROTOCOL
+    if is_redefined:
+        yield actions.metadata(header, delta.metadata() if delta else None)
+    yield from (actions.remove(uri) for path, uri in present.items() if path not in wanted)
+    for path, (key, file) in wanted.items():
+        # Statistics are read by the table's types, so new columns need them stated again.
+        if (is_new := path not in present) or is_redefined:
+            uri = present.get(path) or quote(path, safe="/=")
+            yield actions.add(store, header, uri, key, file, is_new=is_new)
 
 
-def _now_ms() -> int:
-    return time.time_ns() // 1_000_000
+def _is_in_this_format(delta: DeltaTable) -> bool:
+    return CONFIGURATION.items() <= delta.metadata().configuration.items()
+
+
+def _correct_history(store: ObjectStore, folder: str, last: int) -> None:
+    """Rewrite each commit that adds and removes one file, as the first release wrote them."""
+    for name in (_commit_name(folder, version) for version in range(1, last + 1)):
+        with suppress(FileNotFoundError, ValueError):  # a checkpoint stands in for it
+            written = [json.loads(line) for line in store.read(name).splitlines() if line]
+            if (legal := actions.made_legal(written)) != written:
+                store.write(name, actions.encode_commit(legal))
+
+
+def _commit_name(folder: str, version: int) -> str:
+    return f"{folder}/_delta_log/{version:020d}.json"
