@@ -12,11 +12,12 @@ import shlex
 import shutil
 import signal
 import socket
+import sqlite3
 import subprocess
 import sys
 import threading
 from collections import defaultdict
-from contextlib import chdir, contextmanager, redirect_stdout
+from contextlib import chdir, closing, contextmanager, redirect_stdout
 from datetime import UTC, datetime, timedelta
 from io import StringIO
 from pathlib import Path
@@ -259,6 +260,19 @@ def first_steps(session):
     session.add("demo", dict.fromkeys(demo))  # what is nested is as in `build`, and varies by date
 
 
+def a_database(run):
+    os.environ.update(LAKEHOUSE_HOME="pulls", LAKEHOUSE_PROJECT="pulls.py", URL="sqlite:///t.db")
+    Path("pulls.py").write_text(
+        "import lakehouse as lh\n"
+        'database = lh.Database(url_env="URL", table="t", cursor="id", overlap=0)\n'
+        'source = lh.Source("bronze.t", columns={"id": int}, database=database)\n'
+        'project = lh.Project([source], start="2021-01-01", end="2021-01-01")\n'
+    )
+    with closing(sqlite3.connect("t.db", isolation_level=None)) as db:
+        db.execute("CREATE TABLE t AS SELECT 2 AS id")
+        run("resync t")
+
+
 def printed_keys(folder):
     """Take one lake through every command, and return the keys of each object printed."""
     session, own = Session(), ("LAKEHOUSE_", "DAGSTER_", "AWS_", "OPENLINEAGE")
@@ -280,6 +294,7 @@ def printed_keys(folder):
         a_damaged_lake(session.run)
         edit_project("[revenue, order_count]", "[revenue]")
         session.run("drop indicator.order_count")
+        a_database(session.run)
     return session.keys()
 
 

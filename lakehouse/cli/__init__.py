@@ -31,6 +31,7 @@ from lakehouse.cli.commands.plan_build import build, plan
 from lakehouse.cli.commands.profile_quarantine import profile, quarantine
 from lakehouse.cli.commands.releases_diff_publish_rollback import diff, publish, releases, rollback
 from lakehouse.cli.commands.repair_drill_maintain import drill, maintain, repair
+from lakehouse.cli.commands.resync import resync
 from lakehouse.cli.commands.status_query import query, status
 from lakehouse.cli.commands.verify import verify
 from lakehouse.cli.commands.watch_eta import eta, watch
@@ -45,7 +46,7 @@ _COMMANDS: dict[str, list[Callable[..., object]]] = {
     "Contracts": [check, contract, cost],
     "Explain": [lineage, trace, reproduce],
     "Consumers": [pin, consumers, attest],
-    "Deliveries": [profile, quarantine],
+    "Deliveries": [profile, quarantine, resync],
     "Releases": [releases, diff, publish, drop],
     "Override": [approve, withdraw, rollback],
     "Recover and tidy": [repair, drill, maintain],

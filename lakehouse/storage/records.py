@@ -167,6 +167,8 @@ class Cursor(Record, frozen=True):
     origin: str  # a hash of the table's and the column's names
     value: str | None
     overlap: str  # a hash of the rows that the next pull gets again
+    follows: str | None = None  # the pull that it went on from: "" for none, None if not recorded
+    passed: tuple[int, int] | None = None  # for a resync, its first and last line behind the cursor
 
 
 class Dialect(Record, frozen=True):

@@ -2,6 +2,7 @@
 
 import re
 from datetime import date, datetime, timedelta
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from lakehouse.errors import DeclarationError
 
@@ -47,3 +48,12 @@ def parse_day(value: date | str, subject: str, argument: str) -> date:
     except ValueError:
         problem = f"{argument}={value!r} is not a valid date. Write it as YYYY-MM-DD."
         raise DeclarationError(subject, problem, value=value) from None
+
+
+def parse_zone(name: str, subject: str) -> ZoneInfo:
+    """Look up a time zone. `subject` names the declaration in an error."""
+    try:
+        return ZoneInfo(name)
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        problem = f"{name!r} is not a valid time zone. Use an IANA name, such as 'Europe/London'."
+        raise DeclarationError(subject, problem, value=name) from None

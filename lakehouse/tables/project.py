@@ -8,10 +8,10 @@ from datetime import date, timedelta
 from fnmatch import fnmatchcase
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+from zoneinfo import ZoneInfo
 
 from lakehouse.errors import DeclarationError, NotFoundError, combine, suggest
-from lakehouse.tables.durations import parse_day, parse_duration
+from lakehouse.tables.durations import parse_day, parse_duration, parse_zone
 from lakehouse.tables.faults import caller, collected, fault_of, parts_of
 from lakehouse.tables.inputs import Input
 from lakehouse.tables.schedule import DeliverySchedule
@@ -59,7 +59,7 @@ class Project:
             object.__setattr__(self, "start", parse_day(start, "Project", "start"))
             last = None if end is None else parse_day(end, "Project", "end")
             object.__setattr__(self, "end", last)
-            object.__setattr__(self, "zone", _zone(timezone))
+            object.__setattr__(self, "zone", parse_zone(timezone, "Project"))
             keep = None if keep_releases is None else parse_duration(keep_releases, "Project")
         except DeclarationError as error:
             error.at(caller())
@@ -231,11 +231,3 @@ def _in_build_order(tables: Mapping[str, Table | Source]) -> dict[str, Table | S
         path = error.args[1]
         problem = f"it feeds itself: {' -> '.join(path)}. Remove one of these inputs."
         raise DeclarationError(path[0], problem).at(tables[path[0]].declared_at) from None
-
-
-def _zone(name: str) -> ZoneInfo:
-    try:
-        return ZoneInfo(name)
-    except (ZoneInfoNotFoundError, ValueError, OSError):
-        problem = f"{name!r} is not a valid time zone. Use an IANA name, such as 'Europe/London'."
-        raise DeclarationError("Project", problem, value=name) from None

@@ -15,7 +15,7 @@ import polars as pl
 
 from lakehouse.errors import DeclarationError, FileLine
 from lakehouse.tables.contract import Contract
-from lakehouse.tables.durations import Duration, parse_duration
+from lakehouse.tables.durations import Duration, parse_duration, parse_zone
 from lakehouse.tables.faults import caller, checks_declaration
 from lakehouse.tables.inputs import Input
 from lakehouse.tables.languages import is_language
@@ -84,12 +84,19 @@ class Database:
         cursor: A column that grows with each insert and update.
         overlap: How far behind the cursor to look for rows that committed late: a duration such
             as "10m" if the cursor is a time, or a number if it is one.
+        cursor_zone: The time zone that a cursor with no offset is written in. By default, pulls
+            allow for the project's, the server's and UTC.
+        encoding: Of any text that is not UTF-8, which SQLite and SQL_ASCII databases can hold.
+        lock_timeout: How long to wait for a locked table. By default, the server's limit or 15s.
     """
 
     url_env: str
     table: str
     cursor: str
     overlap: str | timedelta | int
+    cursor_zone: str | None = None
+    encoding: str | None = None
+    lock_timeout: Duration | None = None
 
     @checks_declaration
     def __post_init__(self) -> None:
@@ -97,6 +104,18 @@ class Database:
             raise DeclarationError("Database", "url_env is a variable's name, not the URL itself.")
         if not isinstance(self.overlap, int) or self.overlap < 0:
             object.__setattr__(self, "overlap", parse_duration(self.overlap, "Database"))  # type: ignore[arg-type]
+        if self.cursor_zone is not None:
+            parse_zone(self.cursor_zone, "Database")
+            if isinstance(self.overlap, int):
+                problem = "cursor_zone is for a time, and overlap is for a number. Remove one."
+                raise DeclarationError("Database", problem, value=self.cursor_zone)
+        if self.lock_timeout is not None and not parse_duration(self.lock_timeout, "Database"):
+            raise DeclarationError("Database", "lock_timeout must be above zero, such as '30s'.")
+        try:
+            "".encode(self.encoding or "utf-8")
+        except LookupError:
+            problem = f"{self.encoding!r} is not a valid encoding. Use a name such as 'cp1252'."
+            raise DeclarationError("Database", problem, value=self.encoding) from None
 
 
 @dataclass(frozen=True, eq=False)

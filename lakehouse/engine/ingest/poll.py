@@ -19,7 +19,10 @@ def poll_source(context: Context, source: Source, quiet_for: timedelta) -> None:
     connector = connector_for(source, context.workspace.settings)
     if not connector.exists() and not source.optional:
         _report_missing_folder(context, source, connector.location)
-    poll = connector.poll(known.values(), context.store, context.calendar, quiet_for)
+    if source.name in transaction.change.resync:
+        poll = connector.resync(known.values(), context.store, context.calendar)
+    else:
+        poll = connector.poll(known.values(), context.store, context.calendar, quiet_for)
     transaction.polls[source.name] = poll
     transaction.notes += [f"{source.name}: {note}" for note in poll.notes]
     if new := [d for d in poll.deliveries if d.key not in known]:  # a new etag alone is no release

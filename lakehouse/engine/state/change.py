@@ -18,6 +18,7 @@ class Change:
     dropped: Set[str] = frozenset()  # tables to publish no longer
     rebuild: PartitionSet = field(default_factory=dict)  # even if they are up to date
     reread: PartitionSet = field(default_factory=dict)  # read their deliveries again
+    resync: Set[str] = frozenset()  # sources to pull whole
     kept_from: int | None = None  # let earlier releases expire
     decision: Decision | None = None  # who asked for it, and why
     notes: Sequence[str] = ()  # for the user

@@ -67,6 +67,10 @@ class Connector(ABC):
     def probe(self) -> str:
         """Test that the source can be reached, and say what was found."""
 
+    def resync(self, state: State, store: ObjectStore, calendar: Calendar) -> Poll:
+        """Poll with no regard to how far earlier polls got. A listing of files always does."""
+        return self.poll(state, store, calendar, timedelta())
+
     def exists(self) -> bool:
         """Return False if `location` is known not to be there."""
         return True

@@ -1,0 +1,41 @@
+"""The `resync` command."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from lakehouse.cli.options import Json
+from lakehouse.cli.output import counted, plain, print_json, print_table
+from lakehouse.cli.results import print_result, record_release
+from lakehouse.cli.session import open_session
+
+if TYPE_CHECKING:
+    from lakehouse.operations.resync import Resync
+
+
+def resync(
+    source: Annotated[str, typer.Argument(help="A source that pulls from a database.")],
+    as_json: Json = False,
+) -> int:
+    """Pull a database table whole again, and report the rows that its cursor had missed."""
+    from lakehouse.operations.resync import resync
+
+    with open_session() as (workspace, progress):
+        result, found = resync(workspace, source, progress)
+        result = record_release(workspace, result, progress)
+    if as_json:
+        print_json(plain(result) | plain(found))
+    else:
+        if found.delivery or result.passed:
+            _print_missed(found)
+        print_result(workspace, result)
+    return 3 if result.outages else 0 if result.passed else 1
+
+
+def _print_missed(found: "Resync") -> None:
+    pulled = f"Pulled {counted(found.pulled, 'row')}" if found.delivery else "No row has changed"
+    print(f"{pulled} in {found.source}. The cursor had missed {counted(found.missed, 'row')}.")
+    if found.missed and found.expired:
+        print(f"That includes the rows of {counted(found.expired, 'expired pull')}.")
+    if found.samples:
+        print_table([*found.samples[0]], [[*row.values()] for row in found.samples], end="\n")
