@@ -79,6 +79,9 @@ def test_everything_is_synced_before_the_commit_point(mid_move, monkeypatch):
     before, commits = set(lake.rglob("*")), []
 
     def commit(temporary, target):
+        if "_delta_log" in target.parts:
+            assert temporary.stat().st_ino in synced
+            return link(temporary, target)
         written = {path for path in set(lake.rglob("*")) - before if "_running" not in path.parts}
         needed = {path for path in written if "_tmp" not in path.parts}
         assert {
@@ -86,7 +89,7 @@ def test_everything_is_synced_before_the_commit_point(mid_move, monkeypatch):
         } <= synced
         synced.clear()
         commits.append(target)
-        link(temporary, target)
+        return link(temporary, target)
 
     monkeypatch.setattr(os, "fsync", lambda file: (synced.add(os.fstat(file).st_ino), fsync(file)))
     monkeypatch.setattr(os, "link", commit)

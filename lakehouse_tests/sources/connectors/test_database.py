@@ -286,6 +286,19 @@ def test_a_time_that_python_cannot_hold_arrives_as_text(lake_for, execute, kind)
     assert lake.build().release is None
 
 
+@only_postgresql
+@pytest.mark.parametrize(("nulls", "quarantined"), [((), 1), (["infinity"], 0)])
+def test_infinity_is_quarantined_unless_it_means_no_value(lake_for, execute, nulls, quarantined):
+    execute("ALTER TABLE orders ADD note TEXT, ADD ends TIMESTAMPTZ")
+    execute("INSERT INTO orders (id) SELECT generate_series(3, 30)")
+    execute("UPDATE orders SET ends = 'infinity' WHERE id = 1")
+    table = notes(ends=lh.Column(datetime, nulls=nulls))
+    lake = lake_for(replace(table, sql=f"{table.sql} WHERE ends IS NULL"))
+    assert lake.build().passed
+    assert lake.value("SELECT count(*) FROM meta.quarantine") == quarantined
+    assert lake.value("SELECT count(*) FROM silver.notes") == 30 - quarantined
+
+
 @pytest.fixture(params=[pytest.param("SQL_ASCII", marks=pytest.mark.server), "sqlite"])
 def unchecked_text(request, tmp_path, monkeypatch):
     """The table `café`, with Zoë in UTF-8 and then in Windows-1252."""
