@@ -39,9 +39,18 @@ class Span(Struct, frozen=True):
         try:
             start = follow(own.start, self.first, "first", zone)
             last = follow(own.end - TICK, self.last, "last", zone)
+            if _has_skipped_day([own.start, *filter(None, (start, last))], zone):
+                start, last = start and start - 2 * _NEARBY, last and last + 2 * _NEARBY
             return Period(start or Period().start, last + TICK if last else Period().end)
         except (OverflowError, ValueError):  # a shift past year 9999
             return Period()
+
+
+def _has_skipped_day(instants: list[datetime], zone: ZoneInfo) -> bool:
+    """Return whether a zone crossed the date line around some instants, as Samoa did in 2011."""
+    ends = (min(instants) - 2 * _NEARBY, max(instants) + 2 * _NEARBY)
+    before, after = (end.astimezone(zone).utcoffset() or timedelta() for end in ends)
+    return abs(after - before) > timedelta(hours=12)
 
 
 def follow(value: datetime, moves: Moves | None, side: Side, zone: ZoneInfo) -> datetime | None:

@@ -9,10 +9,10 @@ import polars as pl
 import sqlglot
 from sqlglot import exp
 from sqlglot.errors import ParseError, SqlglotError
-from sqlglot.optimizer.scope import Scope, traverse_scope
 
 from lakehouse.engine.compile.empty_tables import with_empty_tables
 from lakehouse.engine.compile.hours import has_written_units, truncate_instants
+from lakehouse.engine.compile.origins import carry_origins
 from lakehouse.engine.compile.query import ROW, QueryError, Relations
 from lakehouse.engine.compile.row_order import RowOrder, settle_row_order
 from lakehouse.engine.compile.sql_checks import check_sql, full_name
@@ -41,8 +41,9 @@ class SqlQuery:
         self.reads_partitions = any(
             full_name(t) == PARTITIONS for t in self.tree.find_all(exp.Table)
         )
-        carried = _carry_provenance(self.tree) if table.source else self.tree
-        self._analysed = carried.sql("duckdb") if table.source else text.rstrip("; \n\t")
+        self._tokens = [t for t in sqlglot.tokenize(text, "duckdb") if text[t.start] != ";"]
+        statement = text[: self._tokens[-1].end + 1]  # a comment at its end could hide a bracket
+        self._analysed = carry_origins(statement) if table.source else statement
         self._runnable = truncate_instants(self._analysed)
         self._spellings = {str(name).lower(): name for name in table.pandera.columns}
         used = {node.name for node in self.tree.find_all(exp.Placeholder)}
@@ -76,11 +77,10 @@ class SqlQuery:
     def code(self) -> str:
         """Tokens as they were typed, so that no version of the parser can change the result."""
         words = []
-        for token in sqlglot.tokenize(self._text, "duckdb"):
+        for token in self._tokens:
             typed = self._text[token.start : token.end + 1]
-            if typed != ";":
-                is_quoted = any(quote in typed for quote in "'\"$")
-                words.append(typed if is_quoted else " ".join(typed.lower().split()))
+            is_quoted = any(quote in typed for quote in "'\"$")
+            words.append(typed if is_quoted else " ".join(typed.lower().split()))
         return " ".join(words)
 
     @property
@@ -190,21 +190,3 @@ def _parse(table: str, text: str) -> exp.Query:
     if len(statements) != 1 or not isinstance(statements[0], exp.Query):
         raise DeclarationError(table, "its SQL must be one SELECT statement.")
     return statements[0]
-
-
-def _carry_provenance(tree: exp.Expr) -> exp.Expr:
-    """Add `_delivery` and `_line` to each SELECT between the source and the result."""
-    tree = tree.copy()
-    carriers: set[int] = set()
-    for scope in traverse_scope(tree):
-        select = scope.expression
-        reads_source = any(
-            id(source) in carriers if isinstance(source, Scope) else source.db == "bronze"
-            for _, source in scope.selected_sources.values()
-        )
-        if isinstance(select, exp.Select) and reads_source and not scope.is_subquery:
-            carriers.add(id(scope))
-            if not select.is_star:
-                missing = [name for name in ROW if name not in select.named_selects]
-                select.select(*missing, copy=False)
-    return tree

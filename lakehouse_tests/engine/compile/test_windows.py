@@ -271,3 +271,15 @@ def test_a_polars_function_sees_exactly_its_window_in_any_batch(lake_for):
     lake.build()
 
     assert lake.rows("SELECT total FROM gold.t ORDER BY day") == [(1,), (3,), (5,)]
+
+
+def test_a_shift_across_a_day_that_never_happened(lake_for):
+    sql = f"SELECT (placed + INTERVAL 1 DAY)::DATE AS day, amount AS total FROM {ORDERS}"
+    calendar = {"start": "2011-12-27", "end": "2012-01-02", "timezone": "Pacific/Apia"}
+    lake = lake_for(totals("gold.t", SILVER, sql), **calendar)
+    send(lake, "2011-12-31", *(order(day, f"2011-12-{day} 12:00", day) for day in (28, 29, 31)))
+    for day in (date(2011, 12, 29), date(2011, 12, 31), date(2012, 1, 1)):
+        lake.build(ORDERS, "bronze.orders")
+        lake.build("gold.t", days=(day, day))
+
+    assert lake.rows("FROM gold.t ORDER BY ALL") == lake.rows(f"{sql} ORDER BY ALL")

@@ -1,6 +1,5 @@
 """A table that reads other tables: its query over the whole of them, built one window at a time."""
 
-from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence, Set
 from datetime import datetime
 from functools import cache, partial
@@ -192,17 +191,13 @@ class DerivedStrategy(ModelStrategy):
             yield keys, self._own_rows(context, [keys], table.query.run(inputs, runtime.db))
             return
         # The output may be as large as the inputs, so it is taken in order, a batch at a time.
-        left, waiting = (
-            keys,
-            [self._own_rows(context, [keys], pl.DataFrame(schema=dict(table.output_columns)))],
-        )
-        for chunk in table.query.stream(
-            inputs, runtime.db, runtime.batch_rows, str(table.declared.partition_by)
-        ):
+        period = context.calendar.partitioning(table.grain).period
+        left = sorted(keys, key=lambda key: period(key).start)  # which hours' keys are not always
+        waiting = [self._own_rows(context, [keys], pl.DataFrame(schema=dict(table.output_columns)))]
+        order = str(table.declared.partition_by)
+        for chunk in table.query.stream(inputs, runtime.db, runtime.batch_rows, order):
             waiting.append(rows := self._own_rows(context, [keys], chunk))
-            if rows.height and (
-                done := bisect_left(left, PartitionKey.parse(rows["_partition"][-1]))
-            ):
+            if rows.height and (done := left.index(PartitionKey.parse(rows["_partition"][-1]))):
                 both, is_done = pl.concat(waiting), in_partitions(left[:done])
                 yield left[:done], both.filter(is_done)
                 left, waiting = left[done:], [both.filter(~is_done)]

@@ -1,0 +1,65 @@
+"""Carrying each delivered row's `_delivery` and `_line` through a query on a source.
+
+Only the lists of columns are added to, since sqlglot does not write every function back unchanged.
+"""
+
+from collections.abc import Iterator, Mapping
+
+import sqlglot
+from sqlglot import exp
+from sqlglot.optimizer.scope import Scope, traverse_scope
+from sqlglot.tokenizer_core import Token, TokenType
+
+from lakehouse.engine.compile.query import ROW
+
+_DEPTH = {TokenType.L_PAREN: 1, TokenType.R_PAREN: -1}
+_AFTER_COLUMNS = {
+    *(TokenType.FROM, TokenType.WHERE, TokenType.GROUP_BY, TokenType.HAVING, TokenType.WINDOW),
+    *(TokenType.QUALIFY, TokenType.ORDER_BY, TokenType.LIMIT, TokenType.SEMICOLON),
+    *(TokenType.UNION, TokenType.EXCEPT, TokenType.INTERSECT),
+}
+_BEFORE_A_NAME = {TokenType.ALIAS, TokenType.DOT, TokenType.DISTINCT}  # or IS DISTINCT FROM
+
+
+def carry_origins(sql: str) -> str:
+    """Add `_delivery` and `_line` to each SELECT between the source and the result."""
+    ends = list(_ends_of_columns(sqlglot.tokenize(sql, "duckdb")))
+    # The syntax tree has no positions, so each SELECT is first given a column that has its own.
+    tree = sqlglot.parse_one(_inserted(sql, {end: f", _at_{end}" for end in ends}), "duckdb")
+    carriers, added = set[int](), {}
+    for scope in traverse_scope(tree):
+        select = scope.expression
+        reads_source = any(
+            id(source) in carriers if isinstance(source, Scope) else source.db == "bronze"
+            for _, source in scope.selected_sources.values()
+        )
+        if isinstance(select, exp.Select) and reads_source and not scope.is_subquery:
+            carriers.add(id(scope))
+            if not select.is_star:
+                end = int(select.named_selects[-1].removeprefix("_at_"))
+                added[end] = "".join(
+                    f", {name}" for name in ROW if name not in select.named_selects
+                )
+    return _inserted(sql, added)
+
+
+def _ends_of_columns(tokens: list[Token]) -> Iterator[int]:
+    """Yield the place in the text just after each SELECT's last column."""
+    for start in (n for n, token in enumerate(tokens) if token.token_type == TokenType.SELECT):
+        depth, last, before = 0, tokens[start], tokens[start]
+        for token in tokens[start + 1 :]:
+            depth += _DEPTH.get(token.token_type, 0)
+            is_clause = (
+                token.token_type in _AFTER_COLUMNS and before.token_type not in _BEFORE_A_NAME
+            )
+            is_clause &= (before.token_type, token.token_type) != (TokenType.STAR, TokenType.EXCEPT)
+            if depth < 0 or (is_clause and not depth):
+                break
+            last, before = last if token.token_type == TokenType.COMMA else token, token
+        yield last.end + 1
+
+
+def _inserted(sql: str, texts: Mapping[int, str]) -> str:
+    for place in sorted(texts, reverse=True):
+        sql = sql[:place] + texts[place] + sql[place:]
+    return sql
