@@ -86,11 +86,7 @@ def kill_again_and_again(shop, processes, chance, counts, kills, turn):
         )
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--kills", type=int, default=1000)
-    parser.add_argument("--seed", type=int, default=1)
-    options = parser.parse_args()
+def preloaded_processes():
     processes = multiprocessing.get_context("forkserver")
     processes.set_forkserver_preload(
         [
@@ -103,6 +99,15 @@ def main():
             "pandera.backends.polars.container",
         ]
     )
+    return processes
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--kills", type=int, default=1000)
+    parser.add_argument("--seed", type=int, default=1)
+    options = parser.parse_args()
+    processes = preloaded_processes()
     chance, counts, stop, turn = (
         random.Random(options.seed),
         Counter(deliveries=1),

@@ -1,5 +1,6 @@
 """Between a client and the tests' own S3 server: it counts requests, and can spoil them."""
 
+import time
 from contextlib import contextmanager
 from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -19,7 +20,9 @@ class _Handler(BaseHTTPRequestHandler):
             self.server.fired.append(fault)
         if isinstance(fault, int):
             return self.answer(fault, {"ETag": '"0"'}, b"")
-        if fault == "hang up":
+        if fault in ("stall", "arrive late"):
+            time.sleep(0.7)  # longer than an impatient client waits
+        if fault in ("hang up", "stall"):
             self.close_connection = True
             return None
         if fault == "hang":
@@ -30,6 +33,8 @@ class _Handler(BaseHTTPRequestHandler):
         content = reply.read()
         if fault == "lose the reply":
             return self.answer(503, {}, b"")
+        if fault == "deny what was done":  # a status that no client retries
+            return self.answer(403, {}, b"")
         return self.answer(reply.status, dict(reply.getheaders()), content)
 
     def answer(self, status, headers, content):
