@@ -138,7 +138,7 @@ class DamagedFileError(StorageError):
     """A file in the lake is not as it was written. `value` is its path."""
 
     def __init__(
-        self, path: str, fix: str = "Restore it from a backup.", *, table: str | None = None
+        self, path: str, fix: str = "Run `lakehouse repair`.", *, table: str | None = None
     ) -> None:
         super().__init__(f"{path} is damaged. {fix}", table=table, value=path)
 

@@ -30,6 +30,7 @@ import pytest
 import typer
 
 from lakehouse import cli
+from lakehouse_tests.storage.faults import without_checksum
 
 HERE = Path(__file__).absolute().parent
 PINNED = HERE / "json_keys.txt"
@@ -210,7 +211,7 @@ def a_damaged_lake(run):
     run("check --deep", FAILED)
     run("verify --all", FAILED)
     for path in Path("data/lake/_releases").glob("*.json"):  # as if Polars had been upgraded
-        path.write_text(path.read_text().replace(f'"{pl.__version__}"', '"0.1"'))
+        path.write_text(without_checksum(path).replace(f'"{pl.__version__}"', '"0.1"'))
     run("reproduce gold.revenue --partition 2021-01-01", FAILED)
     run("repair", (0, 1))
     edit_project("start=", 'keep_releases="0s", start=')

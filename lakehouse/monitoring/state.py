@@ -1,6 +1,7 @@
 """The monitor's state between evaluations. It is kept in the lake, so any machine can resume."""
 
 import gzip
+import zlib
 from collections import defaultdict
 from collections.abc import Iterable
 from datetime import datetime, timedelta
@@ -93,7 +94,7 @@ def load(store: ObjectStore) -> State:
     path = f"{_FOLDER}/{names[-1]}"
     try:
         return msgspec.json.decode(gzip.decompress(store.read(path)), type=State)
-    except (msgspec.DecodeError, gzip.BadGzipFile, EOFError):
+    except (msgspec.DecodeError, gzip.BadGzipFile, EOFError, zlib.error):
         raise DamagedFileError(store.url(path), "Delete it.") from None
 
 

@@ -19,7 +19,7 @@ from lakehouse.engine.plan.steps import KeysByTable
 from lakehouse.engine.runtime.context import Context, open_context
 from lakehouse.engine.state.transaction import Transaction
 from lakehouse.engine.workspace.workspace import Workspace
-from lakehouse.errors import one_line
+from lakehouse.errors import DamagedFileError, one_line
 from lakehouse.progress import Progress, no_progress
 from lakehouse.storage.metadata.inventory import find_damage
 from lakehouse.storage.metadata.log import ReleaseLog
@@ -101,7 +101,7 @@ def _check_partitions(
     try:
         if not table.has_other_columns(context.state(table.name)):
             outcomes = audit_partitions(context, table, outcomes)
-    except (duckdb.IOException, QueryError) as error:
+    except (duckdb.IOException, QueryError, DamagedFileError) as error:
         problem = f"a file that it is compared with is damaged ({one_line(error)})"
         results.append(CheckResult(table.name, TABLE_WIDE, FILES.failure(problem)))
     keys = [part.key for part in parts if part.key in outcomes]

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
+from itertools import takewhile
 
 from lakehouse.engine.build import BuildResult, apply_change
 from lakehouse.engine.merge.load import entry_code
@@ -77,8 +78,9 @@ def _oldest_kept(workspace: Workspace, release: Release) -> int:
     """Return the first release that was replaced less than `keep_releases` ago."""
     keep, number = workspace.project.keep_releases, release.manifest.kept_from
     while keep is not None and number < release.number:
-        replaced_at = workspace.log.release(number + 1).manifest.published_at
-        if replaced_at is None or workspace.clock() - replaced_at < keep:
+        # If the clock had stepped back, a release would seem replaced before it was published.
+        times = [workspace.log.release(n).manifest.published_at for n in (number, number + 1)]
+        if None in times or workspace.clock() - max(filter(None, times)) < keep:
             break
         number += 1
     return number
@@ -90,7 +92,9 @@ def _expiring(context: Context, source: Source) -> set[str]:
         return set()
     cut_off = context.calendar.now - parse_duration(source.keep, source.name)
     deliveries = context.state(source.name).deliveries
-    old = {key for key, d in deliveries.items() if not d.expired and d.seen_at <= cut_off}
+    # None is older than one that an earlier release took, whatever the clock said.
+    in_turn = sorted(deliveries.values(), key=lambda d: (d.release, d.seen_at))
+    old = {d.key for d in takewhile(lambda d: d.seen_at <= cut_off, in_turn) if not d.expired}
     for table in map(context.tables.model, context.workspace.project.children(source.name)):
         entries = context.state(table.name).entries
         for key in old & counting(table, deliveries.values(), entries):

@@ -1,6 +1,8 @@
-"""Finding files that are missing or altered, and building them again from bronze."""
+"""Finding files that are missing or altered, and building again all that may rest on them."""
 
+import dataclasses
 from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 
 from msgspec.structs import replace
@@ -10,64 +12,151 @@ from lakehouse.engine.plan.scope import NO_DAYS, Scope
 from lakehouse.engine.state.change import Change
 from lakehouse.engine.state.transaction import Transaction
 from lakehouse.engine.workspace.workspace import Workspace
+from lakehouse.errors import DamagedFileError
+from lakehouse.operations.recovery import keep_unrecorded, with_later_deliveries
 from lakehouse.progress import Progress, no_progress
 from lakehouse.sources.connectors import connector_for
-from lakehouse.storage.metadata.inventory import Damage, StoredFile, find_damage
+from lakehouse.storage.metadata.inventory import Damage, StoredFile, damaged_record, find_damage
+from lakehouse.storage.metadata.log import DAMAGED, require_published
 from lakehouse.storage.metadata.release import Release
+from lakehouse.storage.metadata.salvage import damaged_pages, last_whole_release, set_aside_damaged
 from lakehouse.storage.records import DataFile
 from lakehouse.tables.partitioning import PartitionKey
+
+_Partition = tuple[str, PartitionKey]  # with its table
 
 
 def repair(
     workspace: Workspace, progress: Progress = no_progress
 ) -> tuple[BuildResult, list[Damage], list[Damage]]:
     """Rebuild what is damaged. Returns the build, the damage found, and what is left of it."""
-    scope = Scope(tuple(workspace.tables), NO_DAYS, quiet_for=None)
-    if not (found := find_damage(workspace.published_release(), scope.tables, progress)):
+    log = workspace.log
+    if not log.latest_number():
+        require_published(log.latest())
+    with log.lease():
+        records = set_aside_damaged(log, workspace.clock())
+        notes = [f"{name} is kept in {log.store.url(DAMAGED)}." for name in records]
+        newest, whole = log.release(log.latest_number()), last_whole_release(log)
+        if whole.number == newest.number:
+            result, found, left = _rebuild(workspace, progress, is_recovery=False)
+        else:
+            records += damaged_pages(newest)
+            start, how = with_later_deliveries(workspace, whole)
+            with log.assuming(start):
+                result, found, left = _rebuild(workspace, progress, is_recovery=True)
+            unrecorded = [damaged_record(name, "unrecorded") for name in keep_unrecorded(log)]
+            notes, found, left = [*notes, *how], found + unrecorded, left + unrecorded
+    result = dataclasses.replace(result, notes=(*notes, *result.notes))
+    return result, [*(damaged_record(name, "altered") for name in records), *found], left
+
+
+def _rebuild(
+    workspace: Workspace, progress: Progress, *, is_recovery: bool
+) -> tuple[BuildResult, list[Damage], list[Damage]]:
+    """Rebuild the current release's damaged files. A recovery builds all that is stale too."""
+    tables = tuple(workspace.tables)
+    scope = Scope(tables) if is_recovery else Scope(tables, NO_DAYS, quiet_for=None)
+    found = find_damage(workspace.published_release(), tables, progress)
+    if not found and not is_recovery:
         return BuildResult(run_id=""), [], []
-    files = [damage.item for damage in found]
-    result, _ = apply_change(workspace, partial(_change, workspace, files), scope, progress)
-    return result, found, find_damage(workspace.current_release(), {file.table for file in files})
+    files = {workspace.log.store.url(damage.item.path): damage.item for damage in found}
+    untried, beyond_repair = dict(files), list[StoredFile]()
+    while True:
+        change = partial(_change, workspace, [*files.values()], beyond_repair, is_recovery)
+        try:
+            result, _ = apply_change(workspace, change, scope, progress)
+            break
+        except DamagedFileError as error:  # its partition is held, so its readers have to wait
+            if error.value not in untried:
+                raise
+            beyond_repair.append(untried.pop(str(error.value)))
+    affected = {file.table for file in files.values()}
+    return result, found, find_damage(workspace.current_release(), affected)
 
 
-def _change(workspace: Workspace, damaged: list[StoredFile], release: Release) -> Change:
-    edit = Transaction(release, release.store)
+def _change(
+    workspace: Workspace,
+    damaged: Sequence[StoredFile],
+    beyond_repair: Sequence[StoredFile],
+    is_recovery: bool,
+    release: Release,
+) -> Change:
+    edit, paths = Transaction(release, release.store), {file.path for file in damaged}
     lost = {f.path for f in damaged if f.role == "raw" and not _restore_raw(workspace, release, f)}
     rebuild: dict[str, set[PartitionKey]] = defaultdict(set)
     for file in (file for file in damaged if file.role != "raw"):
         rebuild[file.table] |= {file.partition} if file.role == "rows" else set()
-    for name in rebuild:
-        _forget(edit, name, {file.path for file in damaged}, lost)
     subject = ", ".join(sorted(rebuild))
+
+    # Earlier versions verified nothing, so whatever read a damaged file may be wrong.
+    suspects = set(_readers(workspace, release, damaged))
+    for name in workspace.tables:
+        _expire_lost(edit, name, paths, lost)
+        suspects |= {(name, key) for key in _forget_ledger(edit, name, paths)}
+    for name, key in suspects.difference(_readers(workspace, release, beyond_repair)):
+        part = release.table(name).partition(key)
+        if (part.published or part.hold) and not part.rolled_back_from:
+            rebuild[name].add(key)
+
+    if is_recovery:  # Delta may show the lost release, so every table counts as changed
+        subject = f"release {release.number}"
+        for name in release.manifest.tables:
+            edit.update(name, header=replace(edit.table(name).header, release=edit.number))
     return Change(
         tables=edit.tables,
         rebuild=dict(rebuild),
         reread={name: rebuild[name] for name in rebuild.keys() & workspace.project.sources},
         notes=edit.notes,
-        decision=workspace.decide("repair", subject, "damaged files") if rebuild else None,
+        decision=workspace.decide("repair", subject, "damaged files") if subject else None,
     )
 
 
-def _forget(edit: Transaction, table: str, damaged: set[str], lost: set[str]) -> None:
-    """Drop the records of damaged files, so that the build reads what is upstream of them."""
-    state = edit.table(table)
+def _readers(
+    workspace: Workspace, release: Release, files: Iterable[StoredFile]
+) -> Iterator[_Partition]:
+    """Yield the partitions that have any of these files' rows in a window."""
+    calendar = workspace.calendar(release)
+    damaged = {(file.table, file.partition) for file in files if file.role == "rows"}
+    for name, table in workspace.tables.models().items():
+        windows = () if table.declared.source else (*table.windows.inputs, table.windows.previous)
+        for window in filter(None, windows):
+            read = name if window is table.windows.previous else window.name
+            keys = calendar.partitioning(grain := workspace.tables[read].grain).keys
+            if hits := [at for at, key in enumerate(keys) if (read, key) in damaged]:
+                for key, runs in window.positions(table.grain, grain, calendar).items():
+                    if any(run.start <= at < run.stop for run in runs for at in hits):
+                        yield name, key
 
-    def is_damaged(*files: DataFile | None) -> bool:
-        return any(file and file.path in damaged for file in files)
 
-    # With neither its bytes nor its rows, a delivery is as one that has expired.
-    gone = [d for d in state.deliveries.values() if d.raw_path in lost and is_damaged(*d.files)]
+def _any_of(paths: set[str], *files: DataFile | None) -> bool:
+    return any(file and file.path in paths for file in files)
+
+
+def _expire_lost(edit: Transaction, table: str, damaged: set[str], lost: set[str]) -> None:
+    """Treat a delivery that has neither its bytes nor its rows as one that has expired."""
+    deliveries = edit.table(table).deliveries
+    gone = [d for d in deliveries.values() if d.raw_path in lost and _any_of(damaged, *d.files)]
     edit.notes += [f"{table}: {d.name} is lost, and can no longer be replayed." for d in gone]
     expired = {delivery.key: replace(delivery, files=(), expired=True) for delivery in gone}
-    edit.update(table, deliveries={**state.deliveries, **expired})
+    edit.update(table, deliveries={**deliveries, **expired})
 
-    unread = {key for key, entry in state.entries.items() if is_damaged(*entry.files, *entry.index)}
-    if unread or is_damaged(*(merged.exceptions for merged in state.merged.values())):
+
+def _forget_ledger(edit: Transaction, table: str, damaged: set[str]) -> set[PartitionKey]:
+    """Drop the ledger records that rest on damaged files, and return the partitions they fed."""
+    state = edit.table(table)
+    deliveries = edit.table(state.header.source or "").deliveries
+    unread = {key for key, e in state.entries.items() if _any_of(damaged, *e.files, *e.index)}
+    unread |= {
+        k for k, d in deliveries.items() if k in state.entries and _any_of(damaged, *d.files)
+    }
+    unmerged = {key for key, merged in state.merged.items() if _any_of(damaged, merged.exceptions)}
+    if unread or unmerged:
         entries = {  # none counts yet, so every partition is merged again
             key: replace(entry, counts=False, code="" if key in unread else entry.code)
             for key, entry in state.entries.items()
         }
         edit.update(table, entries=entries, merged={})
+    return unmerged.union(*(state.entries[key].partitions for key in unread))
 
 
 def _restore_raw(workspace: Workspace, release: Release, damaged: StoredFile) -> bool:

@@ -90,8 +90,9 @@ def difference(
     if hold := new.partition(key).hold:
         return Difference(f"its rebuild is held: {hold.reason}")
     try:
-        were, are = _counted(old, published.store, key), _counted(new, rebuilt.store, key)
-    except (pl.exceptions.PolarsError, OSError) as error:
+        were = _counted(old, published.store.unverified(), key)  # to show what was altered
+        are = _counted(new, rebuilt.store, key)
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
         raise_unless_damaged(published.store, old.rows(published.store, [key]).files, error)
         return Difference(f"its rows cannot be read: {one_line(error)}")
     lost, gained = (

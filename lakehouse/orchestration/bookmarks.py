@@ -24,7 +24,8 @@ def bookmark(release: Release) -> str:
 def is_recorded(settings: Settings, release: Release) -> bool:
     """Return whether the marker file says that Dagster has recorded this release."""
     marker = _marker(settings, release)
-    return not release.number or (marker.exists() and marker.read_text() == bookmark(release))
+    recorded = marker.read_text(errors="replace") if marker.exists() else ""
+    return not release.number or recorded == bookmark(release)
 
 
 def mark_recorded(settings: Settings, release: Release) -> None:

@@ -494,6 +494,7 @@ class Manifest(Record, frozen=True):
     kept_from: int = 1  # earlier releases have expired, unless they are pinned
     libraries: dict[str, str] = {}
     dropped: dict[str, int] = {}  # names that are no longer published, and since which release
+    is_lost: bool = False  # it stands in for a manifest that was damaged
 
     def check_results(self) -> list[CheckResult]:
         return decode(self.checks, list[CheckResult])

@@ -1,3 +1,4 @@
+import os
 from dataclasses import replace
 from datetime import timedelta
 
@@ -92,7 +93,8 @@ def test_retention_spares_what_is_recent_pinned_or_staged(shop):
     assert_undamaged(shop)
 
 
-def test_vacuum_removes_orphans_but_not_a_running_builds_files(shop, monkeypatch):
+@pytest.mark.parametrize("clock_steps_back", [False, True])
+def test_vacuum_removes_orphans_but_not_a_running_builds_files(shop, monkeypatch, clock_steps_back):
     shop.trade(1)
     shop.build()
     shop.trade(2)
@@ -103,7 +105,12 @@ def test_vacuum_removes_orphans_but_not_a_running_builds_files(shop, monkeypatch
 
     def maintain_first(log, manifest):
         monkeypatch.setattr(ReleaseLog, "commit", commit)
-        removed.append(run_maintain(shop).removed_files)
+        with log.store.temporary() as temporary:
+            temporary.touch()
+            for path in everything(shop) if clock_steps_back else ():
+                os.utime(path, (0, 0) if "_running" not in path.parts else None)
+            removed.append(run_maintain(shop.rival()).removed_files)
+            assert temporary.exists()
         return commit(log, manifest)
 
     monkeypatch.setattr(ReleaseLog, "commit", maintain_first)
@@ -112,6 +119,33 @@ def test_vacuum_removes_orphans_but_not_a_running_builds_files(shop, monkeypatch
     assert removed[0] >= 4
     assert shop.revenue() == {1: 3, 2: 3}
     assert_undamaged(shop)
+
+
+def test_vacuum_removes_an_orphan_from_the_future_and_nothing_that_is_not_its_own(shop):
+    shop.trade(1)
+    shop.build()
+    store, name = shop.workspace.log.store, f"{'0' * 32}.parquet"
+    for folder in ("gold/daily_revenue", "_reread", "_damaged"):
+        store.write(f"{folder}/{name}", b"")
+        os.utime(store.url(f"{folder}/{name}"), (2**32, 2**32))
+    before = everything(shop)
+
+    run_maintain(shop)
+
+    assert before - everything(shop) == {shop.home / "lake/gold/daily_revenue" / name}
+
+
+def test_nothing_expires_early_for_having_been_built_while_the_clock_was_behind(shop):
+    retain(shop, keep="30d")
+    for day, step in ((1, 0), (2, -100)):
+        shop.now += timedelta(days=step)
+        shop.trade(day)
+        shop.build()
+
+    done = run_maintain(shop, days_later=100)
+
+    assert done.expired_releases == 0
+    assert done.expired_deliveries == {}
 
 
 def test_a_writer_that_last_looked_at_a_release_that_is_gone_does_not_block_vacuum(shop):

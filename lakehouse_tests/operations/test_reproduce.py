@@ -8,6 +8,7 @@ import pytest
 
 from lakehouse.examples import retail
 from lakehouse_tests.lakes import GOLD, SILVER, sale
+from lakehouse_tests.storage.faults import without_checksum
 
 UNITS = """
 import os
@@ -141,7 +142,7 @@ def test_a_stale_partition_is_reproduced_from_the_inputs_that_it_had(shop):
     shop.deliver(2, sale("late", 1))
     shop.cli("build", "-s", f"+{SILVER}")
     manifest = shop.home / "lake/_releases/0000000001.json"
-    manifest.write_text(manifest.read_text().replace('"polars":"', '"polars":"0.'))
+    manifest.write_text(without_checksum(manifest).replace('"polars":"', '"polars":"0.'))
 
     found = shop.cli("reproduce", GOLD, "--partition", "2011-03-01", "--json").json
 

@@ -54,4 +54,18 @@ def failing_at(step, error=None, times=None):
         assert len(fired) >= (times or 1), f"the fault at step {step} did not fire: {taken}"
 
 
+def without_checksum(path):
+    """A record's text as earlier versions wrote it, which a test may edit."""
+    return path.read_text().rpartition(',"checksum":')[0] + "}"
+
+
+def flip(path, chance):
+    """Flip one of a file's bits, and return its position."""
+    content = bytearray(path.read_bytes())
+    bit = chance.randrange(8 * len(content))
+    content[bit // 8] ^= 1 << bit % 8
+    path.write_bytes(content)
+    return bit
+
+
 FULL_DISK, IO_ERROR = errno.ENOSPC, errno.EIO

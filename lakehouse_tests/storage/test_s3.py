@@ -12,12 +12,14 @@ from dagster_duckdb import DuckDBResource
 
 import lakehouse as lh
 from lakehouse import concurrency
+from lakehouse.engine.build import loop
 from lakehouse.errors import ServiceError
 from lakehouse.examples.retail.silver import sales_lines
 from lakehouse.operations.maintain import maintain
 from lakehouse.operations.repair import repair
 from lakehouse.orchestration.definitions import definitions_for
 from lakehouse.storage.data.parquet import FileSet, write_rows
+from lakehouse.storage.gc.vacuum import vacuum
 from lakehouse.storage.io import bucket, s3_client
 from lakehouse.storage.io.connection import Connection
 from lakehouse.storage.io.s3_client import S3Client
@@ -109,9 +111,7 @@ def test_damage_is_repaired_and_orphans_are_vacuumed(shop):
     with shop.workspace.log.lease():
         store.write(orphan, b"of a build that is running")
         assert not maintain(shop.workspace, dry_run=False)[1].removed_files
-    wait_for(
-        lambda: maintain(shop.workspace, dry_run=False)[1].removed_files, "S3's clock to tick", 10
-    )
+    assert maintain(shop.workspace, dry_run=False)[1].removed_files
     assert not store.exists(orphan)
     assert shop.revenue() == {1: 3}
 
@@ -161,6 +161,32 @@ def test_a_writer_that_may_have_lost_its_lease_publishes_nothing(shop, monkeypat
     with monkeypatch.context() as stalled, pytest.raises(lh.LakehouseError, match="lost touch"):
         shop.build(progress=lambda *_: stalled.setattr(bucket, "_TRUSTED_FOR", 0))
     assert shop.build().releases == (1,)
+
+
+def test_a_writer_whose_lease_a_wrong_clock_ended_publishes_nothing(shop, monkeypatch):
+    shop.trade(1)
+    shop.build()
+    shop.trade(2)
+    prepare, walk, removed = loop.prepare_manifest, bucket.BucketStore.walk, []
+
+    def an_hour_behind(store, folder):
+        for each in walk(store, folder):
+            yield each._replace(modified=each.modified - 3600 * (store.owner not in each.name))
+
+    def maintain_meanwhile(*arguments):
+        manifest = prepare(*arguments)
+        with monkeypatch.context() as patch:
+            patch.setattr(bucket.BucketStore, "walk", an_hour_behind)
+            removed.append(vacuum(shop.rival().workspace.log, None, dry_run=False)[0])
+        return manifest
+
+    with monkeypatch.context() as patch:
+        patch.setattr(loop, "prepare_manifest", maintain_meanwhile)
+        with pytest.raises(lh.LakehouseError, match="lost touch"):
+            shop.build()
+    assert removed[0] > 0
+    shop.build()
+    assert shop.revenue() == {1: 3, 2: 3}
 
 
 def test_the_lease_of_a_dead_writer_expires_and_a_renewed_one_does_not(shop, monkeypatch):

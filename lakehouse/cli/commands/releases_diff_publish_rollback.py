@@ -10,12 +10,14 @@ from lakehouse.cli.output import (
     plain,
     print_answer,
     print_json,
+    print_lines,
     print_table,
     revision,
     span,
 )
 from lakehouse.cli.results import record_release, report_result
 from lakehouse.cli.session import open_log, open_session, open_workspace, working
+from lakehouse.errors import DamagedFileError
 from lakehouse.quoting import printable
 
 if TYPE_CHECKING:
@@ -56,6 +58,7 @@ def releases(
     for each in plain(listed):
         remarks = ["{action} {subject}, by {by}: {reason}".format(**d) for d in each["decisions"]]
         remarks += [f"pinned as {name}" for name in each["pins"]] + ["expired"] * each["expired"]
+        remarks += ["lost to damage"] * log.release(each["release"]).manifest.is_lost
         built, held = (sum(map(len, each[kind].values())) for kind in ("built", "held"))
         published = each["published_at"][:19].replace("T", " ")
         rows.append((each["release"], published, built, held, "; ".join(remarks)))
@@ -156,9 +159,15 @@ def rollback(
     as_json: Json = False,
 ) -> None:
     """Serve an earlier release's silver and gold again, as a new release."""
+    from lakehouse.operations.repair import repair
     from lakehouse.operations.rollback import rollback
 
     with open_session() as (workspace, progress):
+        try:
+            workspace.current_release()
+        except DamagedFileError:  # a rollback keeps bronze, so that has to be recovered first
+            workspace.log.readable(number)
+            print_lines(repair(workspace, progress)[0].notes)
         result, restored = rollback(workspace, number, reason)
         result = record_release(workspace, result, progress)
     if as_json:

@@ -10,7 +10,7 @@ from lakehouse.cli.session import open_session, open_workspace, working
 
 
 def repair(as_json: Json = False) -> int:
-    """Build again, from bronze, each file that `check --deep` finds missing or altered."""
+    """Build again each file or release that is damaged, and all that was built from it."""
     from lakehouse.operations.repair import repair
 
     with open_session() as (workspace, progress):
@@ -20,7 +20,7 @@ def repair(as_json: Json = False) -> int:
     if as_json:
         rebuilt = {"release": result.release, "built": result.built, "notes": result.notes}
         print_json({**rebuilt, "damaged": [*map(str, found)], "unrepaired": [*map(str, left)]})
-    elif not found:
+    elif not found and not result.release:
         print("No file is damaged.")
     else:
         print_lines([f"{damage}{', and cannot be rebuilt' * (damage in left)}" for damage in found])

@@ -8,6 +8,7 @@ from lakehouse.engine.audit.accounts import unaccounted_in_records
 from lakehouse.engine.compile.sql_query import run_sql
 from lakehouse.engine.compile.tables import CompiledTable
 from lakehouse.engine.runtime.context import Context
+from lakehouse.errors import DamagedFileError
 from lakehouse.quoting import identifier
 from lakehouse.tables.partitioning import GRAINS
 from lakehouse.tables.verdict import Verdict
@@ -49,10 +50,14 @@ def _sequence(context: Context, table: CompiledTable, column: str) -> Verdict:
     state, check = context.state(table.name), SEQUENCE.of(column)
     if column not in state.header.columns or not (rows := state.rows(context.store)).files:
         return check.unmeasured("it has no rows", 0)
+    try:
+        relation = rows.sql()
+    except DamagedFileError as error:
+        return check.failure(str(error))
     skips = f"""
         SELECT coalesce(sum(next - n - 1), 0)::DOUBLE, min(n + 1)::TEXT FROM (
             SELECT n, lead(n) OVER (ORDER BY n) AS next
-            FROM (SELECT DISTINCT {identifier(column)}::HUGEINT AS n FROM ({rows.sql()}))
+            FROM (SELECT DISTINCT {identifier(column)}::HUGEINT AS n FROM ({relation}))
         ) WHERE next > n + 1
     """
     ((skipped, first),) = run_sql(skips, {}, context.runtime.db).rows()

@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 from functools import cache
-from uuid import uuid4
 
 import polars as pl
 from msgspec.structs import replace
@@ -49,7 +48,7 @@ def _move_files(transaction: Transaction, name: str) -> None:
         layer, table, *partition, _ = file.path.split("/")
         if f"{layer}.{table}" == name:
             return file
-        path = "/".join([table_folder(name), *partition, f"{uuid4().hex}.parquet"])
+        path = "/".join([table_folder(name), *partition, f"{store.new_name()}.parquet"])
         with suppress(FileNotFoundError):  # it stays missing, for `repair` to find
             store.create(path, store.read(file.path))
         return replace(file, path=path)

@@ -12,7 +12,7 @@ import polars.selectors as cs
 
 from lakehouse.engine.compile.content import Content
 from lakehouse.engine.compile.query import QueryError, Relations
-from lakehouse.errors import DeclarationError, one_line
+from lakehouse.errors import DeclarationError, StorageError, one_line
 from lakehouse.storage.data.parquet import FileSet, no_rows
 from lakehouse.storage.io.connection import Connection
 from lakehouse.tables.table import Table
@@ -101,7 +101,7 @@ class PolarsQuery:
 def _failures() -> Iterator[None]:
     try:
         yield
-    except (OSError, MemoryError):
+    except (OSError, MemoryError, StorageError):
         raise
     except Exception as error:
         raise QueryError(f"{type(error).__name__}: {one_line(error)}") from error

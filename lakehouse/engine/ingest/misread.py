@@ -32,7 +32,7 @@ class SoundDeliveries:
     def _known(self) -> set[str]:
         try:
             return msgspec.json.decode(self._store.read(self._path), type=set[str])
-        except (FileNotFoundError, msgspec.DecodeError):  # then they are checked again
+        except (FileNotFoundError, ValueError):  # then they are checked again
             return set()
 
     def is_in_doubt(self, delivery: Delivery) -> bool:

@@ -12,7 +12,7 @@ from lakehouse.engine.compile.placement import split_by_partition
 from lakehouse.engine.compile.tables import CompiledModel
 from lakehouse.engine.materialize.writer import RejectionsByKey, empty_batch
 from lakehouse.engine.runtime.context import Context
-from lakehouse.errors import one_line
+from lakehouse.errors import DamagedFileError, one_line
 from lakehouse.storage.data.parquet import FileSet, raise_unless_damaged
 from lakehouse.tables.partitioning import PartitionKey
 from lakehouse.tables.verdict import Verdicts
@@ -27,6 +27,8 @@ def recheck(
         files = FileSet(context.store, state.published[key].files, table.columns)
         try:
             parts[key] = files.lazy().with_columns(_partition=pl.lit(str(key))).collect()
+        except DamagedFileError:
+            failures[key] = SCHEMA.failure("its rows were altered or lost. Run `lakehouse repair`")
         except (pl.exceptions.PolarsError, OSError) as error:
             raise_unless_damaged(context.store, files.files, error)
             failures[key] = SCHEMA.failure(f"its rows cannot be read: {one_line(error)}")

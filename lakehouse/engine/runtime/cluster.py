@@ -50,6 +50,7 @@ class _Job:
     identity: dict[str, str]  # what the worker's code and libraries must equal
     base: Manifest  # no more of it than the transaction needs
     change: Change  # the records of the table and its inputs
+    owner: str  # of the lease that the workers' files are under
 
 
 def on_workers(
@@ -67,6 +68,7 @@ def on_workers(
         _identity(workspace, table),
         Manifest(base.format, base.release, tables=base.tables),
         Change(tables={n: context.state(n) for n in (table, *workspace.project.parents(table))}),
+        context.store.owner,
     )
     context.store.sync()
     # As a task's result, and not scattered, it can be had again if the worker that has it dies.
@@ -128,6 +130,7 @@ def _identity(workspace: Workspace, table: str) -> dict[str, str]:
 def _run(task: Callable[[Context, str, T], R], shared: bytes, item: bytes) -> bytes:
     job: _Job = pickle.loads(shared)
     start, store = time.process_time(), open_log(job.settings).store
+    store.owner = job.owner
     try:
         transaction = Transaction(Release(store, job.base), store, job.change)
         with open_context(_workspace(job), transaction) as context:

@@ -7,6 +7,7 @@ import importlib.util
 import json
 import subprocess
 import sys
+import zlib
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -102,10 +103,10 @@ def import_recorded(store: ObjectStore, checkout: CodeArchive, folder: Path) -> 
     Its modules take the place of today's for good, so call this in a process of its own.
     """
     archive = b""
-    with suppress(FileNotFoundError, gzip.BadGzipFile, EOFError):
+    with suppress(FileNotFoundError, gzip.BadGzipFile, EOFError, zlib.error):
         archive = gzip.decompress(store.read(_archive_path(checkout.files)))
     if hashlib.sha256(archive).hexdigest() != checkout.files:
-        raise DamagedFileError(_archive_path(checkout.files))
+        raise DamagedFileError(_archive_path(checkout.files), "Restore it from a backup.")
     recorded = json.loads(archive)
     for name, text in recorded["files"].items():
         if (path := (folder / name).resolve()).is_relative_to(folder.resolve()):

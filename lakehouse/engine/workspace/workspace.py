@@ -41,7 +41,7 @@ class Workspace:
         """Open the project that the settings name, else the working folder's, else the lake's."""
         location = settings.project or configured_location(Path.cwd())
         if location is None:
-            recorded = open_log(settings).latest().manifest.identity
+            recorded = open_log(settings).last_readable().manifest.identity
             location = (recorded and recorded.location) or fallback
         if is_path(location):
             location = str(Path(location).expanduser().absolute())

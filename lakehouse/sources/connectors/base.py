@@ -5,7 +5,6 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from pathlib import Path
-from uuid import uuid4
 
 from lakehouse.errors import OutageError
 from lakehouse.storage.io.store import ObjectStore
@@ -82,6 +81,6 @@ class Connector(ABC):
 
 def keep_raw(store: ObjectStore, file: Path) -> str:
     """Move a delivery's bytes into the lake, and return their path there."""
-    name = uuid4().hex
+    name = store.new_name()
     store.create(path := f"{RAW}/{name[:2]}/{name}", file)
     return path

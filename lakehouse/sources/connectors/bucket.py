@@ -3,12 +3,17 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import timedelta
+from functools import cached_property
 from pathlib import Path
 
+from lakehouse.errors import OutageError, StorageError
 from lakehouse.sources.arrival import is_ignored
-from lakehouse.sources.connectors.base import LandedFile
+from lakehouse.sources.connectors.base import LandedFile, Poll, State
 from lakehouse.sources.connectors.files import FileConnector, copy_blocks
-from lakehouse.storage.io.s3_client import S3Client, S3Object
+from lakehouse.storage.io.s3_client import InvalidKeyError, S3Client, S3Object
+from lakehouse.storage.io.store import ObjectStore
+from lakehouse.tables.calendar import Calendar
 from lakehouse.tables.source import Source
 
 
@@ -20,6 +25,10 @@ class _BucketFile(LandedFile):
     def copy_to(self, target: Path) -> str | None:
         with suppress(FileNotFoundError):
             return copy_blocks(self.client.blocks(self.found.name, etag=self.found.etag), target)
+        # It has changed or gone, unless it is still listed: then its key has a slash at the end.
+        if self.found in self.client.list(self.found.name.rpartition("/")[0]):
+            url = f"{self.client.url}/{self.found.name}/"
+            raise InvalidKeyError(f"{url} cannot be read, since it ends in a slash. Rename it.")
         return None
 
 
@@ -32,11 +41,34 @@ class BucketConnector(FileConnector):
         super().__init__(source, f"{landing}/{source.path}")
         self._landing = landing
 
+    def poll(self, state: State, store: ObjectStore, calendar: Calendar, quiet: timedelta) -> Poll:
+        try:
+            found = super().poll(state, store, calendar, quiet)
+        except InvalidKeyError as error:  # the other sources can still be built
+            return Poll(outages=[OutageError(self.source.name, str(error))])
+        for folder in self.source.path.parents:  # `landing//sales/a.csv` is outside the prefix
+            with suppress(StorageError):  # there may be no permission to list it
+                try:
+                    self._client.check_keys_in("/".join(folder.parts))
+                except InvalidKeyError as error:
+                    found.notes.append(str(error))
+        return found
+
     def walk(self) -> Iterator[LandedFile]:
-        client, prefix = S3Client(self._landing), "/".join(self.source.path.parts)
+        prefix, client = "/".join(self.source.path.parts), self._client
         for found in client.list(prefix):
             name = found.name.removeprefix(prefix).lstrip("/")
-            is_folder_marker = not found.size and "." not in name.rpartition("/")[2]
-            if not is_folder_marker and not any(map(is_ignored, name.split("/"))):
+            if not any(map(is_ignored, name.split("/"))) and not self._is_folder_marker(found):
                 etag, at = f"{found.size}:{found.etag}", found.modified_at
                 yield _BucketFile(name, found.size, etag, at, at, client, found)
+
+    @cached_property
+    def _client(self) -> S3Client:
+        return S3Client(self._landing)
+
+    def _is_folder_marker(self, found: S3Object) -> bool:
+        """Return whether an object only stands for a folder. Listings drop its final slash."""
+        if found.size or "." not in found.name.rpartition("/")[2]:
+            return not found.size
+        named = self._client.find(found.name)
+        return named is None or named.size > 0

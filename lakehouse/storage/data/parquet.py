@@ -9,10 +9,11 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import accumulate, chain
 from pathlib import Path
-from uuid import uuid4
 
 import polars as pl
 
+from lakehouse.concurrency import in_parallel
+from lakehouse.errors import DamagedFileError
 from lakehouse.quoting import identifier, literal, literal_list
 from lakehouse.storage.data.statistics import measure
 from lakehouse.storage.data.types import layout_of, sql_type
@@ -24,6 +25,7 @@ from lakehouse.tables.types import Columns
 
 LEDGERS = "_ledgers"
 _ROW_GROUP = 65_536
+HOW_TO_REPAIR = "`lakehouse repair` fixes the current release. An earlier one needs a backup."
 
 
 def table_folder(table: str) -> str:
@@ -56,22 +58,36 @@ def write_rows(
         buffer, compression="zstd", compression_level=1, row_group_size=group, statistics=bounds
     )
     content = buffer.getvalue()
-    path = f"{folder}/{uuid4().hex}.parquet"
+    path = f"{folder}/{store.new_name()}.parquet"
     store.create(path, content)
     sha256 = hashlib.sha256(content).hexdigest()
+    store.mark_intact(path, sha256)
     layout, statistics = layout_of(rows.schema), measure(path, rows)
     return DataFile(path, len(content), rows.height, sha256, layout, statistics)
 
 
 def scan(store: ObjectStore, files: Iterable[DataFile]) -> pl.LazyFrame:
-    """Read files that share one layout, as they were written."""
-    return store.scan_parquet(_counted_as_read(store, files))
+    """Read files that share one layout, as they were written. Raises if one is damaged."""
+    return store.scan_parquet(_paths_to_read(store, files))
 
 
-def _counted_as_read(store: ObjectStore, files: Iterable[DataFile]) -> list[str]:
+def _paths_to_read(store: ObjectStore, files: Iterable[DataFile]) -> list[str]:
+    """Verify files that are about to be read, count their bytes, and return their paths."""
     files = list(files)
+    if store.verifies:
+        _verify(store, files)
     store.traffic.count(Usage(bytes_read=sum(file.size for file in files)))
     return [file.path for file in files]
+
+
+def _verify(store: ObjectStore, files: list[DataFile]) -> None:
+    """Raise DamagedFileError unless each file has its recorded hash. None is hashed twice."""
+    unknown = [file for file in files if not store.is_known_intact(file.path, file.sha256)]
+    each = in_parallel if len(unknown) > 1 else map
+    intact = each(lambda file: store.is_intact(file.path, file.sha256), unknown)
+    for file, is_intact in zip(unknown, intact, strict=True):
+        if not is_intact:
+            raise DamagedFileError(store.url(file.path), HOW_TO_REPAIR)
 
 
 def are_intact(store: ObjectStore, files: Iterable[DataFile]) -> bool:
@@ -79,7 +95,9 @@ def are_intact(store: ObjectStore, files: Iterable[DataFile]) -> bool:
     return all(store.is_intact(file.path, file.sha256) for file in files)
 
 
-def raise_unless_damaged(store: ObjectStore, files: Iterable[DataFile], error: Exception) -> None:
+def raise_unless_damaged(
+    store: ObjectStore, files: Iterable[DataFile], error: BaseException
+) -> None:
     """Raise an I/O error again if the files are intact, since it says nothing of their rows."""
     if isinstance(error, OSError) and are_intact(store, files):
         raise error
@@ -89,8 +107,8 @@ def count_rows(store: ObjectStore, files: Iterable[DataFile]) -> int:
     """Count the rows that files hold now, whatever was recorded. An unreadable one has none."""
     total = 0
     for file in files:
-        with suppress(pl.exceptions.PolarsError, FileNotFoundError):
-            total += scan(store, [file]).select(pl.len()).collect().item()
+        with suppress(pl.exceptions.PolarsError, pl.exceptions.PanicException, FileNotFoundError):
+            total += scan(store.unverified(), [file]).select(pl.len()).collect().item()
     return total
 
 
@@ -138,7 +156,7 @@ class FileSet:
 
     def _read_parquet(self, files: list[DataFile], named: bool) -> str:
         # DuckDB parses one long text far sooner than thousands of short ones.
-        urls = map(self.store.url, _counted_as_read(self.store, files))
+        urls = map(self.store.url, _paths_to_read(self.store, files))
         joined = literal(glob.escape("\x1f".join(urls)))
         paths = f"string_split({joined}, chr(31))"
         options = "hive_partitioning = false"
@@ -170,7 +188,7 @@ class FileSet:
 def load_together(sets: Sequence[FileSet], max_rows: int) -> list[pl.DataFrame]:
     """Return the rows of each of some sets of one table's files, reading each file once.
 
-    Returns nothing if the files have more than `max_rows`, or one is damaged.
+    Returns nothing if the files have more than `max_rows`, or Polars cannot read one.
     """
     files = tuple({file.path: file for each in sets for file in each.files}.values())
     if not sets or (union := replace(sets[0], files=files)).row_count > max_rows:

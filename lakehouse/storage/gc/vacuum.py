@@ -3,10 +3,11 @@
 import logging
 import re
 from contextlib import suppress
+from dataclasses import dataclass, field
 from itertools import chain
 
-from lakehouse.errors import UsageError
-from lakehouse.storage.data.parquet import LEDGERS
+from lakehouse.errors import DamagedFileError, UsageError
+from lakehouse.storage.data.parquet import LEDGERS, ledger_folder, table_folder
 from lakehouse.storage.metadata.inventory import inventory
 from lakehouse.storage.metadata.log import ReleaseLog
 from lakehouse.storage.metadata.pages import PAGES
@@ -28,23 +29,50 @@ def vacuum(log: ReleaseLog, kept_from: int | None, *, dry_run: bool) -> tuple[in
     Releases are kept from `kept_from` on, which is by default what the current release records.
     """
     with log.lease():
-        # In this order: a writer that has ended by now has put its files in a release.
+        # In this order: a listed file's writer has a lease, or has put it in a release, or is dead.
+        listed = [each for folder in _FOLDERS for each in log.store.walk(folder)]
         leases = log.store.live_leases()
-        cut_off = min(lease.since for lease in leases)
         needed = _needed(log, kept_from, min(lease.release for lease in leases))
+        is_alone = [lease.owner for lease in leases] == [log.store.owner]
+        writers = [] if is_alone else leases
         files = size = 0
-        for folder in _FOLDERS:
-            for each in log.store.walk(folder):
-                is_ours = _OURS.fullmatch(each.name.rpartition("/")[2])
-                if is_ours and each.name not in needed and each.modified < cut_off:
-                    files, size = files + 1, size + each.size
-                    logger.debug("%s is no longer needed", each.name)
-                    if not dry_run:
-                        log.store.delete(each.name)
+        for each in listed:
+            is_ours = _OURS.fullmatch(each.name.rpartition("/")[2])
+            is_staged = any(lease.may_own(each.name, each.modified) for lease in writers)
+            if is_ours and not is_staged and each.name not in needed:
+                files, size = files + 1, size + each.size
+                logger.debug("%s is no longer needed", each.name)
+                if not dry_run:
+                    log.store.delete(each.name)
     return files, size
 
 
-def _needed(log: ReleaseLog, kept_from: int | None, oldest_in_use: int) -> set[str]:
+@dataclass
+class _Needed:
+    """The files of some releases."""
+
+    names: set[str] = field(default_factory=set)
+    folders: set[str] = field(default_factory=set)  # of tables whose files cannot be listed
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.names or name.startswith(tuple(self.folders))
+
+    def add(self, release: Release, *, is_kept: bool) -> None:
+        for table, header in release.manifest.tables.items():
+            if header.page_names <= self.names:
+                continue
+            try:
+                self.names |= {item.path for item in inventory(release, table)}
+            except (DamagedFileError, FileNotFoundError) as error:
+                if not is_kept and isinstance(error, FileNotFoundError):
+                    continue  # it has expired, and an earlier vacuum has had it
+                for name in (table, *header.former_names):
+                    self.folders |= {f"{table_folder(name)}/", f"{ledger_folder(name)}/"}
+                self.folders |= {f"{RAW}/"} if "deliveries" in header.pages else set()
+            self.names |= header.page_names
+
+
+def _needed(log: ReleaseLog, kept_from: int | None, oldest_in_use: int) -> _Needed:
     # Candidates first: one that is published meanwhile is then among the releases.
     releases: list[Release] = []
     for name in log.candidates():
@@ -53,16 +81,9 @@ def _needed(log: ReleaseLog, kept_from: int | None, oldest_in_use: int) -> set[s
     latest = log.latest()
     first = max(kept_from or latest.manifest.kept_from, 1)
     numbers = {*range(first, latest.number + 1), *log.pins().values()}
-    needed: set[str] = set()
+    needed = _Needed()
     for release in chain(releases, map(log.release, sorted(numbers))):
-        _add_files(release, needed)
+        needed.add(release, is_kept=True)
     for number in range(max(min(oldest_in_use, log.finished_number()), 1), first):
-        with suppress(FileNotFoundError):  # it has expired, so an earlier vacuum may have had it
-            _add_files(log.release(number), needed)
+        needed.add(log.release(number), is_kept=False)
     return needed
-
-
-def _add_files(release: Release, needed: set[str]) -> None:
-    for table, header in release.manifest.tables.items():
-        if not header.page_names <= needed:
-            needed |= header.page_names | {item.path for item in inventory(release, table)}

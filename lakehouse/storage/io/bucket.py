@@ -113,26 +113,27 @@ class BucketStore(ObjectStore):
             self.client.delete(name)
 
     @contextmanager
-    def lease(self, release: int) -> Iterator[ConfirmLease]:
-        # The first object says since when, by the store's clock. The second says that it lives.
-        name, ended = f"{LEASES}/{release}-{uuid4().hex}", Event()
-        start = renewed = time.time()  # not monotonic, which stands still while a machine sleeps
+    def _lease(self, release: int) -> Iterator[ConfirmLease]:
+        # The first object goes if the lease lapses. The second says that its holder lives.
+        name, ended = f"{LEASES}/{release}-{uuid4().hex}-{self.owner}", Event()
+        renewed = time.time()  # not monotonic, which stands still while a machine sleeps
+        has_second = False
 
         def confirm() -> None:
-            if time.time() - renewed > _TRUSTED_FOR:
+            nonlocal renewed, has_second
+            began, has_second = time.time(), True
+            self.write(f"{name}.alive", b"")  # first, so `live_leases` sees it or we see the lapse
+            if not self.exists(name) or time.time() - renewed > _TRUSTED_FOR:
                 raise StorageError(
                     f"This writer lost touch with {self.location} for minutes, so `maintain` may "
                     "have removed the files that it staged. They were not published. Run it again."
                 )
+            renewed = began
 
         def renew() -> None:
-            nonlocal renewed
             while not ended.wait(_RENEWED_EVERY):
                 with suppress(StorageError):
-                    began = time.time()
-                    self.write(f"{name}.alive", b"")
-                    confirm()  # once in doubt, it stays so
-                    renewed = began
+                    confirm()
 
         self.write(name, b"")
         (renewing := Thread(target=renew, daemon=True)).start()
@@ -143,19 +144,29 @@ class BucketStore(ObjectStore):
             renewing.join()
             with suppress(StorageError):  # it will lapse
                 self.delete(name)
-                if time.time() - start >= _RENEWED_EVERY:
+                if has_second:
                     self.delete(f"{name}.alive")
 
     def live_leases(self) -> list[Lease]:
-        times = {each.name: each.modified for each in self.walk(LEASES)}
-        now, leases = max(times.values(), default=0), []
-        for name, since in times.items():
-            if times.get(f"{name}.alive", since) < now - _LAPSES_AFTER:
-                logger.info("Removing %s, since its writer no longer renews it", name)
-                self.delete(name)
-            elif not name.endswith(".alive"):
-                leases.append(Lease(int(name.removeprefix(f"{LEASES}/").partition("-")[0]), since))
-        return leases
+        objects = list(self.walk(LEASES))
+        # Another's time could be from before the clock was set back.
+        now = max((each.modified for each in objects if self.owner in each.name), default=0)
+        fresh = {_lease_name(each) for each in objects if each.modified >= now - _LAPSES_AFTER}
+        if lapsed := [each for each in objects if _lease_name(each) not in fresh]:
+            for each in (each for each in lapsed if each.name == _lease_name(each)):
+                logger.info("Removing %s, since its writer no longer renews it", each.name)
+                self.delete(each.name)
+            objects = list(self.walk(LEASES))  # with any that was renewed just before it went
+            for each in set(lapsed).intersection(objects):
+                self.delete(each.name)
+        leases = {}
+        for each in sorted(set(objects).difference(lapsed), key=lambda each: -each.modified):
+            release, _, *owner = _lease_name(each).removeprefix(f"{LEASES}/").split("-")
+            leases[_lease_name(each)] = Lease(int(release), each.modified, "".join(owner))
+        return list(leases.values())
+
+    def remove_abandoned_temporaries(self) -> None:
+        """Do nothing: they are in a folder that no other process uses."""
 
     @cached_property
     def _has_conditional_put(self) -> bool:
@@ -166,3 +177,7 @@ class BucketStore(ObjectStore):
             return not self.client.put_if_absent(name, b"again")
         finally:
             self.delete(name)
+
+
+def _lease_name(found: StoredObject) -> str:
+    return found.name.removesuffix(".alive")

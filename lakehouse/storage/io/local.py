@@ -100,8 +100,8 @@ class LocalStore(ObjectStore):
         sync_path(log)
 
     @contextmanager
-    def lease(self, release: int) -> Iterator[ConfirmLease]:
-        path = self.local_root / LEASES / uuid4().hex
+    def _lease(self, release: int) -> Iterator[ConfirmLease]:
+        path = self.local_root / LEASES / f"{uuid4().hex}-{self.owner}"
         path.parent.mkdir(parents=True, exist_ok=True)
         hidden = path.with_name(f".{path.name}")  # until it is locked
         try:
@@ -122,8 +122,15 @@ class LocalStore(ObjectStore):
                     fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
                     path.unlink()
                 except BlockingIOError:
-                    leases.append(Lease(int(file.read()), path.stat().st_mtime))
+                    owner = path.name.partition("-")[2]
+                    leases.append(Lease(int(file.read()), os.fstat(file.fileno()).st_mtime, owner))
         return leases
+
+    def _version(self, name: str) -> str | None:
+        with suppress(FileNotFoundError, NotADirectoryError):
+            status = os.stat(f"{self.location}/{name}")
+            return f"{status.st_ino} {status.st_size} {status.st_ctime_ns}"
+        return None
 
     @contextmanager
     def _durable_copy(self, content: bytes) -> Iterator[Path]:

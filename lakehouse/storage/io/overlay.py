@@ -32,6 +32,15 @@ class OverlayStore(LocalStore):
     def sha256(self, name: str) -> str:
         return self._holder(name).sha256(name)
 
+    def is_intact(self, name: str, sha256: str) -> bool:
+        return self._holder(name).is_intact(name, sha256)
+
+    def is_known_intact(self, name: str, sha256: str) -> bool:
+        return self._holder(name).is_known_intact(name, sha256)
+
+    def mark_intact(self, name: str, sha256: str) -> None:
+        self._own.mark_intact(name, sha256)
+
     def read(self, name: str) -> bytes:
         return self._holder(name).read(name)
 

@@ -35,6 +35,10 @@ class S3Object:
     etag: str  # changes with its bytes
 
 
+class InvalidKeyError(StorageError):
+    """A listing has a key that obstore cannot address. The message names it."""
+
+
 class S3Client:
     """Reads and writes the objects under one prefix. It raises StorageError for a failed request.
 
@@ -70,6 +74,11 @@ class S3Client:
             for page in obstore.list(self._store, folder or None, chunk_size=1000):
                 yield from map(_object, page)
 
+    def check_keys_in(self, folder: str) -> None:
+        """Raise InvalidKeyError if a key is invalid at this level, as `folder//name` is."""
+        with self._storage_errors(folder):
+            obstore.list_with_delimiter(self._store, folder or None)
+
     def blocks(self, name: str, *, etag: str | None = None) -> Iterator[bytes]:
         """Stream an object. Raises FileNotFoundError if it is gone, or no longer has `etag`."""
         with self._storage_errors(name):
@@ -103,6 +112,12 @@ class S3Client:
     def _storage_errors(self, name: str) -> Iterator[None]:
         try:
             yield
+        except exceptions.InvalidPathError as error:
+            detail = repr(str(error).partition("\n\nDebug")[0])[1:-1]  # so that a tab shows
+            raise InvalidKeyError(
+                f"A key under {self.url}/{name} cannot be read. {detail}. Rename or delete it: no "
+                "key may have a doubled slash, a control character, or a part that is . or .."
+            ) from error
         except exceptions.BaseError as error:
             raise StorageError(
                 f"{self.url}/{name} is out of reach: {one_line(error)[:400]}. "

@@ -1,12 +1,13 @@
 """The interface to a lake's files, wherever they are."""
 
+import copy
 import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from threading import Lock
-from typing import NamedTuple
+from typing import NamedTuple, Self
 from uuid import uuid4
 
 import duckdb
@@ -16,6 +17,8 @@ from lakehouse.storage.records import Usage
 
 TEMPORARY = "_tmp"
 LEASES = "_running"
+_OWNER_DIGITS = 8
+_MOST_REMEMBERED = 200_000  # hashes, so that a watcher does not grow for ever
 
 ConfirmLease = Callable[[], None]  # raises if the lease may have lapsed
 OnError = Callable[[Exception], None]
@@ -33,7 +36,14 @@ class Lease(NamedTuple):
     """A running writer's claim on files. It locks nobody out: it tells `vacuum` what to spare."""
 
     release: int  # its holder may read this release, and any later one
-    since: float  # and may own any file written from then on, by the store's clock
+    since: float  # by the store's clock, which may be wrong
+    owner: str  # how the names of its holder's files end. Earlier versions recorded none
+
+    def may_own(self, name: str, modified: float) -> bool:
+        """Return whether its holder may have written a file. A time only ever adds to the doubt."""
+        return (
+            name.rpartition("/")[2].partition(".")[0].endswith(self.owner) or modified >= self.since
+        )
 
 
 class Traffic:
@@ -57,11 +67,14 @@ class ObjectStore(ABC):
     """Files by name. Each is whole and durable before any release refers to it."""
 
     is_shared = True  # other processes see what is written here
+    verifies = True  # a file is compared with its hash before its rows are read
 
     def __init__(self, location: str, local_root: Path) -> None:
         self.location, self.local_root = location, local_root
         self.options: dict[str, str] = {}  # for libraries that reach it by URL
         self.traffic = Traffic()
+        self.owner, self._leases, self._lock = "", 0, Lock()  # leases that overlap share an owner
+        self._intact: dict[str, tuple[str, str | None]] = {}  # each file's hash and version
 
     @abstractmethod
     def etag(self, name: str) -> str | None:
@@ -104,12 +117,29 @@ class ObjectStore(ABC):
     def delete(self, name: str) -> None: ...
 
     @abstractmethod
-    def lease(self, release: int) -> AbstractContextManager[ConfirmLease]:
-        """Hold a lease. Confirm it before relying on any file that was written under it."""
+    def _lease(self, release: int) -> AbstractContextManager[ConfirmLease]:
+        """Record a lease for `owner`."""
 
     @abstractmethod
     def live_leases(self) -> list[Lease]:
         """List the leases, removing those of dead writers. The caller must hold one."""
+
+    @contextmanager
+    def lease(self, release: int) -> Iterator[ConfirmLease]:
+        """Hold a lease. Confirm it before relying on any file that was written under it."""
+        with self._lock:
+            self.owner = self.owner if self._leases else uuid4().hex[:_OWNER_DIGITS]
+            self._leases += 1
+        try:
+            with self._lease(release) as confirm:
+                yield confirm
+        finally:
+            with self._lock:
+                self._leases -= 1
+
+    def new_name(self) -> str:
+        """Return a name that no file has had. Its ending tells clean-up whose lease it is under."""
+        return uuid4().hex[len(self.owner) :] + self.owner
 
     def delete_folder(self, folder: str) -> None:
         """Delete a folder's files, in the order of their names."""
@@ -134,10 +164,37 @@ class ObjectStore(ABC):
         return self.etag(name) is not None
 
     def is_intact(self, name: str, sha256: str) -> bool:
-        """Return whether a file exists and has this hash."""
+        """Hash a file, and return whether it exists and has this hash."""
+        self._intact.pop(name, None)
+        version = self._version(name)  # first, so that a change during the hashing shows
         with suppress(FileNotFoundError):
-            return self.sha256(name) == sha256
+            if self.sha256(name) == sha256:
+                self._remember(name, sha256, version)
+                return True
         return False
+
+    def is_known_intact(self, name: str, sha256: str) -> bool:
+        """Return whether this process wrote or hashed a file, and has no sign of a change since."""
+        return self._intact.get(name) == (sha256, self._version(name))
+
+    def mark_intact(self, name: str, sha256: str) -> None:
+        """Note the hash of a file that was just written, so that it is not hashed again."""
+        self._remember(name, sha256, self._version(name))
+
+    def unverified(self) -> Self:
+        """Return this store, for a caller that only names files or wants them as they are."""
+        same = copy.copy(self)
+        same.verifies = False
+        return same
+
+    def _version(self, name: str) -> str | None:
+        """Return a file's etag if that costs next to nothing, or else None."""
+        return None
+
+    def _remember(self, name: str, sha256: str, version: str | None) -> None:
+        if len(self._intact) >= _MOST_REMEMBERED:
+            self._intact.clear()
+        self._intact[name] = sha256, version
 
     def names(self, folder: str) -> list[str]:
         """List the files directly in a folder, in order, without hidden ones."""
@@ -151,7 +208,7 @@ class ObjectStore(ABC):
     @contextmanager
     def temporary(self) -> Iterator[Path]:
         """Provide a local path for a file or folder, which is removed afterwards."""
-        path = self.local_root / TEMPORARY / uuid4().hex
+        path = self.local_root / TEMPORARY / self.new_name()
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             yield path
@@ -161,10 +218,10 @@ class ObjectStore(ABC):
     def remove_abandoned_temporaries(self) -> None:
         """Remove the temporary files of writers that died. The caller must hold a lease."""
         if paths := list((self.local_root / TEMPORARY).glob("*")):
-            cut_off = min(lease.since for lease in self.live_leases())
+            leases = self.live_leases()
             for path in paths:
                 with suppress(FileNotFoundError):
-                    if path.stat().st_mtime < cut_off:
+                    if not any(each.may_own(path.name, path.stat().st_mtime) for each in leases):
                         _remove(path)
 
     def _count_write(self, content: bytes | Path) -> None:

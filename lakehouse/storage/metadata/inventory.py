@@ -8,9 +8,10 @@ from lakehouse.concurrency import in_parallel
 from lakehouse.progress import Progress, no_progress
 from lakehouse.storage.metadata.release import Release
 from lakehouse.storage.records import DataFile
-from lakehouse.tables.partitioning import PartitionKey
+from lakehouse.tables.partitioning import TABLE_WIDE, PartitionKey
 
-Role = Literal["rows", "raw", "ledger"]
+Role = Literal["rows", "raw", "ledger", "record"]
+Problem = Literal["missing", "altered", "unrecorded"]
 _LEDGER = PartitionKey.parse("ledger")  # in place of a partition, since its files serve many
 
 
@@ -30,10 +31,16 @@ class Damage:
     """A file that is no longer as it was written."""
 
     item: StoredFile
-    problem: Literal["missing", "altered"]
+    problem: Problem
 
     def __str__(self) -> str:
-        return f"{self.item.table} {self.item.partition}: {self.item.path} is {self.problem}"
+        owner = f"{self.item.table} {self.item.partition}: " if self.item.table else ""
+        return f"{owner}{self.item.path} is {self.problem}"
+
+
+def damaged_record(path: str, problem: Problem) -> Damage:
+    """Return the damage to a file that belongs to no table, such as a manifest."""
+    return Damage(StoredFile(path, "", "record", "", TABLE_WIDE), problem)
 
 
 def inventory(release: Release, table: str) -> Iterator[StoredFile]:

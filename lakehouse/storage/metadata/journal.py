@@ -6,19 +6,19 @@ from datetime import UTC, datetime
 from uuid import uuid4
 
 from lakehouse.storage.io.store import ObjectStore
+from lakehouse.storage.metadata.checksums import read_record, with_checksum
 from lakehouse.storage.records import (
     Attestation,
     CheckResult,
     Failure,
     ReplayResult,
-    decode,
-    encode,
 )
 
 CHECKS = "_checks"
 _REPLAYS = "_proofs"
 _EVIDENCE = "_evidence"
 _FAILURES = "_failures"
+JOURNAL_FOLDERS = (CHECKS, _REPLAYS, _EVIDENCE, _FAILURES)
 
 
 class Journal:
@@ -28,17 +28,16 @@ class Journal:
         self._store = store
 
     def record_checks(self, release: int, checks: Sequence[CheckResult], at: datetime) -> None:
-        content = encode({"release": release, "checked_at": at, "checks": checks})
+        content = with_checksum({"release": release, "checked_at": at, "checks": checks})
         self._store.write(f"{CHECKS}/{release:010d}-{uuid4().hex}.json", content)
 
     def record_failure(self, failure: Failure) -> None:
         name = f"{_sortable(failure.at)}-{uuid4().hex}"
-        self._store.write(f"{_FAILURES}/{name}.json", encode(failure))
+        self._store.write(f"{_FAILURES}/{name}.json", with_checksum(failure))
 
     def failures(self, since: datetime) -> list[Failure]:
         names = (n for n in self._store.json_names(_FAILURES) if n >= _sortable(since))
-        contents = (self._store.read(f"{_FAILURES}/{name}.json") for name in names)
-        return [decode(content, Failure) for content in contents]
+        return [read_record(self._store, f"{_FAILURES}/{name}.json", Failure) for name in names]
 
     def forget_failures(self, before: datetime) -> None:
         for name in self._store.json_names(_FAILURES):
@@ -46,21 +45,21 @@ class Journal:
                 self._store.delete(f"{_FAILURES}/{name}.json")
 
     def attest(self, attestation: Attestation) -> None:
-        self._store.write(f"{_EVIDENCE}/{uuid4().hex}.json", encode(attestation))
+        self._store.write(f"{_EVIDENCE}/{uuid4().hex}.json", with_checksum(attestation))
         self._store.sync()
 
     def attestations(self) -> list[Attestation]:
         """Return all attestations, oldest first."""
         names = self._store.json_names(_EVIDENCE)
-        found = (decode(self._store.read(f"{_EVIDENCE}/{n}.json"), Attestation) for n in names)
+        found = (read_record(self._store, f"{_EVIDENCE}/{n}.json", Attestation) for n in names)
         return sorted(found, key=lambda attestation: attestation.at)
 
     def record_replay(self, table: str, check: str, result: ReplayResult) -> None:
-        self._store.write(f"{_REPLAYS}/{table}/{check}.json", encode(result))
+        self._store.write(f"{_REPLAYS}/{table}/{check}.json", with_checksum(result))
 
     def last_replay(self, table: str, check: str) -> ReplayResult | None:
         with suppress(FileNotFoundError):
-            return decode(self._store.read(f"{_REPLAYS}/{table}/{check}.json"), ReplayResult)
+            return read_record(self._store, f"{_REPLAYS}/{table}/{check}.json", ReplayResult)
         return None
 
 

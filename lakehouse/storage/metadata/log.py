@@ -1,7 +1,8 @@
 """The release log. Creating its next entry is the one commit point of the whole lake."""
 
 import re
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 import msgspec
@@ -11,15 +12,18 @@ from lakehouse.errors import DamagedFileError, NotFoundError, UsageError
 from lakehouse.settings import Settings
 from lakehouse.storage.io.local import LocalStore
 from lakehouse.storage.io.store import ConfirmLease, ObjectStore
+from lakehouse.storage.metadata.checksums import read_record, with_checksum
 from lakehouse.storage.metadata.journal import CHECKS, Journal
 from lakehouse.storage.metadata.release import Release
-from lakehouse.storage.records import FORMAT_VERSION, Manifest, Pin, decode, encode
+from lakehouse.storage.records import FORMAT_VERSION, Manifest, Pin
 
 RELEASES = "_releases"
 CANDIDATES = "_candidates"
 PINS = "_pins"
 _FINISHED = f"{RELEASES}/finished"
 DELTA_FORMAT = "2"  # how Delta logs are written. Those of another format are corrected
+DAMAGED = "_damaged"  # where `repair` keeps what it replaces
+_RECOVER = "Run `lakehouse repair`. Other releases can still be read, with --release."
 
 
 class _AnyFormat(msgspec.Struct):
@@ -50,8 +54,27 @@ class ReleaseLog:
             if not (number := self.latest_number()):
                 self.store.has_folder(RELEASES)  # only a listing tells that a bucket is not there
             etag = self.store.etag(manifest_name(number))
-            seen = self._seen = self._read(manifest_name(number)) if number else self.empty(), etag
+            release = _unless_lost(self._read(manifest_name(number))) if number else self.empty()
+            seen = self._seen = release, etag
         return seen[0]
+
+    def last_readable(self) -> Release:
+        """Return the newest release whose manifest is whole, which as a rule is the current one."""
+        with suppress(DamagedFileError):
+            return self.latest()
+        for number in range(self.latest_number() - 1, 0, -1):
+            with suppress(DamagedFileError, UsageError):
+                return _unless_lost(self.release(number))
+        return self.empty()
+
+    @contextmanager
+    def assuming(self, release: Release) -> Iterator[None]:
+        """Take this release for the damaged one that has its number, so as to commit the next."""
+        self._seen = release, self.store.etag(manifest_name(release.number))
+        try:
+            yield
+        finally:
+            self._seen = None
 
     def lease(self) -> AbstractContextManager[ConfirmLease]:
         """Keep clean-up from removing the current release's files, and any written from now on."""
@@ -78,7 +101,10 @@ class ReleaseLog:
 
     def readable(self, number: int) -> Release:
         """Return a release by its number. Raises UsageError if its files have expired."""
-        release, kept_from = self.release(number), self.latest().manifest.kept_from
+        release, kept_from = (
+            _unless_lost(self.release(number)),
+            self.last_readable().manifest.kept_from,
+        )
         if number < kept_from and number not in self.pins().values():
             problem = f"Release {number} has expired. The oldest that is kept is {kept_from}."
             raise UsageError(problem, value=number)
@@ -95,7 +121,7 @@ class ReleaseLog:
         pins = self.pins()
         if name not in (known := [*pins, *self.candidates()]):
             raise NotFoundError("pin or candidate", name, known)
-        return self.candidate(name) if name in self.candidates() else self.release(pins[name])
+        return self.candidate(name) if name in self.candidates() else self.readable(pins[name])
 
     def pins(self) -> dict[str, int]:
         """Return the number of the release that each pin keeps."""
@@ -103,12 +129,12 @@ class ReleaseLog:
 
     def consumers(self) -> dict[str, Pin]:
         """Return each pin's whole record, by its name."""
-        names = self.store.json_names(PINS)
-        return {name: decode(self.store.read(_labelled(PINS, name)), Pin) for name in names}
+        names, fix = self.store.json_names(PINS), "Delete it, and pin its release again."
+        return {name: read_record(self.store, _labelled(PINS, name), Pin, fix) for name in names}
 
     def pin(self, name: str, pin: Pin) -> None:
         """Add a pin, or merge it into one that has the same name and release."""
-        if self.store.write_if_absent(_labelled(PINS, name), encode(pin)):
+        if self.store.write_if_absent(_labelled(PINS, name), with_checksum(pin)):
             return
         earlier = self.consumers()[name]
         if earlier.release != pin.release:
@@ -116,19 +142,18 @@ class ReleaseLog:
             raise UsageError(f"{name} pins release {earlier.release}. {fix}", value=name)
         tables = (*earlier.tables, *pin.tables) if earlier.tables and pin.tables else ()
         both = replace(earlier, tables=tuple(dict.fromkeys(tables)), note=pin.note or earlier.note)
-        self.store.write(_labelled(PINS, name), encode(both))
+        self.store.write(_labelled(PINS, name), with_checksum(both))
 
     def unpin(self, name: str) -> None:
         self.store.delete(_labelled(PINS, name))
 
-    def _read(self, name: str) -> Release:
-        content = self.store.read(name)
+    def _read(self, name: str, fix: str = _RECOVER) -> Release:
         try:
-            manifest = decode(content, Manifest)
-        except msgspec.DecodeError as error:
-            with suppress(msgspec.DecodeError):
-                self._check_format(decode(content, _AnyFormat).format)
-            raise DamagedFileError(self.store.url(name)) from error
+            manifest = read_record(self.store, name, Manifest, fix)
+        except DamagedFileError:
+            with suppress(DamagedFileError):
+                self._check_format(read_record(self.store, name, _AnyFormat).format)
+            raise
         self._check_format(manifest.format)
         return Release(self.store, manifest, self._seen[0].pages if self._seen else None)
 
@@ -142,7 +167,7 @@ class ReleaseLog:
     def stage(self, name: str, manifest: Manifest) -> None:
         """Keep a manifest as a named candidate, which no reader sees."""
         self.store.sync()
-        self.store.write(_labelled(CANDIDATES, name), encode(manifest))
+        self.store.write(_labelled(CANDIDATES, name), with_checksum(manifest))
         self.store.sync()
 
     def candidates(self) -> list[str]:
@@ -151,7 +176,7 @@ class ReleaseLog:
     def candidate(self, name: str) -> Release:
         if name not in self.candidates():
             raise NotFoundError("candidate", name, self.candidates())
-        return self._read(_labelled(CANDIDATES, name))
+        return self._read(_labelled(CANDIDATES, name), "Delete it, and stage it again.")
 
     def discard(self, name: str) -> None:
         """Delete a candidate."""
@@ -160,9 +185,9 @@ class ReleaseLog:
     def commit(self, manifest: Manifest) -> bool:
         """Publish a release. Return False if another writer took its number first."""
         if manifest.release == 1:  # the view of the history needs a file here to match
-            self.store.write(f"{CHECKS}/{0:010d}.json", b'{"release": 0}')
+            self.store.write(f"{CHECKS}/{0:010d}.json", with_checksum({"release": 0}))
         self.store.sync()
-        return self.store.write_if_absent(manifest_name(manifest.release), encode(manifest))
+        return self.store.write_if_absent(manifest_name(manifest.release), with_checksum(manifest))
 
     def finished_number(self, *, in_this_format: bool = False) -> int:
         """Return the last release that the Delta tables are known to show."""
@@ -188,6 +213,14 @@ def open_log(settings: Settings) -> ReleaseLog:
 
 def manifest_name(number: int) -> str:
     return f"{RELEASES}/{number:010d}.json"
+
+
+def _unless_lost(release: Release) -> Release:
+    """Return a release, or raise DamagedFileError if its manifest only stands in for it."""
+    if release.manifest.is_lost:
+        fix = f"Release {release.number} is lost. If it is the newest, run `lakehouse repair`."
+        raise DamagedFileError(release.store.url(f"{DAMAGED}/{manifest_name(release.number)}"), fix)
+    return release
 
 
 def require_published(release: Release) -> Release:

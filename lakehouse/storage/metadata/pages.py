@@ -3,7 +3,6 @@
 import gzip
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
-from uuid import uuid4
 from zlib import crc32
 
 import msgspec
@@ -23,6 +22,7 @@ from lakehouse.storage.records import (
 
 PAGES = "_pages"
 _USUAL_SIZE = 256
+_UNREADABLE = (msgspec.DecodeError, gzip.BadGzipFile, EOFError, isal_zlib.error)
 # The kinds of record, by their stored names.
 _KINDS: dict[str, Any] = {
     "partitions": list[Partition],
@@ -51,7 +51,7 @@ class Pages:
         for name in (name for name in names if name not in self._records):
             try:
                 self._records[name] = decode(igzip.decompress(self._store.read(name)), _KINDS[kind])
-            except (msgspec.DecodeError, gzip.BadGzipFile, EOFError, isal_zlib.error):
+            except _UNREADABLE:
                 raise DamagedFileError(self._store.url(name), table=table) from None
         return {record.key: record for name in names for record in self._records[name]}
 
@@ -62,7 +62,7 @@ class Pages:
         for page in _cut(records):
             name = earlier.get(page[0].key)
             if name is None or self._records[name] != page:
-                name, content = f"{PAGES}/{uuid4().hex}.json.gz", encode(page)
+                name, content = f"{PAGES}/{self._store.new_name()}.json.gz", encode(page)
                 self._store.create(name, gzip.compress(content, compresslevel=3, mtime=0))
                 self._records[name] = decode(content, _KINDS[kind])  # as any reader gets them
             names.append(name)

@@ -6,7 +6,9 @@ from collections.abc import Callable, Sequence
 import polars as pl
 from msgspec import json
 
+from lakehouse.concurrency import in_parallel
 from lakehouse.quoting import literal, literal_list
+from lakehouse.storage.metadata.checksums import AnyRecord, read_record
 from lakehouse.storage.metadata.journal import CHECKS
 from lakehouse.storage.metadata.log import RELEASES
 from lakehouse.storage.metadata.quarantine import quarantine_files
@@ -121,7 +123,8 @@ def _quarantine(release: Release) -> str:
 def _log(release: Release, folders: list[str], columns: dict[str, str]) -> str:
     """Return a subquery that reads these folders' JSON records, up to this release."""
     root = glob.escape(release.store.location)
-    paths = literal_list(f"{root}/{folder}/*.json" for folder in folders)
+    names = _whole_records(release, folders) if release.store.verifies else []
+    paths = literal_list(f"{root}/{name}" for name in names or (f"{f}/*.json" for f in folders))
     types = ", ".join(f"{literal(name)}: {literal(kind)}" for name, kind in columns.items())
     return f"""(
         FROM read_json({paths}, columns = {{release: 'BIGINT', {types}}},
@@ -129,6 +132,14 @@ def _log(release: Release, folders: list[str], columns: dict[str, str]) -> str:
             maximum_object_size = 268435456)
         WHERE release BETWEEN 1 AND {release.number}
     )"""
+
+
+def _whole_records(release: Release, folders: list[str]) -> list[str]:
+    """List these folders' records up to this release. Raises DamagedFileError for a damaged one."""
+    store, last = release.store, f"{release.number:010d}"
+    names = [f"{f}/{n}.json" for f in folders for n in store.json_names(f) if n[:10] <= last]
+    list(in_parallel(lambda name: read_record(store, name, AnyRecord), names))
+    return names
 
 
 def _present_name(release: Release, column: str) -> str:

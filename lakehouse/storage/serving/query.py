@@ -11,11 +11,12 @@ import duckdb
 from duckdb.sqltypes import TIMESTAMP_TZ
 
 from lakehouse.errors import NotFoundError, StorageError, UsageError, one_line
+from lakehouse.storage.data.parquet import HOW_TO_REPAIR
 from lakehouse.storage.io.connection import Connection
 from lakehouse.storage.metadata.log import require_published
 from lakehouse.storage.metadata.release import Release
 from lakehouse.storage.serving.read_only import forbid_changes, refuse_writes
-from lakehouse.storage.serving.views import HOW_TO_REPAIR, create_views, has_damage, view_names
+from lakehouse.storage.serving.views import create_views, has_damage, view_names
 from lakehouse.tables.names import short_name
 
 Row = tuple[Any, ...]
@@ -42,7 +43,7 @@ def query(release: Release, sql: str) -> Iterator[Answer]:
     with Connection(identity.timezone, release.store) as db:
         try:
             refuse_writes(db, sql)
-            damaged = create_views(db, release, known if lists_tables else named)
+            damaged = create_views(db, release, known if lists_tables else named, verified=named)
             forbid_changes(db)
             with db.storage_errors():
                 result = db.duckdb.execute(sql)

@@ -2,7 +2,7 @@
 
 import logging
 import shutil
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -10,7 +10,9 @@ from typing import Any
 import duckdb
 from filelock import FileLock
 
+from lakehouse.errors import DamagedFileError
 from lakehouse.quoting import identifier, literal, qualified
+from lakehouse.storage.data.parquet import HOW_TO_REPAIR
 from lakehouse.storage.data.types import from_delta, sql_type
 from lakehouse.storage.io.connection import Connection
 from lakehouse.storage.io.local import sync_path
@@ -23,41 +25,53 @@ from lakehouse.tables.names import layer_of, short_name
 
 logger = logging.getLogger(__name__)
 
-HOW_TO_REPAIR = "`lakehouse repair` fixes the current release. An earlier one needs a backup."
-
 
 def view_names(release: Release) -> list[str]:
     return [*release.manifest.tables, *meta.VIEWS]
 
 
-def create_views(db: Connection, release: Release, names: list[str]) -> list[str]:
-    """Create a view for each name. Returns those that are damaged, whose views raise when read."""
-    damaged = []
+def create_views(db: Connection, release: Release, names: list[str], verified: Container[str] = ()) -> list[str]:
+    """Create a view for each name. Returns those that are damaged, whose views raise when read.
+
+    Only the files behind the `verified` names are hashed, since a view itself reads no rows.
+    """
+    damaged, unverified = [], Release(release.store.unverified(), release.manifest, release.pages)
     for schema in {"internal", *map(layer_of, names)}:
         db.rows(f"CREATE SCHEMA {identifier(schema)}")
     for name in names:
         header = release.manifest.tables.get(name, TableHeader())
-        if name in meta.COPIES:
-            db.duckdb.register("records", meta.COPIES[name](release))
-            db.rows(f"CREATE TABLE internal.{identifier(short_name(name))} AS FROM records")
-            db.duckdb.unregister("records")
-        if name in meta.VIEWS:
-            query = meta.VIEWS[name](release)
-        elif header.retired:
-            query = _refusing(header.retired, header.columns)
-        else:
-            query = release.table(name).rows(release.store).sql()
         try:
+            query = _definition(db, release if name in verified else unverified, name)
             db.rows(f"CREATE VIEW {qualified(name)} AS {query}")
+            continue
+        except DamagedFileError as error:
+            if name in meta.VIEWS:  # whose columns are not recorded
+                raise
+            problem = f"{name} cannot be read: {error}"
         except (duckdb.IOException, duckdb.InvalidInputException):
             if not has_damage(release, [name]):
                 raise
-            # One damaged table must not keep the others, or its own repair, from being published.
-            logger.info("%s has a damaged file, so its view raises an error", name)
-            query = _refusing(f"A file of {name} is damaged. {HOW_TO_REPAIR}", header.columns)
-            db.rows(f"CREATE VIEW {qualified(name)} AS {query}")
-            damaged.append(name)
+            problem = f"A file of {name} is damaged. {HOW_TO_REPAIR}"
+        # One damaged table must not keep the others, or its own repair, from being published.
+        logger.info("%s has a damaged file, so its view raises an error", name)
+        db.rows(f"CREATE VIEW {qualified(name)} AS {_refusing(problem, header.columns)}")
+        damaged.append(name)
     return damaged
+
+
+def _definition(db: Connection, release: Release, name: str) -> str:
+    """Return a view's query, having copied into the database any records that it needs."""
+    if name in meta.COPIES:
+        db.duckdb.register("records", meta.COPIES[name](release))
+        db.rows(f"CREATE TABLE internal.{identifier(short_name(name))} AS FROM records")
+        db.duckdb.unregister("records")
+    if name in meta.VIEWS:
+        return meta.VIEWS[name](release)
+    if (header := release.manifest.tables[name]).retired:
+        return _refusing(header.retired, header.columns)
+    if not header.columns:  # as a source is while its deliveries are being recovered
+        return _refusing(f"{name} is not built yet.", {})
+    return release.table(name).rows(release.store).sql()
 
 
 def has_damage(release: Release, names: list[str]) -> bool:
@@ -78,7 +92,11 @@ def refresh_views_file(path: Path, log: ReleaseLog, release: Release) -> None:
     note = path.with_name(f".{path.name}.shows")
 
     def shows(release: Release) -> bool:
-        return path.exists() and note.exists() and note.read_text() == _identify(path, release)
+        return (
+            path.exists()
+            and note.exists()
+            and note.read_text(errors="replace") == _identify(path, release)
+        )
 
     if not shows(release):
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -20,6 +20,7 @@ from lakehouse.engine.plan.steps import Step
 from lakehouse.engine.runtime.context import Context
 from lakehouse.engine.state.deliveries import delivery_faults, has_other_source
 from lakehouse.engine.state.transaction import LakeState
+from lakehouse.errors import DamagedFileError
 from lakehouse.storage.records import MergedPartition, Outcome
 from lakehouse.tables.calendar import Calendar
 from lakehouse.tables.partitioning import PartitionKey
@@ -55,7 +56,9 @@ class MergedStrategy(ModelStrategy):
         self, context: Context, keys: Sequence[PartitionKey], exceptions: pl.DataFrame | None = None
     ) -> dict[PartitionKey, Rejections]:
         state, rejects, found = context.state(self.table.name), {}, {}
-        with suppress(pl.exceptions.PolarsError, OSError):  # they only explain a verdict
+        with suppress(
+            pl.exceptions.PolarsError, OSError, DamagedFileError
+        ):  # they only explain a verdict
             exceptions = self.ledger(context).exceptions(keys) if exceptions is None else exceptions
             rejects = split_by_partition(exceptions.filter(outcome="quarantined"), "partition")
         faults = delivery_faults(state, context.state(self.table.declared.source))
