@@ -103,6 +103,32 @@ def test_an_altered_file_that_parses_is_never_read(shop, language):
     assert shop.workspace.log.latest_number() == 1
 
 
+def test_a_query_verifies_each_file_that_its_answer_rests_on(shop):
+    shop.trade(1, 2, 3)
+    shop.build()
+    alter(shop, shop.files(SILVER)["2011-03-02"][0], amount=9)
+    assert (
+        shop.value(
+            f"SELECT sum(amount) FROM {SILVER} WHERE day > '2011-03-02' AND day < '2011-04-01'"
+        )
+        == 3
+    )
+    for sql in (
+        f"SELECT count(*) FROM {SILVER}",
+        f"SELECT max(amount) FROM {SILVER} WHERE day = '2011-03-02'",
+        f"FROM {SILVER} WHERE amount < 2 AND day = '2011-03-02'",
+        f"FROM {SILVER} ORDER BY amount DESC LIMIT 1",
+        f"FROM {SILVER} WHERE day = (SELECT max(day) - 1 FROM {GOLD})",
+        f"WITH t AS MATERIALIZED (FROM {SILVER}) FROM t, t AS u",
+        f"PIVOT {SILVER} ON country USING sum(amount)",
+        f"FROM (PIVOT {SILVER} ON amount USING count(*))",
+        f"SUMMARIZE {SILVER}",
+        f"FROM query_table('{SILVER}')",
+    ):
+        with pytest.raises(DamagedFileError):
+            shop.rows(sql)
+
+
 def test_a_process_hashes_no_file_twice_and_none_that_it_wrote(shop, monkeypatch):
     hashed, sha256 = Counter(), LocalStore.sha256
     monkeypatch.setattr(LocalStore, "sha256", lambda s, n: hashed.update([n]) or sha256(s, n))

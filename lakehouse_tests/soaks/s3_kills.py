@@ -90,6 +90,7 @@ def soak(shop, variables, kills, chance):
             counts["kills with a release unfinished"] += log.finished_number() < log.latest_number()
             counts["torn"] += is_torn(shop)
             if counts["kills"] % 25 == 0:
+                shop.build()  # or the backlog could outgrow what a writer lives to do
                 print(dict(counts), f"{len(server.fired)} faults", flush=True)
         counts.update(f"fault: {fault}" for fault in server.fired)
     counts["releases"] = log.latest_number()

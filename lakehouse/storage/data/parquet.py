@@ -75,12 +75,12 @@ def _paths_to_read(store: ObjectStore, files: Iterable[DataFile]) -> list[str]:
     """Verify files that are about to be read, count their bytes, and return their paths."""
     files = list(files)
     if store.verifies:
-        _verify(store, files)
+        verify_files(store, files)
     store.traffic.count(Usage(bytes_read=sum(file.size for file in files)))
     return [file.path for file in files]
 
 
-def _verify(store: ObjectStore, files: list[DataFile]) -> None:
+def verify_files(store: ObjectStore, files: list[DataFile]) -> None:
     """Raise DamagedFileError unless each file has its recorded hash. None is hashed twice."""
     unknown = [file for file in files if not store.is_known_intact(file.path, file.sha256)]
     each = in_parallel if len(unknown) > 1 else map

@@ -16,6 +16,7 @@ from lakehouse.storage.io.connection import Connection
 from lakehouse.storage.metadata.log import require_published
 from lakehouse.storage.metadata.release import Release
 from lakehouse.storage.serving.read_only import forbid_changes, refuse_writes
+from lakehouse.storage.serving.scanned import verify_scanned
 from lakehouse.storage.serving.views import create_views, has_damage, view_names
 from lakehouse.tables.names import short_name
 
@@ -39,11 +40,13 @@ def query(release: Release, sql: str) -> Iterator[Answer]:
     # Defining a view reads its table's records, so leave out those that cannot be meant.
     words = set("".join(c if c.isalnum() or c == "_" else " " for c in sql.lower()).split())
     named, damaged = [name for name in known if short_name(name) in words], []
+    meta = [name for name in named if name not in release.manifest.tables]
     lists_tables = any(word.startswith(("show", "information_schema", "duckdb_")) for word in words)
     with Connection(identity.timezone, release.store) as db:
         try:
             refuse_writes(db, sql)
-            damaged = create_views(db, release, known if lists_tables else named, verified=named)
+            damaged = create_views(db, release, known if lists_tables else named, verified=meta)
+            verify_scanned(db, release, [name for name in named if name not in meta], sql)
             forbid_changes(db)
             with db.storage_errors():
                 result = db.duckdb.execute(sql)

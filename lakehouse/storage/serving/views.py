@@ -10,7 +10,6 @@ from typing import Any
 import duckdb
 from filelock import FileLock
 
-from lakehouse.errors import DamagedFileError
 from lakehouse.quoting import identifier, literal, qualified
 from lakehouse.storage.data.parquet import HOW_TO_REPAIR
 from lakehouse.storage.data.types import from_delta, sql_type
@@ -30,10 +29,12 @@ def view_names(release: Release) -> list[str]:
     return [*release.manifest.tables, *meta.VIEWS]
 
 
-def create_views(db: Connection, release: Release, names: list[str], verified: Container[str] = ()) -> list[str]:
+def create_views(
+    db: Connection, release: Release, names: list[str], verified: Container[str] = ()
+) -> list[str]:
     """Create a view for each name. Returns those that are damaged, whose views raise when read.
 
-    Only the files behind the `verified` names are hashed, since a view itself reads no rows.
+    A view reads no rows, so only the files behind `verified` are hashed. Their damage is raised.
     """
     damaged, unverified = [], Release(release.store.unverified(), release.manifest, release.pages)
     for schema in {"internal", *map(layer_of, names)}:
@@ -43,19 +44,14 @@ def create_views(db: Connection, release: Release, names: list[str], verified: C
         try:
             query = _definition(db, release if name in verified else unverified, name)
             db.rows(f"CREATE VIEW {qualified(name)} AS {query}")
-            continue
-        except DamagedFileError as error:
-            if name in meta.VIEWS:  # whose columns are not recorded
-                raise
-            problem = f"{name} cannot be read: {error}"
         except (duckdb.IOException, duckdb.InvalidInputException):
             if not has_damage(release, [name]):
                 raise
-            problem = f"A file of {name} is damaged. {HOW_TO_REPAIR}"
-        # One damaged table must not keep the others, or its own repair, from being published.
-        logger.info("%s has a damaged file, so its view raises an error", name)
-        db.rows(f"CREATE VIEW {qualified(name)} AS {_refusing(problem, header.columns)}")
-        damaged.append(name)
+            # One damaged table must not keep the others, or its own repair, from being published.
+            logger.info("%s has a damaged file, so its view raises an error", name)
+            query = _refusing(f"A file of {name} is damaged. {HOW_TO_REPAIR}", header.columns)
+            db.rows(f"CREATE VIEW {qualified(name)} AS {query}")
+            damaged.append(name)
     return damaged
 
 
