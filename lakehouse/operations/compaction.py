@@ -12,9 +12,7 @@ from lakehouse.engine.merge.index import write_index
 from lakehouse.engine.merge.ledger import Ledger
 from lakehouse.engine.runtime.context import Context
 from lakehouse.engine.state.deliveries import deliveries_by_day
-from lakehouse.errors import DamagedFileError
 from lakehouse.storage.data.parquet import (
-    are_intact,
     ledger_folder,
     partition_folder,
     scan,
@@ -37,7 +35,6 @@ def compact_bronze(context: Context, source: str, expiring: Set[str]) -> int:
         merged: dict[DataFile, DataFile] = {}
         for batch in batches(small, lambda file: file.rows, context.runtime.batch_rows):
             if len(batch) > 1 or batch[0] in tainted:
-                _require_intact(context, batch)
                 rows = pl.concat([scan(store, [file]).collect() for file in batch], how="diagonal")
                 rows = rows.filter(~pl.col("_delivery").is_in(list(expiring)))
                 file = write_rows(store, partition_folder(source, state.header, day), rows)
@@ -70,7 +67,6 @@ def compact_ledger(context: Context, table: str) -> int:
     for batch in batches(sharing, lambda file: file.rows, context.runtime.batch_rows):
         moving = [entry for file in batch for entry in sharing[file]]
         if len(batch) > 1 and (rows := ledger.scan(moving)) is not None:
-            _require_intact(context, batch)
             kept = sort_by_partition(rows.collect())
             file = write_rows(context.store, ledger_folder(table), kept)
             index = tuple(write_index(context, context.tables.model(table), kept, kept.height))
@@ -86,17 +82,9 @@ def forget_raw_values(context: Context, table: str, expiring: Collection[str]) -
     is_expiring = pl.col("_delivery").is_in(list(expiring))
     for key, merge in merged.items():
         if expiring and merge.quarantined and merge.exceptions:
-            _require_intact(context, [merge.exceptions])
             rows = scan(context.store, [merge.exceptions]).collect()
             if rows.filter(is_expiring).height:
                 rows = rows.with_columns(raw=pl.when(~is_expiring).then("raw"))
                 file = write_rows(context.store, ledger_folder(table, "exceptions"), rows)
                 merged[key] = replace(merge, exceptions=file)
     context.transaction.update(table, merged=merged)
-
-
-def _require_intact(context: Context, files: list[DataFile]) -> None:
-    """Refuse damaged files, since a rewrite would give the damage a good hash."""
-    for file in files:
-        if not are_intact(context.store, [file]):
-            raise DamagedFileError(file.path, "Run `lakehouse repair` first.")

@@ -91,15 +91,16 @@ def verify_files(store: ObjectStore, files: list[DataFile]) -> None:
 
 
 def are_intact(store: ObjectStore, files: Iterable[DataFile]) -> bool:
-    """Return whether all these files still have their recorded hashes."""
-    return all(store.is_intact(file.path, file.sha256) for file in files)
+    """Return whether all these files have their recorded hashes. None is hashed twice."""
+    unknown = (file for file in files if not store.is_known_intact(file.path, file.sha256))
+    return all(store.is_intact(file.path, file.sha256) for file in unknown)
 
 
 def raise_unless_damaged(
     store: ObjectStore, files: Iterable[DataFile], error: BaseException
 ) -> None:
     """Raise an I/O error again if the files are intact, since it says nothing of their rows."""
-    if isinstance(error, OSError) and are_intact(store, files):
+    if isinstance(error, OSError) and all(store.is_intact(f.path, f.sha256) for f in files):
         raise error
 
 
