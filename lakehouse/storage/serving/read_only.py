@@ -37,5 +37,5 @@ def refuse_writes(db: Connection, sql: str) -> None:
 
 
 def forbid_changes(db: Connection) -> None:
-    """Lock a connection's tables and settings. Some functions would log to a file otherwise."""
-    db.rows("SET lock_configuration = true; BEGIN TRANSACTION READ ONLY")
+    """Lock a connection's settings, since a function could have it log to a file otherwise."""
+    db.rows("SET lock_configuration = true")
