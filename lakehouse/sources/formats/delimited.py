@@ -27,6 +27,7 @@ from lakehouse.sources.formats.unpacking import Member
 _USUAL_SEPARATORS = ",;\t|"
 _RARE_SEPARATORS = "~^¦"  # tried where no declared names can show another
 _SAMPLE_ROWS = 20
+_RULE = re.compile(r"(?=.*---)[-+,;|\s]+")  # under a header, as database shells print it
 _SEPARATOR_LINE = re.compile(rb'"?sep=(.)"?[,;\t]*(\r\n?|\n)', re.IGNORECASE)
 
 
@@ -60,6 +61,9 @@ def _read(member: Member, reading: Reading) -> Iterator[pl.DataFrame]:
         start -= 1  # that was the second line of a header whose first name has a line break
     rows, used = _header_rows(lines[start:], place.rows, syntax)
     cells = joined(rows, names) if rows else names_without_header(head, names)
+    if rows and any(_RULE.fullmatch(text) for text in lines[start + used : start + used + 1]):
+        reading.skipped["title"] += 1
+        used += 1
     below = [row for row in head[start + used :] if any(row)]
     if len(below) > 1 and all(len(row) == len(cells) + 1 and not row[-1] for row in below):
         cells.append("")  # each row ends with a separator, and the header does not

@@ -8,20 +8,27 @@ from typing import Any
 import polars as pl
 
 from lakehouse.sources.chunk import ADDED, LINE, PROBLEM, TEXT
+from lakehouse.sources.formats.labels import STEMS, is_label
 from lakehouse.sources.formats.limits import AmbiguousError
 from lakehouse.sources.formats.looks import Kind, fits, kinds_in, kinds_of
 from lakehouse.sources.formats.rows import Reading
 from lakehouse.sources.formats.spool import Spool
-from lakehouse.sources.formats.totals import TOTAL_STEMS, cells_of, find_totals, is_label, rows_with
+from lakehouse.sources.formats.totals import cells_of, find_totals, rows_with
 
 Row = Mapping[str, Any]
 
 _SAMPLE, _TAIL, _MAX_SUSPECTS = 200, 60, 200  # rows
-_FOOTER = re.compile(
-    r"\W*(end of |(report )?(generated|printed|exported|downloaded)\b|created (on|by|at)\b|page \d"
-    r"|(source|notes?|rows|records|(record |row )?count) ?:|copyright|confidential\b"
-    r"|\d+ (rows?|records?|lines?)\b|no (rows|records|data)\b|(eof|end|trailer)\W*$)"
-    r"|©|# |[-=*_`]{3}",
+_SIGN_OFF = re.compile(  # no row starts like this
+    r"\W*(end of (the )?(report|file|data|statement|list|export)|page \d+ of"
+    r"|(report )?(generated|printed|exported|downloaded|created) (on|by|at)\b"
+    r"|no filters applied|applied filters:)",
+    re.IGNORECASE,
+)
+_FOOTER = re.compile(  # a row may, if it has nothing else
+    r"\W*((report )?(generated|printed|exported|downloaded)\b|page \d"
+    r"|end of \w+\W*$|(source|notes?|rows|records|(record |row )?count) ?:|copyright"
+    r"|confidential\b|\d+ (rows?|records?|lines?)\b|no (rows|records|data)\b"
+    r"|(eof|end|trailer)\W*$)|©|# |[-=*_`]{3}",
     re.IGNORECASE,
 )
 _SUMMARY = re.compile(r"\W*(summary|totals)\b", re.IGNORECASE)
@@ -69,9 +76,7 @@ def _odd_cells(spool: Spool, reading: Reading) -> tuple[list[str], list[str]]:
         cells = pl.concat(
             [pl.Series(dtype=pl.String), *(c for c in chunk if c.name in reading.delivered)]
         )
-        near = cells.filter(
-            cells.str.contains_any([*names, *TOTAL_STEMS], ascii_case_insensitive=True)
-        )
+        near = cells.filter(cells.str.contains_any([*names, *STEMS], ascii_case_insensitive=True))
         found.update(
             cell for cell in near.unique() if cell.strip().lower() in names or is_label(cell)
         )
@@ -79,6 +84,7 @@ def _odd_cells(spool: Spool, reading: Reading) -> tuple[list[str], list[str]]:
 
 
 def _kinds_shown(spool: Spool) -> dict[str, Kind]:
+    """Return the columns that look like numbers or times, for when none is declared."""
     sample = next((chunk.head(_SAMPLE) for chunk in spool if chunk[PROBLEM].has_nulls()), ())
     own = (c for c in sample if c.name not in ADDED)
     return kinds_in({cells.name: list(filter(None, cells)) for cells in own})
@@ -88,10 +94,9 @@ def _footer(tail: list[Row], kinds: Mapping[str, Kind]) -> int:
     """Count the rows at the end that are a footer. Raises AmbiguousError if that is unclear."""
     gaps = [n for n, pair in enumerate(pairwise(tail), start=1) if _has_gap(*pair)]
     block = gaps[-1] if gaps else len(tail)  # where the rows after the last empty line start
+    gaps_are_rare = block > 1 and len(gaps) < block / 2  # some files have one after each row
     end = len(tail)
-    while end and _is_prose(
-        tail[end - 1], kinds, is_apart=end > block > 1 and len(gaps) < block / 2
-    ):
+    while end and _is_prose(tail[end - 1], kinds, is_apart=gaps_are_rare and end > block):
         end -= 1
     if block < end - 1 and _is_heading(tail[block], kinds):
         if _SUMMARY.match(heading := " ".join(cells_of(tail[block]).values())):
@@ -105,6 +110,7 @@ def _footer(tail: list[Row], kinds: Mapping[str, Kind]) -> int:
 
 
 def _has_gap(row: Row, following: Row) -> bool:
+    """Return whether more lines lie between two rows than the first one's cells take."""
     if not (between := following[LINE] - row[LINE] - 1):
         return False
     return bool(
@@ -127,11 +133,16 @@ def _is_prose(row: Row, kinds: Mapping[str, Kind], *, is_apart: bool) -> bool:
     if len(cells) > 2 or any(fits(cells[n], kinds[n]) for n in cells.keys() & kinds.keys()):
         return False
     is_broken = bool(row[PROBLEM]) or name in kinds
+    if _SIGN_OFF.match(text):
+        return is_broken or (len(cells) == 1 and sum(n not in ADDED for n in row) > 1)
     if _FOOTER.match(text):
         return is_broken or (len(cells) == 1 and bool(kinds))
     words = len(re.findall(r"[^\W\d]{2,}", text)) if name and len(cells) == 1 else 0
-    needed = 1 if is_apart and is_broken else 2 if name in kinds else _WORDS_IN_A_SENTENCE
-    return words >= needed and (is_broken or (is_apart and bool(kinds)))
+    if is_apart and is_broken:
+        return words > 0
+    if name in kinds:
+        return words > 1
+    return words >= _WORDS_IN_A_SENTENCE and (is_broken or (is_apart and bool(kinds)))
 
 
 def _refuse_second_header(spool: Spool, words: list[str], end: int, reading: Reading) -> None:

@@ -1,51 +1,79 @@
 """Finding the rows of a report that only add up others. As data, they would count twice."""
 
-import math
-import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from enum import Enum
+from itertools import chain, pairwise, takewhile
+from typing import Any, NamedTuple
 
 import polars as pl
 
 from lakehouse.sources.chunk import ADDED, LINE, PROBLEM, column
+from lakehouse.sources.formats import labels
 from lakehouse.sources.formats.limits import AmbiguousError
-from lakehouse.sources.formats.looks import Kind
+from lakehouse.sources.formats.looks import Kind, fits
 from lakehouse.sources.formats.rows import Reading
 from lakehouse.sources.formats.spool import Spool
-from lakehouse.sources.parsing import numbers
+from lakehouse.sources.formats.sums import SummedRow, Sums, with_sums
 
 Row = Mapping[str, Any]
 
-_WORDS = (
-    "(?:grand |sub[- ]?|sous[- ])?total(?:s|e|es|en|t)?|totaux|totaal|sum|summa|suma|gesamt"
-    "|(?:gesamt|zwischen|end)?summe|insgesamt|razem|celkem|toplam|yhteensä|итого|всего|合計|合计|小計|总计"
-)
-TOTAL_STEMS = (  # each of those words has one
-    *("tota", "sum", "gesamt", "razem", "celkem", "toplam", "yhteens"),
-    *(
-        "\u0442\u043e\u0433",
-        "\u0422\u041e\u0413",
-        "\u0435\u0433\u043e",
-        "\u0415\u0413\u041e",
-        "計",
-        "计",
-    ),
-)
-_LONGEST_LABEL = 80
-_LABEL = re.compile(rf"(?i)\W*(?:\S+ ){{0,3}}(?:{_WORDS})(?:[ :(].{{0,30}})?\W*")
-_BARE_LABEL = re.compile(rf"(?i)\W*(?:{_WORDS})\W*")
-_COUNT_LABEL = re.compile(r"(?i)\W*(?:trailer|(?:record |row )?count|rows|records)\W*")
-_ROWS = "_rows"  # among the sums
+_MAX_GROUPS = 100  # that a subtotal of subtotals may span
+_MAX_UNLABELLED = 20_000  # subtotals in one file
+_MAX_CLOSING_ROWS = 8  # such as the tax and the amount due, below a total
+
+
+class Verdict(Enum):
+    """What a row is taken for. The value of a doubtful one says why, for the message."""
+
+    ROW = "row"
+    TOTAL = "total"
+    BALANCE = "balance"  # left out like a total, though it adds up nothing
+    LIKELY = "may be a row that happens to equal the sum of others"  # unless a TOTAL bears it out
+    WRONG_SUM = "is not the sum of the rows above"
+    BELOW_TOTAL = "is below the total, and is not filled in like a row"
+
+
+class _Fit(NamedTuple):
+    """How well a row adds up some others."""
+
+    terms: int  # the most that any of its numbers is the sum of
+    is_exact: bool  # each of its numbers is a sum, where an average or an id would not be
+
+    @property
+    def is_convincing(self) -> bool:
+        return self.terms >= (2 if self.is_exact else 3)
 
 
 @dataclass(frozen=True)
-class _Suspect:
-    """A row that may be a total. Each number is there twice, read with either decimal mark."""
+class _Shape:
+    """What a table's rows look like, going by the last ones."""
 
-    row: Row
-    own: Mapping[str, float]
-    above: Mapping[str, float]  # the sums of all rows above it
+    kinds: Mapping[str, Kind]
+    usual: list[str]  # the columns, other than numbers, that most rows fill
+    last_line: int
+
+    def words(self, row: Row) -> dict[str, str]:
+        """Return a row's cells other than its numbers, and the dashes that stand for nothing."""
+        return {
+            name: cell
+            for name, cell in cells_of(row).items()
+            if cell.strip("-") and (self.kinds.get(name) != "number" or labels.is_label(cell))
+        }
+
+    def gaps(self, row: Row) -> list[str]:
+        """Return the usual columns that a row leaves empty."""
+        words = self.words(row)
+        return [name for name in self.usual if name not in words]
+
+    def is_dated(self, row: Row) -> bool:
+        cells = self.words(row).items()
+        return any(self.kinds.get(name) == "time" and fits(cell, "time") for name, cell in cells)
+
+    def is_sparse(self, row: Row) -> bool:
+        """Return whether a row has gaps, and at most one cell that could be a label."""
+        return bool(self.gaps(row)) and len(self.words(row)) <= 1 and not self.is_dated(row)
 
 
 def cells_of(row: Row) -> dict[str, str]:
@@ -54,117 +82,185 @@ def cells_of(row: Row) -> dict[str, str]:
     return {name: cell.strip() for name, cell in own if cell and cell.strip()}
 
 
-def find_totals(
-    spool: Spool,
-    labels: list[str],
-    tail: Sequence[Row],
-    kinds: Mapping[str, Kind],
-    reading: Reading,
-) -> list[int]:
-    """Return the lines of the totals. Raises AmbiguousError if a row may or may not be one.
-
-    `labels` are its cells that say "total", and `tail` has the last rows before any footer.
-    """
-    setting, numeric = reading.source.totals, [n for n, kind in kinds.items() if kind == "number"]
-    if setting == "keep" or not tail:
-        return []
-    last, filled = tail[-1], {n for row in tail[-3:-1] for n in cells_of(row) if n not in numeric}
-    own = [cell for name, cell in cells_of(last).items() if name not in numeric]
-    is_unlabelled = bool(filled) and not own
-    labelled = (rows_with(chunk, labels)[LINE] for chunk in (spool if labels else ()))
-    lines = [line for each in labelled for line in each if line <= last[LINE]]
-    lines += [last[LINE]] * (is_unlabelled or any(map(_COUNT_LABEL.fullmatch, own)))
-    if not lines:
-        return []
-    *suspects, everything = _with_sums(spool, lines, last[LINE], numeric)
-    usual = {n for n in filled if sum(n in cells_of(row) for row in tail) * 2 >= len(tail)}
-    found = list(_judged(suspects, everything.above, last[LINE], usual, kinds, setting))
-    if found:
-        shown = " ".join(cells_of(found[0]).values())[:40]
-        more = f", and {len(found) - 1} more like it" * (len(found) > 1)
-        reading.notes.append(f"its total on line {found[0][LINE]}, {shown!r}, was left out{more}")
-        reading.skipped["total"] += len(found)
-    return [row[LINE] for row in found]
-
-
-def is_label(cell: str) -> bool:
-    return len(cell) <= _LONGEST_LABEL and _LABEL.fullmatch(cell) is not None
-
-
 def rows_with(chunk: pl.DataFrame, cells: list[str]) -> pl.DataFrame:
     """Return the rows that have any of some cells."""
     own = (column(chunk, name) for name in chunk.columns if name not in ADDED)
     return chunk.filter(pl.any_horizontal(each.is_in(cells) for each in own))
 
 
-def _with_sums(spool: Spool, lines: list[int], last: int, numeric: list[str]) -> Iterator[_Suspect]:
-    """Yield the rows on some lines, and then an empty one that has all rows above it."""
-    carried: dict[str, float] = {}
-    for chunk in (chunk.filter(pl.col(LINE) <= last) for chunk in spool):
-        readings = (
-            numbers.readings(column(chunk, n).str.strip_chars()) for n in numeric if n in chunk
-        )
-        named = {
-            f"{n}{way}": r
-            for n, pair in enumerate(readings)
-            for way, r in zip(".,", pair, strict=True)
-        }
-        values = (
-            chunk.select(**named, **{_ROWS: pl.repeat(1, pl.len())}).cast(pl.Float64).fill_null(0)
-        )
-        sums, is_suspect = values.select(pl.all().cum_sum() - pl.all()), chunk[LINE].is_in(lines)
-        found = (each.filter(is_suspect).to_dicts() for each in (chunk, values, sums))
-        for row, own, above in zip(*found, strict=True):
-            yield _Suspect(row, own, {n: total + carried.get(n, 0) for n, total in above.items()})
-        carried = {each.name: carried.get(each.name, 0) + float(each.sum()) for each in values}
-    yield _Suspect({}, {}, carried)
-
-
-def _judged(
-    suspects: list[_Suspect],
-    everything: Mapping[str, float],
-    last: int,
-    usual: set[str],
+def find_totals(
+    spool: Spool,
+    label_cells: list[str],
+    tail: Sequence[Row],
     kinds: Mapping[str, Kind],
-    setting: str | None,
-) -> Iterator[Row]:
-    """Yield the suspects that are totals. `usual` names the other columns that most rows fill."""
-    in_totals = dict.fromkeys(everything, 0.0)
-    at_last_total = dict(in_totals)
-    for suspect in suspects:
-        row, own, cells = suspect.row, suspect.own, cells_of(suspect.row)
-        name = next((n for n, cell in cells.items() if is_label(cell)), None)
-        above = {n: suspect.above[n] - in_totals[n] for n in own}
-        group = {n: above[n] - at_last_total[n] for n in own}
-        below = {n: everything[n] - own[n] for n in own} if not above[_ROWS] else above
-        is_bare, is_last = bool(name and _BARE_LABEL.fullmatch(cells[name])), row[LINE] == last
-        has_gaps = not usual <= cells.keys() or bool(row[PROBLEM])
-        fewest = 1 if name and (has_gaps or (is_bare and is_last)) else 2
-        adds_up = any(s[_ROWS] >= fewest and _is_sum(own, s) for s in (above, group, below))
-        is_count = (
-            not name
-            and above[_ROWS] in own.values()
-            and any(map(_COUNT_LABEL.fullmatch, cells.values()))
+    reading: Reading,
+) -> list[int]:
+    """Return the lines of the totals. Raises AmbiguousError if a row may or may not be one.
+
+    `label_cells` are the cells that say "total", and `tail` has the last rows before any footer.
+    """
+    setting = reading.source.totals
+    if setting == "keep" or not tail:
+        return []
+    shape, found = _shape(tail, kinds, label_cells), []
+    verdicts = _verdicts(spool, label_cells, tail, shape)
+    last_total = max((row[LINE] for row, each in verdicts if each is Verdict.TOTAL), default=0)
+    for row, verdict in verdicts:
+        is_borne_out = (
+            verdict is Verdict.LIKELY and last_total and (row[LINE] < last_total or shape.gaps(row))
         )
-        stands_out = has_gaps or (is_last and len(usual) <= 1)
-        if (
-            name in kinds
-            or is_count
-            or (adds_up and stands_out)
-            or (setting and (adds_up or is_bare))
-        ):
-            in_totals, at_last_total = {n: in_totals[n] + own[n] for n in own}, above
-            yield row
-        elif name and (adds_up or (is_bare and stands_out and "number" in kinds.values())):
-            doubt = "is filled in like a row" if adds_up else "is not the sum of the rows above"
+        if verdict is Verdict.ROW:
+            found += [row] if setting and any(map(labels.is_bare, cells_of(row).values())) else []
+        elif setting or is_borne_out or verdict in (Verdict.TOTAL, Verdict.BALANCE):
+            found.append(row)
+        else:
             raise AmbiguousError(
-                f"line {row[LINE]} says {cells[name]!r}, but {doubt}. "
+                f"line {row[LINE]}, {_shown(row)}, looks like a total, but {verdict.value}. "
                 "Set totals='skip' to leave such rows out, or totals='keep'",
                 totals="keep",
             )
+    if found:
+        first, more = found[0], f", and {len(found) - 1} more like it" * (len(found) > 1)
+        reading.notes.append(
+            f"its total on line {first[LINE]}, {_shown(first)}, was left out{more}"
+        )
+        reading.skipped["total"] += len(found)
+    return [row[LINE] for row in found]
 
 
-def _is_sum(own: Mapping[str, float], sums: Mapping[str, float]) -> bool:
-    """Return whether any of a row's numbers is its column's sum. Others may be averages."""
-    numbers = (name for name in own if name != _ROWS and own[name])
-    return any(math.isclose(own[name], sums[name], abs_tol=0.0051) for name in numbers)
+def _shown(row: Row) -> str:
+    return repr(" ".join(cells_of(row).values())[:40])
+
+
+def _shape(tail: Sequence[Row], kinds: Mapping[str, Kind], label_cells: list[str]) -> _Shape:
+    labelled = set(label_cells)
+    plain = [row for row in tail[:-1] if labelled.isdisjoint(row.values())]
+    filled = Counter(name for row in plain for name in cells_of(row))
+    usual = [n for n in tail[-1] if kinds.get(n) != "number" and filled[n] * 2 >= len(plain) > 0]
+    return _Shape(kinds, usual, tail[-1][LINE])
+
+
+def _verdicts(
+    spool: Spool, label_cells: list[str], tail: Sequence[Row], shape: _Shape
+) -> list[tuple[Row, Verdict]]:
+    """Judge the rows that may be totals. Most files have none, and are not summed."""
+    last = tail[-1]
+    found = (rows_with(chunk, label_cells)[LINE] for chunk in (spool if label_cells else ()))
+    lines = {line for each in found for line in each if line <= shape.last_line}
+    lines |= {row[LINE] for row in takewhile(shape.is_sparse, tail[: -_MAX_CLOSING_ROWS - 1 : -1])}
+    if any(labels.is_label(cell) or labels.is_count(cell) for cell in shape.words(last).values()):
+        lines.add(shape.last_line)
+    if not lines:
+        return []
+    unlabelled = _lines_like(last, spool, shape) - lines
+    numeric = [name for name, kind in shape.kinds.items() if kind == "number"]
+    *rows, end = with_sums(spool, [*lines, *unlabelled], shape.last_line, numeric)
+    # Rows with no label are subtotals only if each of them adds up.
+    if unlabelled:
+        verdicts = _judge_all([*rows, end], shape, expects_subtotals=True)
+        judged = list(takewhile(lambda v: v[1] is not Verdict.ROW or v[0][LINE] in lines, verdicts))
+        if len(judged) == len(rows) and judged[-1][1] is not Verdict.ROW:
+            return judged
+    rows = [each for each in rows if each.row[LINE] in lines]
+    return list(_judge_all([*rows, end], shape, expects_subtotals=False))
+
+
+def _lines_like(last: Row, spool: Spool, shape: _Shape) -> set[int]:
+    """Return the lines with the same innermost gap as a sparse last row, as in SQL's ROLLUP."""
+    if not shape.is_sparse(last):
+        return set()
+    name = shape.gaps(last)[-1]
+    empty = (chunk[LINE].filter(chunk[name].is_null()) for chunk in spool if name in chunk)
+    lines = pl.concat(empty)
+    return set(lines.filter(lines < shape.last_line)) if len(lines) <= _MAX_UNLABELLED else set()
+
+
+def _judge_all(
+    rows: list[SummedRow], shape: _Shape, *, expects_subtotals: bool
+) -> Iterator[tuple[Row, Verdict]]:
+    """Judge rows from the top down. The last only marks the end of the table."""
+    in_totals = Sums({})
+    starts = [Sums({})]  # the sums of the data at the top, and at each total
+    in_data = set[str]()  # the words of rows that were no totals
+    for each, following in pairwise(rows):
+        above = each.above - in_totals
+        is_below_total = len(starts) > 1 and above.rows == starts[-1].rows
+        # A total may head its rows, if it is the first or others have.
+        ends = (following, rows[-1]) if not above.rows or len(starts) > 1 else ()
+        groups = chain(
+            (above - start for start in (*starts[:-_MAX_GROUPS:-1], starts[0])),
+            (end.above - each.above - each.own for end in ends),
+        )
+        fit = _best_fit(each, groups, shape)
+        verdict = _judge(each, fit, above.rows, shape, expects_subtotals or len(starts) > 1)
+        words = shape.words(each.row).values()
+        if verdict is Verdict.WRONG_SUM and in_data.issuperset(words):
+            verdict = Verdict.ROW
+        is_closing = is_below_total and rows[-1].above.rows - each.above.rows <= _MAX_CLOSING_ROWS
+        if verdict is Verdict.ROW and is_closing and shape.is_sparse(each.row):
+            verdict = Verdict.TOTAL if any(map(labels.is_statistic, words)) else Verdict.BELOW_TOTAL
+        if verdict is Verdict.ROW:
+            in_data.update(words)
+        else:
+            in_totals += each.own
+            starts += [above] * (verdict is not Verdict.BALANCE)
+        yield each.row, verdict
+
+
+def _best_fit(summed: SummedRow, groups: Iterable[Sums], shape: _Shape) -> _Fit:
+    """Compare a row with the sums of groups. A number before its label is more likely an id."""
+    cells, words = list(cells_of(summed.row)), shape.words(summed.row)
+    numbers = [name for name in cells if shape.kinds.get(name) == "number" and name not in words]
+    label_at = next((cells.index(name) for name in words if labels.is_label(words[name])), -1)
+    figures = [name for name in numbers if cells.index(name) > label_at] or numbers
+    best = _Fit(0, False)
+    for group in groups:
+        sums = [name for name in numbers if summed.own.agrees(name, group)]
+        terms = max((group.terms(name) for name in sums if name in figures), default=0)
+        best = max(best, fit := _Fit(terms, sums == numbers))
+        if fit.is_convincing:
+            return fit
+    return best
+
+
+def _judge(
+    summed: SummedRow, fit: _Fit, rows_above: int, shape: _Shape, has_totals: bool
+) -> Verdict:
+    """Judge one row by its label, its gaps and how well it adds up."""
+    row, words = summed.row, shape.words(summed.row)
+    name, label = next(((n, cell) for n, cell in words.items() if labels.is_label(cell)), ("", ""))
+    is_last, is_bare = row[LINE] == shape.last_line, labels.is_bare(label)
+    has_gaps = bool(shape.gaps(row) or row[PROBLEM])
+    stands_out = has_gaps or (is_last and len(shape.usual) <= 1)
+
+    if labels.is_balance(label) and "time" in shape.kinds.values() and not shape.is_dated(row):
+        return Verdict.BALANCE
+    if name in shape.kinds and (is_bare or fit.terms or _is_first(row, name)):
+        return Verdict.TOTAL  # no row has such words in place of a number or a time
+    if _counts(row, rows_above):
+        return Verdict.TOTAL if has_gaps or label else Verdict.LIKELY
+    if not label:
+        if fit.is_convincing and is_last and not words:
+            return Verdict.TOTAL
+        is_subtotal = has_totals and fit.terms and (fit.is_exact or fit.terms > 1)
+        return Verdict.LIKELY if has_gaps and (fit.terms > 2 or is_subtotal) else Verdict.ROW
+    if stands_out and (fit.is_convincing or (is_bare and fit.terms)):
+        return Verdict.TOTAL
+    if fit.is_convincing or (fit.terms > 1 and (is_bare or has_gaps)):
+        return Verdict.LIKELY
+    if fit.terms and (has_totals or (has_gaps and fit.is_exact)):  # as for a group of one row
+        return Verdict.LIKELY
+    is_odd = (is_bare and stands_out) or (is_last and shape.is_sparse(row) and _is_first(row, name))
+    return Verdict.WRONG_SUM if is_odd and "number" in shape.kinds.values() else Verdict.ROW
+
+
+def _is_first(row: Row, name: str) -> bool:
+    """Return whether nothing, such as an id, comes before a cell."""
+    return name == next(iter(cells_of(row)))
+
+
+def _counts(row: Row, count: int) -> bool:
+    """Return whether a row starts with a word like "Count", and then has that number."""
+    cells = cells_of(row)
+    stated = (cell.replace(",", "").lstrip("0").partition(".")[0] for cell in cells.values())
+    return labels.is_count(next(iter(cells.values()), "")) and str(count) in stated
