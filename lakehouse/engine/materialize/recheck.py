@@ -12,10 +12,13 @@ from lakehouse.engine.compile.placement import split_by_partition
 from lakehouse.engine.compile.tables import CompiledModel
 from lakehouse.engine.materialize.writer import RejectionsByKey, empty_batch
 from lakehouse.engine.runtime.context import Context
-from lakehouse.errors import DamagedFileError, one_line
-from lakehouse.storage.data.parquet import FileSet, raise_unless_damaged
+from lakehouse.errors import one_line
+from lakehouse.storage.data.parquet import FileSet, are_intact, raise_unless_damaged
 from lakehouse.tables.partitioning import PartitionKey
 from lakehouse.tables.verdict import Verdicts
+
+_FIX = "Run `lakehouse repair`"
+_ALTERED = f"its rows were altered. {_FIX}"
 
 
 def recheck(
@@ -24,20 +27,21 @@ def recheck(
     """Yield the verdicts on each published partition in `rejections`."""
     state, parts, failures = context.state(table.name), {}, {}
     for key in rejections:
-        files = FileSet(context.store, state.published[key].files, table.columns)
+        # A damaged file fails, and is read all the same, to say what is wrong with its rows.
+        files = FileSet(context.store.unverified(), state.published[key].files, table.columns)
+        if not are_intact(context.store, files.files):
+            failures[key] = SCHEMA.failure(_ALTERED)
         try:
             parts[key] = files.lazy().with_columns(_partition=pl.lit(str(key))).collect()
-        except DamagedFileError:
-            failures[key] = SCHEMA.failure("its rows were altered or lost. Run `lakehouse repair`")
-        except (pl.exceptions.PolarsError, OSError) as error:
+        except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
             raise_unless_damaged(context.store, files.files, error)
-            failures[key] = SCHEMA.failure(f"its rows cannot be read: {one_line(error)}")
+            failures[key] = SCHEMA.failure(f"its rows cannot be read: {one_line(error)}. {_FIX}")
     rows = batch = pl.concat([empty_batch(table), *parts.values()], rechunk=True)
     found = digests(batch.drop("_partition"), [part.height for part in parts.values()])
     for key, digest in zip(parts, found, strict=True):
         version = state.published[key]
         if table.is_its_code(version.fingerprint.code) and digest != version.digest:
-            failures[key] = SCHEMA.failure("its rows were altered. Run `lakehouse repair`")
+            failures[key] = SCHEMA.failure(_ALTERED)
     if table.declared.books_corrections:  # a reversal is negative on purpose
         rows = rows.filter(pl.col("correction").ne_missing("reversal"))
     rows = rows.with_columns(_reason=reasons(table.rules.broken_by(rows, "_partition")))

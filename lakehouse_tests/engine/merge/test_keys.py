@@ -6,6 +6,7 @@ import pandera.polars as pa
 import pyarrow.parquet as pq
 
 from lakehouse.examples.retail import project
+from lakehouse.storage.io.store import ObjectStore
 from lakehouse_tests.lakes import BRONZE, GOLD, SILVER, march, sale, schema
 from lakehouse_tests.orders import ORDERS, order, orders, send, standing, totals
 
@@ -196,7 +197,8 @@ def test_one_row_300_days_late_rewrites_its_day_and_what_reads_it(shop):
         assert tuple(rewritten) == expected.get(name, ())
 
 
-def test_finding_a_keys_old_day_reads_key_columns_only(lake_for):
+def test_finding_a_keys_old_day_reads_key_columns_only(lake_for, monkeypatch):
+    monkeypatch.setattr(ObjectStore, "verifies", False)  # so that damage shows what is decoded
     lake = lake_for(orders(key="id"))
     send(lake, 1, order("a", 1))
     lake.build()
