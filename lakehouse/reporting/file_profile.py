@@ -66,6 +66,7 @@ def _read(
 
 
 def _profile(path: Path, zone: ZoneInfo, settings: dict[str, Any]) -> Profile:
+    """Read a file with some settings and no declared columns, and summarise what comes."""
     chunks, reading = _read(path, {}, settings)
     if not chunks:
         raise UsageError(f"{path} has no rows to profile.")
@@ -73,16 +74,27 @@ def _profile(path: Path, zone: ZoneInfo, settings: dict[str, Any]) -> Profile:
     rows = everything.filter(pl.col(PROBLEM).is_null())
     names = [name for name in rows.columns if not name.startswith("_")]
     for name in names:
-        if text_of(rows, name).is_in(["{}"]).all() and any(n.startswith(f"{name}.") for n in names):
+        has_fields = dialect.format == "json" and any(n.startswith(f"{name}.") for n in names)
+        if has_fields and text_of(rows, name).is_in(["{}"]).all():
             continue  # an object where it is not null, whose fields are columns already
-        found, own = _infer(rows, name, reading, zone)
+        if has_fields:  # an object in some records only, so it can only be text
+            found, own = describe(name, rows[name].to_frame().lazy()), Dialect()
+        else:
+            found, own = _infer(rows, name, reading, zone)
         given = reading.delivered.get(name, name)
         columns.append(replace(found, delivered_as="" if given == name else given))
-        for part in ("decimal", "dates", "currencies"):
-            shown = {name: values["value"]} if (values := getattr(own, part)) else {}
-            dialect = structs.replace(dialect, **{part: getattr(dialect, part) | shown})
+        dialect = _with_notation(dialect, name, own)
     unclear = everything.height - rows.height
     return Profile(everything.height, columns, unclear, reading.is_partial, dialect, reading.notes)
+
+
+def _with_notation(dialect: Dialect, name: str, own: Dialect) -> Dialect:
+    """Add how one column is written, which `own` has under the name "value"."""
+    for part in ("decimal", "dates", "currencies"):
+        if found := getattr(own, part):
+            added = getattr(dialect, part) | {name: found["value"]}
+            dialect = structs.replace(dialect, **{part: added})
+    return dialect
 
 
 def _chosen(found: Profile) -> dict[str, str]:
@@ -93,28 +105,23 @@ def _chosen(found: Profile) -> dict[str, str]:
     if dialect.separator and len(found.columns) == 1:
         return {"separator": dialect.separator}
     has_lists = any(str(column.min).startswith("[") for column in found.columns)
-    return (
-        {"records": dialect.records or ""}
-        if dialect.format == "json" and (dialect.records or has_lists)
-        else {}
-    )
+    if dialect.format == "json" and (dialect.records or has_lists):
+        return {"records": dialect.records or ""}
+    return {}
 
 
 def _header_is_a_row(found: Profile) -> bool:
     """Return whether the name of each column of numbers or times is one too."""
     typed = [c for c in found.columns if c.type not in ("String", "Boolean")]
+    if not (typed and found.dialect and found.dialect.header_rows):
+        return False
     names = [c.delivered_as or c.name for c in typed]
-    is_series = (
-        len(names) > 1
-        and names == sorted(set(names))
-        and all(re.match(r"(19|20)\d\d\b", n) for n in names)
-    )
-    is_value = (
+    are_rising = len(names) > 1 and names == sorted(set(names))
+    if are_rising and all(re.match(r"(19|20)\d\d\b", name) for name in names):
+        return False  # a column for each year or month
+    return all(
         fits(name, "time" if c.type.startswith("Date") else "number")
         for name, c in zip(names, typed, strict=True)
-    )
-    return bool(
-        found.dialect and found.dialect.header_rows and typed and all(is_value) and not is_series
     )
 
 
@@ -124,10 +131,10 @@ def _infer(
     """Profile a column as the first type that a build could convert nearly all of it to."""
     typed, given = is_typed(rows, name), rows[name].alias("value")
     text = tidy(given, ())
-    words = [
-        word for word in _NULL_WORDS if word in (text if typed is None else text.filter(~typed))
-    ]
+    untyped = text if typed is None else text.filter(~typed)
+    words = [word for word in _NULL_WORDS if word in untyped]
     values, remark = text.replace(words, None).drop_nulls(), ""
+    # The column is converted alone, as a build would convert one named "value".
     mark = pl.lit(None, pl.String) if typed is None else pl.when(typed).then(pl.lit('["value"]'))
     cells = pl.DataFrame([given, rows[LINE], rows[PROBLEM]]).with_columns(
         mark.alias(TYPED), _delivery=pl.lit("")
@@ -152,9 +159,8 @@ def _infer(
         if misfits <= _MAX_MISFIT_SHARE * len(values) and not is_too_narrow:
             found = describe(name, converted.lazy().select("value"))
             return replace(found, misfits=misfits, nulls=words), dialect
-    return replace(
-        describe(name, (given if has_types else text).to_frame().lazy()), remark=remark
-    ), Dialect()
+    as_text = describe(name, (given if has_types else text).to_frame().lazy())
+    return replace(as_text, remark=remark), Dialect()
 
 
 def _candidates(values: pl.Series, stated: pl.DataType | None) -> list[pl.DataType]:
@@ -172,5 +178,6 @@ def _candidates(values: pl.Series, stated: pl.DataType | None) -> list[pl.DataTy
         return []
     decimals = [pl.Decimal(18, places) for places in range(2, _MAX_PLACES + 1)]
     looks_like_time = values.str.contains("[0-9][-/:][0-9]|[A-Za-z]{3}|[.].*[.]").mean()
-    numbers = [pl.Int64(), *decimals, pl.Float64()]
+    has_cents = values.str.contains(r"[.,][0-9]{2}$").any()  # 50.00 may be 50.25 next time
+    numbers = [*([] if has_cents else [pl.Int64()]), *decimals, pl.Float64()]
     return [*times, *numbers] if looks_like_time == 1 else [*numbers, *times]

@@ -43,6 +43,10 @@ FILES = {
     "twice.csv": ("n,N,n,_n,\n1,2,3,4,5\n", 1),
     "sometimes null.jsonl": ('{"a": {"b": 1}}\n{"a": null}\n{"a": {}}\n', 3),
     "one stray.csv": ("day,n\n" + "2026-03-01,1\n" * 200 + ",x\n", 201),
+    "statement.csv": ("Konto:;Giro\nVon:;Mai\nBis:;Juni\nBank:;N\n\nText;Art;n\nMiete;a;5\n", 1),
+    "feed.psv": ("HDR|20260301|SALES\nid|name|n\n1|a|5\n2|b|6\nTRL|2\n", 2),
+    "page.json": (json.dumps({"page": 1, "of": 1, "data": [{"id": n} for n in range(3)]}), 3),
+    "sometimes an object.jsonl": ('{"n": {"long": "5"}}\n{"n": 7}\n', 2),
     "years.csv": ("land,2024,2025\nPeru,1,2\n", 1),
     "currencies.csv": ("price\n$1\n€2\n", 2),
 }

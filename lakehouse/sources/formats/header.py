@@ -1,8 +1,9 @@
 """The header of a delimited file or a sheet: finding it, and fitting rows to its columns."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import zip_longest
+from itertools import pairwise, zip_longest
 from typing import NamedTuple
 
 from lakehouse.sources.chunk import LINE
@@ -12,6 +13,7 @@ from lakehouse.sources.formats.rows import Reading, Row, rejected
 from lakehouse.sources.formats.text import storable
 
 HEAD_ROWS = 100  # the header is among these
+_PAGE_NUMBER = re.compile(r"\W*page \d+ (of|/) \d+\W*", re.IGNORECASE)
 Head = Sequence[Sequence[str]]
 
 
@@ -28,8 +30,9 @@ def find_header(head: Head, names: Names) -> Place:
     source = names.source
     filled = [n for n, cells in enumerate(head) if any(map(str.strip, cells))]
     if source.header_rows == 0:
-        width, rows = _usual_width(head)
-        return Place(1 + rows * (width >= max(2, len(names.required))), min(filled, default=0), 0)
+        width, count = _usual_width(head)  # the right separator gives many rows enough cells
+        is_wide = width >= max(2, len(names.required))
+        return Place(1 + count * is_wide, min(filled, default=0), 0)
     starts = filled if source.skip_top is None else filled[:1]
     best = _best_place(head, starts, source.header_rows or 1, names)
     if source.header_rows is None and best.score < len(names.required):
@@ -48,15 +51,41 @@ def _best_place(head: Head, starts: list[int], rows: int, names: Names) -> Place
 
 
 def _scores_by_shape(head: Head, starts: list[int]) -> list[int]:
-    """Score the first row that is about as full as the fullest, for when nothing is declared."""
-    filled = {n: sum(map(bool, map(str.strip, head[n]))) for n in starts}
-    (width, count), fullest = _usual_width(head), max(filled.values(), default=0)
-    full = [n for n in starts if filled[n] > 0.6 * fullest and len(head[n]) >= width - 1]
+    """Score the likeliest header, for when nothing is declared.
+
+    The score ranks separators and sheets: the more rows that are equally wide, the better.
+    """
+    (width, count), start = _usual_width(head), _start_by_shape(head, starts)
+    score = count * HEAD_ROWS + width if width > 1 else 1
+    return [score if n == start else 0 for n in starts]
+
+
+def _start_by_shape(head: Head, starts: list[int]) -> int | None:
+    """Return the first row that is about as full as the fullest, unless it is a title."""
+    width, fullest = _usual_width(head)[0], max((_filled(head[n]) for n in starts), default=0)
+    full = [n for n in starts if _filled(head[n]) > 0.6 * fullest and len(head[n]) >= width - 1]
+    if not full:
+        return None
     # A title can be as full, but is not followed by a row as wide.
     leading = [n for n in full if [len(cells) for cells in head[n : n + 2]] == [width, width]]
-    if leading and not any(fits(cell, "number") or fits(cell, "time") for cell in head[leading[0]]):
-        full = leading
-    return [(n in full) * (count * 100 + width if width > 1 else 1) for n in starts]
+    first = leading[0] if leading and not any(_figures(head[leading[0]])) else full[0]
+    # It may also be narrower, or have a date, above a row of words that heads figures.
+    for n, following in pairwise(full):
+        figures = _figures(head[following])
+        if following == n + 1 and any(figures) and not any(_figures(head[n])):
+            is_title = any(_figures(head[first])) or len(head[first]) < len(head[n])
+            is_new = all(_figures(cells) != figures for cells in head[:n])
+            return n if is_title and is_new and len(head[n]) == len(figures) else first
+    return first
+
+
+def _figures(cells: Sequence[str]) -> list[bool]:
+    """Return which cells look like numbers or times."""
+    return [fits(cell, "number") or fits(cell, "time") for cell in cells]
+
+
+def _filled(cells: Sequence[str]) -> int:
+    return sum(map(bool, map(str.strip, cells)))
 
 
 def _usual_width(head: Head) -> tuple[int, int]:
@@ -91,13 +120,17 @@ class Header:
     def __init__(self, cells: Sequence[str], reading: Reading) -> None:
         self.columns, self._reading = reading.columns(cells), reading
         self._cells = [_as_name(cell) for cell in cells] if reading.dialect.header_rows else []
+        self._titles = set[str]()  # which a report repeats on each page
         self.first_word = storable(self._cells[0]) if self._cells else ""
         named = [n for n, name in enumerate(self.columns, start=1) if not name.startswith(UNNAMED)]
         self._needed, self._kinds = max(named, default=0), kinds_of(reading.source)
 
     def row(self, line: int, cells: Sequence[str], text: str) -> Row | None:
-        """Return cells as a row, or None if they are empty or repeat the header."""
-        if not any(map(str.strip, cells)):
+        """Return cells as a row, or None if they are empty or part of a page break."""
+        if not (filled := _filled(cells)):
+            return None
+        if filled == 1 < self._needed and self._is_page_title("".join(cells).strip()):
+            self._reading.skipped["title"] += 1
             return None
         if self.is_repeated_by(cells):
             self._reading.skipped["header"] += 1
@@ -112,12 +145,16 @@ class Header:
         """Skip the titles and summaries above the header. Reject what looks like a row of data."""
         gap = max((n for n, cells in enumerate(rows) if not any(map(str.strip, cells))), default=-1)
         for n, (cells, text) in enumerate(zip(rows, texts, strict=True)):
-            filled = sum(map(bool, map(str.strip, cells)))
+            filled = _filled(cells)
             is_full = filled > max(2, self._needed / 2) or filled == self._needed == 2
             if n > gap and is_full and self.could_be_row(cells):
                 yield rejected(line + n, "is above the header", text)
             elif filled:
                 self._reading.skipped["title"] += 1
+                self._titles.add("".join(cells).strip())
+
+    def _is_page_title(self, text: str) -> bool:
+        return text in self._titles or _PAGE_NUMBER.fullmatch(text) is not None
 
     def could_be_row(self, cells: Sequence[str]) -> bool:
         """Return whether cells are as many as a row's, with numbers and times in their places."""

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from decimal import Decimal
@@ -247,8 +247,8 @@ def _declared_path(head: bytes, path: str) -> str:
 
 
 def _find_path(head: bytes, names: Names) -> str:
-    """Return the path of the objects that have the most declared columns, or else fields."""
-    fields: dict[str, set[str]] = defaultdict(set)
+    """Return the path of the objects that have the most declared columns, or else values."""
+    fields: dict[str, Counter[str]] = defaultdict(Counter)  # each with its number of values
     lists, documents = set(), 0
     for prefix, event, _ in _events(head[:MIB]):
         documents += (prefix, event) == ("", "start_map")
@@ -257,24 +257,31 @@ def _find_path(head: bytes, names: Names) -> str:
         elif not event.startswith(("end_", "map_key")):
             owners = (path for path in lists if prefix.startswith(f"{path}."))
             owner = max(owners, key=len, default="")
-            fields[owner].add(prefix.removeprefix(owner).removeprefix("."))
-    named = {path: names.named_by(found - {""}) for path, found in fields.items()}
-    scores = {
-        path: len(named[path] if names.source.columns else fields[path] - {""}) for path in fields
-    }
-    best = [path for path in scores if scores[path] == max(scores.values()) > 0]
-    if names.required:  # optional columns do not tell an order from its lines
-        best = [path for path in named if named[path] >= names.required] or best
-    elif not names.source.columns:
-        best = (
-            ["item"]
-            if scores.get("item")
-            else [""]
-            if documents > 1 and scores.get("")
-            else best[-1:]
-        )
+            if name := prefix.removeprefix(owner).removeprefix("."):
+                fields[owner][name] += event != "start_map" and prefix not in lists
+    best = _by_names(fields, names) if names.source.columns else _by_values(fields, documents)
     if len(best) > 1:
         choices = " or ".join(repr(re.sub(r"(^|\.)item$", "", path)) for path in best)
         raise UnreadableError(f"its records could be at {choices}. Set records=")
-    is_empty = len(lists) == 1 or not any(found - {""} for found in fields.values())
+    is_empty = len(lists) == 1 or not fields
     return best[0] if best else min(lists, default="") if is_empty else ""
+
+
+def _by_names(fields: dict[str, Counter[str]], names: Names) -> list[str]:
+    """Return the paths with all required columns, or else with the most declared ones."""
+    named = {path: names.named_by(found) for path, found in fields.items()}
+    most = max(map(len, named.values()), default=0)
+    # Optional columns do not tell an order from its lines.
+    whole = [path for path in named if names.required and named[path] >= names.required]
+    return whole or [path for path in named if len(named[path]) == most > 0]
+
+
+def _by_values(fields: dict[str, Counter[str]], documents: int) -> list[str]:
+    """Return the path of the outermost list with the most values, or of the documents."""
+    if documents > 1 and "" in fields:
+        return [""]
+    values = Counter[str]()
+    for path, found in fields.items():
+        outer = (each for each in fields if each and path.startswith(f"{each}."))
+        values[min(outer, key=len, default=path)] += found.total()
+    return ["item"] if "item" in values else [path for path, n in values.most_common(1) if n]

@@ -18,6 +18,8 @@ from lakehouse.sources.formats.naming import Names
 from lakehouse.sources.formats.rows import interval_text
 
 _MAX_PRECISION = 38
+_MAX_DAYS = 90_000_000  # from 1970. Polars panics a little beyond
+_TICKS_IN_A_DAY = {"s": 86_400, "ms": 86_400 * 10**3, "us": 86_400 * 10**6, "ns": 86_400 * 10**9}
 
 
 @dataclass(frozen=True)
@@ -135,11 +137,8 @@ def _text(array: pa.Array, leaf: str, declared: pl.DataType | None) -> pl.Series
     array = getattr(array, "storage", array)
     array = array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
     kind = array.type
-    if pa.types.is_timestamp(kind):
-        # INT96 is an instant in UTC. Polars knows no zone that is only an offset.
-        zone = "UTC" if leaf == "INT96" or str(kind.tz)[0] in "+-" else kind.tz
-        moments = pl.Series(array.view(pa.timestamp(kind.unit, zone)))
-        return moments.dt.to_string("%F %T%.f%:z" if zone else "%F %T%.f")
+    if pa.types.is_timestamp(kind) or pa.types.is_date32(kind):
+        return _moments_text(array, leaf)
     if pa.types.is_duration(kind):
         values = array.cast(pa.duration("us"), safe=False).view(pa.int64()).to_pylist()
         return pl.Series(
@@ -161,6 +160,25 @@ def _text(array: pa.Array, leaf: str, declared: pl.DataType | None) -> pl.Series
     if declared == pl.Binary and leaf not in ("UUID", "INTERVAL"):
         return column.bin.encode("hex")
     return pl.Series([None if b is None else _bytes_text(b, leaf) for b in column], dtype=pl.String)
+
+
+def _moments_text(array: pa.Array, leaf: str) -> pl.Series:
+    """Return dates or timestamps as text. DuckDB writes infinity as the largest number."""
+    kind = array.type
+    is_date = pa.types.is_date32(kind)
+    ticks = array.view(pa.int32() if is_date else pa.int64())
+    limit = min(_MAX_DAYS * (1 if is_date else _TICKS_IN_A_DAY[kind.unit]), 2**63 - 2)
+    if any(abs(end or 0) > limit for end in pc.min_max(ticks).as_py().values()):
+        given = pl.Series(ticks)
+        near = given.clip(-limit, limit).to_arrow().view(kind)
+        text = _moments_text(near, leaf)
+        return text.set(given > limit, "infinity").set(given < -limit, "-infinity")
+    if is_date:
+        return pl.Series(array).cast(pl.String)
+    # INT96 is an instant in UTC. Polars knows no zone that is only an offset.
+    zone = "UTC" if leaf == "INT96" or str(kind.tz)[0] in "+-" else kind.tz
+    moments = pl.Series(array.view(pa.timestamp(kind.unit, zone)))
+    return moments.dt.to_string("%F %T%.f%:z" if zone else "%F %T%.f")
 
 
 def _bytes_text(value: bytes, leaf: str) -> str:

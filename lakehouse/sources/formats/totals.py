@@ -51,7 +51,7 @@ class _Shape:
     """What a table's rows look like, going by the last ones."""
 
     kinds: Mapping[str, Kind]
-    usual: list[str]  # the columns, other than numbers, that most rows fill
+    usual: list[str]  # the columns that most rows fill, other than numbers after the first column
     last_line: int
 
     def words(self, row: Row) -> dict[str, str]:
@@ -59,13 +59,17 @@ class _Shape:
         return {
             name: cell
             for name, cell in cells_of(row).items()
-            if cell.strip("-") and (self.kinds.get(name) != "number" or labels.is_label(cell))
+            if cell.strip("-") and not self._is_number(name, cell)
         }
+
+    def _is_number(self, name: str, cell: str) -> bool:
+        if name not in self.kinds:  # a total fills undeclared columns too
+            return fits(cell, "number")
+        return self.kinds[name] == "number" and not labels.is_label(cell)
 
     def gaps(self, row: Row) -> list[str]:
         """Return the usual columns that a row leaves empty."""
-        words = self.words(row)
-        return [name for name in self.usual if name not in words]
+        return [name for name in self.usual if not (row.get(name) or "").strip().strip("-")]
 
     def is_dated(self, row: Row) -> bool:
         cells = self.words(row).items()
@@ -136,7 +140,9 @@ def _shape(tail: Sequence[Row], kinds: Mapping[str, Kind], label_cells: list[str
     labelled = set(label_cells)
     plain = [row for row in tail[:-1] if labelled.isdisjoint(row.values())]
     filled = Counter(name for row in plain for name in cells_of(row))
-    usual = [n for n in tail[-1] if kinds.get(n) != "number" and filled[n] * 2 >= len(plain) > 0]
+    names = [name for name in tail[-1] if name not in ADDED]
+    keys = (name for name in names if name == names[0] or kinds.get(name) != "number")
+    usual = [name for name in keys if filled[name] * 2 >= len(plain) > 0]
     return _Shape(kinds, usual, tail[-1][LINE])
 
 
@@ -240,7 +246,8 @@ def _judge(
     if _counts(row, rows_above):
         return Verdict.TOTAL if has_gaps or label else Verdict.LIKELY
     if not label:
-        if fit.is_convincing and is_last and not words:
+        has_id = shape.usual[:1] != shape.gaps(row)[:1]  # 3 is the sum of 1 and 2
+        if fit.is_convincing and is_last and not words and not has_id:
             return Verdict.TOTAL
         is_subtotal = has_totals and fit.terms and (fit.is_exact or fit.terms > 1)
         return Verdict.LIKELY if has_gaps and (fit.terms > 2 or is_subtotal) else Verdict.ROW

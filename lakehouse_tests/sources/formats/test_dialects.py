@@ -40,6 +40,10 @@ REPORTS = {
         {"total": 3},
     ),
     "pages.csv": (f"{HEAD}{NUT}{HEAD}{BOLT}{PIN}", {"header": 1}),
+    "printed.csv": (
+        f"Stock,,\n{HEAD}{NUT}Page 1 of 2,,\nStock,,\n{HEAD}{BOLT}{PIN}Page 2 of 2,,\n",
+        {"title": 4, "header": 1},
+    ),
     "report.xlsx": (
         workbook(data=[["Stock"], *SHEET, ["Total", None, 22], [], ["Prices may have changed"]]),
         {"title": 1, "total": 1, "footer": 1},

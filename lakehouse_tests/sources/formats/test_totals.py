@@ -43,6 +43,8 @@ def lines_of(table):
         " !Y,S_Total,,9 !Y_Total,,,13 !Grand_Total,,,16",
         "day,item,n !Opening_balance,,90 2026-03-01,a,10 !,Closing_balance,100",
         "region,item,n !------,----,- N,a,10",
+        "id,qty,n 7,1,2.5 8,4,3 !,5,5.5",
+        "item,share,n a,25%,1 b,75%,3 !,100%,4",
         "a,b x,y z,w !Generated_by_SAP,",
         # These have only rows.
         "day,item,n 2026-03-01,Opening_balance,90 2026-03-01,a,10",
@@ -50,6 +52,7 @@ def lines_of(table):
         "id,item,note,n 7,Rice,x,2.5 7,Dim_Sum,,6 7,Tea,y,4",
         "id,item,n 1,a,10 2,b,7 3,Total_Energies,44",
         "id,item,n 1,a,10 2,b,7 3,,99",
+        "id,item 1,a 2,b 3,",
         "id,item,n 1,a,10 2,b,7 3,Records,2",
         "id,kind,n 1,partial,10 2,total,7 3,partial,2 4,total,1",
         "item,note,n a,x,1 b,y,2 End_of_Line_Ltd,,",

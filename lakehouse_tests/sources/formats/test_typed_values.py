@@ -180,3 +180,14 @@ def test_a_long_value_that_repeats_is_refused_before_it_is_decoded(options):
         read("a.parquet", content, {"v": str})
     if not options:
         assert len(read("a.parquet", content, {"n": int}).rows) == rows
+
+
+@pytest.mark.parametrize("kind", ["DATE", "TIMESTAMP", "TIMESTAMPTZ", "TIMESTAMP_NS"])
+def test_an_infinite_time_quarantines_only_its_own_row(tmp_path, kind):
+    values = "unnest(['2026-03-02', 'infinity', '-infinity', NULL])"
+    duckdb.connect().execute(f"COPY (SELECT {values}::{kind} AS v) TO '{tmp_path}/a.parquet'")
+    content = (tmp_path / "a.parquet").read_bytes()
+    found = read("a.parquet", content, {"v": date if kind == "DATE" else datetime})
+
+    assert found.bronze["v"].to_list()[1:] == ["infinity", "-infinity", None]
+    assert (found.lines, list(found.problems)) == ([1, 4], [2, 3])
