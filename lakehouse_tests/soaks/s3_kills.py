@@ -1,6 +1,6 @@
 """A writer that is killed again and again, on an S3 server that misbehaves. It is too slow for CI.
 
-    python -m lakehouse_tests.soaks.s3_kills [--kills 500] [--seed 1]
+    python -m lakehouse_tests.soaks.s3_kills [--kills 500] [--seed 1] [--at-commit]
 
 The deliveries are those of `kills`. The writer reaches a SeaweedFS of its own through a proxy that
 spoils some requests, and is killed at a random one. The lake is read after each kill.
@@ -31,7 +31,8 @@ from lakehouse_tests.storage.proxy import proxy
 
 FAULTS = (500, 503, "hang up", "stall", "lose the reply")
 PUT_FAULTS = (*FAULTS, "lose the reply", "deny what was done", "arrive late")
-MOST_REQUESTS = 200  # about a build and a half
+MOST_REQUESTS = 200  # a build and a half at first, and less than one once the lake has grown
+COMMIT_REQUESTS = 30
 
 
 def write(home, settings, variables, seed):
@@ -44,12 +45,15 @@ def write(home, settings, variables, seed):
             shop.build(force=True, days=(day := chance.randint(1, 10), day))
 
 
-def spoiling(writer, chance):
+def spoiling(writer, chance, at_commit):
     """Return a proxy's `fault`, which kills the writer at a random request."""
-    requests, last = count(), chance.randrange(MOST_REQUESTS)
+    requests, last = count(), chance.randrange(COMMIT_REQUESTS if at_commit else MOST_REQUESTS)
+    is_counting = not at_commit
 
     def fault(request):
-        if next(requests) == last:
+        nonlocal is_counting
+        is_counting |= request.command == "PUT" and "/_releases/0" in request.path
+        if is_counting and next(requests) == last:
             writer.kill()
         is_put = request.command == "PUT"
         share = 0.3 if is_put and "If-None-Match" in request.headers else 0.02
@@ -69,7 +73,7 @@ def is_torn(shop):
     return any(len(set(answer)) > 1 for answer in (in_delta, *shop.rows(EQUAL)))
 
 
-def soak(shop, variables, kills, chance):
+def soak(shop, variables, kills, chance, at_commit):
     counts, processes = Counter(deliveries=1), preloaded_processes()
     log = shop.workspace.log
     deliver(shop, 0, chance)
@@ -83,7 +87,7 @@ def soak(shop, variables, kills, chance):
                 counts["deliveries"] += 1
             arguments = (shop.home, shop.settings, spoiled, chance.random())
             writer = processes.Process(target=write, args=arguments)
-            server.fault = spoiling(writer, random.Random(chance.random()))
+            server.fault = spoiling(writer, random.Random(chance.random()), at_commit)
             writer.start()
             writer.join()
             counts["kills" if writer.exitcode == -9 else "writers that failed"] += 1
@@ -101,11 +105,12 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=int, default=500)
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--at-commit", action="store_true", help="kill during or after a commit")
     options, start = parser.parse_args(), time.monotonic()
     with TemporaryDirectory() as folder, seaweedfs(find_program("SeaweedFS"), Path(folder)) as s3:
         os.environ.update(s3)
         shop = ShopOnS3(Path(folder, "home"))
-        counts = soak(shop, s3, options.kills, random.Random(options.seed))
+        counts = soak(shop, s3, options.kills, random.Random(options.seed), options.at_commit)
         shop.workspace.log.store.delete_folder(LEASES)  # in place of waiting for them to lapse
         shop.build()
         counts["orphans removed"] = maintain(shop.workspace, dry_run=False)[1].removed_files
