@@ -31,6 +31,7 @@ WRITES = [
 READS = [
     "-" * 70 + "\nSELECT 1;",
     "/* é */ EXPLAIN ANALYZE SELECT 1",
+    "EXPLAIN (FORMAT JSON) SELECT 1",
     PIVOT,
     "SELECT 1 AS copy",
     "SHOW TABLES",

@@ -152,7 +152,11 @@ class Body:
         syntax, unquoted = self._syntax, replace(self._syntax, quote="")
         *closed, opened = syntax.split(lines[0]) or [""]
         is_row = self._header.could_be_row
-        later = (each.split(line) for line in lines[1:] for each in (syntax, unquoted))
+        # Prose has a space after each comma, which a file's own rows seldom do.
+        spaced = f"{syntax.separator} "
+        is_tight = spaced not in lines[0].partition(syntax.quote)[0] and syntax.separator in ",;"
+        rest = (s for s in lines[1:] if not is_tight or syntax.separator in s.replace(spaced, ""))
+        later = (each.split(line) for line in rest for each in (syntax, unquoted))
         if (
             is_row([*closed, *unquoted.split(opened)])
             and len(self._header.columns) > 1

@@ -22,8 +22,8 @@ _LABEL = re.compile(
     r"|\W*(?:all|overall|summary|Σ|trailer|trl)\W*"
 )
 _BARE = re.compile(rf"(?i)\W*(?:{_TOTAL})\W*")
-_ONLY_BALANCE = re.compile(rf"(?i)\W*(?:balance )?(?:{_BALANCE})[\W\d]*")
-_COUNT = re.compile(r"(?i)\W*(?:trailer|trl|(?:record |row )?count|rows|records)\W*")
+_ONLY_BALANCE = re.compile(rf"(?i)\W*(?:balance )?(?:{_BALANCE})(?: as of| as at| on)?[\W\d]*")
+_COUNT = re.compile(r"(?i)\W*(?:trailer|trl|(?:record |row )?count|rows|records|number of \w+)\W*")
 _STATISTIC = re.compile(r"(?i)\W*(?:average|avg|mean|median|min(?:imum)?|max(?:imum)?|count)\W*")
 
 

@@ -145,7 +145,8 @@ def _text(array: pa.Array, leaf: str, declared: pl.DataType | None) -> pl.Series
             [None if n is None else interval_text(0, 0, n) for n in values], dtype=pl.String
         )
     if pa.types.is_time(kind):
-        return pl.Series(array).dt.to_string("%T%.f")
+        text = pl.Series(array).dt.to_string("%T%.f")  # null for the end of the day
+        return text.set(text.is_null() & pl.Series(array.is_valid()), "24:00:00")
     if pa.types.is_decimal(kind):
         if kind.precision <= _MAX_PRECISION and kind.scale >= 0:
             return pl.Series(array.cast(pa.decimal128(kind.precision, kind.scale))).cast(pl.String)

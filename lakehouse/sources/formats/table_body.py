@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator, Mapping
 from itertools import pairwise
-from typing import Any
 
 import polars as pl
 
@@ -12,10 +11,9 @@ from lakehouse.sources.formats.labels import STEMS, is_label
 from lakehouse.sources.formats.limits import AmbiguousError
 from lakehouse.sources.formats.looks import Kind, fits, kinds_in, kinds_of
 from lakehouse.sources.formats.rows import Reading
+from lakehouse.sources.formats.shape import Row, cells_of
 from lakehouse.sources.formats.spool import Spool
-from lakehouse.sources.formats.totals import cells_of, find_totals, rows_with
-
-Row = Mapping[str, Any]
+from lakehouse.sources.formats.totals import find_totals, rows_with
 
 _SAMPLE, _TAIL, _MAX_SUSPECTS = 200, 60, 200  # rows
 _SIGN_OFF = re.compile(  # no row starts like this
@@ -136,7 +134,8 @@ def _is_prose(row: Row, kinds: Mapping[str, Kind], *, is_apart: bool) -> bool:
     if _SIGN_OFF.match(text):
         return is_broken or (len(cells) == 1 and sum(n not in ADDED for n in row) > 1)
     if _FOOTER.match(text):
-        return is_broken or (len(cells) == 1 and bool(kinds))
+        is_name = text.isalpha() and text.istitle() and not is_apart  # such as "Exported"
+        return is_broken or (len(cells) == 1 and bool(kinds) and not is_name)
     words = len(re.findall(r"[^\W\d]{2,}", text)) if name and len(cells) == 1 else 0
     if is_apart and is_broken:
         return words > 0

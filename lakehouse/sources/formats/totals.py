@@ -1,27 +1,23 @@
 """Finding the rows of a report that only add up others. As data, they would count twice."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from enum import Enum
 from itertools import chain, pairwise, takewhile
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import polars as pl
 
 from lakehouse.sources.chunk import ADDED, LINE, PROBLEM, column
 from lakehouse.sources.formats import labels
 from lakehouse.sources.formats.limits import AmbiguousError
-from lakehouse.sources.formats.looks import Kind, fits
+from lakehouse.sources.formats.looks import Kind
 from lakehouse.sources.formats.rows import Reading
+from lakehouse.sources.formats.shape import Row, Shape, cells_of, shape_of
 from lakehouse.sources.formats.spool import Spool
 from lakehouse.sources.formats.sums import SummedRow, Sums, with_sums
 
-Row = Mapping[str, Any]
-
 _MAX_GROUPS = 100  # that a subtotal of subtotals may span
 _MAX_UNLABELLED = 20_000  # subtotals in one file
-_MAX_CLOSING_ROWS = 8  # such as the tax and the amount due, below a total
 
 
 class Verdict(Enum):
@@ -46,46 +42,6 @@ class _Fit(NamedTuple):
         return self.terms >= (2 if self.is_exact else 3)
 
 
-@dataclass(frozen=True)
-class _Shape:
-    """What a table's rows look like, going by the last ones."""
-
-    kinds: Mapping[str, Kind]
-    usual: list[str]  # the columns that most rows fill, other than numbers after the first column
-    last_line: int
-
-    def words(self, row: Row) -> dict[str, str]:
-        """Return a row's cells other than its numbers, and the dashes that stand for nothing."""
-        return {
-            name: cell
-            for name, cell in cells_of(row).items()
-            if cell.strip("-") and not self._is_number(name, cell)
-        }
-
-    def _is_number(self, name: str, cell: str) -> bool:
-        if name not in self.kinds:  # a total fills undeclared columns too
-            return fits(cell, "number")
-        return self.kinds[name] == "number" and not labels.is_label(cell)
-
-    def gaps(self, row: Row) -> list[str]:
-        """Return the usual columns that a row leaves empty."""
-        return [name for name in self.usual if not (row.get(name) or "").strip().strip("-")]
-
-    def is_dated(self, row: Row) -> bool:
-        cells = self.words(row).items()
-        return any(self.kinds.get(name) == "time" and fits(cell, "time") for name, cell in cells)
-
-    def is_sparse(self, row: Row) -> bool:
-        """Return whether a row has gaps, and at most one cell that could be a label."""
-        return bool(self.gaps(row)) and len(self.words(row)) <= 1 and not self.is_dated(row)
-
-
-def cells_of(row: Row) -> dict[str, str]:
-    """Return the cells of a row that hold something."""
-    own = ((n, cell) for n, cell in row.items() if n not in ADDED)
-    return {name: cell.strip() for name, cell in own if cell and cell.strip()}
-
-
 def rows_with(chunk: pl.DataFrame, cells: list[str]) -> pl.DataFrame:
     """Return the rows that have any of some cells."""
     own = (column(chunk, name) for name in chunk.columns if name not in ADDED)
@@ -106,7 +62,7 @@ def find_totals(
     setting = reading.source.totals
     if setting == "keep" or not tail:
         return []
-    shape, found = _shape(tail, kinds, label_cells), []
+    shape, found = shape_of(tail, kinds, label_cells), []
     verdicts = _verdicts(spool, label_cells, tail, shape)
     last_total = max((row[LINE] for row, each in verdicts if each is Verdict.TOTAL), default=0)
     for row, verdict in verdicts:
@@ -136,24 +92,14 @@ def _shown(row: Row) -> str:
     return repr(" ".join(cells_of(row).values())[:40])
 
 
-def _shape(tail: Sequence[Row], kinds: Mapping[str, Kind], label_cells: list[str]) -> _Shape:
-    labelled = set(label_cells)
-    plain = [row for row in tail[:-1] if labelled.isdisjoint(row.values())]
-    filled = Counter(name for row in plain for name in cells_of(row))
-    names = [name for name in tail[-1] if name not in ADDED]
-    keys = (name for name in names if name == names[0] or kinds.get(name) != "number")
-    usual = [name for name in keys if filled[name] * 2 >= len(plain) > 0]
-    return _Shape(kinds, usual, tail[-1][LINE])
-
-
 def _verdicts(
-    spool: Spool, label_cells: list[str], tail: Sequence[Row], shape: _Shape
+    spool: Spool, label_cells: list[str], tail: Sequence[Row], shape: Shape
 ) -> list[tuple[Row, Verdict]]:
     """Judge the rows that may be totals. Most files have none, and are not summed."""
     last = tail[-1]
     found = (rows_with(chunk, label_cells)[LINE] for chunk in (spool if label_cells else ()))
     lines = {line for each in found for line in each if line <= shape.last_line}
-    lines |= {row[LINE] for row in takewhile(shape.is_sparse, tail[: -_MAX_CLOSING_ROWS - 1 : -1])}
+    lines |= shape.closing
     if any(labels.is_label(cell) or labels.is_count(cell) for cell in shape.words(last).values()):
         lines.add(shape.last_line)
     if not lines:
@@ -171,7 +117,7 @@ def _verdicts(
     return list(_judge_all([*rows, end], shape, expects_subtotals=False))
 
 
-def _lines_like(last: Row, spool: Spool, shape: _Shape) -> set[int]:
+def _lines_like(last: Row, spool: Spool, shape: Shape) -> set[int]:
     """Return the lines with the same innermost gap as a sparse last row, as in SQL's ROLLUP."""
     if not shape.is_sparse(last):
         return set()
@@ -182,7 +128,7 @@ def _lines_like(last: Row, spool: Spool, shape: _Shape) -> set[int]:
 
 
 def _judge_all(
-    rows: list[SummedRow], shape: _Shape, *, expects_subtotals: bool
+    rows: list[SummedRow], shape: Shape, *, expects_subtotals: bool
 ) -> Iterator[tuple[Row, Verdict]]:
     """Judge rows from the top down. The last only marks the end of the table."""
     in_totals = Sums({})
@@ -202,8 +148,7 @@ def _judge_all(
         words = shape.words(each.row).values()
         if verdict is Verdict.WRONG_SUM and in_data.issuperset(words):
             verdict = Verdict.ROW
-        is_closing = is_below_total and rows[-1].above.rows - each.above.rows <= _MAX_CLOSING_ROWS
-        if verdict is Verdict.ROW and is_closing and shape.is_sparse(each.row):
+        if verdict is Verdict.ROW and is_below_total and each.row[LINE] in shape.closing:
             verdict = Verdict.TOTAL if any(map(labels.is_statistic, words)) else Verdict.BELOW_TOTAL
         if verdict is Verdict.ROW:
             in_data.update(words)
@@ -213,7 +158,7 @@ def _judge_all(
         yield each.row, verdict
 
 
-def _best_fit(summed: SummedRow, groups: Iterable[Sums], shape: _Shape) -> _Fit:
+def _best_fit(summed: SummedRow, groups: Iterable[Sums], shape: Shape) -> _Fit:
     """Compare a row with the sums of groups. A number before its label is more likely an id."""
     cells, words = list(cells_of(summed.row)), shape.words(summed.row)
     numbers = [name for name in cells if shape.kinds.get(name) == "number" and name not in words]
@@ -223,14 +168,14 @@ def _best_fit(summed: SummedRow, groups: Iterable[Sums], shape: _Shape) -> _Fit:
     for group in groups:
         sums = [name for name in numbers if summed.own.agrees(name, group)]
         terms = max((group.terms(name) for name in sums if name in figures), default=0)
-        best = max(best, fit := _Fit(terms, sums == numbers))
+        best = max(best, fit := _Fit(terms, bool(sums) and sums == numbers))
         if fit.is_convincing:
             return fit
     return best
 
 
 def _judge(
-    summed: SummedRow, fit: _Fit, rows_above: int, shape: _Shape, has_totals: bool
+    summed: SummedRow, fit: _Fit, rows_above: int, shape: Shape, has_totals: bool
 ) -> Verdict:
     """Judge one row by its label, its gaps and how well it adds up."""
     row, words = summed.row, shape.words(summed.row)
@@ -246,19 +191,28 @@ def _judge(
     if _counts(row, rows_above):
         return Verdict.TOTAL if has_gaps or label else Verdict.LIKELY
     if not label:
-        has_id = shape.usual[:1] != shape.gaps(row)[:1]  # 3 is the sum of 1 and 2
-        if fit.is_convincing and is_last and not words and not has_id:
-            return Verdict.TOTAL
-        is_subtotal = has_totals and fit.terms and (fit.is_exact or fit.terms > 1)
-        return Verdict.LIKELY if has_gaps and (fit.terms > 2 or is_subtotal) else Verdict.ROW
-    if stands_out and (fit.is_convincing or (is_bare and fit.terms)):
+        return _judge_unlabelled(row, fit, shape, has_totals)
+    if is_bare and row[PROBLEM] and _is_first(row, name) and not shape.is_dated(row):
+        return Verdict.TOTAL  # it is short, or has a formula with no value
+    if stands_out and (fit.is_convincing or (is_bare and (fit.terms or fit.is_exact))):
         return Verdict.TOTAL
     if fit.is_convincing or (fit.terms > 1 and (is_bare or has_gaps)):
         return Verdict.LIKELY
     if fit.terms and (has_totals or (has_gaps and fit.is_exact)):  # as for a group of one row
         return Verdict.LIKELY
-    is_odd = (is_bare and stands_out) or (is_last and shape.is_sparse(row) and _is_first(row, name))
+    is_odd = (is_bare and stands_out) or (row[LINE] in shape.closing and _is_first(row, name))
     return Verdict.WRONG_SUM if is_odd and "number" in shape.kinds.values() else Verdict.ROW
+
+
+def _judge_unlabelled(row: Row, fit: _Fit, shape: Shape, has_totals: bool) -> Verdict:
+    if not (gaps := shape.gaps(row)):
+        return Verdict.ROW
+    has_id = gaps[0] != shape.usual[0]  # 3 is the sum of 1 and 2
+    adds_up = fit.is_convincing or (fit.is_exact and fit.terms and len(gaps) > 1)
+    if adds_up and row[LINE] == shape.last_line and not (has_id or shape.words(row)):
+        return Verdict.TOTAL
+    is_subtotal = has_totals and fit.terms and (fit.is_exact or fit.terms > 1)
+    return Verdict.LIKELY if fit.terms > 2 or is_subtotal else Verdict.ROW
 
 
 def _is_first(row: Row, name: str) -> bool:

@@ -7,6 +7,7 @@ import duckdb
 from lakehouse.errors import UsageError
 from lakehouse.storage.io.connection import Connection
 
+_ANALYZE = ("analyze", "analyse")
 _QUERY_STARTS = ("select", "from", "with", "pivot", "unpivot", "describe", "summarize", "(")
 
 
@@ -20,8 +21,7 @@ def refuse_writes(db: Connection, sql: str) -> None:
         if kind != duckdb.token_type.comment
     ]
     is_alone = len(db.duckdb.extract_statements(sql)) == 1
-    for prefix in ("explain", "analyze"):
-        words = words[1:] if is_alone and words[0][1] == prefix and len(words) > 1 else words
+    words = _explained(words) if is_alone else words
     inner = db.duckdb.extract_statements(text[words[0][0] :].decode()) if is_alone else []
     kinds = [statement.type.name for statement in inner]
     # A PIVOT first finds its columns, so it is several statements, whatever it is a part of.
@@ -34,6 +34,16 @@ def refuse_writes(db: Connection, sql: str) -> None:
     )
     if copies or not is_query:
         raise UsageError("`query` is read-only. Give it one SELECT statement.")
+
+
+def _explained(words: list[tuple[int, str]]) -> list[tuple[int, str]]:
+    """Return a statement's words without EXPLAIN and its options."""
+    texts = [text for _, text in words]
+    if texts[0] != "explain":
+        return words
+    if texts[1] == "(" and texts[2] in ("format", *_ANALYZE):
+        return words[texts.index(")") + 1 :]
+    return words[2:] if texts[1] in _ANALYZE and len(words) > 2 else words[1:]
 
 
 def forbid_changes(db: Connection) -> None:

@@ -157,6 +157,11 @@ def test_each_part_of_a_dialect(content, settings, item):
     assert (found.rows, found.problems) == ([(item, 1)], {})
 
 
+def test_an_address_of_several_lines_is_one_cell():
+    found = read("a.csv", 'name,at\nZoe,"1 High St\nLeeds, UK"\n', {"name": str, "at": str})
+    assert found.rows == [("Zoe", "1 High St\nLeeds, UK")]
+
+
 def test_a_merged_header_names_the_columns_below_it():
     sheet = [
         ["Item", "Plan", None, "Real", None],

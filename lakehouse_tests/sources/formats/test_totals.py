@@ -5,7 +5,7 @@ from datetime import date
 import pytest
 
 from lakehouse.sources.formats.limits import AmbiguousError
-from lakehouse_tests.sources.reading import read
+from lakehouse_tests.sources.reading import read, workbook
 
 TYPES = {"id": int, "qty": int, "n": float, "day": date}
 SALES = "region,item,n N,a,10 N,b,20 S,a,5 S,b,7"
@@ -45,6 +45,11 @@ def lines_of(table):
         "region,item,n !------,----,- N,a,10",
         "id,qty,n 7,1,2.5 8,4,3 !,5,5.5",
         "item,share,n a,25%,1 b,75%,3 !,100%,4",
+        "region,item,amount N,a,1 S,b,3 !Total,,4",
+        "region,item,n !Total,,0",
+        "region,item,n N,a,5 !,,5",
+        f"{SALES} !Total,42",
+        "day,item,n 2026-03-01,a,1 !,Ending_balance_as_of_31/03/2026,9",
         "a,b x,y z,w !Generated_by_SAP,",
         # These have only rows.
         "day,item,n 2026-03-01,Opening_balance,90 2026-03-01,a,10",
@@ -53,6 +58,7 @@ def lines_of(table):
         "id,item,n 1,a,10 2,b,7 3,Total_Energies,44",
         "id,item,n 1,a,10 2,b,7 3,,99",
         "id,item 1,a 2,b 3,",
+        "status,n New,1 Exported,",
         "id,item,n 1,a,10 2,b,7 3,Records,2",
         "id,kind,n 1,partial,10 2,total,7 3,partial,2 4,total,1",
         "item,note,n a,x,1 b,y,2 End_of_Line_Ltd,,",
@@ -70,6 +76,7 @@ def test_only_the_rows_are_read(table):
     [
         f"{SALES} !Everything,,42",
         f"{SALES} !Report_Total,,50",
+        f"{SALES} !Total_debits,,30 !Total_credits,,12 !Net,,18",
         f"{SALES} !,Subtotal,42 !,VAT,8.40 !,Total,50.40",
         "item,note,qty Rice,x,2 !Dim_Sum,,2 Tea,y,4",
         "day,item,n !,Opening_balance,9 2026-03-01,a,1 2026-03-01,b,2 !2026-03-02,Total_Oil,3",
@@ -81,3 +88,9 @@ def test_a_doubtful_total_is_held_until_a_setting_decides(table):
         read("a.csv", content, columns)
     assert read("a.csv", content, columns, totals="skip").lines == rows
     assert len(read("a.csv", content, columns, totals="keep").lines) == content.count("\n") - 1
+
+
+def test_a_total_whose_formula_has_no_value_is_left_out():
+    content = workbook(data=[["item", "n"], ["a", 1], ["b", 2], ["Total", "=SUM(B2:B3)"]])
+    found = read("a.xlsx", content, {"item": str, "n": int})
+    assert (found.rows, found.problems) == ([("a", 1), ("b", 2)], {})

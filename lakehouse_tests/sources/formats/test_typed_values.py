@@ -191,3 +191,9 @@ def test_an_infinite_time_quarantines_only_its_own_row(tmp_path, kind):
 
     assert found.bronze["v"].to_list()[1:] == ["infinity", "-infinity", None]
     assert (found.lines, list(found.problems)) == ([1, 4], [2, 3])
+
+
+def test_the_end_of_the_day_is_not_read_as_null(tmp_path):
+    duckdb.connect().execute(f"COPY (SELECT TIME '24:00:00' AS v) TO '{tmp_path}/a.parquet'")
+    content = (tmp_path / "a.parquet").read_bytes()
+    assert read("a.parquet", content, {"v": str}).rows == [("24:00:00",)]
