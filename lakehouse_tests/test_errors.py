@@ -64,7 +64,7 @@ def test_an_unknown_input(caught):
 
 
 def test_a_source_column_of_a_type_that_the_lake_cannot_hold(caught):
-    error = caught(lh.Source, "bronze.t", columns={"photo": bytes})
+    error = caught(lh.Source, "bronze.t", columns={"photo": object})
     assert facts(error) == (DeclarationError, "bronze.t", "photo", None)
 
 

@@ -52,10 +52,10 @@ def indexed(shop, monkeypatch):
 
 
 def test_a_late_file_opens_only_the_ledgers_that_share_its_keys(indexed, monkeypatch):
-    opened, to_read = set(), parquet._counted_as_read
+    opened, to_read = set(), parquet._paths_to_read
     monkeypatch.setattr(
         parquet,
-        "_counted_as_read",
+        "_paths_to_read",
         lambda store, files: to_read(store, opened.update(files := list(files)) or files),
     )
     entries = indexed.state(SILVER).entries
