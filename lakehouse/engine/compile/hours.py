@@ -3,6 +3,7 @@
 Only the calls' text is replaced, since sqlglot does not write every other function back unchanged.
 """
 
+import re
 from collections.abc import Iterator
 from itertools import accumulate
 
@@ -10,6 +11,8 @@ import sqlglot
 from sqlglot.tokenizer_core import Token, TokenType
 
 _PAST = {"hour": "minute({0}) * 60000000 + microsecond({0})", "minute": "microsecond({0})"}
+# Any date_trunc but one that is plainly to a day or more, which most are.
+_MAY_TRUNCATE = re.compile(r"(?i)trunc(?!\('(day|week|month|quarter|year)',)")
 _DEPTH = {TokenType.L_PAREN: 1, TokenType.R_PAREN: -1}
 
 
@@ -32,7 +35,7 @@ def has_written_units(sql: str) -> bool:
 
 def _calls(sql: str) -> Iterator[tuple[str | None, list[Token]]]:
     """Yield each date_trunc's unit, if it is written out, and the tokens from its name on."""
-    tokens = sqlglot.tokenize(sql, "duckdb") if "trunc" in sql.lower() else []
+    tokens = sqlglot.tokenize(sql, "duckdb") if _MAY_TRUNCATE.search(sql) else []
     for n, token in enumerate(tokens):
         kinds = [each.token_type for each in tokens[n + 1 : n + 4]]
         if token.text.lower() in ("date_trunc", "datetrunc") and TokenType.L_PAREN in kinds[:1]:

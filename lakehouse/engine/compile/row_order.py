@@ -246,12 +246,14 @@ def _row_names(table: Node) -> Iterator[str]:
 
 
 def _walk(node: Any, stop: tuple[str, ...] = ()) -> Iterator[Node]:
-    if isinstance(node, list):
-        for each in node:
-            yield from _walk(each, stop)
-    elif isinstance(node, dict) and node.get("type") not in stop:
-        yield node
-        yield from _walk([v for v in node.values() if isinstance(v, dict | list)], stop)
+    """Yield a tree's nodes from the top down, without those of some types and all below them."""
+    waiting = [node]
+    while waiting:
+        if type(node := waiting.pop()) is list:
+            waiting += reversed(node)
+        elif type(node) is dict and node.get("type") not in stop:
+            yield node
+            waiting += reversed(node.values())
 
 
 def _shape(node: Any) -> Any:

@@ -9,6 +9,7 @@ import polars as pl
 import sqlglot
 from sqlglot import exp
 from sqlglot.errors import ParseError, SqlglotError
+from sqlglot.tokenizer_core import Token
 
 from lakehouse.engine.compile.empty_tables import with_empty_tables
 from lakehouse.engine.compile.hours import has_written_units, truncate_instants
@@ -34,14 +35,14 @@ class SqlQuery:
     """A DuckDB SELECT that reads its inputs by name."""
 
     def __init__(self, table: Table, text: str) -> None:
-        self.tree = _parse(table.name, text)
+        self.tree, tokens = _parse(table.name, text)
         check_sql(table, self.tree)
         self._text, self._reads_source = text, bool(table.source)
         self.row_order = RowOrder(text)
         self.reads_partitions = any(
             full_name(t) == PARTITIONS for t in self.tree.find_all(exp.Table)
         )
-        self._tokens = [t for t in sqlglot.tokenize(text, "duckdb") if text[t.start] != ";"]
+        self._tokens = [t for t in tokens if text[t.start] != ";"]
         statement = text[: self._tokens[-1].end + 1]  # a comment at its end could hide a bracket
         self._analysed = carry_origins(statement) if table.source else statement
         self._runnable = truncate_instants(self._analysed)
@@ -137,7 +138,7 @@ class SqlQuery:
 
 def as_it_runs(text: str) -> exp.Expr:
     """Parse a table's SQL, with the rewrites that the engine makes before it runs."""
-    return _parse("", truncate_instants(text))
+    return _parse("", truncate_instants(text))[0]
 
 
 def run_sql(sql: str, inputs: Relations, db: Connection) -> pl.DataFrame:
@@ -177,9 +178,11 @@ def _views(db: Connection, inputs: Relations) -> Iterator[None]:
             db.duckdb.unregister(name)
 
 
-def _parse(table: str, text: str) -> exp.Query:
+def _parse(table: str, text: str) -> tuple[exp.Query, list[Token]]:
+    dialect = sqlglot.Dialect.get_or_raise("duckdb")
     try:
-        parsed = sqlglot.parse(text, "duckdb")
+        tokens = dialect.tokenize(text)
+        parsed = dialect.parser().parse(tokens, text)
     except SqlglotError as error:
         detail = one_line(error)
         if isinstance(error, ParseError) and error.errors:
@@ -189,4 +192,4 @@ def _parse(table: str, text: str) -> exp.Query:
     statements = [node for node in parsed if node and not isinstance(node, exp.Semicolon)]
     if len(statements) != 1 or not isinstance(statements[0], exp.Query):
         raise DeclarationError(table, "its SQL must be one SELECT statement.")
-    return statements[0]
+    return statements[0], tokens

@@ -1,6 +1,5 @@
 """Which cells a table's rows usually fill, so that a line that is no row stands out."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import takewhile
@@ -60,12 +59,13 @@ def shape_of(tail: Sequence[Row], kinds: Mapping[str, Kind], label_cells: list[s
     """Return the shape of a table, given its last rows and the cells that say "total"."""
     labelled = set(label_cells)
     plain = [row for row in tail[:-1] if labelled.isdisjoint(row.values())]
-    filled = Counter(name for row in plain for name in cells_of(row))
+
     names = [name for name in tail[-1] if name not in ADDED]
     if labelled and "number" not in kinds.values():
         kinds = {**_numbers_in(tail, names, labelled), **kinds}
     keys = (name for name in names if name == names[0] or kinds.get(name) != "number")
-    usual = [name for name in keys if filled[name] * 2 >= len(plain) > 0]
+    filled = {name: sum(bool((row.get(name) or "").strip()) for row in plain) for name in keys}
+    usual = [name for name, count in filled.items() if count * 2 >= len(plain) > 0]
     shape = Shape(kinds, usual, tail[-1][LINE])
     closing = takewhile(shape.is_sparse, reversed(tail[-_MAX_CLOSING_ROWS:]))
     return replace(shape, closing=frozenset(row[LINE] for row in closing))

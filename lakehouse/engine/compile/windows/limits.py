@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import lru_cache
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
@@ -96,13 +97,16 @@ def ties(
                 yield source, target, side, limit.moves
 
 
+_follow = lru_cache(maxsize=4096)(follow)  # every query moves the same sample in the same few ways
+
+
 def _moved(limit: Limit, rule: Rule, zone: ZoneInfo) -> Limit | None:
     moves = rule.moves
     try:
-        sample = follow(limit.sample, moves, rule.side, zone) or limit.sample
+        sample = _follow(limit.sample, moves, rule.side, zone) or limit.sample
         if rule.target.type == DATE and sample.time() != sample.time().min:
             moves += (("snap", "day"),)
-            sample = follow(sample, moves[-1:], rule.side, zone) or sample
+            sample = _follow(sample, moves[-1:], rule.side, zone) or sample
     except (OverflowError, ValueError):
         return None
     return Limit(limit.moves + moves, sample, rule.clause or limit.clause)
