@@ -30,17 +30,9 @@ _COLLECTING_MACROS = {"json_group_array", "json_group_object", "json_group_struc
 _RANKING = {"rank", "dense_rank", "rank_dense", "percent_rank", "cume_dist"}
 _BY_POSITION = {"row_number", "ntile", "lag", "lead", "fill"}
 _PICKING = {"first_value", "last_value", "nth_value"}
-_CLAUSES = (
-    "over",
-    "limit",
-    "fetch",
-    "offset",
-    "distinct",
-    "asof",
-    "positional",
-    *_COLLECTING_MACROS,
-)
-_MAY_MATTER = re.compile(rf"\b({'|'.join([*_CLAUSES, *_COLLECTING])})\b", re.IGNORECASE)
+_CLAUSES = {"rows", "limit", "fetch", "offset", "distinct", "asof", "positional"}
+_TELLING = _CLAUSES | _COLLECTING | _COLLECTING_MACROS | _BY_POSITION | _PICKING
+_MAY_MATTER = re.compile(rf"\b({'|'.join(sorted(_TELLING))})\b", re.IGNORECASE)
 _FLOATS = re.compile(b'"DOUBLE"|"FLOAT"')
 _QUERIES = ("SELECT_NODE", "SET_OPERATION_NODE", "RECURSIVE_CTE_NODE")
 _ALL_COLUMNS = {"class": "STAR", "type": "STAR", "columns": True}
