@@ -22,6 +22,7 @@ from lakehouse.storage.metadata.release import Release
 from lakehouse.storage.metadata.salvage import damaged_pages, last_whole_release, set_aside_damaged
 from lakehouse.storage.records import DataFile
 from lakehouse.tables.partitioning import PartitionKey
+from lakehouse.tables.windows import is_in_runs
 
 _Partition = tuple[str, PartitionKey]  # with its table
 
@@ -120,11 +121,11 @@ def _readers(
     for name, table in workspace.tables.models().items():
         windows = () if table.declared.source else (*table.windows.inputs, table.windows.previous)
         for window in filter(None, windows):
-            read = name if window is table.windows.previous else window.name
+            read = window.name
             keys = calendar.partitioning(grain := workspace.tables[read].grain).keys
             if hits := [at for at, key in enumerate(keys) if (read, key) in damaged]:
                 for key, runs in window.positions(table.grain, grain, calendar).items():
-                    if any(run.start <= at < run.stop for run in runs for at in hits):
+                    if any(is_in_runs(at, runs) for at in hits):
                         yield name, key
 
 

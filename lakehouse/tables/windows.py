@@ -71,6 +71,11 @@ def merge_periods(periods: Iterable[Period]) -> list[Period]:
     return merged
 
 
+def is_in_runs(position: int, runs: Iterable[slice]) -> bool:
+    """Return whether an input's partition lies in a window, as `Window.positions` gives it."""
+    return any(run.start <= position < run.stop for run in runs)
+
+
 @lru_cache(maxsize=64)
 def _positions(
     window: Window, own: Partitioning, theirs: Partitioning, zone: ZoneInfo

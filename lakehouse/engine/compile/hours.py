@@ -13,14 +13,14 @@ from sqlglot.tokenizer_core import Token, TokenType
 _PAST = {"hour": "minute({0}) * 60000000 + microsecond({0})", "minute": "microsecond({0})"}
 # Any date_trunc but one that is plainly to a day or more, which most are.
 _MAY_TRUNCATE = re.compile(r"(?i)trunc(?!\('(day|week|month|quarter|year)',)")
-_DEPTH = {TokenType.L_PAREN: 1, TokenType.R_PAREN: -1}
+DEPTH_CHANGE = {TokenType.L_PAREN: 1, TokenType.R_PAREN: -1}
 
 
 def truncate_instants(sql: str) -> str:
     """Return SQL in which each date_trunc to the hour or minute subtracts the time past it."""
     for unit, tokens in _calls(sql):
         if unit in _PAST:
-            depths = list(accumulate(_DEPTH.get(token.token_type, 0) for token in tokens))
+            depths = list(accumulate(DEPTH_CHANGE.get(token.token_type, 0) for token in tokens))
             name, comma, close = tokens[0], tokens[3], tokens[depths.index(0, 1)]
             time = f"({sql[comma.end + 1 : close.start]})"
             exact = f"({time} - to_microseconds({_PAST[unit].format(time)}))"

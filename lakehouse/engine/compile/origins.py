@@ -10,9 +10,9 @@ from sqlglot import exp
 from sqlglot.optimizer.scope import Scope, traverse_scope
 from sqlglot.tokenizer_core import Token, TokenType
 
+from lakehouse.engine.compile.hours import DEPTH_CHANGE
 from lakehouse.engine.compile.query import ROW
 
-_DEPTH = {TokenType.L_PAREN: 1, TokenType.R_PAREN: -1}
 _AFTER_COLUMNS = {
     *(TokenType.FROM, TokenType.WHERE, TokenType.GROUP_BY, TokenType.HAVING, TokenType.WINDOW),
     *(TokenType.QUALIFY, TokenType.ORDER_BY, TokenType.LIMIT, TokenType.SEMICOLON),
@@ -48,7 +48,7 @@ def _ends_of_columns(tokens: list[Token]) -> Iterator[int]:
     for start in (n for n, token in enumerate(tokens) if token.token_type == TokenType.SELECT):
         depth, last, before = 0, tokens[start], tokens[start]
         for token in tokens[start + 1 :]:
-            depth += _DEPTH.get(token.token_type, 0)
+            depth += DEPTH_CHANGE.get(token.token_type, 0)
             is_clause = (
                 token.token_type in _AFTER_COLUMNS and before.token_type not in _BEFORE_A_NAME
             )

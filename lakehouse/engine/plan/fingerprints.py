@@ -62,15 +62,20 @@ def window_hashes(
     columns = []
     for window in windows:
         sums = _sums(window, grain, lake, calendar)
-        columns.append({key: f"{total % 2**96:x}" for key, total in sums if total})
+        columns.append({key: _sum_text(total) for key, total in sums if total})
     return {key: ",".join(each.get(key, "") for each in columns) for key in set().union(*columns)}
 
 
 def with_previous(wanted: Fingerprint, windows: int, before: Version | None) -> Fingerprint:
     """Return a fingerprint whose last window, on the partition before, holds another version."""
     others = wanted.inputs.split(",")[:-1] or [""] * (windows - 1)
-    own = f"{int(before.digest, 16) % 2**96:x}" if before and before.digest else ""
+    own = _sum_text(int(before.digest, 16)) if before and before.digest else ""
     return replace(wanted, inputs=",".join([*others, own]) if own or any(others) else "")
+
+
+def _sum_text(total: int) -> str:
+    """Write a sum of digests as it stands in a fingerprint."""
+    return f"{total % 2**96:x}"
 
 
 def timeline_ends(

@@ -34,7 +34,7 @@ from lakehouse.storage.metadata.quarantine import EXCEPTIONS
 from lakehouse.storage.records import Fingerprint, Hold, Outcome, Version
 from lakehouse.tables.calendar import Calendar
 from lakehouse.tables.partitioning import PartitionKey, nests
-from lakehouse.tables.windows import Window
+from lakehouse.tables.windows import Window, is_in_runs
 
 _TOO_NARROW = "it was built from too narrow a window of {}"
 
@@ -84,22 +84,22 @@ class DerivedStrategy(ModelStrategy):
         An empty partition adds nothing to a fingerprint, so no fingerprint shows that.
         """
         table, found = self.table, {}
-        for window in (window for window in table.windows.inputs if window.spans is not None):
-            old = {
-                key: version.release
-                for key, version in lake.table(table.name).published.items()
-                if not version.has_derived_windows
-                and version.fingerprint.code != table.spelt_out_hash  # which declared enough
-            }
-            if not old:
-                break
+        if not (windows := [window for window in table.windows.inputs if window.spans is not None]):
+            return {}
+        old = {
+            key: version.release
+            for key, version in lake.table(table.name).published.items()
+            if not version.has_derived_windows
+            and version.fingerprint.code != table.spelt_out_hash  # which declared enough
+        }
+        for window in windows if old else ():
             state = lake.table(window.name)
             cut = table.grain, state.header.grain, calendar
             derived, declared = window.positions(*cut), Window(window.read).positions(*cut)
             for at, theirs in enumerate(calendar.partitioning(state.header.grain).keys):
                 if (empty := state.published.get(theirs)) and not empty.digest:
                     for key in (k for k in old if old[k] < empty.release and k in derived):
-                        if _holds(derived[key], at) and not _holds(declared[key], at):
+                        if is_in_runs(at, derived[key]) and not is_in_runs(at, declared[key]):
                             found[key] = _TOO_NARROW.format(window.name)
         return found
 
@@ -269,7 +269,3 @@ class DerivedStrategy(ModelStrategy):
         if table.declared.quarantines:
             return write_batch(context, table, steps, valid, rejections)
         return write_batch(context, table, steps, valid, rejections, if_approved=invalid)
-
-
-def _holds(runs: Sequence[slice], position: int) -> bool:
-    return any(run.start <= position < run.stop for run in runs)
