@@ -18,9 +18,9 @@ from lakehouse.monitoring.probes import probe
 from lakehouse.orchestration.bookmarks import bookmark_key
 from lakehouse.orchestration.changes import report_changes
 from lakehouse.orchestration.compat.daemon import daemon_alive
-from lakehouse.orchestration.compat.private import read_bookmark
-from lakehouse.orchestration.job import STALE_JOB
+from lakehouse.orchestration.keys import prefixed
 from lakehouse.orchestration.run_report import RunReport
+from lakehouse.orchestration.run_tags import read_bookmark
 from lakehouse.sources.connectors import connector_for
 from lakehouse.sources.connectors.base import LandedFile
 from lakehouse.sources.connectors.files import new_files
@@ -47,7 +47,7 @@ def build_stale(workspace: Workspace, context: dg.OpExecutionContext) -> RunRepo
     failed = tuple(check for check in result.failed if check in blocked)
     result = replace(result, held={name: held[name] for name in held if held[name]}, failed=failed)
     release = workspace.current_release()
-    recorded = read_bookmark(context.instance, bookmark_key(release))
+    recorded = read_bookmark(context.instance, bookmark_key(workspace))
     return report_changes(workspace, release, recorded, result, {})
 
 
@@ -57,7 +57,7 @@ def nightly(
     """Return the schedule that builds whatever is stale. It skips a run that has no work."""
 
     @dg.schedule(
-        name="nightly",
+        name=prefixed("nightly", workspace.project.key_prefix),
         job=job,
         cron_schedule=cron,
         execution_timezone=workspace.project.zone.key,
@@ -76,7 +76,7 @@ def hourly(workspace: Workspace, job: dg.JobDefinition, *, running: bool) -> dg.
     """Return the schedule that measures the contracts each hour."""
 
     @dg.schedule(
-        name="contracts",
+        name=prefixed("contracts", workspace.project.key_prefix),
         job=job,
         cron_schedule="30 * * * *",
         execution_timezone=workspace.project.zone.key,
@@ -94,7 +94,7 @@ def landing(workspace: Workspace, job: dg.JobDefinition, *, running: bool) -> dg
     """Return the sensor that requests a build when new files have stopped changing."""
 
     @dg.sensor(
-        name="landing",
+        name=prefixed("landing", workspace.project.key_prefix),
         job=job,
         minimum_interval_seconds=15,
         default_status=dg.DefaultSensorStatus["RUNNING" if running else "STOPPED"],
@@ -104,7 +104,7 @@ def landing(workspace: Workspace, job: dg.JobDefinition, *, running: bool) -> dg
         files = [(file.name, file.etag) for file in _new_files(workspace, _QUIET_FOR)]
         if not files or hash_of(files) == context.cursor:
             return dg.SkipReason("No new file is ready.")
-        unfinished = dg.RunsFilter(job_name=STALE_JOB, statuses=_UNFINISHED)
+        unfinished = dg.RunsFilter(job_name=job.name, statuses=_UNFINISHED)
         if context.instance.get_run_records(unfinished, limit=1):
             return dg.SkipReason("A build is under way. The new files are next.")
         logger.info("Requesting a build for %d new files", len(files))
@@ -118,7 +118,7 @@ def health(workspace: Workspace, *, running: bool) -> dg.SensorDefinition:
     """Return the sensor that monitors the lake each minute. It never requests a run."""
 
     @dg.sensor(
-        name="health",
+        name=prefixed("health", workspace.project.key_prefix),
         minimum_interval_seconds=60,
         default_status=dg.DefaultSensorStatus["RUNNING" if running else "STOPPED"],
         description="Runs the probes, counts the objectives, and sends alerts.",

@@ -67,9 +67,13 @@ def report_changes(
     overall = _measured_since(workspace, since, now)
     for name, keys, stale in _changed_partitions(workspace, since, now, wanted):
         parts = [now.table(name).partitions[key] for key in keys]
+        table, rows = (
+            workspace.tables[name],
+            sum(v.rows for v in now.table(name).published.values()),
+        )
         materialized = {
             part.key: _materialized(
-                workspace.tables[name], version, part.is_incomplete(calendar.now), part.key in stale
+                table, rows, version, part.is_incomplete(calendar.now), part.key in stale
             )
             for part in parts
             if (version := part.published) and not part.hold
@@ -82,16 +86,18 @@ def report_changes(
         grain, parents = workspace.project.tables[name].grain, workspace.project.parents(name)
         tables.append(TableChanges(name, grain, parents, materialized, verdicts, ours, others))
     is_newer = since is None or since.number < now.number
-    bookmarks = {bookmark_key(now): bookmark(now)} if is_newer else {}
+    bookmarks = {bookmark_key(workspace): bookmark(now)} if is_newer else {}
     warnings = [*result.notes, *summarise(result.warnings)]
-    return RunReport(calendar, tables, bookmarks, warnings, result.problems, bool(result.outages))
+    prefix, is_transient = workspace.project.key_prefix, bool(result.outages)
+    return RunReport(prefix, calendar, tables, bookmarks, warnings, result.problems, is_transient)
 
 
 def _materialized(
-    table: CompiledTable, version: Version, is_incomplete: bool, is_stale: bool
+    table: CompiledTable, table_rows: int, version: Version, is_incomplete: bool, is_stale: bool
 ) -> Materialized:
     metadata = {
-        "dagster/row_count": version.rows,
+        "dagster/row_count": table_rows,
+        **({"dagster/partition_row_count": version.rows} if table.grain else {}),
         "quarantined": version.rejected,
         "release": version.release,
         "incomplete": is_incomplete,

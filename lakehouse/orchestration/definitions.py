@@ -20,28 +20,41 @@ _NIGHTLY = "0 2 * * *"
 
 
 def dagster_definitions(
-    project: Project, *, nightly: str | None = _NIGHTLY, automate: bool = False
+    project: Project,
+    *,
+    nightly: str | None = _NIGHTLY,
+    automate: bool = False,
+    resource: str | None = None,
+    **settings: Any,
 ) -> dg.Definitions:
     """Return a project's assets, checks, jobs, schedules, sensors and `duckdb` resource.
 
     Args:
-        project: The project, which builds the lake that the LAKEHOUSE_* settings name.
+        project: The project. Its `key_prefix`, if any, goes before each of those names.
         nightly: When the schedule builds whatever is stale, as cron in the project's zone.
             None leaves that schedule out.
         automate: Start the schedules and sensors without anyone switching them on.
+        resource: Another key for the `duckdb` resource, if you have your own of that name.
+        settings: Values that replace LAKEHOUSE_* variables, such as `home="data/shop"`.
     """
-    return definitions_for(Workspace(project, read_settings()), nightly=nightly, automate=automate)
+    workspace = Workspace(project, read_settings(**settings))
+    return definitions_for(workspace, nightly=nightly, automate=automate, resource=resource)
 
 
 def definitions_for(
-    workspace: Workspace, *, nightly: str | None = _NIGHTLY, automate: bool = False
+    workspace: Workspace,
+    *,
+    nightly: str | None = _NIGHTLY,
+    automate: bool = False,
+    resource: str | None = None,
 ) -> dg.Definitions:
     """Return the definitions of an open workspace. See `dagster_definitions` for the options."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", dg.PreviewWarning)  # checks on partitions are a preview
         warnings.simplefilter("ignore", dg.BetaWarning)  # so is a window that starts too early
         assets = _assets(workspace)
-    stale = stale_job(partial(automation.build_stale, workspace), RETRIES)
+    prefix = workspace.project.key_prefix
+    stale = stale_job(partial(automation.build_stale, workspace), prefix, RETRIES)
     measuring = measuring_job(workspace)
     return dg.Definitions(
         assets=[assets],
@@ -54,7 +67,7 @@ def definitions_for(
             automation.landing(workspace, stale, running=automate),
             automation.health(workspace, running=automate),
         ],
-        resources={"duckdb": published_tables(workspace)},
+        resources={resource or keys.prefixed("duckdb", prefix): published_tables(workspace)},
     )
 
 
@@ -75,11 +88,14 @@ def _assets(workspace: Workspace) -> dg.AssetsDefinition:
     calendar, tables = workspace.calendar(workspace.current_release()), workspace.tables.values()
     grains = {table.grain for table in tables}
     partitions = {grain: keys.partitions(grain, calendar) for grain in grains}
+    prefix = workspace.project.key_prefix
 
     @dg.multi_asset(
-        name="lakehouse",
+        name=keys.prefixed("lakehouse", prefix),
         specs=[specs.asset_spec(t, workspace, partitions[t.grain]) for t in tables],
-        check_specs=[spec for t in tables for spec in specs.check_specs(t, partitions[t.grain])],
+        check_specs=[
+            spec for t in tables for spec in specs.check_specs(t, prefix, partitions[t.grain])
+        ],
         can_subset=True,
         retry_policy=RETRIES,
         backfill_policy=dg.BackfillPolicy.single_run(),
@@ -92,20 +108,24 @@ def _assets(workspace: Workspace) -> dg.AssetsDefinition:
 
 def _asset_jobs(workspace: Workspace) -> Iterator[Any]:
     """Yield a build job and a check job for each grain. Unpartitioned tables go with the days."""
-    tables = workspace.project.tables.items()
+    tables, prefix = workspace.project.tables.items(), workspace.project.key_prefix
     for grain, rule in GRAINS.items():
         suffix = "" if grain == "day" else f"_{rule.adjective}"
-        own = [keys.asset_key(name) for name, table in tables if (table.grain or "day") == grain]
+        own = [
+            keys.asset_key(name, prefix)
+            for name, table in tables
+            if (table.grain or "day") == grain
+        ]
         if own:
             assets = dg.AssetSelection.assets(*own)
             yield dg.define_asset_job(
-                f"build{suffix}",
+                keys.prefixed(f"build{suffix}", prefix),
                 assets,
                 description="Builds what is stale in a partition range.",
                 tags={"dagster/priority": "-1"},
             )
             yield dg.define_asset_job(
-                f"check{suffix}",
+                keys.prefixed(f"check{suffix}", prefix),
                 assets - assets.without_checks(),
                 description="Checks what is published, and fails on a broken contract.",
             )

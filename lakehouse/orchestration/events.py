@@ -10,6 +10,7 @@ from lakehouse.orchestration.compat import private
 from lakehouse.orchestration.compat.private import Event
 from lakehouse.orchestration.keys import asset_key, partition_key, partitions
 from lakehouse.orchestration.run_report import RunReport, TableChanges, VerdictsByKey
+from lakehouse.orchestration.run_tags import write_bookmarks
 from lakehouse.tables.partitioning import TABLE_WIDE, WHOLE, PartitionKey
 
 # A partition is stale to Dagster if an input has a new version since the event that it points at.
@@ -24,6 +25,7 @@ class Reporter:
     """A source of Dagster events for one running op."""
 
     context: dg.OpExecutionContext
+    prefix: str  # the project's key prefix
 
     def events(self, report: RunReport) -> Iterator[Event]:
         """Yield a report's events, then move the bookmark and mark the held partitions."""
@@ -33,12 +35,11 @@ class Reporter:
             yield from self.evaluations(changes.name, changes.verdicts)
         self._mark_missed_holds(report)
         instance.has_asset_key(_ANY_ASSET)  # a read, so that all the above is written
-        if report.bookmark:
-            private.write_bookmarks(instance, report.bookmark)
+        write_bookmarks(self.context, report.bookmark)
         for warning in report.warnings:
             self.context.log.warning(warning)
         for changes in report.tables:
-            held = [(asset_key(changes.name), partition_key(k)) for k in changes.held_by_this_run]
+            held = [(self._asset(changes.name), partition_key(k)) for k in changes.held_by_this_run]
             private.mark_planned(self.context, self.context.run_id, held)
 
     def evaluations(self, table: str, verdicts: VerdictsByKey) -> Iterator[Event]:
@@ -53,7 +54,7 @@ class Reporter:
         for key in sorted(verdicts, key=lambda key: any(v.failed for v in verdicts[key])):
             for name, own in by_check(verdicts[key], key).items():
                 yield dg.AssetCheckEvaluation(
-                    asset_key(table),
+                    self._asset(table),
                     name,
                     target_materialization_data=targets.get(key),
                     blocking=False,  # the run decides for itself which verdicts fail it
@@ -61,26 +62,29 @@ class Reporter:
                     **outcome(own),
                 )
 
+    def _asset(self, table: str) -> dg.AssetKey:
+        return asset_key(table, self.prefix)
+
     def _mark_missed_holds(self, report: RunReport) -> None:
         """Show other builds' holds as failed, in a separate run so that this one can pass."""
         instance, missed = self.context.instance, []
         for changes in (changes for changes in report.tables if changes.held_by_others):
             keys, definition = changes.held_by_others, partitions(changes.grain, report.calendar)
             shown = definition and instance.get_status_by_partition(
-                asset_key(changes.name), list(map(str, keys)), definition
+                self._asset(changes.name), list(map(str, keys)), definition
             )
             for key in keys:
                 status = (shown or {}).get(str(key))
                 if status is None or status.name == "MATERIALIZED":
-                    missed.append((asset_key(changes.name), partition_key(key)))
+                    missed.append((self._asset(changes.name), partition_key(key)))
         if missed:
             why = "These partitions were held by a build that Dagster missed."
             private.add_failed_run(self.context, missed, why)
 
     def _materializations(self, changes: TableChanges) -> Iterator[dg.AssetMaterialization]:
-        current = {asset_key(p): self._input(p) for p in changes.parents if changes.materialized}
+        current = {self._asset(p): self._input(p) for p in changes.parents if changes.materialized}
         outdated = dict.fromkeys(current, (_BEFORE_ANY_EVENT, "older"))
-        asset = asset_key(changes.name)
+        asset = self._asset(changes.name)
         for key, each in changes.materialized.items():
             inputs = outdated if each.is_stale else current
             tags = private.version_tags(each.digest or "empty", each.code_version, inputs)
@@ -90,7 +94,7 @@ class Reporter:
 
     def _input(self, table: str) -> tuple[int, str]:
         """Return the event id and the data version of an input's newest materialization."""
-        for record in self.context.instance.fetch_materializations(asset_key(table), 1).records:
+        for record in self.context.instance.fetch_materializations(self._asset(table), 1).records:
             tags = record.asset_materialization.tags if record.asset_materialization else None
             return record.storage_id, (tags or {}).get(private.DATA_VERSION_TAG, "INITIAL")
         return _BEFORE_ANY_EVENT, "NULL"
@@ -101,7 +105,7 @@ class Reporter:
         for start in range(0, len(keys), _BATCH):
             batch, cursor, found = keys[start : start + _BATCH], None, len(targets)
             texts = None if batch == [WHOLE] else list(map(str, batch))
-            wanted = dg.AssetRecordsFilter(asset_key(table), texts)
+            wanted = dg.AssetRecordsFilter(self._asset(table), texts)
             while len(targets) - found < len(batch):
                 page = self.context.instance.fetch_materializations(wanted, len(batch), cursor)
                 for record in page.records:  # newest first

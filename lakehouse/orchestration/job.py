@@ -9,6 +9,7 @@ import dagster as dg
 from lakehouse.errors import LakehouseError, ServiceError
 from lakehouse.orchestration.compat.private import store_event
 from lakehouse.orchestration.events import Reporter
+from lakehouse.orchestration.keys import prefixed
 from lakehouse.orchestration.run_report import RunReport
 
 STALE_JOB = "build_stale"
@@ -17,6 +18,7 @@ _MAX_LISTED = 10
 
 def stale_job(
     builder: Callable[[dg.OpExecutionContext], RunReport],
+    prefix: str,
     retries: dg.RetryPolicy | None = None,
     *,
     quietly: bool = False,
@@ -26,11 +28,11 @@ def stale_job(
     With `quietly`, events are stored without being logged, which is faster.
     """
 
-    @dg.op(name="build_whatever_is_stale", out={}, retry_policy=retries)
+    @dg.op(name=prefixed("build_whatever_is_stale", prefix), out={}, retry_policy=retries)
     def build_and_report(context: dg.OpExecutionContext) -> Iterator[Any]:
         with plain_failures():
             report = builder(context)
-            for event in Reporter(context).events(report):
+            for event in Reporter(context, prefix).events(report):
                 if quietly:
                     store_event(context, event)
                 else:
@@ -38,7 +40,7 @@ def stale_job(
         fail_on(report.problems, is_transient=report.is_transient)
 
     @dg.job(
-        name=STALE_JOB,
+        name=prefixed(STALE_JOB, prefix),
         description="Builds every stale partition, however old.",
         executor_def=dg.in_process_executor,
         tags={"dagster/priority": "10"},  # ahead of any backfill in the queue

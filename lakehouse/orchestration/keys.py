@@ -1,4 +1,4 @@
-"""Dagster's names for tables and partitions."""
+"""Dagster's names for a project's tables, jobs and partitions. `prefix` is its `key_prefix`."""
 
 from datetime import timedelta
 
@@ -8,12 +8,17 @@ from lakehouse.tables.calendar import Calendar
 from lakehouse.tables.partitioning import GRAINS, TABLE_WIDE, WHOLE, Grain, PartitionKey
 
 
-def asset_key(table: str) -> dg.AssetKey:
-    return dg.AssetKey(table.split("."))
+def asset_key(table: str, prefix: str) -> dg.AssetKey:
+    return dg.AssetKey([*filter(None, [prefix]), *table.split(".")])
 
 
 def table_name(key: dg.AssetKey) -> str:
-    return ".".join(key.path)
+    return ".".join(key.path[-2:])
+
+
+def prefixed(name: str, prefix: str) -> str:
+    """Return the name of a project's job, op, schedule, sensor, group or resource."""
+    return f"{prefix}_{name}" if prefix else name
 
 
 def partitions(grain: Grain | None, calendar: Calendar) -> dg.PartitionsDefinition[str] | None:

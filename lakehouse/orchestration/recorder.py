@@ -45,11 +45,11 @@ class Recorder:
         Raises StorageError if Dagster cannot store it. The release stays published.
         """
         workspace, release = self._workspace, self._workspace.current_release()
-        if not result.release and is_recorded(workspace.settings, release):
+        if not result.release and is_recorded(workspace, release):
             return
         recording, tags = self.prepare(), {"lakehouse/command": " ".join(sys.argv[1:])[:200]}
         try:
-            recorded = recording.bookmark(bookmark_key(release))
+            recorded = recording.bookmark(bookmark_key(workspace))
             if result.release or recorded != bookmark(release):
                 logger.info("Recording release %d in Dagster", release.number)
                 report = report_changes(workspace, release, recorded, result, {})
@@ -60,7 +60,7 @@ class Recorder:
                 f"Release {release.number} is published, but Dagster did not record it ({error}). "
                 "The next build tries again."
             ) from error
-        mark_recorded(workspace.settings, release)
+        mark_recorded(workspace, release)
 
     def close(self) -> None:
         if recording := self._recording or self._process:

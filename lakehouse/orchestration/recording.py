@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from multiprocessing.connection import Connection
 
 from lakehouse.errors import one_line
-from lakehouse.orchestration.compat.private import read_bookmark, unexpected_error
+from lakehouse.orchestration.compat.private import unexpected_error
 from lakehouse.orchestration.instance import open_instance
 from lakehouse.orchestration.job import stale_job
 from lakehouse.orchestration.run_report import RunReport
+from lakehouse.orchestration.run_tags import read_bookmark
 from lakehouse.settings import Settings
 
 _QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
@@ -24,7 +25,7 @@ class Recording:
 
     def record(self, report: RunReport, run_id: str | None, tags: Mapping[str, str]) -> str:
         """Store a report as a run. Return why that failed, or "" if it did not."""
-        run = stale_job(lambda _: report, quietly=True).execute_in_process(
+        run = stale_job(lambda _: report, report.prefix, quietly=True).execute_in_process(
             _QUIET, self._instance, run_id=run_id, tags=tags, raise_on_error=False
         )
         return unexpected_error(run)

@@ -37,6 +37,7 @@ class TableChanges:
 class RunReport:
     """Everything that one Dagster run records."""
 
+    prefix: str  # the project's key prefix
     calendar: Calendar
     tables: Sequence[TableChanges]
     bookmark: dict[str, str]  # to store after the events; empty unless the release is newer

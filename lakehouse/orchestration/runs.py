@@ -16,11 +16,12 @@ from lakehouse.operations.check import check
 from lakehouse.orchestration.asset_checks import by_check, outcome, worst
 from lakehouse.orchestration.bookmarks import bookmark_key
 from lakehouse.orchestration.changes import report_changes
-from lakehouse.orchestration.compat.private import awaited_assets, read_bookmark
+from lakehouse.orchestration.compat.private import awaited_assets
 from lakehouse.orchestration.events import Reporter
 from lakehouse.orchestration.job import fail_on, listed, plain_failures
-from lakehouse.orchestration.keys import asset_key, table_name
+from lakehouse.orchestration.keys import asset_key, prefixed, table_name
 from lakehouse.orchestration.run_report import VerdictsByKey
+from lakehouse.orchestration.run_tags import read_bookmark
 from lakehouse.storage.records import CheckResult
 from lakehouse.tables.partitioning import TABLE_WIDE, PartitionKey, Period
 from lakehouse.tables.verdict import Verdict
@@ -41,7 +42,8 @@ def run_assets(context: dg.AssetExecutionContext, workspace: Workspace) -> Itera
     """Build the selected assets, and check those of which only the checks are selected."""
     to_build = {table_name(key) for key in context.selected_asset_keys}
     to_check = {table_name(key.asset_key) for key in context.selected_asset_check_keys} - to_build
-    reporter, found = Reporter(context.op_execution_context), _Findings()
+    reporter = Reporter(context.op_execution_context, workspace.project.key_prefix)
+    found = _Findings()
     with plain_failures():
         period = _period(context, workspace, to_build | to_check)
         select = workspace.project.select
@@ -74,11 +76,11 @@ def _build(
     if not found.problems:
         # A user's step waits for an output. It marks the whole range; each day's event follows.
         awaited = awaited_assets(context)
-        assets = map(asset_key, scope.tables)
+        assets = (asset_key(name, workspace.project.key_prefix) for name in scope.tables)
         yield from (dg.MaterializeResult(asset_key=key) for key in assets if key in awaited)
-    recorded = read_bookmark(context.instance, bookmark_key(release))
+    recorded = read_bookmark(context.instance, bookmark_key(workspace))
     report = report_changes(workspace, release, recorded, result, requested)
-    yield from Reporter(context.op_execution_context).events(report)
+    yield from Reporter(context.op_execution_context, report.prefix).events(report)
 
 
 def _check(
@@ -94,16 +96,17 @@ def _check(
 
 def measuring_job(workspace: Workspace) -> dg.JobDefinition:
     """Return the job that measures each table's time-based clauses, without reading rows."""
+    prefix = workspace.project.key_prefix
 
-    @dg.op(name="measure_each_table", out={})
+    @dg.op(name=prefixed("measure_each_table", prefix), out={})
     def measure(context: dg.OpExecutionContext) -> Iterator[Any]:
         with plain_failures():
             report = check(workspace, Scope(tuple(workspace.tables)), rows=False)
         for name, verdicts in _by_partition(report.results).items():
-            yield from Reporter(context).evaluations(name, verdicts)
+            yield from Reporter(context, prefix).evaluations(name, verdicts)
 
     @dg.job(
-        name="measure_contracts",
+        name=prefixed("measure_contracts", prefix),
         description="Measures freshness and the other clauses that go by the clock.",
         executor_def=dg.in_process_executor,
     )

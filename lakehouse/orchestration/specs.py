@@ -1,5 +1,6 @@
 """The translation of tables into Dagster's asset and check specs."""
 
+import logging
 import re
 import textwrap
 from collections.abc import Iterator, Mapping
@@ -15,9 +16,12 @@ from lakehouse.lineage.columns.origin import Origin
 from lakehouse.lineage.columns.project import origins
 from lakehouse.orchestration.asset_checks import BY_PARTITION, check_name, table_metadata
 from lakehouse.orchestration.changes import code_version, mapping_offsets
-from lakehouse.orchestration.keys import asset_key
+from lakehouse.orchestration.compat.private import CheckSpec, can_depend_on, is_email
+from lakehouse.orchestration.keys import asset_key, prefixed
 from lakehouse.tables.names import layer_of
 from lakehouse.tables.partitioning import TABLE_WIDE
+
+logger = logging.getLogger(__name__)
 
 
 def asset_spec(
@@ -27,36 +31,55 @@ def asset_spec(
 ) -> dg.AssetSpec:
     """Return a table's asset, with its dependencies, owner, schema and column lineage."""
     declared, owner, consumers = table.declared, table.contract.owner, table.contract.consumers
-    description, kinds = declared.description, {"deltalake"}
-    deps = [dg.AssetDep(key.split("/")) for key in declared.after]
+    description, kinds = str(declared.description or ""), {"deltalake"}
+    prefix = workspace.project.key_prefix
+    deps = {key: dg.AssetDep(key) for key in _outside_deps(table, workspace)}
     for read in table.windows.inputs:
-        deps.append(dg.AssetDep(asset_key(read.name), partition_mapping=_mapping(read, workspace)))
+        key = asset_key(read.name, prefix)
+        deps[key] = dg.AssetDep(key, partition_mapping=_mapping(read, workspace))
         kinds.add("duckdb" if declared.sql else "polars")
     if declared.sql:
         description += f"\n\n```sql\n{textwrap.dedent(declared.sql).strip()}\n```"
     return dg.AssetSpec(
-        asset_key(table.name),
-        deps=deps,
+        asset_key(table.name, prefix),
+        deps=list(deps.values()),
         description=description.strip() or None,
-        group_name=layer_of(table.name),
-        owners=[owner if "@" in owner else "team:" + re.sub(r"\W", "_", owner)] if owner else [],
+        group_name=prefixed(layer_of(table.name), prefix),
+        owners=[_owner(str(owner))] if owner else [],
         kinds=kinds,
         code_version=code_version(table.code_hash, table.contract_hash),
         partitions_def=partitions_def,
         metadata={
             "dagster/table_name": table.name,
-            **({"consumers": ", ".join(consumers)} if consumers else {}),
-            **_lineage(origins(table, workspace.tables)),
+            **({"owner": str(owner)} if owner else {}),
+            **({"consumers": ", ".join(map(str, consumers))} if consumers else {}),
+            **_lineage(origins(table, workspace.tables), prefix),
             "dagster/column_schema": dg.TableSchema(list(_columns(table))),
         },
     )
 
 
+def _outside_deps(table: CompiledTable, workspace: Workspace) -> Iterator[dg.AssetKey]:
+    """Yield the assets that land a source's files, except any that would not load."""
+    project = workspace.project
+    readers = {asset_key(name, project.key_prefix) for name in project.downstream([table.name])}
+    for text in table.declared.after:
+        if (key := dg.AssetKey(str(text).split("/"))) in readers:
+            logger.warning("%s cannot come after %s, which is made from it", table.name, text)
+        elif not can_depend_on(key):
+            fix = "Use letters, digits and underscores"
+            logger.warning(
+                "%s cannot come after %r, as Dagster refuses it. %s", table.name, text, fix
+            )
+        else:
+            yield key
+
+
 def check_specs(
-    table: CompiledTable, partitions: dg.PartitionsDefinition[str] | None
+    table: CompiledTable, prefix: str, partitions: dg.PartitionsDefinition[str] | None
 ) -> Iterator[dg.AssetCheckSpec]:
     """Yield a check for each clause on the table's partitions, and for each on the whole."""
-    spec = partial(dg.AssetCheckSpec, asset=asset_key(table.name))
+    spec = partial(CheckSpec, asset=asset_key(table.name, prefix))
     declared = {term.check.clause for term in table.terms}
     by_partition = [clause for clause in BY_PARTITION if clause in declared]
     whole = list(CLAUSES)
@@ -68,6 +91,11 @@ def check_specs(
         yield spec(check_name(clause, TABLE_WIDE), description=CLAUSES[clause])
 
 
+def _owner(text: str) -> str:
+    """Return any text as an owner that Dagster accepts: an e-mail address, or else a team."""
+    return text if is_email(text) else "team:" + re.sub(r"\W", "_", text.removeprefix("@") or text)
+
+
 def _mapping(window: ExplainedWindow, workspace: Workspace) -> dg.PartitionMapping | None:
     """Return an input's partition mapping, or None for Dagster's default of the same period."""
     if (offsets := mapping_offsets(window, workspace)) is None:
@@ -77,7 +105,7 @@ def _mapping(window: ExplainedWindow, workspace: Workspace) -> dg.PartitionMappi
     return dg.TimeWindowPartitionMapping(*offsets, allow_nonexistent_upstream_partitions=True)
 
 
-def _lineage(columns: Mapping[str, Origin]) -> dict[str, object]:
+def _lineage(columns: Mapping[str, Origin], prefix: str) -> dict[str, object]:
     """Return column lineage as metadata.
 
     Dagster's own view of it is in the paid edition, so there is a plain table too.
@@ -89,7 +117,9 @@ def _lineage(columns: Mapping[str, Origin]) -> dict[str, object]:
         sources = [*map(str, sorted(origin.feeds)), *["unknown"] * origin.unknown]
         filters = sorted({column for column, _ in origin.steers} - origin.feeds)
         rows.append((name, ", ".join(sources), ", ".join(map(str, filters))))
-        deps[name] = [dg.TableColumnDep(asset_key(c.table), c.name) for c in sorted(origin.feeds)]
+        deps[name] = [
+            dg.TableColumnDep(asset_key(c.table, prefix), c.name) for c in sorted(origin.feeds)
+        ]
     table = table_metadata(["column", "fed by", "filtered by"], rows)
     return {"dagster/column_lineage": dg.TableColumnLineage(deps), "lineage": table}
 

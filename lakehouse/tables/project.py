@@ -1,5 +1,6 @@
 """A project: a graph of tables on one calendar."""
 
+import re
 import sys
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from copy import copy
@@ -31,6 +32,8 @@ class Project:
         name: Recorded in the lake, which then refuses a project of another name.
         keep_releases: How long a release stays readable once the next has replaced it, such as
             "30d". By default, for ever. `lakehouse maintain` applies it.
+        key_prefix: Put before each of its names in Dagster, so that several projects can share a
+            code location. With "shop", `gold.revenue` is the asset `shop/gold/revenue`.
     """
 
     tables: Mapping[str, Table | Source]  # each after its inputs
@@ -39,6 +42,7 @@ class Project:
     zone: ZoneInfo
     name: str | None
     keep_releases: timedelta | None
+    key_prefix: str  # "" if it has none
     module: str  # in which it was made
 
     def __init__(
@@ -50,6 +54,7 @@ class Project:
         timezone: str = "UTC",
         name: str | None = None,
         keep_releases: str | timedelta | None = None,
+        key_prefix: str | None = None,
     ) -> None:
         try:
             found = _collect(tables)
@@ -61,6 +66,7 @@ class Project:
             object.__setattr__(self, "end", last)
             object.__setattr__(self, "zone", parse_zone(timezone, "Project"))
             keep = None if keep_releases is None else parse_duration(keep_releases, "Project")
+            object.__setattr__(self, "key_prefix", _parse_prefix(key_prefix))
         except DeclarationError as error:
             error.at(caller())
             raise
@@ -165,6 +171,15 @@ def needs(table: Table | Source) -> list[str]:
     """Return the tables to build before this one. It may refer to its own key."""
     dimensions = (name for name in table.contract.dimensions.values() if name != table.name)
     return [*(read.name for read in table.reads), *dimensions]
+
+
+def _parse_prefix(given: object) -> str:
+    if given is None or (isinstance(given, str) and re.fullmatch(r"\w+", given, re.ASCII)):
+        return given or ""
+    problem = (
+        f"key_prefix={given!r} is not valid. Use letters, digits and underscores, like 'shop'."
+    )
+    raise DeclarationError("Project", problem, value=given)
 
 
 def _collect(tables: Sequence[Table | Source]) -> dict[str, Table | Source]:

@@ -8,9 +8,12 @@ from dagster._core.definitions.data_version import CachingStaleStatusResolver, S
 
 from lakehouse.orchestration.definitions import definitions_for
 from lakehouse.orchestration.instance import open_instance
-from lakehouse.orchestration.keys import asset_key
 
 QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
+
+
+def asset_key(table):
+    return dg.AssetKey(table.split("."))
 
 
 def range_tags(first, last):

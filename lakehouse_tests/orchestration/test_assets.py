@@ -9,9 +9,8 @@ from lakehouse.contracts.catalog import CLAUSES
 from lakehouse.examples.retail.bronze import sales
 from lakehouse.examples.retail.gold import daily_revenue
 from lakehouse.examples.retail.silver import sales_lines
-from lakehouse.orchestration.keys import asset_key
 from lakehouse_tests.lakes import BRONZE, GOLD, SILVER, at, march, revenue_of, sale
-from lakehouse_tests.orchestration.dagster_view import Dagster, failure_of
+from lakehouse_tests.orchestration.dagster_view import Dagster, asset_key, failure_of
 
 REVENUE = ["--select", f"+{GOLD}"]
 
@@ -58,7 +57,10 @@ def test_a_range_is_one_release_and_each_day_shows_its_own_facts(shop, dagster):
     assert run.success
     assert shop.rows("SELECT release, run_id FROM meta.releases") == [(1, run.run_id)]
     assert dagster.statuses(GOLD) == dict.fromkeys(march(1, 2, 3), "MATERIALIZED")
-    assert [dagster.facts(SILVER, day)["dagster/row_count"] for day in march(1, 2, 3)] == [3, 1, 0]
+    assert [
+        dagster.facts(SILVER, day)["dagster/partition_row_count"] for day in march(1, 2, 3)
+    ] == [3, 1, 0]
+    assert dagster.facts(SILVER, "2011-03-02")["dagster/row_count"] == 4
     for day in march(1, 2):
         record = dagster.materialization(SILVER, day)
         assert (
@@ -97,7 +99,7 @@ def test_a_held_day_alone_shows_as_failed_until_it_is_fixed(shop, dagster, throu
     assert f"{SILVER} 2011-03-02 is held" in build()
     assert shop.revenue() == {1: 3, 2: 3, 3: 3, 4: 3}
     assert [dagster.failed(table) for table in (BRONZE, SILVER, GOLD)] == [(), march(2), march(2)]
-    assert dagster.facts(GOLD, "2011-03-04")["dagster/row_count"] == 1
+    assert dagster.facts(GOLD, "2011-03-04")["dagster/partition_row_count"] == 1
     evaluation = dagster.evaluation(SILVER, "schema", "2011-03-02")
     assert not evaluation.passed
     (failure,) = evaluation.metadata["failures"].records
@@ -186,7 +188,7 @@ def test_an_ordinary_asset_reads_gold_through_the_duckdb_resource(shop, dagster)
 
     run = dagster.run("everything", *march(1, 3), definitions=merged)
     assert run.output_for_node("total") == 6
-    assert dagster.facts(GOLD, "2011-03-03")["dagster/row_count"] == 0
+    assert dagster.facts(GOLD, "2011-03-03")["dagster/partition_row_count"] == 0
     assert dagster.stale() == {}
 
     shop.spoil(2)
@@ -214,7 +216,7 @@ def test_a_lost_dagster_database_is_rebuilt_from_the_lake(shop):
     with Dagster.beside(shop) as dagster:
         assert len(dagster.statuses(GOLD)) == 10
         assert dagster.failed(GOLD) == march(2)
-        assert dagster.facts(SILVER, "2011-03-01")["dagster/row_count"] == 3
+        assert dagster.facts(SILVER, "2011-03-01")["dagster/partition_row_count"] == 3
 
 
 @pytest.mark.parametrize("through", ["dagster", "our command"])
@@ -253,7 +255,7 @@ def test_dagster_follows_a_rollback(shop, dagster):
 
     assert ran.status == 0
     assert "Published release 3, with the rows of release 1" in ran.out
-    assert dagster.facts(SILVER, "2011-03-01")["dagster/row_count"] == 3
+    assert dagster.facts(SILVER, "2011-03-01")["dagster/partition_row_count"] == 3
     assert dagster.run("build", *march(1, 1)).success
     assert "2011-03-02 is rolled back" in failure_of(dagster.run("build", *march(2, 2)))
     assert shop.revenue() == {1: 3}

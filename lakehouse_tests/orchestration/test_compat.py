@@ -26,7 +26,7 @@ MEMBERS = {
         evaluation_event_timestamp evaluation_event_storage_id materialization_event_storage_id
     """,
     f"{CORE}.storage.sqlite_storage:DagsterSqliteStorage": "config_type from_config_value",
-    f"{CORE}.storage.daemon_cursor:DaemonCursorStorage": "get_cursor_values set_cursor_values",
+    f"{CORE}.storage.daemon_cursor:DaemonCursorStorage": "get_cursor_values",
     f"{CORE}.instance.ref:InstanceRef": "config_defaults from_dir",
     f"{CORE}.definitions.data_version": """
         CODE_VERSION_TAG DATA_VERSION_IS_USER_PROVIDED_TAG DATA_VERSION_TAG
@@ -41,7 +41,8 @@ MEMBERS = {
     f"{CORE}.execution.plan.step:ExecutionStep": "handle key",
     "dagster._daemon.types:DaemonStatus": "daemon_type healthy last_heartbeat",
     "dagster._utils.error:SerializableErrorInfo": "cause cls_name message",
-    "dagster:AssetKey": "to_string",
+    "dagster:AssetCheckSpec": "get_python_identifier",
+    "dagster:AssetKey": "to_python_identifier to_string",
     "dagster:DagsterEvent": """
         build_asset_materialization_planned_event event_specific_data step_failure_data
     """,

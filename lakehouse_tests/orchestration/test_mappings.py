@@ -2,9 +2,8 @@
 
 import dagster as dg
 
-from lakehouse.orchestration.keys import asset_key
 from lakehouse_tests.lakes import march
-from lakehouse_tests.orchestration.dagster_view import Dagster
+from lakehouse_tests.orchestration.dagster_view import Dagster, asset_key
 from lakehouse_tests.orders import ORDERS, order, orders, send, totals
 
 SILVER = orders(key="id")

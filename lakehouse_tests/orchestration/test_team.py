@@ -7,9 +7,8 @@ from pathlib import Path
 import dagster as dg
 import yaml
 
-from lakehouse.orchestration.keys import asset_key
 from lakehouse_tests.lakes import GOLD, march, sale
-from lakehouse_tests.orchestration.dagster_view import Dagster
+from lakehouse_tests.orchestration.dagster_view import Dagster, asset_key
 from lakehouse_tests.servers import dagster_ui, postgresql, stopping, wait_for
 
 DEFINITIONS = """

@@ -2,17 +2,45 @@
 
 import logging
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import Any
 
 import dagster as dg
 from dagster._core.definitions import data_version
 from dagster._core.definitions.asset_checks import asset_check_evaluation
+from dagster._core.definitions.assets.definition.assets_definition import (
+    stringify_asset_key_to_input_name,
+)
+from dagster._core.definitions.utils import is_valid_name
 from dagster._core.events import AssetMaterializationPlannedData, StepMaterializationData
+from dagster._core.storage.daemon_cursor import DaemonCursorStorage
+from dagster._core.utils import is_valid_email
 
 CheckTarget = asset_check_evaluation.AssetCheckEvaluationTargetMaterializationData
 DATA_VERSION_TAG = data_version.DATA_VERSION_TAG
 Event = dg.AssetMaterialization | dg.AssetCheckEvaluation
 AssetPartition = tuple[dg.AssetKey, str | None]
+
+
+class CheckSpec(dg.AssetCheckSpec):
+    """A check whose op output cannot have the name of a table's.
+
+    Dagster would call both the table `gold.fuel_cost` and the check `cost` of `gold.fuel`
+    "gold__fuel_cost". No table's name has a capital letter.
+    """
+
+    def get_python_identifier(self) -> str:
+        return self.asset_key.to_python_identifier(f"CHECK_{self.name}")
+
+
+def can_depend_on(key: dg.AssetKey) -> bool:
+    """Return whether Dagster accepts the name that it gives to an op's input for this asset."""
+    return is_valid_name(stringify_asset_key_to_input_name(key))
+
+
+def is_email(owner: str) -> bool:
+    """Return whether Dagster accepts an owner as an e-mail address."""
+    return is_valid_email(owner)
 
 
 def version_tags(
@@ -33,13 +61,13 @@ def version_tags(
     return tags
 
 
-def read_bookmark(instance: dg.DagsterInstance, key: str) -> str:
-    """Return the bookmark that an instance stores under a key, or "" if it has none."""
-    return instance.daemon_cursor_storage.get_cursor_values({key}).get(key, "")
-
-
-def write_bookmarks(instance: dg.DagsterInstance, bookmarks: Mapping[str, str]) -> None:
-    instance.daemon_cursor_storage.set_cursor_values(bookmarks)
+def daemon_cursor(instance: dg.DagsterInstance, key: str) -> str:
+    """Return the daemon cursor that an instance stores under a key, or "" if it has none."""
+    with suppress(NotImplementedError):
+        # Dagster+ has no such storage, and returns an error object in its place.
+        if isinstance(storage := instance.daemon_cursor_storage, DaemonCursorStorage):
+            return storage.get_cursor_values({key}).get(key, "")
+    return ""
 
 
 def store_event(context: dg.OpExecutionContext, event: Event) -> None:
