@@ -5,11 +5,10 @@ from datetime import timedelta
 from itertools import count
 from pathlib import Path
 
-from playwright.sync_api import sync_playwright
-
 from lakehouse_tests.lakes import GOLD, SILVER, at, march, sale
 from lakehouse_tests.orchestration.dagster_view import Dagster
-from lakehouse_tests.servers import BROWSER_FLAGS, stopping, wait_for, webhook
+from lakehouse_tests.reporting.pages import browser_page
+from lakehouse_tests.servers import stopping, wait_for, webhook
 
 PROJECT = """
 from dataclasses import replace
@@ -93,14 +92,12 @@ def test_a_bug_is_detected_alerted_on_and_fixed_while_deliveries_flow(shop, chro
         )
 
     after = shop.cli("report").out.strip()
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=BROWSER_FLAGS)
-        page = browser.new_page(viewport={"width": 390, "height": 800}, offline=True)
+    with browser_page(chromium, viewport={"width": 390, "height": 800}) as page:
         page.goto(f"file://{before}")
-        assert "Do not rely on it" in page.inner_text("nav a >> nth=0")
+        assert "Do not rely on it" in page.inner_text(f'[id="{GOLD}"] > summary')
         page.goto(f"file://{after}#{SILVER}")
         page.wait_for_selector("text=before it was restated")
-        assert "Do not rely on it" not in page.inner_text("nav")
+        assert "Do not rely on it" not in page.inner_text("#tables")
         assert page.locator(f'[id="{SILVER}"] .month .restated').all_inner_texts()[:2] == ["8", "9"]
         assert "<img src=x" in page.inner_text("body")
         assert page.locator("img").count() == 0

@@ -27,7 +27,10 @@ _SCHEMA = pa.DataFrameSchema(
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class _Indicator(Table):
+class Indicator(Table):
+    """The table that `indicator` declares. `aggregate` is the SQL of its value."""
+
+    aggregate: str
     limits: Thresholds
 
     @property
@@ -71,11 +74,12 @@ def indicator(
         raise DeclarationError(full, "window is 'hour' or 'day', and empty is 'zero' or 'gap'.")
     if not isinstance(bounds, tuple | list) or len(bounds) != 2:
         raise DeclarationError(full, "give bounds as (least, most), with None for no bound.")
-    return _Indicator(
+    return Indicator(
         full,
         schema=_SCHEMA,
         inputs=[table],
         sql=_query(table, value, window, empty),
+        aggregate=value,
         limits=Thresholds(window, *bounds, anomaly),
         description=description or f"{value} of {table.name}, by the {window}.",
         contract=Contract(owner=table.contract.owner, volume=None, compatibility=None),

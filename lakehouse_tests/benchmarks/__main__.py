@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from lakehouse_tests.benchmarks import cluster, growth, live, memory, peers, wide, windows
+from lakehouse_tests.benchmarks import cluster, growth, live, memory, peers, report, wide, windows
 
 PARTS = {
     "peers": peers,
@@ -12,6 +12,7 @@ PARTS = {
     "growth": growth,
     "wide": wide,
     "windows": windows,
+    "report": report,
     "live": live,
     "cluster": cluster,
 }

@@ -1,6 +1,7 @@
 """The report's page: this gathers what it shows, and fills its template."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from datetime import date, datetime, timedelta
 from itertools import groupby
 from typing import Any
@@ -14,20 +15,21 @@ from lakehouse.engine.build import plan
 from lakehouse.engine.workspace.workspace import Workspace
 from lakehouse.lineage.columns.origin import Column
 from lakehouse.lineage.columns.project import project_graph
-from lakehouse.monitoring import indicators
 from lakehouse.monitoring.monitor import evaluate
 from lakehouse.reporting import quarantine
 from lakehouse.reporting.contracts import CheckStatus, documents
-from lakehouse.reporting.report.charts import cost_figure, indicator_figure
-from lakehouse.reporting.report.trust import days, trust
+from lakehouse.reporting.report.charts import Figure, cost_figure, indicator_figure
+from lakehouse.reporting.report.series import indicator_series
+from lakehouse.reporting.report.timeline import timeline
+from lakehouse.reporting.report.trust import trust
 from lakehouse.reporting.table_names import describe_names, undeclared_tables
 from lakehouse.storage.metadata.release import Release
 from lakehouse.storage.serving.indicators import watermark
 from lakehouse.storage.serving.query import query_rows
+from lakehouse.tables.indicator import Indicator
 from lakehouse.tables.names import layer_of, short_name
 
 _HISTORY_DAYS = 30
-_CALENDAR_DAYS = 371
 _LAYERS = ["gold", "silver", "bronze"]
 _OUTCOMES = ["not measured", "passed", "warning", "failed"]  # a clause shows the last that it has
 
@@ -43,14 +45,12 @@ def render(workspace: Workspace) -> str:
     tables: list[dict[str, Any]] = []
     for document in documents(workspace, release, names):
         name, state = document.table, release.table(document.table)
-        watching = [n for n in project.children(name) if project.tables[n].thresholds]
-        series = {n: indicators.series(release, n) for n in watching}
-        figures = {n: indicator_figure(windows) for n, windows in series.items() if windows}
-        charts = [(short_name(n), project.tables[n].description, f) for n, f in figures.items()]
         months = [] if layer_of(name) == "bronze" else monthly_costs(workspace, release, name)
         until = _watermark(workspace, release, name)
         last_day = until and (until - timedelta(microseconds=1)).astimezone(calendar.zone).date()
-        own_days = days(release, calendar, steps, name) if state.header.grain else []
+        grain = project.tables[name].grain
+        states = {s.partition: "stale" for s in steps if s.table == name and s.action == "build"}
+        states |= dict.fromkeys(state.holds, "held")
         clauses = {c: list(own) for c, own in groupby(document.checks, lambda check: check.clause)}
         columns = [Column(name, column.name) for column in document.columns]
         tables.append(
@@ -59,9 +59,9 @@ def render(workspace: Workspace) -> str:
                 "trust": trust(workspace, health, steps, name),
                 "rows": state.rows(release.store).row_count,
                 "through": last_day,
-                "days": own_days[-_CALENDAR_DAYS:],
+                "timeline": grain and timeline(state, grain, calendar, states),
                 "clauses": [(c, _worst(own), own, history[name, c]) for c, own in clauses.items()],
-                "indicators": charts,
+                "indicators": list(_indicators(workspace, release, name)),
                 "budgets": [budget for budget in health.budgets if budget.table == name],
                 "rejects": [reason for reason in rejects if reason.table == name],
                 "months": months,
@@ -69,6 +69,8 @@ def render(workspace: Workspace) -> str:
                 "lineage": {c.name: graph.reach(c, downstream=False) for c in columns},
             }
         )
+    tables.sort(key=lambda table: ["bad", "caution", "good"].index(table["trust"].level))
+    has_charts = any(table["indicators"] or table["cost_figure"] for table in tables)
     is_priced = any(MONEY.name in month.per_million for each in tables for month in each["months"])
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."),
@@ -77,6 +79,7 @@ def render(workspace: Workspace) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     return templates.get_template("page.html.jinja").render(
         project=project.name or "This lake",
         release=release.manifest,
@@ -88,8 +91,19 @@ def render(workspace: Workspace) -> str:
         meanings=CLAUSES,
         history_days=[calendar.today - timedelta(days=n) for n in reversed(range(_HISTORY_DAYS))],
         measures=[CPU, BYTES_READ, BYTES_STORED, *[MONEY] * is_priced],
-        plotly=get_plotlyjs(),
+        plotly=get_plotlyjs() if has_charts else "",
     )
+
+
+def _indicators(
+    workspace: Workspace, release: Release, name: str
+) -> Iterator[tuple[str, str, Figure | None]]:
+    """Yield the name, description and chart of each indicator that watches a table."""
+    for child in map(workspace.project.tables.get, workspace.project.children(name)):
+        if isinstance(child, Indicator):
+            series = indicator_series(workspace, release, child)
+            figure = indicator_figure(series) if series else None
+            yield short_name(child.name), child.description, figure
 
 
 def _watermark(workspace: Workspace, release: Release, name: str) -> datetime | None:

@@ -8,8 +8,6 @@ from typing import Literal
 from lakehouse.engine.plan.steps import Step
 from lakehouse.engine.workspace.workspace import Workspace
 from lakehouse.monitoring.monitor import Health
-from lakehouse.storage.metadata.release import Release
-from lakehouse.tables.calendar import Calendar
 from lakehouse.tables.partitioning import WHOLE, PartitionKey
 
 Level = Literal["good", "caution", "bad"]
@@ -17,7 +15,6 @@ _RECENT = timedelta(days=3)
 _ABOUT_THE_NUMBERS = ("freshness", "completeness", "schema", "reproducibility")
 # Old gaps show in the calendar. They say nothing of today's numbers.
 _NOT_ABOUT_TODAY = ("gaps", "publication_age")
-_STATES = ["empty", "good", "restated", "stale", "held"]  # of a day, from best to worst
 
 
 @dataclass(frozen=True)
@@ -26,20 +23,6 @@ class Trust:
 
     level: Level
     reasons: list[str]
-
-
-@dataclass(frozen=True)
-class Day:
-    """One cell of a table's calendar in the report."""
-
-    day: str
-    weekday: int
-    state: str
-    note: str
-
-    @property
-    def month(self) -> str:
-        return self.day[:7]
 
 
 def trust(workspace: Workspace, health: Health, steps: Sequence[Step], name: str) -> Trust:
@@ -94,25 +77,3 @@ def _subject(keys: Sequence[PartitionKey]) -> str:
     if len(keys) == 1:
         return "it is" if keys[0] == WHOLE else f"{keys[0]} is"
     return f"{len(keys):,} partitions from {keys[0]} to {keys[-1]} are"
-
-
-def days(release: Release, calendar: Calendar, steps: Sequence[Step], name: str) -> list[Day]:
-    """Return each day of a table's calendar, in the state of its worst partition."""
-    state = release.table(name)
-    stale = {s.partition: s.reason for s in steps if s.table == name and s.action == "build"}
-    own, daily = calendar.partitioning(state.header.grain), calendar.partitioning("day")
-    found = []
-    for day, start in zip(daily.keys, daily.starts, strict=True):
-        states = []
-        for part in map(state.partition, own.within(daily.period(day))):
-            rows = part.published.rows if part.published else 0
-            if part.hold:
-                states.append(("held", part.hold.reason))
-            elif part.key in stale and (part.published or own.period(part.key).end <= calendar.now):
-                states.append(("stale", stale[part.key]))
-            else:
-                kind = "restated" if part.restated else "good" if rows else "empty"
-                states.append((kind, f"{rows:,} rows"))
-        worst = max(states, key=lambda each: _STATES.index(each[0]), default=("empty", ""))
-        found.append(Day(str(day), start.astimezone(calendar.zone).weekday(), *worst))
-    return found

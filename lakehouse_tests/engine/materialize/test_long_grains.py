@@ -10,11 +10,11 @@ import lakehouse as lh
 from lakehouse.errors import DeclarationError
 from lakehouse.orchestration.keys import partitions
 from lakehouse.reporting import quarantine
-from lakehouse.reporting.report.page import render
 from lakehouse.tables.partitioning import GRAINS, nests
 from lakehouse_tests.lakes import schema
 from lakehouse_tests.orchestration.dagster_view import Dagster
 from lakehouse_tests.orders import ORDERS, order, orders, send, totals
+from lakehouse_tests.reporting import pages
 
 CALENDAR = {"start": "2010-12-29", "end": "2011-04-05"}  # from a Wednesday to a Tuesday
 DAILY = orders(key="id")
@@ -103,7 +103,7 @@ def test_a_yearly_table_is_only_as_fresh_as_its_deliveries(lake_for):
     lake.build()
     assert lake.verdict(ORDERS, "event_lag").observed == timedelta(days=10).total_seconds()
     assert lake.state(ORDERS).partitions["2011-01-01"].is_incomplete(lake.now)
-    assert "2011-03-02, good: 1 rows" in render(lake.workspace)
+    assert pages.calendar(lake, ORDERS)["2011-03-02"][1] == 1
     release, day = lake.workspace.current_release(), date(2011, 3, 2)
     assert quarantine.rejects(release, [ORDERS], day, day).height == 1
 
