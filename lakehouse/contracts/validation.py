@@ -24,6 +24,7 @@ class DeliveryFault:
     """A delivery's faults, which count against each partition that it has rows for."""
 
     delivery: str
+    key: str  # its name with its revision
     unplaced_share: float
     problem: str  # with the delivery as a whole, if there is one
 

@@ -1,5 +1,7 @@
 """What a person can overrule: a delivery that should not count, or a hold that should end."""
 
+from collections.abc import Sequence
+
 from msgspec.structs import replace
 
 from lakehouse.engine.build import BuildResult, apply_change
@@ -11,55 +13,82 @@ from lakehouse.engine.state.transaction import Transaction
 from lakehouse.engine.workspace.workspace import Workspace
 from lakehouse.errors import UsageError
 from lakehouse.progress import Progress, no_progress
-from lakehouse.storage.metadata.release import Release
+from lakehouse.storage.metadata.release import Release, TableState
+from lakehouse.storage.records import Hold
+from lakehouse.tables.partitioning import PartitionKey
 
 
 def withdraw(
-    workspace: Workspace, name: str, reason: str, progress: Progress = no_progress
+    workspace: Workspace,
+    names: str | Sequence[str],
+    reason: str,
+    progress: Progress = no_progress,
 ) -> BuildResult:
-    """Take a delivery's rows out of every table, in one release. Bronze keeps them."""
-    revisions = find_deliveries(workspace.published_release(), name)
-    source, delivery = max(revisions, key=lambda found: found[1].revision)
-    if delivery.withdrawn:
-        raise UsageError(f"{source}/{delivery.key} is withdrawn already.", table=source, value=name)
+    """Take some deliveries' rows out of every table, in one release. Bronze keeps them."""
+    chosen, published = dict[str, tuple[str, str]](), workspace.published_release()
+    for name in [names] if isinstance(names, str) else names:
+        source, found = max(find_deliveries(published, name), key=lambda each: each[1].revision)
+        if found.withdrawn:
+            problem = f"{source}/{found.key} is withdrawn already."
+            raise UsageError(problem, table=source, value=name)
+        chosen[f"{source}/{found.key}"] = source, found.key
 
     def change(release: Release) -> Change:
-        edit, known = Transaction(release, release.store), release.table(source).deliveries
-        withdrawn = replace(known[delivery.key], withdrawn=True)
-        edit.update(source, deliveries={**known, delivery.key: withdrawn})
-        decision = workspace.decide("withdraw", f"{source}/{delivery.key}", reason)
+        edit = Transaction(release, release.store)
+        for source, key in chosen.values():
+            known = edit.table(source).deliveries
+            edit.update(source, deliveries={**known, key: replace(known[key], withdrawn=True)})
+        decision = workspace.decide("withdraw", ", ".join(chosen), reason)
         return Change(tables=edit.tables, decision=decision)
 
-    scope = Scope(workspace.project.select([f"{source}+"]), NO_DAYS, quiet_for=None)
-    return apply_change(workspace, change, scope, progress)[0]
+    tables = workspace.project.select(f"{source}+" for source, _ in chosen.values())
+    return apply_change(workspace, change, Scope(tables, NO_DAYS, quiet_for=None), progress)[0]
 
 
 def approve(
-    workspace: Workspace, table: str, partition: str, reason: str, progress: Progress = no_progress
+    workspace: Workspace, table: str, partitions: str, reason: str, progress: Progress = no_progress
 ) -> BuildResult:
-    """Publish a held partition as it was built. The approval ends when its rows next change."""
+    """Publish held partitions as they were built. An approval ends when its rows next change.
+
+    `partitions` has keys, or ranges such as `FIRST..LAST`, with commas between.
+    """
     tables = workspace.project.select([f"{table}+"])
     if table not in tables:
         raise UsageError("Name one table to approve a partition of.", value=table)
 
     def change(release: Release) -> Change:
         edit, state = Transaction(release, release.store), release.table(table)
-        held = {str(key): (key, hold) for key, hold in state.holds.items()}
-        if partition not in held:
-            others = f"These are: {', '.join([*held][:10])}." if held else "No partition of it is."
-            problem = f"is not held. {others}"
-        elif (hold := held[partition][1]).cause != "check":
-            problem = f"is held because {hold.reason}. Fix that first."
-        elif hold.query_failed:
-            problem = f"has no rows to publish: {hold.reason}"
-        else:
-            part = state.partition(held[partition][0])
-            source = release.table(state.header.source or "")
-            sizes = Snapshots.of(workspace.tables[table], state, source).holding
+        holds = _approvable(table, state, partitions)
+        source = release.table(state.header.source or "")
+        sizes = Snapshots.of(workspace.tables[table], state, source).holding
+        for key, hold in holds.items():
+            part = state.partition(key)
             part = replace(part, approved_snapshots=(*part.approved_snapshots, *sizes))
             edit.put(table, [replace(part, approved=hold.fingerprint.value)])
-            decision = workspace.decide("approve", f"{table}/{partition}", reason)
-            return Change(tables=edit.tables, rebuild={table: {part.key}}, decision=decision)
-        raise UsageError(f"{table} {partition} {problem}", table=table, value=partition)
+        decision = workspace.decide("approve", f"{table}/{partitions}", reason)
+        return Change(tables=edit.tables, rebuild={table: set(holds)}, decision=decision)
 
     return apply_change(workspace, change, Scope(tables, NO_DAYS, quiet_for=None), progress)[0]
+
+
+def _approvable(table: str, state: TableState, partitions: str) -> dict[PartitionKey, Hold]:
+    """Return the holds that a user named. A range takes in those that a check holds."""
+    held, found = {str(key): (key, hold) for key, hold in sorted(state.holds.items())}, {}
+    for written in map(str.strip, partitions.split(",")):
+        first, _, last = written.partition("..")
+        between = [k for k, (_, hold) in held.items() if first < k < last and hold.cause == "check"]
+        for name in (first, *between, last or first):
+            if name not in held:
+                others = f"These are: {', '.join([*held][:10])}."
+                problem = f"is not held. {others if held else 'No partition of it is.'}"
+            elif (hold := held[name][1]).cause != "check":
+                problem = f"is held because {hold.reason}. Fix that first."
+            elif hold.query_failed:
+                problem = f"has no rows to publish: {hold.reason}"
+            else:
+                found[held[name][0]] = hold
+                continue
+            raise UsageError(f"{table} {name} {problem}", table=table, value=name)
+        if last and last < first:
+            raise UsageError(f"The range {written} is reversed. Swap its ends.", value=written)
+    return found

@@ -25,12 +25,7 @@ def drop(workspace: Workspace, names: Collection[str], reason: str) -> BuildResu
 
 def _check(workspace: Workspace, release: Release, name: str, names: Collection[str]) -> None:
     project, headers = workspace.project, release.manifest.tables
-    readers = [
-        other
-        for other, header in headers.items()
-        if name in (header.source, header.thresholds and header.thresholds.table)
-        and other not in names
-    ]
+    readers = [n for n, header in headers.items() if header.depends_on(name) and n not in names]
     is_in_the_way = name in refused_renames(project, release)
     if name not in headers:
         if new := next((t.name for t in project.tables.values() if t.renamed_from == name), None):

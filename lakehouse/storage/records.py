@@ -335,6 +335,10 @@ class TableHeader(Record, frozen=True):
         """Return its name in an earlier release, or None if it has not been renamed since."""
         return next((each.name for each in self.renames if release < each.release), None)
 
+    def depends_on(self, table: str) -> bool:
+        """Return whether its records mean nothing without another table's."""
+        return table in (self.source, self.thresholds and self.thresholds.table)
+
     @property
     def page_names(self) -> set[str]:
         return {name for names in self.pages.values() for name in names}

@@ -24,7 +24,7 @@ from lakehouse.engine.runtime.context import open_context
 from lakehouse.engine.runtime.request import BuildRequest
 from lakehouse.engine.runtime.resources import WorkCache
 from lakehouse.engine.state.change import Change
-from lakehouse.engine.state.transaction import LakeState, Transaction
+from lakehouse.engine.state.transaction import Transaction
 from lakehouse.engine.workspace.workspace import Workspace
 from lakehouse.errors import DeclarationError, RefusedError, ServiceError, UsageError, one_line
 from lakehouse.progress import Progress, no_progress
@@ -45,7 +45,7 @@ class Plan:
     """What a build would do, and the records that it would leave. Their files are not kept."""
 
     steps: Sequence[Step]
-    lake: LakeState
+    lake: Transaction
 
 
 def plan(

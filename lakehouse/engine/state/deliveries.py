@@ -58,7 +58,7 @@ def delivery_faults(
             revisions = (replace(delivery, revision=n).key for n in range(1, delivery.revision))
             for earlier in filter(None, map(state.entries.get, revisions)):
                 affected.update(earlier.partitions)
-            fault = DeliveryFault(delivery.name, count / max(entry.rows, 1), entry.fault)
+            fault = DeliveryFault(delivery.name, key, count / max(entry.rows, 1), entry.fault)
             for partition in affected:
                 found[partition].append(fault)
     return found

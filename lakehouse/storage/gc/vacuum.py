@@ -8,6 +8,7 @@ from itertools import chain
 
 from lakehouse.errors import DamagedFileError, UsageError
 from lakehouse.storage.data.parquet import LEDGERS, ledger_folder, table_folder
+from lakehouse.storage.io.store import SUSPECTS
 from lakehouse.storage.metadata.inventory import inventory
 from lakehouse.storage.metadata.log import ReleaseLog
 from lakehouse.storage.metadata.pages import PAGES
@@ -44,6 +45,9 @@ def vacuum(log: ReleaseLog, kept_from: int | None, *, dry_run: bool) -> tuple[in
                 logger.debug("%s is no longer needed", each.name)
                 if not dry_run:
                     log.store.delete(each.name)
+        for name in () if dry_run else log.store.suspects():
+            if not log.store.exists(name):
+                log.store.delete(f"{SUSPECTS}/{name}")
     return files, size
 
 

@@ -13,10 +13,12 @@ from uuid import uuid4
 import duckdb
 import polars as pl
 
+from lakehouse.errors import ServiceError
 from lakehouse.storage.records import Usage
 
 TEMPORARY = "_tmp"
 LEASES = "_running"
+SUSPECTS = "_suspects"  # an empty file for each one that was found altered, under the same path
 _OWNER_DIGITS = 8
 _MOST_REMEMBERED = 200_000  # hashes, so that a watcher does not grow for ever
 
@@ -164,14 +166,23 @@ class ObjectStore(ABC):
         return self.etag(name) is not None
 
     def is_intact(self, name: str, sha256: str) -> bool:
-        """Hash a file, and return whether it exists and has this hash."""
+        """Hash a file, and return whether it exists and has this hash.
+
+        An altered file is noted among the suspects, so that commands which hash nothing know of it.
+        """
         self._intact.pop(name, None)
         version = self._version(name)  # first, so that a change during the hashing shows
         with suppress(FileNotFoundError):
             if self.sha256(name) == sha256:
                 self._remember(name, sha256, version)
                 return True
+            with suppress(OSError, ServiceError):  # a reader may not be allowed to write
+                self.write(f"{SUSPECTS}/{name}", b"")
         return False
+
+    def suspects(self) -> set[str]:
+        """Return the names of the files that have been found altered, and may be so still."""
+        return {each.name.removeprefix(f"{SUSPECTS}/") for each in self.walk(SUSPECTS)}
 
     def is_known_intact(self, name: str, sha256: str) -> bool:
         """Return whether this process wrote or hashed a file, and has no sign of a change since."""

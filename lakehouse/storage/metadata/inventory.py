@@ -24,6 +24,7 @@ class StoredFile:
     role: Role
     table: str
     partition: PartitionKey
+    size: int = 0
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ def inventory(release: Release, table: str) -> Iterator[StoredFile]:
     state = release.table(table)
 
     def items(role: Role, key: PartitionKey, *files: DataFile | None) -> Iterator[StoredFile]:
-        return (StoredFile(file.path, file.sha256, role, table, key) for file in files if file)
+        return (StoredFile(f.path, f.sha256, role, table, key, f.size) for f in files if f)
 
     for key, part in state.partitions.items():
         if version := part.published:
@@ -56,9 +57,9 @@ def inventory(release: Release, table: str) -> Iterator[StoredFile]:
             yield from items("rows", key, *version.files, version.rejects)
             yield from items("rows", key, timeline, version.earlier)
         yield from items("rows", key, part.hold.rejects if part.hold else None)
-    for delivery in state.deliveries.values():
-        if not delivery.expired:
-            yield StoredFile(delivery.raw_path, delivery.sha256, "raw", table, delivery.day)
+    for each in state.deliveries.values():
+        if not each.expired:
+            yield StoredFile(each.raw_path, each.sha256, "raw", table, each.day, each.size)
     for entry in state.entries.values():
         yield from items("ledger", _LEDGER, *entry.files, *entry.index)
     for merge in state.merged.values():
@@ -69,7 +70,24 @@ def find_damage(
     release: Release, tables: Iterable[str], progress: Progress = no_progress
 ) -> list[Damage]:
     """Hash these tables' files, and return those that are missing or altered."""
-    files = {file.path: file for table in tables for file in inventory(release, table)}.values()
+    return _hash(release, _files_of(release, tables), progress)
+
+
+def evident_damage(release: Release, tables: Iterable[str]) -> list[Damage]:
+    """Return the damage that a listing shows, or that an earlier reader came upon."""
+    files, store = _files_of(release, tables), release.store
+    folders, suspects = {file.path.partition("/")[0] for file in files}, store.suspects()
+    sizes = {each.name: each.size for folder in folders for each in store.walk(folder)}
+    return _hash(release, [f for f in files if sizes.get(f.path) != f.size or f.path in suspects])
+
+
+def _files_of(release: Release, tables: Iterable[str]) -> list[StoredFile]:
+    return list({f.path: f for table in tables for f in inventory(release, table)}.values())
+
+
+def _hash(
+    release: Release, files: list[StoredFile], progress: Progress = no_progress
+) -> list[Damage]:
     intact = in_parallel(lambda file: release.store.is_intact(file.path, file.sha256), files)
     found = []
     for done, (file, is_intact) in enumerate(zip(files, intact, strict=True), start=1):

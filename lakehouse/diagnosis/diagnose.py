@@ -1,0 +1,144 @@
+"""Marking each partition with its state, and putting each mark down to a problem."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Set
+from dataclasses import dataclass, field, replace
+
+from lakehouse.diagnosis import causes, commands
+from lakehouse.diagnosis.evidence import Evidence
+from lakehouse.diagnosis.holds import held
+from lakehouse.diagnosis.reach import reach
+from lakehouse.diagnosis.states import STATES, Diagnosis, Mark, Problem, State, in_words, worst
+from lakehouse.engine.workspace.workspace import Workspace
+from lakehouse.tables.partitioning import PartitionKey
+from lakehouse.tables.project import Project
+
+_OPEN = Mark("incomplete", "its period has not ended")
+
+
+def diagnose(workspace: Workspace, tables: Iterable[str] | None = None) -> Diagnosis:
+    """Return the state of some tables, or of all, with all that is upstream and any orphans.
+
+    It plans a build and lists the lake's files, and publishes nothing.
+    """
+    project = workspace.project
+    evidence = Evidence.gather(workspace, project.tables if tables is None else tables)
+    findings = _Findings(evidence)
+    for name in evidence.tables:
+        findings.examine(name)
+    for problem in causes.orphaned(evidence):
+        findings.add(problem)
+    problems = [case.problem_in(project) for case in findings.cases]
+    return Diagnosis(
+        project,
+        evidence.release,
+        sorted(problems, key=lambda problem: STATES.index(problem.state)),
+        {name: dict(sorted(marks.items())) for name, marks in findings.marks.items()},
+        [step for steps in evidence.steps.values() for step in steps.values()],
+        evidence.obstacles,
+    )
+
+
+@dataclass
+class _Case:
+    """A problem while its effects are being found. Both mappings are by table."""
+
+    problem: Problem
+    reach: dict[str, set[PartitionKey]]  # what reads its partitions, unless it is only stale
+    affected: dict[str, set[PartitionKey]] = field(default_factory=lambda: defaultdict(set))
+
+    def own(self, table: str) -> set[PartitionKey]:
+        return set(self.problem.partitions if table == self.problem.table else ())
+
+    def problem_in(self, project: Project) -> Problem:
+        """Return the problem with its effects, and with the people whom they concern."""
+        effects = ((name, keys - self.own(name)) for name, keys in self.affected.items())
+        affected = {name: tuple(sorted(keys)) for name, keys in effects if keys}
+        if (table := project.tables.get(self.problem.table)) is None:
+            return self.problem
+        contracts = [project.tables[n].contract for n in project.contracted([table.name, *affected])]
+        consumers = tuple(dict.fromkeys(who for each in contracts for who in each.consumers))
+        owner = table.contract.owner
+        return replace(self.problem, affected=affected, owner=owner, consumers=consumers)
+
+
+class _Findings:
+    """The marks and problems of the tables that have been examined, which is in build order."""
+
+    def __init__(self, evidence: Evidence) -> None:
+        self.evidence, self.cases = evidence, list[_Case]()
+        self.marks: dict[str, dict[PartitionKey, Mark]] = {name: {} for name in evidence.tables}
+
+    def examine(self, name: str) -> None:
+        evidence = self.evidence
+        self._mark_records(name)
+        for find in (causes.damaged, held, causes.unread, causes.changed):
+            for problem in find(evidence, name):
+                self.add(problem)
+        for problem in causes.rolled_back(evidence, name):
+            if not self._blame(name, set(problem.partitions), {"rolled_back"}):
+                self.add(problem)
+        self._mark_effects(name)
+
+        work = {step.partition for step in evidence.work(name)}
+        self._explain(name, work - self._explained(name, by=commands.BUILD), {"stale"})
+        self._explain(name, self.marks[name].keys() - self._explained(name), set(STATES))
+        for part in evidence.partitions(name):
+            if part.is_incomplete(evidence.calendar.now):
+                self.marks[name].setdefault(part.key, _OPEN)
+
+    def add(self, problem: Problem) -> None:
+        for key in problem.partitions:
+            self._mark(problem.table, key, Mark(problem.state, problem.cause))
+        spreads = problem.state not in ("stale", "orphaned")
+        reached = reach(self.evidence, problem.table, problem.partitions) if spreads else {}
+        self.cases.append(_Case(problem, reached))
+
+    def _mark(self, table: str, key: PartitionKey, mark: Mark) -> None:
+        """Give a partition a mark, unless it has one that is as bad."""
+        marks = self.marks.setdefault(table, {})
+        if key not in marks or worst([marks[key].state, mark.state]) != marks[key].state:
+            marks[key] = mark
+
+    def _mark_records(self, name: str) -> None:
+        """Mark what a table's records and the plan say outright."""
+        for part in self.evidence.partitions(name):
+            if part.hold:
+                self._mark(name, part.key, Mark("held", part.hold.reason))
+            elif part.published and part.gaps:
+                self._mark(name, part.key, Mark("incomplete", "an input is missing or held"))
+        for key, step in self.evidence.steps[name].items():
+            if step.action != "stay_held":
+                self._mark(name, key, Mark("stale" if step.is_work else "rolled_back", step.reason))
+
+    def _mark_effects(self, name: str) -> None:
+        """Mark the published partitions that rest on one that is not sound."""
+        published = self.evidence.release.table(name).published
+        for case in self.cases:
+            keys = case.reach.get(name, set()) - case.own(name)
+            reason = f"it rests on {case.problem.table}, which is {in_words(case.problem.state)}"
+            for key in keys & published.keys():
+                self._mark(name, key, Mark("incomplete", reason))
+            case.affected[name] |= keys & self.marks[name].keys()
+
+    def _explained(self, name: str, by: str | None = None) -> set[PartitionKey]:
+        """Return a table's partitions that have a problem, or one that a given command fixes."""
+        cases = (case for case in self.cases if by in (None, case.problem.command))
+        return {key for case in cases for key in case.own(name) | case.affected[name]}
+
+    def _blame(self, name: str, keys: Set[PartitionKey], states: Set[State]) -> bool:
+        """Put partitions down to the problems in or above their table, and say if there is one."""
+        above = self.evidence.workspace.project.upstream([name])
+        cases = [c for c in self.cases if c.problem.table in above and c.problem.state in states]
+        for case in cases:
+            case.affected[name] |= keys
+        return bool(cases)
+
+    def _explain(self, name: str, keys: Set[PartitionKey], states: Set[State]) -> None:
+        """Blame what there is to blame. Otherwise, these partitions only want a build."""
+        if keys and not self._blame(name, keys, states):
+            step = self.evidence.steps[name].get(first := min(keys))
+            state, reason = Mark("stale", step.reason) if step else self.marks[name][first]
+            cause = "never built" if reason == "missing" else reason
+            advice = "To bring it up to date, run:"
+            self.add(Problem(state, name, tuple(sorted(keys)), cause, advice, commands.BUILD))
