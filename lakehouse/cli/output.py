@@ -8,10 +8,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import date, time
 from decimal import Decimal
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from lakehouse.errors import DeclarationError, MultipleDeclarationError, UsageError
 from lakehouse.quoting import printable
+
+if TYPE_CHECKING:
+    from lakehouse.diagnosis import Problem
 
 _MAX_LINES = 10
 
@@ -121,6 +124,14 @@ def print_lines(lines: Sequence[str], rest: str = "see --json.") -> None:
         print(printable(line))
     if len(lines) > _MAX_LINES:
         print(f"... and {len(lines) - _MAX_LINES:,} more; {rest}")
+
+
+def print_problems(problems: Sequence["Problem"]) -> None:
+    """Print the worst few problems, each with its cause, its effects and its command."""
+    for problem in problems[:_MAX_LINES]:
+        print(*map(printable, problem.lines), sep="\n", end="\n\n")
+    if len(problems) > _MAX_LINES:
+        print(f"... and {counted(len(problems) - _MAX_LINES, 'more problem')}; see --json.")
 
 
 def counted(count: int, noun: str) -> str:

@@ -34,14 +34,19 @@ def unread(evidence: Evidence, source: str) -> Iterator[Problem]:
     release = evidence.release
     latest = latest_revisions(release.table(source).deliveries.values())
     errors, to_come = unreadable(latest.values()), evidence.plan.lake.table(source).deliveries
-    lasting = unreadable(to_come.values()).keys() - {d.name for d in evidence.new_deliveries(source)}
+    lasting = unreadable(to_come.values()).keys() - {
+        d.name for d in evidence.new_deliveries(source)
+    }
     for names in filter(None, (errors.keys() & lasting, errors.keys() - lasting)):
         own = [latest[name] for name in sorted(names)]
         if names <= lasting:
             advice = "Land a readable file under the same name, and build. To do without it, run:"
             command = commands.withdraw(release, source, own, "cannot be read")
         else:
-            advice, command = "It, or its source, has changed since. To read it, run:", commands.BUILD
+            advice, command = (
+                "It, or its source, has changed since. To read it, run:",
+                commands.BUILD,
+            )
         yield Problem(
             "incomplete",
             source,
@@ -60,7 +65,9 @@ def rolled_back(evidence: Evidence, table: str) -> Iterator[Problem]:
     # What is downstream went back too, maybe on other days, and must come forward with it.
     below = evidence.workspace.project.downstream([table]).intersection(evidence.tables)
     left = [p.key for name in below for p in evidence.partitions(name) if p.rolled_back_from]
-    manifest = evidence.workspace.log.release(release.table(table).partition(keys[0]).release).manifest
+    manifest = evidence.workspace.log.release(
+        release.table(table).partition(keys[0]).release
+    ).manifest
     decisions = (d for d in manifest.decisions if d.action == "rollback")
     yield Problem(
         "rolled_back",

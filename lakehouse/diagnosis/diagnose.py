@@ -1,7 +1,7 @@
 """Marking each partition with its state, and putting each mark down to a problem."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Set
+from collections.abc import Sequence, Set
 from dataclasses import dataclass, field, replace
 
 from lakehouse.diagnosis import causes, commands
@@ -9,32 +9,45 @@ from lakehouse.diagnosis.evidence import Evidence
 from lakehouse.diagnosis.holds import held
 from lakehouse.diagnosis.reach import reach
 from lakehouse.diagnosis.states import STATES, Diagnosis, Mark, Problem, State, in_words, worst
+from lakehouse.engine.plan.scope import Scope
 from lakehouse.engine.workspace.workspace import Workspace
-from lakehouse.tables.partitioning import PartitionKey
+from lakehouse.storage.metadata.inventory import Damage
+from lakehouse.tables.partitioning import TABLE_WIDE, PartitionKey, Period
 from lakehouse.tables.project import Project
 
 _OPEN = Mark("incomplete", "its period has not ended")
 
 
-def diagnose(workspace: Workspace, tables: Iterable[str] | None = None) -> Diagnosis:
-    """Return the state of some tables, or of all, with all that is upstream and any orphans.
+def diagnose(
+    workspace: Workspace, scope: Scope | None = None, damage: Sequence[Damage] = ()
+) -> Diagnosis:
+    """Return the state of what is in a scope, or of everything. Orphans are always included.
 
-    It plans a build and lists the lake's files, and publishes nothing.
+    It plans a build and lists the lake's files, and publishes nothing. `damage` is any that the
+    caller has found by hashing.
     """
-    project = workspace.project
-    evidence = Evidence.gather(workspace, project.tables if tables is None else tables)
+    project, scope = workspace.project, scope or workspace.scope()
+    evidence = Evidence.gather(workspace, scope.tables, damage)
     findings = _Findings(evidence)
     for name in evidence.tables:
         findings.examine(name)
     for problem in causes.orphaned(evidence):
         findings.add(problem)
+    marks = {name: dict(sorted(own.items())) for name, own in findings.marks.items()}
+    for name in evidence.tables if scope.period != Period() else ():
+        cut = evidence.calendar.partitioning(project.tables[name].grain)
+        inside = {TABLE_WIDE, *cut.within(scope.period)}
+        marks[name] = {key: mark for key, mark in marks[name].items() if key in inside}
     problems = [case.problem_in(project) for case in findings.cases]
+    shown = [p for p in problems if any(marks[name].keys() & p.touches(name) for name in marks)]
     return Diagnosis(
         project,
         evidence.release,
-        sorted(problems, key=lambda problem: STATES.index(problem.state)),
-        {name: dict(sorted(marks.items())) for name, marks in findings.marks.items()},
+        evidence.calendar,
+        sorted(shown, key=lambda problem: STATES.index(problem.state)),
+        marks,
         [step for steps in evidence.steps.values() for step in steps.values()],
+        evidence.damage,
         evidence.obstacles,
     )
 
@@ -56,7 +69,9 @@ class _Case:
         affected = {name: tuple(sorted(keys)) for name, keys in effects if keys}
         if (table := project.tables.get(self.problem.table)) is None:
             return self.problem
-        contracts = [project.tables[n].contract for n in project.contracted([table.name, *affected])]
+        contracts = [
+            project.tables[n].contract for n in project.contracted([table.name, *affected])
+        ]
         consumers = tuple(dict.fromkeys(who for each in contracts for who in each.consumers))
         owner = table.contract.owner
         return replace(self.problem, affected=affected, owner=owner, consumers=consumers)

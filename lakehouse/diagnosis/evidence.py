@@ -32,12 +32,15 @@ class Evidence:
     obstacles: Sequence[LakehouseError]
 
     @classmethod
-    def gather(cls, workspace: Workspace, names: Iterable[str]) -> "Evidence":
+    def gather(
+        cls, workspace: Workspace, names: Iterable[str], known: Iterable[Damage]
+    ) -> "Evidence":
         needed = workspace.project.upstream(names)
         tables = tuple(name for name in workspace.project.tables if name in needed)
         planned, obstacles = _plan(workspace, tables)
         release = planned.lake.base
-        damage = evident_damage(release, tables)  # after the plan, which may come upon some
+        # After the plan, which may come upon some.
+        damage = evident_damage(release, tables, {each.item.path for each in known})
         return cls(workspace, tables, workspace.calendar(release), planned, damage, obstacles)
 
     @property
@@ -79,7 +82,7 @@ class Evidence:
 
 def _plan(workspace: Workspace, tables: tuple[str, ...]) -> tuple[Plan, list[LakehouseError]]:
     """Plan as much as can be planned, since a lake in trouble is when a diagnosis is needed."""
-    release, obstacles = workspace.current_release(), []
+    release, obstacles = workspace.current_release(), list[LakehouseError]()
     has_input = release.number or landing_exists(workspace.settings)
     for scope in [Scope(tables)] * bool(has_input) + [Scope(tables, quiet_for=None)]:
         try:

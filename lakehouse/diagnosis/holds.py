@@ -33,7 +33,9 @@ _ADVICE: dict[_Remedy, str] = {
 def held(evidence: Evidence, table: str) -> Iterator[Problem]:
     """Yield a problem for each group of partitions that fail the same checks for a like cause."""
     parts = evidence.partitions(table)
-    holds = _Holds(evidence, table, {p.key: h for p in parts if (h := p.hold) and h.cause == "check"})
+    holds = _Holds(
+        evidence, table, {p.key: h for p in parts if (h := p.hold) and h.cause == "check"}
+    )
     groups = defaultdict(list)
     for key, hold in holds.by_key.items():
         failed = tuple(verdict.check for verdict in hold.verdicts if verdict.blocks)
@@ -102,7 +104,10 @@ class _Holds:
         found: dict[PartitionKey, set[str]] = {key: set() for key in self.by_key}
         if not self.source:
             return found
-        table, faults = self.evidence.workspace.tables.model(self.table), delivery_faults(state, source)
+        table, faults = (
+            self.evidence.workspace.tables.model(self.table),
+            delivery_faults(state, source),
+        )
         for key, hold in self.by_key.items():
             failed = {verdict.check for verdict in hold.verdicts if verdict.blocks}
             if SCHEMA.name in failed and key in state.merged:

@@ -18,7 +18,9 @@ def reach(
         own = found.get(name, set()) | _readers(evidence, name, found)
         if compiled.windows.previous and (dated := own - {TABLE_WIDE}):
             first = min(dated)
-            own |= {key for key in evidence.calendar.partitioning(compiled.grain).keys if key > first}
+            own |= {
+                key for key in evidence.calendar.partitioning(compiled.grain).keys if key > first
+            }
         if own:
             found[name] = own
     return found
@@ -39,7 +41,9 @@ def _readers(
     return found
 
 
-def _fed_by(evidence: Evidence, name: str, source: str, days: Set[PartitionKey]) -> set[PartitionKey]:
+def _fed_by(
+    evidence: Evidence, name: str, source: str, days: Set[PartitionKey]
+) -> set[PartitionKey]:
     """Return the partitions with rows that were delivered on some days, whatever their own days."""
     deliveries = evidence.release.table(source).deliveries
     filed = {key for key, delivery in deliveries.items() if delivery.day in days}

@@ -6,7 +6,9 @@ from typing import Any, Literal, NamedTuple, get_args
 
 from lakehouse.engine.plan.steps import KeysByTable, Step
 from lakehouse.errors import LakehouseError
+from lakehouse.storage.metadata.inventory import Damage
 from lakehouse.storage.metadata.release import Release
+from lakehouse.tables.calendar import Calendar
 from lakehouse.tables.partitioning import PartitionKey
 from lakehouse.tables.project import Project
 
@@ -92,9 +94,11 @@ class Diagnosis:
 
     project: Project
     release: Release
+    calendar: Calendar
     problems: Sequence[Problem]  # worst first
     marks: Mapping[str, Mapping[PartitionKey, Mark]]  # by table. A good partition has none
     steps: Sequence[Step]  # what a build would do
+    damage: Sequence[Damage]
     obstacles: Sequence[LakehouseError]  # what kept it from looking for new deliveries
 
     def problems_of(self, *tables: str) -> list[Problem]:
@@ -107,7 +111,7 @@ class Diagnosis:
         A period that has not ended is incomplete, but that is no problem.
         """
         keys = {key for problem in self.problems for key in problem.touches(table)}
-        return worst(self.marks[table][key].state for key in keys)
+        return worst(self.partition_state(table, key) for key in keys)
 
     def partition_state(self, table: str, key: PartitionKey) -> State:
         return self.marks[table][key].state if key in self.marks[table] else "good"

@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 
+from lakehouse.diagnosis import Diagnosis
 from lakehouse.engine.workspace.workspace import Workspace
 from lakehouse.monitoring.indicators import departures
 from lakehouse.monitoring.objectives import Budget, overdue
 from lakehouse.monitoring.state import Alert
-from lakehouse.sources.deliveries import unreadable
 from lakehouse.storage.metadata.release import Release
 
 _Cause = tuple[str, str, str, str]  # its kind, its table, what is wrong, and what to run
@@ -20,11 +20,11 @@ _BURNING = {
 
 
 def alerts(
-    workspace: Workspace, release: Release, budgets: Sequence[Budget], now: datetime
+    workspace: Workspace, diagnosis: Diagnosis, budgets: Sequence[Budget], now: datetime
 ) -> dict[str, Alert]:
     """Return the alerts that should be firing now, by key."""
-    project, found = workspace.project, {}
-    causes = [*_held(workspace, release), *_indicators(workspace, release)]
+    project, release, found = workspace.project, diagnosis.release, dict[str, Alert]()
+    causes = [*_problems(diagnosis), *_indicators(workspace, release)]
     causes += _objectives(workspace, release, budgets)
     for kind, name, summary, command in causes:
         affected = project.contracted(project.select([f"{name}+"]))
@@ -33,20 +33,18 @@ def alerts(
         downstream = tuple(each for each in affected if each != name)
         owner = project.tables[name].contract.owner
         alert = Alert(kind, name, summary, command, owner, consumers, downstream, now)
-        found[alert.key] = alert
+        found.setdefault(alert.key, alert)
     return found
 
 
-def _held(workspace: Workspace, release: Release) -> Iterator[_Cause]:
-    """Yield a cause for each table with partitions held by a check, or an unreadable delivery."""
-    for name in workspace.project.tables:
-        state, command = release.table(name), f"lakehouse status --select {name}"
-        if holds := {key: hold for key, hold in state.holds.items() if hold.cause == "check"}:
-            key = min(holds)
-            others = f" and {len(holds) - 1:,} more are" if len(holds) > 1 else " is"
-            yield "held", name, f"{key}{others} held: {holds[key].reason}", f"{command}+"
-        for delivery, why in list(unreadable(state.deliveries.values()).items())[:1]:
-            yield "unreadable", name, f"{delivery} cannot be read: {why}", command
+def _problems(diagnosis: Diagnosis) -> Iterator[_Cause]:
+    """Yield a cause for each problem that needs a person. Staleness is left to the objectives."""
+    for problem in diagnosis.problems:
+        if problem.state == "incomplete" and problem.deliveries:
+            yield "unreadable", problem.table, problem.cause, problem.command
+        elif problem.state in ("damaged", "held", "rolled_back"):
+            summary = problem.summary.removeprefix(f"{problem.table} " * bool(problem.where))
+            yield problem.state, problem.table, summary, problem.command
 
 
 def _indicators(workspace: Workspace, release: Release) -> Iterator[_Cause]:

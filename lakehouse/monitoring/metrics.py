@@ -1,9 +1,11 @@
 """A lake's health in Prometheus's text format."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from prometheus_client import CollectorRegistry, Gauge, generate_latest
 
+from lakehouse.diagnosis import STATES
 from lakehouse.engine.workspace.workspace import Workspace
 from lakehouse.monitoring.indicators import latest_values
 from lakehouse.monitoring.monitor import Health
@@ -36,6 +38,13 @@ def as_prometheus(workspace: Workspace, health: Health) -> bytes:
     gauge("rows", "Published rows.", "table", published)
     gauge("held_partitions", "Held partitions.", "table", held)
     gauge("quarantined_rows", "Rows in quarantine.", "table", quarantined)
+
+    diagnosis = health.diagnosis
+    worst = [(n, each, diagnosis.state(n) == each) for n in diagnosis.marks for each in STATES]
+    marked = Counter((n, mark.state) for n, own in diagnosis.marks.items() for mark in own.values())
+    counts = [(n, each, marked[n, each]) for n in diagnosis.marks for each in STATES[:-1]]
+    gauge("table_state", "1 for the state that a table is in.", "table state", worst)
+    gauge("partitions_in_state", "Partitions that are not good.", "table state", counts)
 
     verdicts = [(result.table, result.verdict) for result in health.measured]
     for name in ("observed", "threshold", "passed"):

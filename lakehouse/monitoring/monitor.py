@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 
 from msgspec.structs import replace
 
+from lakehouse.diagnosis import Diagnosis, diagnose
 from lakehouse.engine.audit.tables import audit_release
 from lakehouse.engine.workspace.workspace import Workspace
 from lakehouse.monitoring.alerts import alerts
@@ -26,7 +27,7 @@ _CLAIM_TIMEOUT = timedelta(minutes=5)  # after this, a notice's sender is presum
 class Health:
     """The result of one evaluation of a lake."""
 
-    release: Release
+    diagnosis: Diagnosis
     state: State
     probes: Sequence[Probe]
     measured: list[CheckResult]
@@ -35,14 +36,18 @@ class Health:
     undelivered: list[Notice] = field(default_factory=list)
 
     @property
+    def release(self) -> Release:
+        return self.diagnosis.release
+
+    @property
     def firing(self) -> list[Alert]:
         return list(self.state.firing.values())
 
 
 def evaluate(workspace: Workspace, probes: Sequence[Probe] = ()) -> Health:
     """Return a lake's health now. Nothing is saved or sent."""
-    release, now = workspace.current_release(), workspace.clock()
-    state = load(workspace.log.store)
+    diagnosis = diagnose(workspace)
+    release, now, state = diagnosis.release, workspace.clock(), load(workspace.log.store)
     measured = audit_release(workspace, release, workspace.tables) if release.number else []
     count(state, workspace, release, measured)
     for each in probes:
@@ -50,8 +55,8 @@ def evaluate(workspace: Workspace, probes: Sequence[Probe] = ()) -> Health:
             state.add(f"probe {each.name}", now, each.ok)
     state.prune(now)
     found = list(budgets(state, workspace, now))
-    _update_alerts(state, alerts(workspace, release, found, now) if release.number else {}, now)
-    return Health(release, state, probes, measured, found)
+    _update_alerts(state, alerts(workspace, diagnosis, found, now) if release.number else {}, now)
+    return Health(diagnosis, state, probes, measured, found)
 
 
 def monitor(workspace: Workspace, probes: Sequence[Probe]) -> Health:

@@ -1,14 +1,15 @@
 """`check`: every contract against what is published, with the verdicts added to the history."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 
 import duckdb
 
 from lakehouse.contracts.catalog import FILES
+from lakehouse.diagnosis import Diagnosis, Problem, State, diagnose
 from lakehouse.engine.audit.partitions import Outcomes, audit_partitions
-from lakehouse.engine.audit.problems import HoldReasons, describe_problems
+from lakehouse.engine.audit.problems import HoldReasons, unexplained
 from lakehouse.engine.audit.tables import audit_release
 from lakehouse.engine.compile.query import QueryError
 from lakehouse.engine.compile.tables import CompiledTable
@@ -21,11 +22,11 @@ from lakehouse.engine.state.transaction import Transaction
 from lakehouse.engine.workspace.workspace import Workspace
 from lakehouse.errors import DamagedFileError, one_line
 from lakehouse.progress import Progress, no_progress
-from lakehouse.storage.metadata.inventory import find_damage
+from lakehouse.storage.metadata.inventory import Damage, find_damage
 from lakehouse.storage.metadata.log import ReleaseLog
 from lakehouse.storage.metadata.release import Release
 from lakehouse.storage.records import CheckResult, Partition, ReplayResult
-from lakehouse.tables.partitioning import TABLE_WIDE, PartitionKey
+from lakehouse.tables.partitioning import TABLE_WIDE
 
 
 @dataclass(frozen=True)
@@ -36,14 +37,18 @@ class CheckReport:
     results: tuple[CheckResult, ...]
     held: HoldReasons
     unbuilt: KeysByTable  # so not measured
+    states: Mapping[str, State] = field(default_factory=dict)  # by table
+    problems: Sequence[Problem] = ()
 
     def passed(self, *, strict: bool = False) -> bool:
+        """Return whether the contracts are kept. What is only stale or rolled back keeps them."""
         failures = [result.verdict for result in self.results if result.verdict.failed]
         return not self.held and not any(strict or verdict.blocking for verdict in failures)
 
     @property
-    def problems(self) -> list[str]:
-        return describe_problems(self.held, [r for r in self.results if r.verdict.failed])
+    def failures(self) -> list[str]:
+        """Lines for the failed checks that no hold explains."""
+        return unexplained(self.held, [r for r in self.results if r.verdict.failed])
 
 
 def check(
@@ -56,19 +61,25 @@ def check(
 ) -> CheckReport:
     """Check the published release. Without `rows`, run only the quick checks on whole tables."""
     release, results, held, unbuilt = workspace.published_release(), [], {}, {}
+    damage: list[Damage] = []
     with open_context(workspace, Transaction(release, release.store), progress=progress) as context:
         for table in map(workspace.tables.__getitem__, scope.tables):
             keys = context.calendar.partitioning(table.grain).within(scope.period)
             parts = list(map(release.table(table.name).partition, keys))
             results += _check_partitions(context, table, parts) if rows else []
-            results += _check_files(release, table.name, keys, progress) if deep else []
+            if deep:
+                damage += find_damage(release, [table.name], progress)
             if reasons := {part.key: part.hold.reason for part in parts if part.hold}:
                 held[table.name] = reasons
             if missing := tuple(part.key for part in parts if not (part.published or part.hold)):
                 unbuilt[table.name] = missing
     results += audit_release(workspace, release, scope.tables)
+    diagnosis = diagnose(workspace, scope, damage)  # last, since reading rows can show damage too
+    for name in scope.tables:
+        results += _check_files(diagnosis, name, deep=deep)
     record_checks(workspace.log, release, workspace.clock(), results)
-    return CheckReport(release.number, tuple(results), held, unbuilt)
+    states = {name: diagnosis.state(name) for name in scope.tables}
+    return CheckReport(release.number, tuple(results), held, unbuilt, states, diagnosis.problems)
 
 
 def record_checks(
@@ -108,13 +119,11 @@ def _check_partitions(
     return results + [CheckResult(table.name, k, v) for k in keys for v in outcomes[k].verdicts]
 
 
-def _check_files(
-    release: Release, table: str, keys: Sequence[PartitionKey], progress: Progress
-) -> list[CheckResult]:
-    """Return a verdict for each damaged file, or one for a table that has none."""
+def _check_files(diagnosis: Diagnosis, table: str, *, deep: bool) -> list[CheckResult]:
+    """Return a verdict for each damaged file. Only hashing them all can show that none is."""
     failures = []
-    for damage in find_damage(release, [table], progress):
-        if (file := damage.item).role == "ledger" or file.partition in keys:
+    for damage in (each for each in diagnosis.damage if each.item.table == table):
+        if (file := damage.item).role == "ledger" or file.partition in diagnosis.marks[table]:
             verdict = FILES.failure(f"{file.path} is {damage.problem}. Run `lakehouse repair`")
             failures.append(CheckResult(table, file.partition, verdict))
-    return failures or [CheckResult(table, TABLE_WIDE, FILES.verdict(0, 0))]
+    return failures or [CheckResult(table, TABLE_WIDE, FILES.verdict(0, 0))] * deep

@@ -1,18 +1,16 @@
-"""What `lakehouse status` shows: each table's published, stale and held partitions."""
+"""What `lakehouse status` shows: the diagnosis, with each table's rows and lateness."""
 
 from bisect import bisect_right
 from collections import Counter
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
+from lakehouse.diagnosis import Diagnosis, Problem, State, diagnose
 from lakehouse.engine.audit.latency import percentile
-from lakehouse.engine.build import plan
 from lakehouse.engine.ingest.bronze import undeclared_columns
 from lakehouse.engine.plan.scope import Scope
-from lakehouse.engine.plan.steps import Step
 from lakehouse.engine.workspace.workspace import Workspace
-from lakehouse.reporting.table_names import undeclared_tables
-from lakehouse.sources.connectors import landing_exists
+from lakehouse.errors import UsageError
 from lakehouse.sources.deliveries import in_order, unreadable
 from lakehouse.storage.metadata.quarantine import quarantined_rows
 from lakehouse.storage.metadata.release import Release
@@ -39,6 +37,8 @@ class TableStatus:
     """The state of one table. `published` and `stale` count partitions."""
 
     table: str
+    state: State
+    states: dict[PartitionKey, State]  # of the partitions that are not good
     rows: int
     published: int
     stale: int
@@ -65,14 +65,16 @@ class Status:
     tables: list[TableStatus]
     undeclared_tables: list[str]  # published, but no longer in the project
     renames: dict[str, str]  # that the next build will make: the new name, by the old
+    problems: list[Problem]  # worst first
+    notes: list[str]  # what kept it from looking for new deliveries
 
 
 def status(workspace: Workspace, scope: Scope) -> Status:
     """Return the state of the tables in a scope. It plans a build to count what is stale."""
-    release = workspace.current_release()
-    calendar = workspace.calendar(release)
-    has_input = release.number or landing_exists(workspace.settings)
-    steps = list(plan(workspace, scope).steps) if has_input else []
+    diagnosis = diagnose(workspace, scope)
+    if mistake := next((e for e in diagnosis.obstacles if isinstance(e, UsageError)), None):
+        raise mistake
+    release, calendar = diagnosis.release, diagnosis.calendar
     tables = [workspace.project.tables[name] for name in scope.tables]
     return Status(
         release.number or None,
@@ -80,31 +82,40 @@ def status(workspace: Workspace, scope: Scope) -> Status:
         str(calendar.start),
         str(calendar.last_day),
         calendar.zone.key,
-        [_table_status(table, release, calendar, scope.period, steps) for table in tables],
-        undeclared_tables(workspace, release),
+        [_table_status(table, diagnosis, scope.period) for table in tables],
+        [problem.table for problem in diagnosis.problems if problem.state == "orphaned"],
         release.renaming,
+        list(diagnosis.problems),
+        list(map(str, diagnosis.obstacles)),
     )
 
 
-def _table_status(
-    table: Table | Source, release: Release, calendar: Calendar, period: Period, steps: list[Step]
-) -> TableStatus:
+def _table_status(table: Table | Source, diagnosis: Diagnosis, period: Period) -> TableStatus:
+    release, calendar, marks = diagnosis.release, diagnosis.calendar, diagnosis.marks[table.name]
     state, partitioning = release.table(table.name), calendar.partitioning(table.grain)
     parts = [state.partition(key) for key in partitioning.within(period)]
     versions = [part.published for part in parts if part.published]
     deliveries = in_order(state.deliveries.values())
     declared_columns = table.columns if isinstance(table, Source) else ()
-    steps = [step for step in steps if step.table == table.name]
+    keys = {part.key for part in parts}
+    steps = [s for s in diagnosis.steps if s.table == table.name and s.partition in keys]
     closed = 0  # how many partitions are past the lateness horizon
     if table.lateness:
         closed = bisect_right(partitioning.ends, calendar.now - table.lateness.horizon)
     return TableStatus(
         table.name,
+        state=diagnosis.state(table.name),
+        states={key: mark.state for key, mark in marks.items()},
         rows=sum(version.rows for version in versions),
         published=len(versions),
         stale=sum(step.is_work for step in steps),
         quarantined=quarantined_rows(state),
-        incomplete=[part.key for part in parts if part.is_incomplete(calendar.now)],
+        incomplete=[
+            part.key
+            for part in parts
+            if part.is_incomplete(calendar.now)
+            or diagnosis.partition_state(table.name, part.key) == "incomplete"
+        ],
         rolled_back=[step.partition for step in steps if step.action == "stay_rolled_back"],
         held={part.key: part.hold.reason for part in parts if part.hold},
         unreadable=unreadable(deliveries),

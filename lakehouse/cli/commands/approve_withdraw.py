@@ -10,7 +10,9 @@ from lakehouse.cli.session import open_session
 
 
 def withdraw(
-    delivery: Annotated[list[str], typer.Argument(help="One or more names, as in meta.deliveries.")],
+    delivery: Annotated[
+        list[str], typer.Argument(help="One or more names, as in meta.deliveries.")
+    ],
     reason: Reason,
     as_json: Json = False,
 ) -> int:
@@ -24,7 +26,9 @@ def withdraw(
 
 def approve(
     table: Annotated[str, typer.Argument(help="The table whose check failed.")],
-    partition: Annotated[str, typer.Argument(help="The held partition, or several: A,B or FIRST..LAST.")],
+    partition: Annotated[
+        str, typer.Argument(help="The held partition, or several: A,B or FIRST..LAST.")
+    ],
     reason: Reason,
     as_json: Json = False,
 ) -> int:

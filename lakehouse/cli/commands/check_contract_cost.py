@@ -15,6 +15,7 @@ from lakehouse.cli.output import (
     print_answer,
     print_json,
     print_lines,
+    print_problems,
     print_table,
     span,
     write_file,
@@ -99,6 +100,8 @@ def _check_summary(report: "CheckReport") -> dict[str, object]:
         "not_measured": sum(result.verdict.passed is None for result in report.results),
         "held": report.held,
         "unbuilt": report.unbuilt,
+        "states": report.states,
+        "problems": report.problems,
     }
 
 
@@ -113,7 +116,8 @@ def _print_check(report: "CheckReport") -> None:
         if any(own := [counts[table, clause, outcome] for outcome in _OUTCOMES])
     ]
     print_table(["table", "clause", *_OUTCOMES], rows, end="\n")
-    print_lines(report.problems)
+    print_problems(report.problems)
+    print_lines(report.failures)
     for name, keys in report.unbuilt.items():
         print(f"Not built, so not checked: {name} {span(keys)}")
 

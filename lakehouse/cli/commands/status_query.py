@@ -12,7 +12,15 @@ from zoneinfo import ZoneInfo
 import typer
 
 from lakehouse.cli.options import First, Json, Last, ReleaseName, Select, flag
-from lakehouse.cli.output import Count, counted, plain, print_json, print_lines, print_table, span
+from lakehouse.cli.output import (
+    Count,
+    counted,
+    plain,
+    print_json,
+    print_lines,
+    print_problems,
+    print_table,
+)
 from lakehouse.cli.session import open_log, open_session
 from lakehouse.errors import UsageError
 from lakehouse.quoting import spreadsheet_text
@@ -26,7 +34,7 @@ _MAX_ROWS = 1_000
 def status(
     select: Select = None, first: First = None, last: Last = None, as_json: Json = False
 ) -> None:
-    """Show what is published, stale, held and quarantined."""
+    """Show each table's state, and for each problem its cause and the command that fixes it."""
     from lakehouse.engine.commit.serving import catch_up
     from lakehouse.reporting.status import status
 
@@ -40,6 +48,7 @@ def status(
 
 
 def _print_status(found: "Status") -> None:
+    from lakehouse.diagnosis.states import in_words
     from lakehouse.reporting.table_names import describe_names
     from lakehouse.tables.durations import format_duration
 
@@ -52,16 +61,12 @@ def _print_status(found: "Status") -> None:
     rows = []
     for t in found.tables:
         counts = t.rows, t.published, t.stale, len(t.held), len(t.incomplete), t.quarantined
-        rows.append((t.table, *map(Count, counts), local(t.watermark)))
+        rows.append((t.table, in_words(t.state), *map(Count, counts), local(t.watermark)))
     counted_columns = ["rows", "published", "stale", "held", "incomplete", "quarantined"]
-    print_table(["table", *counted_columns, "watermark"], rows, end="\n")
+    print_table(["table", "state", *counted_columns, "watermark"], rows, end="\n")
+    print_problems(found.problems)
+    print_lines([f"New deliveries may be waiting: {note}" for note in found.notes])
     for table in found.tables:
-        lines = [f"{table.table} {key} is held: {why}" for key, why in table.held.items()]
-        for name, why in table.unreadable.items():
-            lines.append(f"{table.table}: {name} cannot be read: {why}")
-        print_lines(lines)
-        if table.rolled_back:
-            print(f"{table.table} is rolled back, and left alone: {span(table.rolled_back)}")
         if extra := [f"{name} (since {first})" for name, first in table.undeclared_columns.items()]:
             print_lines([f"{table.table} keeps undeclared columns: {', '.join(extra[:20])}"], "")
         if late := table.lateness:
@@ -73,7 +78,7 @@ def _print_status(found: "Status") -> None:
             )
         if table.closed_through:
             print(f"{table.table} is closed through {table.closed_through}.")
-    for line in describe_names(found.undeclared_tables, found.renames):
+    for line in describe_names([], found.renames):
         print(line)
 
 

@@ -13,7 +13,12 @@ HoldReasons = Mapping[str, Mapping[PartitionKey, str]]  # by table
 def describe_problems(held: HoldReasons, failed: Iterable[CheckResult]) -> list[str]:
     """Return a line for each hold, and for each failed check that no hold explains."""
     lines = [f"{name} {key} is held: {why}" for name in held for key, why in held[name].items()]
-    return lines + summarise(
+    return lines + unexplained(held, failed)
+
+
+def unexplained(held: HoldReasons, failed: Iterable[CheckResult]) -> list[str]:
+    """Return lines for the failed checks that no hold explains."""
+    return summarise(
         result
         for result in failed
         if result.partition not in held.get(result.table, ()) or result.verdict.check == FILES.name

@@ -1,6 +1,6 @@
 """Every file that a release rests on, and whether each is still what was written."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Set
 from dataclasses import dataclass
 from typing import Literal
 
@@ -73,10 +73,10 @@ def find_damage(
     return _hash(release, _files_of(release, tables), progress)
 
 
-def evident_damage(release: Release, tables: Iterable[str]) -> list[Damage]:
-    """Return the damage that a listing shows, or that an earlier reader came upon."""
+def evident_damage(release: Release, tables: Iterable[str], suspects: Set[str]) -> list[Damage]:
+    """Return the damage that a listing shows, or that the caller or an earlier reader has seen."""
     files, store = _files_of(release, tables), release.store
-    folders, suspects = {file.path.partition("/")[0] for file in files}, store.suspects()
+    folders, suspects = {f.path.partition("/")[0] for f in files}, suspects | store.suspects()
     sizes = {each.name: each.size for folder in folders for each in store.walk(folder)}
     return _hash(release, [f for f in files if sizes.get(f.path) != f.size or f.path in suspects])
 
