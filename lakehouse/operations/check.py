@@ -9,7 +9,7 @@ import duckdb
 from lakehouse.contracts.catalog import FILES
 from lakehouse.diagnosis import Diagnosis, Problem, State, diagnose
 from lakehouse.engine.audit.partitions import Outcomes, audit_partitions
-from lakehouse.engine.audit.problems import HoldReasons, unexplained
+from lakehouse.engine.audit.problems import HoldReasons, describe_problems
 from lakehouse.engine.audit.tables import audit_release
 from lakehouse.engine.compile.query import QueryError
 from lakehouse.engine.compile.tables import CompiledTable
@@ -38,17 +38,19 @@ class CheckReport:
     held: HoldReasons
     unbuilt: KeysByTable  # so not measured
     states: Mapping[str, State] = field(default_factory=dict)  # by table
-    problems: Sequence[Problem] = ()
+    causes: Sequence[Problem] = ()  # of the states that are not good
 
     def passed(self, *, strict: bool = False) -> bool:
         """Return whether the contracts are kept. What is only stale or rolled back keeps them."""
-        failures = [result.verdict for result in self.results if result.verdict.failed]
-        return not self.held and not any(strict or verdict.blocking for verdict in failures)
+        return not self.held and not any(strict or each.verdict.blocking for each in self.failed)
 
     @property
-    def failures(self) -> list[str]:
-        """Lines for the failed checks that no hold explains."""
-        return unexplained(self.held, [r for r in self.results if r.verdict.failed])
+    def failed(self) -> list[CheckResult]:
+        return [result for result in self.results if result.verdict.failed]
+
+    @property
+    def problems(self) -> list[str]:
+        return describe_problems(self.held, self.failed)
 
 
 def check(

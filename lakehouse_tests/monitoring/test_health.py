@@ -52,7 +52,7 @@ def test_a_hold_fires_once_and_resolves_once(shop, told):
         "Consumers: finance, planning",
         f"Downstream: {GOLD}",
         "Since: 2011-03-02 02:00 UTC",
-        f"Next: lakehouse status --select {SILVER}+",
+        f"Next: lakehouse withdraw '{BRONZE}/2011-03-01.csv#2' --reason 'fails schema in {SILVER}'",
     ]
 
     shop.trade(1)

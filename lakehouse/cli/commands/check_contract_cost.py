@@ -101,12 +101,13 @@ def _check_summary(report: "CheckReport") -> dict[str, object]:
         "held": report.held,
         "unbuilt": report.unbuilt,
         "states": report.states,
-        "problems": report.problems,
+        "problems": report.causes,
     }
 
 
 def _print_check(report: "CheckReport") -> None:
     from lakehouse.contracts.catalog import CLAUSES
+    from lakehouse.engine.audit.problems import unexplained
 
     counts = Counter((r.table, r.verdict.contract, r.verdict.outcome) for r in report.results)
     rows = [
@@ -116,8 +117,8 @@ def _print_check(report: "CheckReport") -> None:
         if any(own := [counts[table, clause, outcome] for outcome in _OUTCOMES])
     ]
     print_table(["table", "clause", *_OUTCOMES], rows, end="\n")
-    print_problems(report.problems)
-    print_lines(report.failures)
+    print_problems(report.causes)
+    print_lines(unexplained(report.held, report.failed))
     for name, keys in report.unbuilt.items():
         print(f"Not built, so not checked: {name} {span(keys)}")
 
