@@ -67,7 +67,7 @@ def lake(lake_for):
 def test_a_removed_table_is_named_until_it_is_dropped_and_a_rollback_brings_it_back(lake):
     lake.declare(OLD)
     assert status(lake.workspace, lake.scope()).undeclared_tables == [TOTAL]
-    assert f"{TOTAL} is no longer in the project" in render(lake.workspace)
+    assert f"lakehouse drop {TOTAL}" in render(lake.workspace)
     assert drop(lake.workspace, [TOTAL], "unused").release == 3
     assert_gone(lake, TOTAL)
     assert status(lake.workspace, lake.scope()).undeclared_tables == []

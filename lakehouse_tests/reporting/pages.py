@@ -4,6 +4,7 @@ import json
 import re
 from contextlib import contextmanager
 from datetime import date, timedelta
+from html import unescape
 
 from playwright.sync_api import sync_playwright
 
@@ -35,6 +36,19 @@ def calendar(lake, table):
     days = [(run["state"], rows) for run in data["runs"] for rows in run["rows"]]
     first = date.fromisoformat(data["first"])
     return {str(first + timedelta(days=n)): day for n, day in enumerate(days)}
+
+
+def ratings(html):
+    """Each table's state and rating, in the page's order."""
+    found = re.findall(r'data-table="(\S+)" data-state="(\w+)" data-level="(\w+)"', html)
+    return {table: (state, level) for table, state, level in found}
+
+
+def cards(html):
+    """The text of each problem, alert and failed check at the top of the page."""
+    top = html.partition("<h2>Tables")[0]
+    found = re.split(r'<details class="problem[^>]*>', top)[1:]
+    return [" ".join(unescape(re.sub("<[^>]+>", " ", card)).split()) for card in found]
 
 
 @contextmanager

@@ -80,6 +80,15 @@ def test_a_day_that_is_not_built_is_a_gap(lake_for):
     assert points(chart(lake, "takings")) == {1: 5, 2: None, 3: 7}
 
 
+def test_rows_that_the_indicator_has_not_seen_are_no_zero(lake_for):
+    lake = lake_for(takings())
+    send(lake, 3, order("a", 1, 5), order("c", 3, 7))
+    lake.build()
+    send(lake, 4, order("b", 2, 6))
+    lake.build(f"+{ORDERS}")
+    assert points(chart(lake, "takings")) == {1: 5, 2: None, 3: 7}
+
+
 def test_the_hour_that_happens_twice_has_both_values(lake_for):
     lake = lake_for(takings(window="hour"), start="2011-10-30", end="2011-10-30")
     times = ["2011-10-30 01:30+01:00", "2011-10-30 01:30+00:00"]

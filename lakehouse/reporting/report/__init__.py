@@ -1,4 +1,5 @@
 """The report: one HTML file that says whether to trust each table, and shows why.
 
-It presents what the rest of the package measures. It saves no state and sends no alert.
+It shows the diagnosis and what the monitor measures. It works out no state, saves nothing and sends
+no alert.
 """

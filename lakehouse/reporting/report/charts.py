@@ -7,21 +7,24 @@ from itertools import groupby
 from textwrap import shorten
 from typing import Any
 
+from lakehouse.diagnosis.states import in_words
 from lakehouse.engine.audit.cost import MonthlyCost
 from lakehouse.monitoring.indicators import Window
+from lakehouse.reporting.report.concerns import LEVEL_OF
 from lakehouse.reporting.report.series import Series
 from lakehouse.tables.partitioning import GRAINS
 
 Figure = dict[str, Any]
 _BLUE, _AMBER, _RED, _GREY = "#3b82d6", "#d18b12", "#e0483c", "#8590a0"
 _CLEAR, _FAINT = "rgba(0,0,0,0)", "rgba(133,144,160,.2)"
+_SHADES = {"bad": "rgba(224,72,60,.22)", "caution": "rgba(226,169,43,.2)"}
 _SHOWN = 24 * 7  # windows at first. The others are a drag away
 _MAX_MARKERS = 1_200  # beyond which they are slow to draw, so only lone points get one
 _SPANS = {"week": 7, "month": 31, "year": 366}
 
 
 def indicator_figure(series: Series) -> Figure:
-    """Return a chart of an indicator's values, band, restated values, outliers and held windows."""
+    """Return a chart of an indicator's values, band, restated values, outliers and states."""
     windows, step = series.windows, GRAINS[series.grain].longest
     values = [window.value for window in windows]
     has_markers = len(windows) <= _MAX_MARKERS
@@ -63,7 +66,7 @@ def indicator_figure(series: Series) -> Figure:
         place = {"x": 1, "xanchor": "right", "y": 1.02}
         x_axis["rangeselector"] = {"buttons": [*spans, {"step": "all"}], **colours, **place}
     layout = _layout(f"{series.grain} ({series.zone})", series.unit, x_axis)
-    return {"data": traces, "layout": layout | {"shapes": _held(series)}}
+    return {"data": traces, "layout": layout | {"shapes": _shading(series)}}
 
 
 def cost_figure(months: Sequence[MonthlyCost]) -> Figure:
@@ -146,17 +149,19 @@ def _steps(
     return corners
 
 
-def _held(series: Series) -> list[Figure]:
-    """Return a shaded column over each run of held windows."""
+def _shading(series: Series) -> list[Figure]:
+    """Return a shaded column over each run of windows that are not good."""
     shapes: list[Figure] = []
-    half = GRAINS[series.grain].longest / 2
-    for is_held, group in groupby(zip(series.windows, series.held, strict=True), lambda p: p[1]):
-        if is_held:
+    half, named = GRAINS[series.grain].longest / 2, set()
+    for state, group in groupby(zip(series.windows, series.states, strict=True), lambda p: p[1]):
+        if state != "good":
             starts = [window.window_start for window, _ in group]
             place = {"x0": _time(starts[0] - half), "x1": _time(starts[-1] + half)}
             height = {"yref": "paper", "y0": 0, "y1": 1}
-            look = {"fillcolor": "rgba(224,72,60,.22)", "line": {"width": 0}, "layer": "below"}
-            shapes.append({"name": "held", "showlegend": not shapes, **place, **height, **look})
+            look = {"fillcolor": _SHADES[LEVEL_OF[state]], "line": {"width": 0}, "layer": "below"}
+            legend = {"name": in_words(state), "showlegend": state not in named}
+            shapes.append({**legend, **place, **height, **look})
+            named.add(state)
     return shapes
 
 

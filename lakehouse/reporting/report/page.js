@@ -69,7 +69,7 @@ function follow(hash) {
     search.value = "";
     press(null);
   }
-  target.open = true;
+  for (let box = target; box; box = box.parentElement.closest("details")) box.open = true;
   target.scrollIntoView();
 }
 

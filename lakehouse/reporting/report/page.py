@@ -1,7 +1,8 @@
 """The report's page: this gathers what it shows, and fills its template."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from datetime import date, datetime, timedelta
 from itertools import groupby
 from typing import Any
@@ -10,68 +11,47 @@ import jinja2
 from plotly.offline import get_plotlyjs
 
 from lakehouse.contracts.catalog import BYTES_READ, BYTES_STORED, CLAUSES, CPU, MONEY
+from lakehouse.diagnosis import STATES, Diagnosis, State
+from lakehouse.diagnosis.states import in_words
 from lakehouse.engine.audit.cost import monthly_costs
-from lakehouse.engine.build import plan
 from lakehouse.engine.workspace.workspace import Workspace
+from lakehouse.errors import StorageError
 from lakehouse.lineage.columns.origin import Column
 from lakehouse.lineage.columns.project import project_graph
-from lakehouse.monitoring.monitor import evaluate
+from lakehouse.monitoring.monitor import Health, evaluate
 from lakehouse.reporting import quarantine
 from lakehouse.reporting.contracts import CheckStatus, documents
 from lakehouse.reporting.report.charts import Figure, cost_figure, indicator_figure
-from lakehouse.reporting.report.series import indicator_series
+from lakehouse.reporting.report.concerns import LEVELS, Concern, concerns
+from lakehouse.reporting.report.series import Series, all_series
 from lakehouse.reporting.report.timeline import timeline
-from lakehouse.reporting.report.trust import trust
-from lakehouse.reporting.table_names import describe_names, undeclared_tables
+from lakehouse.reporting.report.trust import Trust, trust
+from lakehouse.reporting.table_names import describe_names
+from lakehouse.storage.metadata.log import require_published
 from lakehouse.storage.metadata.release import Release
 from lakehouse.storage.serving.indicators import watermark
 from lakehouse.storage.serving.query import query_rows
 from lakehouse.tables.indicator import Indicator
-from lakehouse.tables.names import layer_of, short_name
+from lakehouse.tables.names import INDICATORS, layer_of
 
 _HISTORY_DAYS = 30
-_LAYERS = ["gold", "silver", "bronze"]
+_LAYERS = ["gold", "silver", "bronze", INDICATORS]
 _OUTCOMES = ["not measured", "passed", "warning", "failed"]  # a clause shows the last that it has
 
 
 def render(workspace: Workspace) -> str:
     """Return the report on the current release as self-contained HTML."""
-    project, health = workspace.project, evaluate(workspace)
-    release = workspace.published_release()
-    calendar, steps = workspace.calendar(release), plan(workspace, workspace.scope()).steps
-    names = sorted(project.contracted(project.tables), key=lambda n: _LAYERS.index(layer_of(n)))
-    graph, history = project_graph(workspace.tables), _history(release, workspace)
-    rejects = quarantine.by_reason(quarantine.rejects(release, names))
-    tables: list[dict[str, Any]] = []
-    for document in documents(workspace, release, names):
-        name, state = document.table, release.table(document.table)
-        months = [] if layer_of(name) == "bronze" else monthly_costs(workspace, release, name)
-        until = _watermark(workspace, release, name)
-        last_day = until and (until - timedelta(microseconds=1)).astimezone(calendar.zone).date()
-        grain = project.tables[name].grain
-        states = {s.partition: "stale" for s in steps if s.table == name and s.action == "build"}
-        states |= dict.fromkeys(state.holds, "held")
-        clauses = {c: list(own) for c, own in groupby(document.checks, lambda check: check.clause)}
-        columns = [Column(name, column.name) for column in document.columns]
-        tables.append(
-            {
-                "document": document,
-                "trust": trust(workspace, health, steps, name),
-                "rows": state.rows(release.store).row_count,
-                "through": last_day,
-                "timeline": grain and timeline(state, grain, calendar, states),
-                "clauses": [(c, _worst(own), own, history[name, c]) for c, own in clauses.items()],
-                "indicators": list(_indicators(workspace, release, name)),
-                "budgets": [budget for budget in health.budgets if budget.table == name],
-                "rejects": [reason for reason in rejects if reason.table == name],
-                "months": months,
-                "cost_figure": cost_figure(months) if len(months) > 1 else None,
-                "lineage": {c.name: graph.reach(c, downstream=False) for c in columns},
-            }
-        )
-    tables.sort(key=lambda table: ["bad", "caution", "good"].index(table["trust"].level))
-    has_charts = any(table["indicators"] or table["cost_figure"] for table in tables)
-    is_priced = any(MONEY.name in month.per_million for each in tables for month in each["months"])
+    health = evaluate(workspace)
+    diagnosis, release = health.diagnosis, require_published(health.release)
+    calendar, found = diagnosis.calendar, concerns(health)
+    tables = list(_tables(workspace, health))
+    tables += [{"name": p.table} for p in diagnosis.problems if p.state == "orphaned"]
+    for table in tables:
+        table["trust"] = trust(diagnosis, found, table["name"])
+    tables.sort(key=lambda table: _rank(table["name"], table["trust"], found))
+    months = [month for table in tables for month in table.get("months", ())]
+    is_priced = any(MONEY.name in month.per_million for month in months)
+    has_charts = any(table.get("indicators") or table.get("cost_figure") for table in tables)
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."),
         autoescape=True,
@@ -80,14 +60,17 @@ def render(workspace: Workspace) -> str:
         lstrip_blocks=True,
     )
     templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    templates.filters["in_words"] = in_words
     return templates.get_template("page.html.jinja").render(
-        project=project.name or "This lake",
+        project=workspace.project.name or "This lake",
         release=release.manifest,
         now=calendar.now.astimezone(calendar.zone),
         zone=calendar.zone,
+        concerns=found,
+        obstacles=diagnosis.obstacles,
         tables=tables,
-        name_changes=describe_names(undeclared_tables(workspace, release), release.renaming),
-        alerts=health.firing,
+        names={table["name"] for table in tables},
+        renames=describe_names([], release.renaming),
         meanings=CLAUSES,
         history_days=[calendar.today - timedelta(days=n) for n in reversed(range(_HISTORY_DAYS))],
         measures=[CPU, BYTES_READ, BYTES_STORED, *[MONEY] * is_priced],
@@ -95,15 +78,58 @@ def render(workspace: Workspace) -> str:
     )
 
 
+def _rank(name: str, rating: Trust, found: Sequence[Concern]) -> tuple[object, ...]:
+    """Return a table's place in the list: worst first, and a cause before its effects."""
+    is_effect = all(concern.table != name for concern in found if concern.doubts_rows)
+    layer = _LAYERS.index(layer_of(name))
+    return LEVELS.index(rating.level), STATES.index(rating.state), is_effect, layer, name
+
+
+def _tables(workspace: Workspace, health: Health) -> Iterator[dict[str, Any]]:
+    """Yield what the page shows of each declared table."""
+    project, diagnosis, release = workspace.project, health.diagnosis, health.release
+    names = project.contracted(project.tables)
+    graph, history = project_graph(workspace.tables), _history(release, workspace)
+    rejects, series = [], None
+    with suppress(StorageError):  # the diagnosis names what is damaged
+        series = all_series(diagnosis)
+    with suppress(StorageError):
+        rejects = quarantine.by_reason(quarantine.rejects(release, names))
+    for document in documents(workspace, release, names):
+        name, grain = document.table, project.tables[document.table].grain
+        months = [] if layer_of(name) == "bronze" else monthly_costs(workspace, release, name)
+        until = _watermark(workspace, release, name)
+        clauses = {c: list(own) for c, own in groupby(document.checks, lambda check: check.clause)}
+        columns = [Column(name, column.name) for column in document.columns]
+        yield {
+            "name": name,
+            "document": document,
+            "rows": release.table(name).rows(release.store).row_count,
+            "through": until and (until - timedelta.resolution).astimezone(project.zone).date(),
+            "timeline": grain and timeline(diagnosis, name, grain),
+            "clauses": [(c, _worst(own), own, history[name, c]) for c, own in clauses.items()],
+            "indicators": list(_indicators(diagnosis, series, name)),
+            "budgets": [budget for budget in health.budgets if budget.table == name],
+            "rejects": [reason for reason in rejects if reason.table == name],
+            "months": months,
+            "cost_figure": cost_figure(months) if len(months) > 1 else None,
+            "lineage": {c.name: graph.reach(c, downstream=False) for c in columns},
+        }
+
+
 def _indicators(
-    workspace: Workspace, release: Release, name: str
-) -> Iterator[tuple[str, str, Figure | None]]:
-    """Yield the name, description and chart of each indicator that watches a table."""
-    for child in map(workspace.project.tables.get, workspace.project.children(name)):
+    diagnosis: Diagnosis, series: Mapping[str, Series] | None, name: str
+) -> Iterator[tuple[Indicator, State, Figure | str]]:
+    """Yield each indicator that watches a table, with its state, and its chart or why not."""
+    for child in map(diagnosis.project.tables.get, diagnosis.project.children(name)):
         if isinstance(child, Indicator):
-            series = indicator_series(workspace, release, child)
-            figure = indicator_figure(series) if series else None
-            yield short_name(child.name), child.description, figure
+            state = diagnosis.state(child.name)
+            if series is None:
+                yield child, state, "No indicator can be read until the lake is repaired."
+            elif child.name in series and series[child.name].windows:
+                yield child, state, indicator_figure(series[child.name])
+            else:
+                yield child, state, "It has no value yet."
 
 
 def _watermark(workspace: Workspace, release: Release, name: str) -> datetime | None:

@@ -1,17 +1,24 @@
 """What an indicator's chart shows: the values of `meta.indicators`, with gaps, and their unit."""
 
+from collections import defaultdict
 from dataclasses import dataclass, replace
 
 import sqlglot
 from sqlglot import exp
 
-from lakehouse.engine.workspace.workspace import Workspace
-from lakehouse.monitoring.indicators import Window, series
-from lakehouse.storage.metadata.release import Release
-from lakehouse.storage.serving.indicators import days_behind
+from lakehouse.diagnosis import Diagnosis, State
+from lakehouse.diagnosis.states import worst
+from lakehouse.monitoring.indicators import Window
+from lakehouse.reporting.report.timeline import unsound
+from lakehouse.storage.serving.query import query_rows
 from lakehouse.tables.indicator import Indicator
+from lakehouse.tables.names import INDICATORS
 from lakehouse.tables.partitioning import Grain, Period
 
+_WINDOWS = """
+    SELECT indicator, window_start, value, lower, upper, in_band, previous_value
+    FROM meta.indicators
+"""
 # The aggregates whose result is in the unit of their argument.
 _KEEP_UNIT = (exp.Sum, exp.Avg, exp.Min, exp.Max, exp.Median, exp.PercentileCont, exp.Stddev)
 
@@ -21,40 +28,50 @@ class Series:
     """An indicator's windows in order, with none left out. A gap has no value."""
 
     windows: list[Window]
-    held: list[bool]  # for each window
+    states: list[State]  # for each window
     grain: Grain
     zone: str
     unit: str
 
 
-def indicator_series(workspace: Workspace, release: Release, indicator: Indicator) -> Series | None:
-    """Return an indicator's series, or None if it has no window yet.
+def all_series(diagnosis: Diagnosis) -> dict[str, Series]:
+    """Return the series of each indicator that has a window, by its table's name."""
+    declared = {n: t for n, t in diagnosis.project.tables.items() if isinstance(t, Indicator)}
+    found = defaultdict(list)
+    for name, *row in query_rows(diagnosis.release, _WINDOWS) if declared else ():
+        found[f"{INDICATORS}.{name}"].append(Window(*row))
+    return {n: _series(diagnosis, each, found[n]) for n, each in declared.items() if n in found}
 
-    A window is a gap if its rows are held or not built, though a query may give 0 or an old value.
+
+def _series(diagnosis: Diagnosis, indicator: Indicator, windows: list[Window]) -> Series:
+    """Return an indicator's windows with their gaps and states.
+
+    A held window is a gap, though a query may give an old value. So is a zero that is not sound,
+    since it may stand for rows that have not been built.
     """
-    published = {each.window_start.timestamp(): each for each in series(release, indicator.name)}
-    if not published:
-        return None
-    calendar, (table,) = workspace.calendar(release), workspace.project.parents(indicator.name)
-    own, watched = release.table(indicator.name), release.table(table)
-    behind, parts = days_behind(own, watched), calendar.partitioning(watched.header.grain)
+    published = {each.window_start.timestamp(): each for each in windows}
+    calendar, (table,) = diagnosis.calendar, diagnosis.project.parents(indicator.name)
+    watched = diagnosis.project.models[table]
+    marked = [
+        (calendar.partitioning(each.grain), keys)
+        for each in (indicator, watched)
+        if (keys := unsound(diagnosis, each.name))
+    ]
     grid, first = calendar.partitioning(indicator.limits.window), min(published)
-    days, windows, held = calendar.partitioning("day"), list[Window](), list[bool]()
+    windows, states = [], list[State]()
     for start, end in zip(grid.starts, grid.ends, strict=True):
-        read = [watched.partition(key) for key in parts.within(Period(start, end))]
-        day = own.partition(days.nearest(start))
-        is_held = any(part.hold for part in (day, *read))
-        if start.timestamp() < first and not (windows or is_held):
+        period = Period(start, end)
+        state = worst(keys.get(key, "good") for cut, keys in marked for key in cut.within(period))
+        if start.timestamp() < first and not windows and state != "held":
             continue
         gap = Window(start.astimezone(calendar.zone), None, None, None, None, None)
         window = replace(published.get(start.timestamp(), gap), window_start=gap.window_start)
-        lacks_rows = str(day.key) in behind or any(p.gaps or not p.published for p in read)
-        windows.append(gap if is_held or (lacks_rows and window.value == 0) else window)
-        held.append(is_held)
-    while len(windows) > 1 and windows[-1].value is None and not held[-1]:  # yet to come
-        del windows[-1], held[-1]
-    unit = _unit(indicator.aggregate, workspace.project.models[table].units)
-    return Series(windows, held, indicator.limits.window, calendar.zone.key, unit)
+        windows.append(gap if state == "held" or (state != "good" and not window.value) else window)
+        states.append(state)
+    while len(windows) > 1 and windows[-1].value is None and states[-1] != "held":  # yet to come
+        del windows[-1], states[-1]
+    unit = _unit(indicator.aggregate, watched.units)
+    return Series(windows, states, indicator.limits.window, calendar.zone.key, unit)
 
 
 def _unit(aggregate: str, units: dict[str, str]) -> str:

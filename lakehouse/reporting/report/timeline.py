@@ -1,13 +1,13 @@
 """A table's days, as the report draws them in its calendar and in the strip beside its name."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import date
 from itertools import groupby
 from typing import Any
 
-from lakehouse.storage.metadata.release import TableState
-from lakehouse.tables.calendar import Calendar
+from lakehouse.diagnosis import STATES, Diagnosis, State
+from lakehouse.diagnosis.states import in_words
+from lakehouse.reporting.report.concerns import LEVEL_OF
 from lakehouse.tables.partitioning import Grain, PartitionKey
 
 # The class in page.css for each state of a day, from best to worst.
@@ -15,9 +15,8 @@ _LOOKS = {
     "empty": "empty",
     "good": "good",
     "restated": "restated",
-    "stale": "caution",
-    "held": "bad",
-}
+    "still open": "open",
+} | {in_words(state): LEVEL_OF[state] for state in reversed(STATES) if state != "good"}
 _RANKS = {state: rank for rank, state in enumerate(_LOOKS)}
 
 
@@ -55,11 +54,19 @@ class Timeline:
         return {"first": str(self.first), "runs": [vars(run) for run in self.runs]}
 
 
-def timeline(
-    table: TableState, grain: Grain, calendar: Calendar, states: Mapping[PartitionKey, str]
-) -> Timeline:
-    """Return a table's timeline. `states` has the partitions that are not good."""
-    own, daily, parts = calendar.partitioning(grain), calendar.partitioning("day"), table.partitions
+def unsound(diagnosis: Diagnosis, name: str) -> dict[PartitionKey, State]:
+    """Return the state of each of a table's partitions that a problem touches."""
+    keys = {key for problem in diagnosis.problems for key in problem.touches(name)}
+    return {key: diagnosis.partition_state(name, key) for key in keys}
+
+
+def timeline(diagnosis: Diagnosis, name: str, grain: Grain) -> Timeline:
+    """Return a table's timeline."""
+    calendar, parts = diagnosis.calendar, diagnosis.release.table(name).partitions
+    own, daily = calendar.partitioning(grain), calendar.partitioning("day")
+    # Only a period that has not ended has a mark and no problem.
+    states = dict.fromkeys(diagnosis.marks[name], "still open")
+    states |= {key: in_words(state) for key, state in unsound(diagnosis, name).items()}
     days: list[tuple[str, int | None]] = []
     for day in daily.keys:
         worst, total = "empty", None

@@ -63,7 +63,7 @@ def _earlier(release: Release, name: str) -> str:
     return FileSet(release.store, tuple(filter(None, files)), EARLIER).sql()
 
 
-def days_behind(indicator: TableState, watched: TableState) -> set[str]:
+def _days_behind(indicator: TableState, watched: TableState) -> set[str]:
     """Return the days with events since the indicator was built, whose windows only seem empty."""
     seen = {key.day: version.newest_event for key, version in indicator.published.items()}
     newest = ((key.day, version.newest_event) for key, version in watched.filled.items())
@@ -79,7 +79,7 @@ def _windows(release: Release, name: str, thresholds: Thresholds) -> str:
     state, zone = release.table(name), ZoneInfo(release.manifest.identity.timezone)
     if (until := watermark(release.table(thresholds.table), zone)) is None:
         return ""
-    behind = literal_list(days_behind(state, release.table(thresholds.table)))
+    behind = literal_list(_days_behind(state, release.table(thresholds.table)))
     names = "[lower(dayname(day)), day::TEXT, strftime(day, '%m-%d')]"
     is_off = " AND ".join(
         f"list_has_any({names}, {literal_list(d)}::TEXT[])" for d in thresholds.days_off
