@@ -8,12 +8,14 @@ from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from lakehouse.errors import UsageError
 from lakehouse.progress import Progress, no_progress
 
 if TYPE_CHECKING:
     from lakehouse.engine.workspace.workspace import Workspace
     from lakehouse.settings import Settings
     from lakehouse.storage.metadata.log import ReleaseLog
+    from lakehouse.storage.records import ProjectIdentity
 
 logger = logging.getLogger(__name__)
 
@@ -28,12 +30,29 @@ def current_settings(**overrides: Any) -> "Settings":
 
 
 def open_workspace(settings: "Settings | None" = None) -> "Workspace":
-    """Open the configured project and its lake, or else the retail example."""
+    """Open the configured project and its lake."""
     from lakehouse.engine.workspace.workspace import Workspace
 
-    workspace = Workspace.open(settings or current_settings(), fallback=EXAMPLE)
+    workspace = Workspace.open(settings or current_settings(), fallback=_example_if_meant)
     logger.info("Loaded a project of %d tables", len(workspace.project.tables))
     return workspace
+
+
+def _example_if_meant(settings: "Settings", recorded: "ProjectIdentity | None") -> str:
+    """Return the retail example for its own lake, repository or deliveries. Else raise."""
+    from lakehouse.sources.connectors import landing_has_folder
+
+    here, source = Path.cwd(), Path(*EXAMPLE.split("."))
+    if (
+        (recorded and recorded.project == "retail")
+        or any((folder / source).is_dir() for folder in (here, *here.parents))
+        or landing_has_folder(settings, "sales")
+    ):
+        return EXAMPLE
+    raise UsageError(
+        f"There is no project in {here}. Start one with `lakehouse init DIR`, or draft one from a "
+        "file with `lakehouse profile FILE --draft`. If you have one, set LAKEHOUSE_PROJECT to it."
+    )
 
 
 def open_log() -> "ReleaseLog":

@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from lakehouse.cli.session import EXAMPLE
 from lakehouse_tests.lakes import GOLD, SILVER, march, sale
 
 REVENUE = ["--select", f"+{GOLD}"]
@@ -96,7 +97,11 @@ def test_query_is_read_only(shop, sql):
         (["query", "FROM gold.daily_revenu"], {}, "Did you mean gold.daily_revenue?"),
         (["query", "SELEC 1"], {}, "syntax error"),
         (["query", "SELECT 1", "--release", "9"], {}, "There is no release 9"),
-        (["check"], {"LAKEHOUSE_HOME": "empty"}, "Nothing is published"),
+        (
+            ["check"],
+            {"LAKEHOUSE_HOME": "empty", "LAKEHOUSE_PROJECT": EXAMPLE},
+            "Nothing is published",
+        ),
         (["frobnicate"], {}, "No such command"),
     ],
 )

@@ -21,6 +21,7 @@ from lakehouse.tables.calendar import Calendar
 from lakehouse.tables.project import Project
 
 Clock = Callable[[], datetime]
+Fallback = Callable[[Settings, ProjectIdentity | None], str]
 
 
 def system_clock() -> datetime:
@@ -37,12 +38,15 @@ class Workspace:
     clock: Clock = system_clock
 
     @classmethod
-    def open(cls, settings: Settings, fallback: str) -> "Workspace":
-        """Open the project that the settings name, else the working folder's, else the lake's."""
+    def open(cls, settings: Settings, fallback: Fallback) -> "Workspace":
+        """Open the project that the settings name, else the working folder's, else the lake's.
+
+        If none of them has one, `fallback` gives its location or raises UsageError.
+        """
         location = settings.project or configured_location(Path.cwd())
         if location is None:
             recorded = open_log(settings).last_readable().manifest.identity
-            location = (recorded and recorded.location) or fallback
+            location = (recorded and recorded.location) or fallback(settings, recorded)
         if is_path(location):
             location = str(Path(location).expanduser().absolute())
         return cls(

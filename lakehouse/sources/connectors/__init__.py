@@ -27,3 +27,12 @@ def connector_for(source: Source, settings: Settings) -> Connector:
 def landing_exists(settings: Settings) -> bool:
     """Return whether the landing folder is there. A bucket has no folders, so it always is."""
     return not isinstance(landing := settings.landing_path, Path) or landing.is_dir()
+
+
+def landing_has_folder(settings: Settings, name: str) -> bool:
+    """Return whether the landing folder has a folder of that name. In a bucket it needs a file."""
+    if isinstance(landing := settings.landing_path, Path):
+        return (landing / name).is_dir()
+    from lakehouse.sources.connectors.bucket import has_folder
+
+    return has_folder(landing, name)

@@ -72,3 +72,11 @@ class BucketConnector(FileConnector):
             return not found.size
         named = self._client.find(found.name)
         return named is None or named.size > 0
+
+
+def has_folder(landing: str, name: str) -> bool:
+    """Return whether any key is in a folder, even one that cannot be read."""
+    try:
+        return any(S3Client(landing).list(name))
+    except InvalidKeyError:
+        return True
