@@ -44,7 +44,7 @@ UNIQUE_KEY = Check("unique_key", "completeness", "count", "Rows whose key repeat
 UNIQUE_ACROSS = Check(
     "unique_across", "completeness", "count", "Keys that another partition has too.", True
 )
-VOLUME = Check("volume", "completeness", "share", "How far the rows are from the week's median.")
+VOLUME = Check("volume", "completeness", "share", "How far the rows are from those expected.")
 NULL_RATE = Check("null_rate", "completeness", "share", "The rows in which a column is null.")
 REFERENCES = Check("references", "completeness", "count", "Rows that refer to no key.", True)
 RECONCILED = Check("reconciled", "completeness", "share", "How far from the input's total.", True)

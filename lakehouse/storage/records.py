@@ -71,6 +71,7 @@ class CheckDependency(Record, frozen=True):
     first: PartitionKey | None = None
     last: PartitionKey | None = None
     digest: str = ""
+    skips_held: bool = False  # the check left out held partitions, though they serve older rows
 
 
 class Timeline(Record, frozen=True):

@@ -111,7 +111,8 @@ class Contract:
         wait: Hold a partition while any input that it reads is missing or held, rather than
             publish it as incomplete.
         volume: The share by which the rows of a partition, or of a dimension's snapshot, may
-            differ from the median of the seven before. None switches that off.
+            differ from what those before lead one to expect. The default widens for a noisy or
+            small table, unless the check is given a severity. None switches it off.
         max_nulls: By column, the share of a partition's rows that may be null.
         sequence: An integer column that must skip no number.
         references: By column, or tuple of columns, the table whose key it must hold.

@@ -4,7 +4,17 @@ import argparse
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from lakehouse_tests.benchmarks import cluster, growth, live, memory, peers, report, wide, windows
+from lakehouse_tests.benchmarks import (
+    cluster,
+    growth,
+    live,
+    memory,
+    peers,
+    report,
+    volume,
+    wide,
+    windows,
+)
 
 PARTS = {
     "peers": peers,
@@ -15,6 +25,7 @@ PARTS = {
     "report": report,
     "live": live,
     "cluster": cluster,
+    "volume": volume,
 }
 
 

@@ -1,14 +1,16 @@
-"""Checks on a partition against the seven periods before it. Only records are read."""
+"""Checks on a partition against those before it. Only records are read."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from datetime import UTC, timedelta
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from statistics import median
 
 from msgspec.structs import replace
 
 from lakehouse.contracts.catalog import NULL_RATE, VOLUME
+from lakehouse.engine.audit.forecast import WEEK, Forecast, forecast
 from lakehouse.engine.audit.row_checks import Finding
 from lakehouse.engine.compile.tables import CompiledTable
 from lakehouse.storage.records import CheckDependency, Version
@@ -16,7 +18,8 @@ from lakehouse.tables.calendar import Calendar
 from lakehouse.tables.partitioning import PartitionKey, is_coarser, key_of
 from lakehouse.tables.verdict import Verdict
 
-_WEEK = 7
+_WEEKS = 8
+_DAYS_BACK = [timedelta(days=ago) for ago in range(1, _WEEKS * WEEK + 1)]
 _FEWEST_DAYS = 3
 _FEWEST_ROWS = 10  # to tell a column that has gone null from chance
 _ALL_BUT_EMPTY = 0.99
@@ -29,38 +32,71 @@ class Baselines:
     table: CompiledTable
     calendar: Calendar
     sound: Mapping[PartitionKey, Version]  # the partitions that are not held
+    _keys: dict[datetime, PartitionKey | None] = field(default_factory=dict, init=False)
 
     def findings(self, key: PartitionKey, version: Version) -> Iterator[Finding]:
         """Yield the verdicts on one partition."""
-        keys = self._week_before(key) if self.table.has(VOLUME) or self._nullable else []
-        week = [self.sound[other] for other in keys if other in self.sound]
+        keys = self._before(key) if self._reach else {}
+        earlier = {ago: self.sound[other] for ago, other in keys.items() if other in self.sound}
         if self.table.has(VOLUME) and self.table.grain:  # snapshots are judged as they are built
-            compared = (CheckDependency(self.table.name, keys[0], keys[-1]),) if keys else ()
-            yield Finding(key, self._volume(key, version.rows, [v.rows for v in week]), compared)
+            verdict = self._volume(key, version.rows, {ago: v.rows for ago, v in earlier.items()})
+            ends = [(keys[max(keys)], keys[min(keys)])] if keys else []
+            compared = (CheckDependency(self.table.name, *each, skips_held=True) for each in ends)
+            yield Finding(key, verdict, tuple(compared))
         if version.files:
-            verdicts = self._null_rates(version, [other for other in week if other.files])
-            yield from (Finding(key, verdict) for verdict in verdicts)
+            week = [other for ago, other in earlier.items() if ago <= WEEK and other.files]
+            yield from (Finding(key, verdict) for verdict in self._null_rates(version, week))
+
+    def affected_by(self, changed: Iterable[PartitionKey]) -> list[PartitionKey]:
+        """Return the sound partitions that changed, or whose baselines may have one that did."""
+        if not self._reach:
+            return []
+        partitioning = self.calendar.partitioning(self.table.grain)
+        places = sorted(partitioning.positions[key] for key in changed if key in partitioning)
+        reach = (self._reach + 1) * 24 if self.table.grain == "hour" else self._reach
+        return [
+            key
+            for place, key in enumerate(partitioning.keys)
+            if (count := bisect_right(places, place)) and place - places[count - 1] <= reach
+            if key in self.sound
+        ]
+
+    @cached_property
+    def _is_long(self) -> bool:
+        return is_coarser(self.table.grain, "day")
+
+    @cached_property
+    def _reach(self) -> int:
+        """How many days the checks look back, or how many periods of a longer grain."""
+        if self.table.grain is None or not (self.table.has(VOLUME) or self._nullable):
+            return 0
+        return _WEEKS * WEEK if self.table.has(VOLUME) and not self._is_long else WEEK
 
     @cached_property
     def _nullable(self) -> list[str]:
         return [term.columns[0] for term in self.table.terms_of(NULL_RATE)]
 
-    def _week_before(self, key: PartitionKey) -> list[PartitionKey]:
-        """Return the working days before a day, or the same hour on each, oldest first.
+    def _before(self, key: PartitionKey) -> dict[int, PartitionKey]:
+        """Return the working days before a day, or the same hour on each, by how many days ago.
 
         For a longer grain, they are the periods before it that the calendar has all of.
         """
-        grain, zone = self.table.grain, self.calendar.zone
-        if grain is None:
-            return []
-        if is_coarser(grain, "day"):
-            partitioning = self.calendar.partitioning(grain)
-            before = partitioning.keys[: partitioning.positions[key]][-_WEEK:]
-            return [other for other in before if not self._is_cut_short(other)]
-        local = self.calendar.partitioning(grain).period(key).start.astimezone(zone)
-        earlier = (local - timedelta(days=back) for back in range(_WEEK, 0, -1))
-        working = (moment for moment in earlier if not self.table.schedule.is_off(moment.date()))
-        return [key_of(grain, moment.astimezone(UTC), zone) for moment in working]
+        partitioning = self.calendar.partitioning(self.table.grain)
+        if self._is_long:
+            before = partitioning.keys[: partitioning.positions[key]][-self._reach :]
+            periods = enumerate(reversed(before), 1)
+            return {ago: other for ago, other in periods if not self._is_cut_short(other)}
+        local = partitioning.period(key).start.astimezone(self.calendar.zone)
+        days = enumerate(_DAYS_BACK[: self._reach], 1)
+        return {ago: other for ago, back in days if (other := self._working_key(local - back))}
+
+    def _working_key(self, local: datetime) -> PartitionKey | None:
+        """Return the partition of a local time, or None on a day off."""
+        if local not in self._keys:
+            assert self.table.grain
+            key = key_of(self.table.grain, local.astimezone(UTC), self.calendar.zone)
+            self._keys[local] = None if self.table.schedule.is_off(local.date()) else key
+        return self._keys[local]
 
     def _is_cut_short(self, key: PartitionKey) -> bool:
         """Return whether the calendar starts or ends inside a partition's period."""
@@ -69,23 +105,43 @@ class Baselines:
         days = calendar.days(calendar.start, calendar.last_day)
         return period.start < days.start or (calendar.end is not None and days.end < period.end)
 
-    def _volume(self, key: PartitionKey, rows: int, week: list[int]) -> Verdict:
+    def _volume(self, key: PartitionKey, rows: int, earlier: Mapping[int, int]) -> Verdict:
         limit = self.table.contract.volume
-        period = self.calendar.partitioning(self.table.grain).period(key)
-        is_long = is_coarser(self.table.grain, "day")
-        if not is_long and key.day and self.table.schedule.is_off(key.day):
-            return VOLUME.unmeasured("a day off", limit)
+        assert limit is not None
+        if why := self._why_unmeasured(key, rows, earlier):
+            return VOLUME.unmeasured(why, limit)
+        if self._is_long:
+            expected = Forecast(median(earlier.values()))
+            usual = f"the earlier {self.table.grain}s' median of {expected.usual:,.0f}"
+        else:
+            expected = forecast({ago: count for ago, count in earlier.items() if count}, rows)
+            usual = f"the {expected.usual:,} expected from the weeks before"
+        if not self.table.contract.declares_volume:
+            limit = max(limit, expected.ordinary_share(rows))
+        fault = (
+            f"its {rows:,} rows are {{}} {'above' if rows > expected.usual else 'below'} {usual}"
+        )
+        return VOLUME.judge(abs(rows - expected.usual) / expected.usual, limit, fault)
+
+    def _why_unmeasured(self, key: PartitionKey, rows: int, earlier: Mapping[int, int]) -> str:
+        """Return why a partition's volume cannot be judged, or nothing if it can."""
+        if not self._is_long and key.day and self.table.schedule.is_off(key.day):
+            return "a day off"
         if self._is_cut_short(key):
-            return VOLUME.unmeasured("the calendar has only part of its period", limit)
-        if self.calendar.now < period.end:
-            return VOLUME.unmeasured("its period has not ended", limit)
-        if len(week) < _FEWEST_DAYS or not (usual := median(week)):
-            periods = f"{self.table.grain}s" if is_long else "days"
-            return VOLUME.unmeasured(f"too few {periods} with rows before it", limit)
-        side = "above" if rows > usual else "below"
-        whose = f"the earlier {self.table.grain}s'" if is_long else "the week's"
-        fault = f"its {rows:,} rows are {{}} {side} {whose} median of {usual:,.0f}"
-        return VOLUME.judge(abs(rows - usual) / usual, limit, fault)
+            return "the calendar has only part of its period"
+        if self.calendar.now < self.calendar.partitioning(self.table.grain).period(key).end:
+            return "its period has not ended"
+        if self._is_long:
+            is_enough = len(earlier) >= _FEWEST_DAYS and median(earlier.values())
+            return "" if is_enough else f"too few {self.table.grain}s with rows before it"
+        if sum(map(bool, earlier.values())) < _FEWEST_DAYS:
+            return "too few days with rows before it"
+        if rows or self.table.contract.declares_volume:
+            return ""
+        weekdays = [count for ago, count in earlier.items() if ago % WEEK == 0]
+        if weekdays and 2 * weekdays.count(0) >= len(weekdays):
+            return "it is usually empty on this day of the week"
+        return "" if earlier[min(earlier)] else "it is still empty, which `gaps` reports"
 
     def _null_rates(self, version: Version, week: list[Version]) -> Iterator[Verdict]:
         declared, rows = self.table.contract.max_nulls, version.rows

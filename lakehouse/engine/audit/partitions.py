@@ -1,7 +1,7 @@
 """Checks on partitions that passed by themselves, against other partitions and tables."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 
 from msgspec.structs import replace
 
@@ -12,7 +12,8 @@ from lakehouse.engine.audit.row_checks import Finding, RowChecks
 from lakehouse.engine.compile.tables import CompiledTable
 from lakehouse.engine.materialize.writer import hold_for
 from lakehouse.engine.runtime.context import Context
-from lakehouse.storage.records import Hold, Outcome, Version
+from lakehouse.storage.metadata.release import TableState
+from lakehouse.storage.records import Hold, Outcome, Partition, Version
 from lakehouse.tables.partitioning import PartitionKey
 
 Outcomes = dict[PartitionKey, Outcome]
@@ -29,7 +30,7 @@ def audit_partitions(context: Context, table: CompiledTable, outcomes: Outcomes)
         verdicts = graded(table.contract, (finding.verdict for finding in findings))
         if state.partition(key).approves(version.fingerprint):
             verdicts = as_warnings(verdicts)
-        # A key that a dimension has is seldom taken away. A week's median moves with any late file.
+        # A key that a dimension has is seldom taken away. A baseline moves with any late file.
         pairs = zip(findings, verdicts, strict=True)
         watched = (f for f, v in pairs if v.blocks or (v.blocking and v.check == VOLUME.name))
         dependencies = (*version.dependencies, *(d for f in watched for d in f.dependencies))
@@ -44,11 +45,7 @@ def audit_partitions(context: Context, table: CompiledTable, outcomes: Outcomes)
     found = defaultdict(list)
     for finding in RowChecks(context, table, passing).findings():
         found[finding.partition].append(finding)
-    sound = {
-        k: v
-        for k, v in state.published.items()
-        if not state.partitions[k].hold and k not in outcomes
-    }
+    sound = {key: version for key, version in _sound(state).items() if key not in outcomes}
     baselines = Baselines(table, context.calendar, sound)
     for key, version in passing.items():  # in order, since a held day is in no later baseline
         findings = [*found[key], *baselines.findings(key, version)]
@@ -66,3 +63,30 @@ def audit_partitions(context: Context, table: CompiledTable, outcomes: Outcomes)
             return result | tried
         result |= held
     return result
+
+
+def revised_warnings(context: Context, name: str, current: Set[PartitionKey]) -> list[Partition]:
+    """Return new records for a table's partitions whose baselines have moved in this transaction.
+
+    So a warning does not depend on the order in which days were built. `current` are known to be
+    right already. An error is left to the planner, since it may have to hold the partition.
+    """
+    state = context.state(name)
+    sound, before = _sound(state), _sound(context.transaction.base.table(name))
+    same = {key for key in sound.keys() & before if sound[key].digest == before[key].digest}
+    if not (changed := {*sound, *before} - same):
+        return []
+    table, revised = context.tables[name], []
+    baselines = Baselines(table, context.calendar, sound)
+    for key in (key for key in baselines.affected_by(changed) if key not in current):
+        found = graded(table.contract, (f.verdict for f in baselines.findings(key, sound[key])))
+        warnings, was = {v.check: v for v in found if not v.blocking}, sound[key].verdicts
+        if (verdicts := tuple(warnings.get(v.check, v) for v in was)) != was:
+            version, release = sound[key].with_verdicts(verdicts), context.transaction.number
+            revised.append(replace(state.partitions[key], published=version, release=release))
+    return revised
+
+
+def _sound(state: TableState) -> dict[PartitionKey, Version]:
+    """Return the published partitions that are not held."""
+    return {key: each for key, each in state.published.items() if not state.partitions[key].hold}

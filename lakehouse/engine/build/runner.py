@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from lakehouse.engine.audit.partitions import audit_partitions
+from lakehouse.engine.audit.partitions import audit_partitions, revised_warnings
 from lakehouse.engine.commit.results import apply_results, mark_gaps
 from lakehouse.engine.compile.tables import CompiledTable
 from lakehouse.engine.materialize.strategies import planner_for, strategy_for
@@ -41,18 +41,26 @@ class BuildRunner:
 
     def build(self, requested: PartitionSet, forced: PartitionSet) -> None:
         """Build what is forced, what is requested and stale, and what those then make stale."""
-        for name in (name for name in self.context.tables if name in requested):
-            with self.context.runtime.metered(name):
-                self._build(self.context.tables[name], requested[name], forced.get(name, set()))
+        context = self.context
+        for name in context.tables:
+            current: Set[PartitionKey] = set()
+            if name in requested:
+                with context.runtime.metered(name):
+                    table = context.tables[name]
+                    current = self._build(table, requested[name], forced.get(name, set()))
+            if context.request.mode == "build" and name in context.transaction.tables:
+                self._revise_warnings(name, current)
 
     def _build(
         self, table: CompiledTable, wanted: Set[PartitionKey], forced: Set[PartitionKey]
-    ) -> None:
+    ) -> Set[PartitionKey]:
+        """Build a table. Return the partitions whose audit saw the table as it now is."""
         context, lake, wanted = self.context, self.context.transaction, wanted | forced
         planner, audits = planner_for(context), context.request.mode == "build"
         if table.contract.wait:
             mark_gaps(context)
         steps = planner.steps(table.name, lake.base, lake, wanted, forced)
+        current: Set[PartitionKey] = set()
         while True:
             logger.info(
                 "%s: %s", table.name, dict(Counter(s.reason for s in steps)) or "up to date"
@@ -62,10 +70,22 @@ class BuildRunner:
                 audited = audit_partitions(context, table, outcomes) if audits else outcomes
                 apply_results(context, table, audited)
                 self.steps += batch
+                current = set() if audited.keys() & lake.table(table.name).holds else set(audited)
             # What was just recorded may be what another partition was compared with.
             if not audits or not (steps := planner.steps_to_recheck(table.name, lake, wanted)):
-                return
+                return current
             steps = [dataclasses.replace(s, is_forced=s.partition in forced) for s in steps]
+
+    def _revise_warnings(self, name: str, current: Set[PartitionKey]) -> None:
+        """Record the warnings that this build has changed on other partitions. No row is read."""
+        revised = revised_warnings(self.context, name, current)
+        self.context.transaction.put(name, revised)
+        done = {s.partition for s in self.steps if s.table == name and s.is_work} if revised else ()
+        self.steps += [
+            Step(name, part.key, "recheck", "its baseline changed", version.fingerprint)
+            for part in revised
+            if part.key not in done and (version := part.published)
+        ]
 
     def _rounds(
         self, table: CompiledTable, steps: list[Step], forced: Set[PartitionKey]

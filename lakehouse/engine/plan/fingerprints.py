@@ -118,10 +118,8 @@ def _sums(
 
 def with_current_digest(dependency: CheckDependency, lake: LakeState) -> CheckDependency:
     """Return a check's dependency with the digest that its partitions have now."""
-    first, last, published = (
-        dependency.first,
-        dependency.last,
-        lake.table(dependency.table).published,
-    )
+    first, last, state = dependency.first, dependency.last, lake.table(dependency.table)
+    published, skipped = state.published, state.holds if dependency.skips_held else {}
     keys = sorted(key for key in published if not (first and last) or first <= key <= last)
-    return replace(dependency, digest=hash_of([(str(key), published[key].digest) for key in keys]))
+    digests = [(str(key), published[key].digest) for key in keys if key not in skipped]
+    return replace(dependency, digest=hash_of(digests))

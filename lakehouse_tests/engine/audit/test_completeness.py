@@ -40,7 +40,7 @@ def test_half_a_file_warns_and_is_published(shop):
     assert [(r.subject, r.verdict.message) for r in result.warnings if r.partition] == [
         (
             f"{SILVER} 2011-03-08",
-            "its 10 rows are 50% below the week's median of 20 (the limit is 30%)",
+            "its 10 rows are 50% below the 20 expected from the weeks before (the limit is 30%)",
         )
     ]
     assert shop.rows(
