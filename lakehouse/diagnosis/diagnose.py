@@ -94,6 +94,7 @@ class _Findings:
             if not self._blame(name, set(problem.partitions), {"rolled_back"}):
                 self.add(problem)
         self._mark_effects(name)
+        self._put_holds_before_repairs(name)
 
         work = {step.partition for step in evidence.work(name)}
         self._explain(name, work - self._explained(name, by=commands.BUILD), {"stale"})
@@ -135,6 +136,16 @@ class _Findings:
             for key in keys & published.keys():
                 self._mark(name, key, Mark("incomplete", reason))
             case.affected[name] |= keys & self.marks[name].keys()
+
+    def _put_holds_before_repairs(self, name: str) -> None:
+        """Give damage in held partitions the hold's remedy, since a repair would be held too."""
+        holds = self.evidence.release.table(name).holds.keys()
+        for case in self.cases:
+            if case.problem.state == "damaged" and (keys := case.own(name)) and keys <= holds:
+                causes = (c for c in self.cases if keys & (c.own(name) | c.affected[name]))
+                if hold := next((c.problem for c in causes if c.problem.state == "held"), None):
+                    advice = f"It cannot be repaired while it is held. {hold.advice}"
+                    case.problem = replace(case.problem, advice=advice, command=hold.command)
 
     def _explained(self, name: str, by: str | None = None) -> set[PartitionKey]:
         """Return a table's partitions that have a problem, or one that a given command fixes."""

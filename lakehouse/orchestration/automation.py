@@ -8,6 +8,7 @@ from functools import partial
 
 import dagster as dg
 
+from lakehouse.diagnosis import Diagnosis
 from lakehouse.engine.build import build, plan
 from lakehouse.engine.plan.scope import Scope
 from lakehouse.engine.workspace.workspace import Workspace
@@ -15,12 +16,15 @@ from lakehouse.hashing import hash_of
 from lakehouse.lineage.emit import emit_openlineage
 from lakehouse.monitoring.monitor import monitor
 from lakehouse.monitoring.probes import probe
+from lakehouse.orchestration.asset_checks import outcome
 from lakehouse.orchestration.bookmarks import bookmark_key
 from lakehouse.orchestration.changes import report_changes
 from lakehouse.orchestration.compat.daemon import daemon_alive
-from lakehouse.orchestration.keys import prefixed
+from lakehouse.orchestration.compat.private import last_evaluations
+from lakehouse.orchestration.keys import asset_key, prefixed
 from lakehouse.orchestration.run_report import RunReport
 from lakehouse.orchestration.run_tags import read_bookmark
+from lakehouse.orchestration.state_check import STATE, state_verdict
 from lakehouse.sources.connectors import connector_for
 from lakehouse.sources.connectors.base import LandedFile
 from lakehouse.sources.connectors.files import new_files
@@ -46,9 +50,8 @@ def build_stale(workspace: Workspace, context: dg.OpExecutionContext) -> RunRepo
     blocked = [c for manifest in manifests for c in manifest.check_results() if c.verdict.blocks]
     failed = tuple(check for check in result.failed if check in blocked)
     result = replace(result, held={name: held[name] for name in held if held[name]}, failed=failed)
-    release = workspace.current_release()
     recorded = read_bookmark(context.instance, bookmark_key(workspace))
-    return report_changes(workspace, release, recorded, result, {})
+    return report_changes(workspace, recorded, result, {})
 
 
 def nightly(
@@ -114,17 +117,22 @@ def landing(workspace: Workspace, job: dg.JobDefinition, *, running: bool) -> dg
     return sensor
 
 
-def health(workspace: Workspace, *, running: bool) -> dg.SensorDefinition:
-    """Return the sensor that monitors the lake each minute. It never requests a run."""
+def health(workspace: Workspace, job: dg.JobDefinition, *, running: bool) -> dg.SensorDefinition:
+    """Return the sensor that monitors the lake, and runs `job` if Dagster shows another state."""
 
     @dg.sensor(
         name=prefixed("health", workspace.project.key_prefix),
+        job=job,
         minimum_interval_seconds=60,
         default_status=dg.DefaultSensorStatus["RUNNING" if running else "STOPPED"],
-        description="Runs the probes, counts the objectives, and sends alerts.",
+        description="Runs the probes, counts the objectives, sends alerts and updates the states.",
     )
-    def sensor(context: dg.SensorEvaluationContext) -> dg.SkipReason:
+    def sensor(context: dg.SensorEvaluationContext) -> dg.RunRequest | dg.SkipReason:
         found = monitor(workspace, probe(workspace, partial(daemon_alive, context.instance)))
+        difference = _states_not_shown(context.instance, found.diagnosis)
+        if difference and difference != context.cursor:
+            context.update_cursor(difference)
+            return dg.RunRequest()
         if found.undelivered:
             raise dg.Failure("An alert could not be sent. See LAKEHOUSE_ALERTS.")
         broken = [f"not {p.name}" for p in found.probes if p.ok is False]
@@ -132,6 +140,19 @@ def health(workspace: Workspace, *, running: bool) -> dg.SensorDefinition:
         return dg.SkipReason("; ".join(problems) or "All is well.")
 
     return sensor
+
+
+def _states_not_shown(instance: dg.DagsterInstance, diagnosis: Diagnosis) -> str:
+    """Return a hash of how the `state` checks differ from a diagnosis, or "" if they do not."""
+    project, different = diagnosis.project, []
+    keys = {dg.AssetCheckKey(asset_key(n, project.key_prefix), STATE): n for n in project.tables}
+    evaluations = last_evaluations(instance, list(keys))
+    for key, name in keys.items() if diagnosis.release.number else ():
+        number, shown = evaluations.get(key, (0, None))
+        wanted = outcome([state_verdict(diagnosis, name)])["description"]
+        if shown is None or shown.description != wanted:
+            different.append((number, wanted))
+    return hash_of(different) if different else ""
 
 
 def _new_files(workspace: Workspace, quiet_for: timedelta) -> Iterator[LandedFile]:

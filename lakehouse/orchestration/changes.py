@@ -1,8 +1,10 @@
 """The comparison of a release with Dagster's bookmark, to find what Dagster must record."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import suppress
 
+from lakehouse.diagnosis import Diagnosis, diagnose
+from lakehouse.diagnosis.states import in_words
 from lakehouse.engine.audit.problems import summarise
 from lakehouse.engine.build import BuildResult, plan
 from lakehouse.engine.compile.tables import CompiledTable
@@ -16,13 +18,14 @@ from lakehouse.errors import DeclarationError, LakehouseError
 from lakehouse.hashing import hash_of
 from lakehouse.orchestration.bookmarks import bookmark, bookmark_key
 from lakehouse.orchestration.run_report import Materialized, RunReport, TableChanges
-from lakehouse.storage.metadata.release import Release
+from lakehouse.orchestration.state_check import state_verdict
+from lakehouse.storage.metadata.release import Release, TableState
 from lakehouse.storage.records import Version
 from lakehouse.tables.calendar import Calendar
 from lakehouse.tables.partitioning import TABLE_WIDE, PartitionKey
 from lakehouse.tables.source import Source
 from lakehouse.tables.table import Table
-from lakehouse.tables.verdict import Verdict
+from lakehouse.tables.verdict import Verdict, Verdicts
 
 
 def code_version(code: str, contract: str) -> str:
@@ -53,43 +56,79 @@ def mapping_offsets(window: ExplainedWindow, workspace: Workspace) -> tuple[int,
 
 
 def report_changes(
-    workspace: Workspace, now: Release, recorded: str, result: BuildResult, requested: PartitionSet
+    workspace: Workspace, recorded: str, result: BuildResult, requested: PartitionSet
 ) -> RunReport:
-    """Return what Dagster must record to show the release `now`.
+    """Return what Dagster must record to show the lake as it is now.
 
-    `recorded` is Dagster's bookmark. The report covers every release since then, and the
-    partitions that the run `requested`.
+    `recorded` is Dagster's bookmark. The report covers every release since then, the partitions
+    that the run `requested`, and every table's state.
     """
-    since = _bookmarked(workspace, recorded)
-    calendar = workspace.calendar(now)
-    tables = []
-    wanted = {n: {*requested.get(n, ()), *result.held.get(n, ())} for n in workspace.project.tables}
-    overall = _measured_since(workspace, since, now)
+    diagnosis, since = diagnose(workspace), _bookmarked(workspace, recorded)
+    now, project, tables = diagnosis.release, workspace.project, []
+    wanted = {
+        name: {*requested.get(name, ()), *result.held.get(name, ())} for name in project.tables
+    }
+    overall, problems = _measured_since(workspace, since, now), list(result.problems)
     for name, keys, stale in _changed_partitions(workspace, since, now, wanted):
-        parts = [now.table(name).partitions[key] for key in keys]
-        table, rows = (
-            workspace.tables[name],
-            sum(v.rows for v in now.table(name).published.values()),
-        )
+        table, state, marks = workspace.tables[name], now.table(name), diagnosis.marks[name]
+        parts, failed = [state.partitions[key] for key in keys], failed_partitions(diagnosis, name)
+        rows = sum(version.rows for version in state.published.values())
         materialized = {
             part.key: _materialized(
-                table, rows, version, part.is_incomplete(calendar.now), part.key in stale
+                table, rows, version, part.is_incomplete(diagnosis.calendar.now), part.key in stale
             )
             for part in parts
-            if (version := part.published) and not part.hold
+            if (version := part.published) and part.key not in failed
         }
         verdicts = {part.key: part.verdicts for part in parts}
         if name in overall:
             verdicts[TABLE_WIDE] = tuple(overall[name])
+        # A run must not end well without a partition that it was asked for.
+        lacking = (k for k in sorted(failed & wanted[name]) if marks[k].state != "held")
+        problems += [_why_lacking(diagnosis, name, key) for key in lacking]
         ours = [key for key in result.held.get(name, ()) if key not in requested.get(name, ())]
-        others = [part.key for part in parts if part.hold and part.key not in wanted[name]]
-        grain, parents = workspace.project.tables[name].grain, workspace.project.parents(name)
-        tables.append(TableChanges(name, grain, parents, materialized, verdicts, ours, others))
+        standing = _failing(state, marks) | {TABLE_WIDE: (state_verdict(diagnosis, name),)}
+        others, parents = sorted(failed - wanted[name]), project.parents(name)
+        tables.append(
+            TableChanges(name, table.grain, parents, materialized, verdicts, ours, others, standing)
+        )
     is_newer = since is None or since.number < now.number
-    bookmarks = {bookmark_key(workspace): bookmark(now)} if is_newer else {}
-    warnings = [*result.notes, *summarise(result.warnings)]
-    prefix, is_transient = workspace.project.key_prefix, bool(result.outages)
-    return RunReport(prefix, calendar, tables, bookmarks, warnings, result.problems, is_transient)
+    return RunReport(
+        project.key_prefix,
+        diagnosis.calendar,
+        tables,
+        {bookmark_key(workspace): bookmark(now)} if is_newer else {},
+        [*result.notes, *summarise(result.warnings)],
+        problems,
+        bool(result.outages),
+    )
+
+
+def failed_partitions(diagnosis: Diagnosis, table: str) -> set[PartitionKey]:
+    """Return the partitions that Dagster should show as failed, since they lack sound rows."""
+    parts = diagnosis.release.table(table).partitions
+    return {
+        key
+        for key, mark in diagnosis.marks[table].items()
+        if key in parts and (mark.state in ("damaged", "held") or not parts[key].published)
+    }
+
+
+def _why_lacking(diagnosis: Diagnosis, table: str, key: PartitionKey) -> str:
+    problem = next(each for each in diagnosis.problems if key in each.touches(table))
+    state = in_words(diagnosis.partition_state(table, key))
+    return f"{table} {key} is {state}. {problem.advice} {problem.command}"
+
+
+def _failing(state: TableState, marks: Container[PartitionKey]) -> dict[PartitionKey, Verdicts]:
+    """Return the verdicts of each clause that holds a partition, for the last one that it holds."""
+    holds = sorted(each for each in state.holds.items() if each[0] in marks)
+    last = {v.contract: key for key, hold in holds for v in hold.verdicts if v.blocks}
+    return {
+        key: tuple(v for v in hold.verdicts if last.get(v.contract) == key)
+        for key, hold in holds
+        if key in last.values()
+    }
 
 
 def _materialized(
@@ -147,6 +186,7 @@ def _changed_partitions(
         header, rewritten[name] = now.manifest.tables.get(name), set()
         has_new_input = any(rewritten[parent] for parent in workspace.project.parents(name))
         if not header or not (header.release > known or requested[name] or has_new_input):
+            yield name, [], set()
             continue
         state, was = now.table(name), since.table(name).published if since else {}
         published, stale = state.published, set()

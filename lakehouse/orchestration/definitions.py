@@ -65,7 +65,7 @@ def definitions_for(
         ],
         sensors=[
             automation.landing(workspace, stale, running=automate),
-            automation.health(workspace, running=automate),
+            automation.health(workspace, measuring, running=automate),
         ],
         resources={resource or keys.prefixed("duckdb", prefix): published_tables(workspace)},
     )

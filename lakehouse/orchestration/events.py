@@ -11,7 +11,8 @@ from lakehouse.orchestration.compat.private import Event
 from lakehouse.orchestration.keys import asset_key, partition_key, partitions
 from lakehouse.orchestration.run_report import RunReport, TableChanges, VerdictsByKey
 from lakehouse.orchestration.run_tags import write_bookmarks
-from lakehouse.tables.partitioning import TABLE_WIDE, WHOLE, PartitionKey
+from lakehouse.tables.calendar import Calendar
+from lakehouse.tables.partitioning import TABLE_WIDE, WHOLE, Grain, PartitionKey
 
 # A partition is stale to Dagster if an input has a new version since the event that it points at.
 _BEFORE_ANY_EVENT = 1
@@ -28,12 +29,22 @@ class Reporter:
     prefix: str  # the project's key prefix
 
     def events(self, report: RunReport) -> Iterator[Event]:
-        """Yield a report's events, then move the bookmark and mark the held partitions."""
+        """Yield all of a report's events."""
+        yield from self.changes(report)
+        yield from self.standing(report)
+
+    def standing(self, report: RunReport) -> Iterator[Event]:
+        """Yield the evaluations that must come last, since a check is shown by its newest."""
+        for changes in report.tables:
+            yield from self.evaluations(changes.name, changes.standing)
+
+    def changes(self, report: RunReport) -> Iterator[Event]:
+        """Yield what has changed, then move the bookmark and mark the failed partitions."""
         instance = self.context.instance
         for changes in report.tables:
             yield from self._materializations(changes)
             yield from self.evaluations(changes.name, changes.verdicts)
-        self._mark_missed_holds(report)
+        self._mark_failed(report)
         instance.has_asset_key(_ANY_ASSET)  # a read, so that all the above is written
         write_bookmarks(self.context, report.bookmark)
         for warning in report.warnings:
@@ -65,21 +76,27 @@ class Reporter:
     def _asset(self, table: str) -> dg.AssetKey:
         return asset_key(table, self.prefix)
 
-    def _mark_missed_holds(self, report: RunReport) -> None:
-        """Show other builds' holds as failed, in a separate run so that this one can pass."""
-        instance, missed = self.context.instance, []
-        for changes in (changes for changes in report.tables if changes.held_by_others):
-            keys, definition = changes.held_by_others, partitions(changes.grain, report.calendar)
-            shown = definition and instance.get_status_by_partition(
-                self._asset(changes.name), list(map(str, keys)), definition
-            )
-            for key in keys:
-                status = (shown or {}).get(str(key))
-                if status is None or status.name == "MATERIALIZED":
-                    missed.append((self._asset(changes.name), partition_key(key)))
+    def _mark_failed(self, report: RunReport) -> None:
+        """Show what is held or damaged as failed, in a separate run so that this one can pass."""
+        missed = []
+        for changes in (changes for changes in report.tables if changes.failed):
+            shown = self.statuses(changes.name, changes.grain, report.calendar)
+            keys = (k for k in changes.failed if shown.get(k, "MATERIALIZED") == "MATERIALIZED")
+            missed += [(self._asset(changes.name), partition_key(key)) for key in keys]
         if missed:
-            why = "These partitions were held by a build that Dagster missed."
+            why = "These partitions are held, damaged or rolled back. See each asset's state check."
             private.add_failed_run(self.context, missed, why)
+
+    def statuses(
+        self, table: str, grain: Grain | None, calendar: Calendar
+    ) -> dict[PartitionKey, str]:
+        """Return how Dagster shows each partition: MATERIALIZED, FAILED or IN_PROGRESS."""
+        instance, asset = self.context.instance, self._asset(table)
+        if (definition := partitions(grain, calendar)) is None:
+            return {WHOLE: "FAILED"} if private.has_failed(instance, asset) else {}
+        keys = list(map(str, calendar.partitioning(grain).keys))
+        shown = instance.get_status_by_partition(asset, keys, definition) or {}
+        return {PartitionKey.parse(key): status.name for key, status in shown.items() if status}
 
     def _materializations(self, changes: TableChanges) -> Iterator[dg.AssetMaterialization]:
         current = {self._asset(p): self._input(p) for p in changes.parents if changes.materialized}

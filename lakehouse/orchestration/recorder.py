@@ -52,7 +52,7 @@ class Recorder:
             recorded = recording.bookmark(bookmark_key(workspace))
             if result.release or recorded != bookmark(release):
                 logger.info("Recording release %d in Dagster", release.number)
-                report = report_changes(workspace, release, recorded, result, {})
+                report = report_changes(workspace, recorded, result, {})
                 if cause := recording.record(report, result.run_id or None, tags):
                     raise StorageError(cause)
         except StorageError as error:

@@ -22,7 +22,7 @@ class Materialized:
 
 @dataclass(frozen=True)
 class TableChanges:
-    """One table's partitions to record as materialized, checked or held."""
+    """One table's partitions to record as materialized, checked or failed."""
 
     name: str
     grain: Grain | None
@@ -30,7 +30,8 @@ class TableChanges:
     materialized: Mapping[PartitionKey, Materialized]  # in order
     verdicts: VerdictsByKey
     held_by_this_run: Sequence[PartitionKey]  # apart from those that it was asked for
-    held_by_others: Sequence[PartitionKey]
+    failed: Sequence[PartitionKey]  # the rest that are held, damaged or gone, since any time
+    standing: VerdictsByKey  # its state, and a failure of each check that holds a partition
 
 
 @dataclass(frozen=True)

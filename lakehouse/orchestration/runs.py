@@ -6,9 +6,11 @@ from typing import Any
 
 import dagster as dg
 
+from lakehouse.diagnosis import diagnose
 from lakehouse.engine.audit.tables import audit_release
-from lakehouse.engine.build import build
+from lakehouse.engine.build import BuildResult, build
 from lakehouse.engine.plan.scope import Scope
+from lakehouse.engine.state.change import PartitionSet
 from lakehouse.engine.workspace.workspace import Workspace
 from lakehouse.errors import UsageError
 from lakehouse.lineage.emit import emit_openlineage
@@ -20,7 +22,7 @@ from lakehouse.orchestration.compat.private import awaited_assets
 from lakehouse.orchestration.events import Reporter
 from lakehouse.orchestration.job import fail_on, listed, plain_failures
 from lakehouse.orchestration.keys import asset_key, prefixed, table_name
-from lakehouse.orchestration.run_report import VerdictsByKey
+from lakehouse.orchestration.run_report import RunReport, VerdictsByKey
 from lakehouse.orchestration.run_tags import read_bookmark
 from lakehouse.storage.records import CheckResult
 from lakehouse.tables.partitioning import TABLE_WIDE, PartitionKey, Period
@@ -35,7 +37,6 @@ class _Findings:
 
     verdicts: dict[str, dict[PartitionKey, Sequence[Verdict]]] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)
-    is_transient: bool = False
 
 
 def run_assets(context: dg.AssetExecutionContext, workspace: Workspace) -> Iterator[Any]:
@@ -47,67 +48,85 @@ def run_assets(context: dg.AssetExecutionContext, workspace: Workspace) -> Itera
     with plain_failures():
         period = _period(context, workspace, to_build | to_check)
         select = workspace.project.select
+        result, requested = BuildResult(""), dict[str, set[PartitionKey]]()
         if to_build:
-            yield from _build(context, workspace, Scope(select(to_build), period), found)
+            scope = Scope(select(to_build), period)
+            result, requested = _build(context, workspace, scope, found)
         if to_check:
-            yield from _check(reporter, workspace, Scope(select(to_check), period), found)
+            _check(workspace, Scope(select(to_check), period), found)
+        report = _report(context.instance, workspace, result, requested)
+        if not report.problems:
+            # A user's step waits for an output. It marks the whole range; each day's event follows.
+            assets = (asset_key(name, report.prefix) for name in requested)
+            awaited = awaited_assets(context)
+            yield from (dg.MaterializeResult(asset_key=key) for key in assets if key in awaited)
+        yield from reporter.changes(report)
+        for name in to_check & found.verdicts.keys():
+            own = {key: each for key, each in found.verdicts[name].items() if key != TABLE_WIDE}
+            yield from reporter.evaluations(name, own)
     for key in context.selected_asset_check_keys:
         yield from _summary(key, found.verdicts.get(table_name(key.asset_key), {}))
-    fail_on(found.problems, is_transient=found.is_transient)
+    yield from reporter.standing(report)
+    fail_on([*report.problems, *found.problems], is_transient=report.is_transient)
 
 
 def _build(
     context: dg.AssetExecutionContext, workspace: Workspace, scope: Scope, found: _Findings
-) -> Iterator[Any]:
+) -> tuple[BuildResult, dict[str, set[PartitionKey]]]:
+    """Build a scope, and return the result with the partitions that were asked for."""
     result = emit_openlineage(workspace, build(workspace, scope, run_id=context.run.run_id))
-    found.problems += result.problems
-    found.is_transient = bool(result.outages)
     release, requested = workspace.current_release(), {}
     for name in scope.tables:
         state, grain = release.table(name), workspace.project.tables[name].grain
         requested[name] = set(workspace.calendar(release).partitioning(grain).within(scope.period))
         found.verdicts[name] = {key: state.partition(key).verdicts for key in requested[name]}
-        # A run must not end well without a partition that it was asked for.
-        for key in result.rolled_back.get(name, ()):
-            if key in requested[name] and key not in state.published:
-                found.problems.append(f"{name} {key} is rolled back. Build it with --force.")
     for name, verdicts in _by_partition(audit_release(workspace, release, scope.tables)).items():
         found.verdicts[name] |= verdicts
-    if not found.problems:
-        # A user's step waits for an output. It marks the whole range; each day's event follows.
-        awaited = awaited_assets(context)
-        assets = (asset_key(name, workspace.project.key_prefix) for name in scope.tables)
-        yield from (dg.MaterializeResult(asset_key=key) for key in assets if key in awaited)
-    recorded = read_bookmark(context.instance, bookmark_key(workspace))
-    report = report_changes(workspace, release, recorded, result, requested)
-    yield from Reporter(context.op_execution_context, report.prefix).events(report)
+    return result, requested
 
 
-def _check(
-    reporter: Reporter, workspace: Workspace, scope: Scope, found: _Findings
-) -> Iterator[Any]:
+def _check(workspace: Workspace, scope: Scope, found: _Findings) -> None:
     report = check(workspace, scope)
     found.problems += [] if report.passed() else report.problems
-    for name, verdicts in _by_partition(report.results).items():
-        found.verdicts[name] = dict(verdicts)
-        partitioned = {key: own for key, own in verdicts.items() if key != TABLE_WIDE}
-        yield from reporter.evaluations(name, partitioned)
+    found.verdicts |= {name: dict(own) for name, own in _by_partition(report.results).items()}
+
+
+def _report(
+    instance: dg.DagsterInstance, workspace: Workspace, result: BuildResult, requested: PartitionSet
+) -> RunReport:
+    recorded = read_bookmark(instance, bookmark_key(workspace))
+    return report_changes(workspace, recorded, result, requested)
+
+
+def _failed_but_sound(reporter: Reporter, workspace: Workspace) -> dict[str, set[PartitionKey]]:
+    """Return the good partitions that Dagster shows as failed, as it does after a killed run."""
+    diagnosis, found = diagnose(workspace), {}
+    for name, table in workspace.project.tables.items():
+        shown = reporter.statuses(name, table.grain, diagnosis.calendar)
+        failed = {key for key, status in shown.items() if status == "FAILED"}
+        found[name] = failed - diagnosis.marks[name].keys()
+    return found
 
 
 def measuring_job(workspace: Workspace) -> dg.JobDefinition:
-    """Return the job that measures each table's time-based clauses, without reading rows."""
+    """Return the job that records each table's state and time-based clauses. It reads no rows."""
     prefix = workspace.project.key_prefix
 
     @dg.op(name=prefixed("measure_each_table", prefix), out={})
     def measure(context: dg.OpExecutionContext) -> Iterator[Any]:
+        reporter = Reporter(context, prefix)
         with plain_failures():
-            report = check(workspace, Scope(tuple(workspace.tables)), rows=False)
-        for name, verdicts in _by_partition(report.results).items():
-            yield from Reporter(context, prefix).evaluations(name, verdicts)
+            measured = check(workspace, Scope(tuple(workspace.tables)), rows=False).results
+            mended = _failed_but_sound(reporter, workspace)
+            report = _report(context.instance, workspace, BuildResult(""), mended)
+        yield from reporter.changes(report)
+        for name, verdicts in _by_partition(measured).items():
+            yield from reporter.evaluations(name, verdicts)
+        yield from reporter.standing(report)
 
     @dg.job(
         name=prefixed("measure_contracts", prefix),
-        description="Measures freshness and the other clauses that go by the clock.",
+        description="Records each table's state, and the clauses that go by the clock.",
         executor_def=dg.in_process_executor,
     )
     def job() -> None:

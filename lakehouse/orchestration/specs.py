@@ -14,6 +14,7 @@ from lakehouse.engine.compile.windows.derive import ExplainedWindow
 from lakehouse.engine.workspace.workspace import Workspace
 from lakehouse.lineage.columns.origin import Origin
 from lakehouse.lineage.columns.project import origins
+from lakehouse.orchestration import state_check
 from lakehouse.orchestration.asset_checks import BY_PARTITION, check_name, table_metadata
 from lakehouse.orchestration.changes import code_version, mapping_offsets
 from lakehouse.orchestration.compat.private import CheckSpec, can_depend_on, is_email
@@ -78,7 +79,7 @@ def _outside_deps(table: CompiledTable, workspace: Workspace) -> Iterator[dg.Ass
 def check_specs(
     table: CompiledTable, prefix: str, partitions: dg.PartitionsDefinition[str] | None
 ) -> Iterator[dg.AssetCheckSpec]:
-    """Yield a check for each clause on the table's partitions, and for each on the whole."""
+    """Yield a check for each clause on the partitions, for each on the whole, and for the state."""
     spec = partial(CheckSpec, asset=asset_key(table.name, prefix))
     declared = {term.check.clause for term in table.terms}
     by_partition = [clause for clause in BY_PARTITION if clause in declared]
@@ -89,6 +90,7 @@ def check_specs(
         yield spec(clause, description=CLAUSES[clause], blocking=True, partitions_def=partitions)
     for clause in whole if table.reads else ["freshness"]:
         yield spec(check_name(clause, TABLE_WIDE), description=CLAUSES[clause])
+    yield spec(state_check.STATE, description=state_check.DESCRIPTION)
 
 
 def _owner(text: str) -> str:

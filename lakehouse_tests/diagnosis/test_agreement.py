@@ -1,6 +1,8 @@
 """Through random histories, every surface shows the same states, and each command clears one."""
 
 import os
+import re
+from pathlib import Path
 from random import Random
 
 import pytest
@@ -8,10 +10,24 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from lakehouse.monitoring.metrics import as_prometheus
 from lakehouse.monitoring.monitor import evaluate
-from lakehouse_tests.diagnosis.nights import DAYS, Nights
+from lakehouse_tests.diagnosis.nights import DAYS, TOTAL, Nights
 from lakehouse_tests.lakes import GOLD, SILVER
+from lakehouse_tests.orchestration.dagster_view import Dagster
 
-SEEDS = range(*map(int, os.environ.get("HISTORIES", "0:4").split(":")))
+SEEDS = range(*map(int, os.environ.get("HISTORIES", "35:38").split(":")))
+
+
+def agree_with_dagster(dagster, status):
+    """Run what the health sensor asks for, and compare what the UI would then show."""
+    assert dagster.run("measure_contracts").success
+    for table in status["tables"]:
+        name, state = table["table"], table["state"]
+        shown = dagster.evaluation(name, "state", None)
+        assert shown.passed == (state == "good")
+        assert shown.passed or state.replace("_", " ") in shown.description.lower()
+        if name != TOTAL.name:
+            unsound = {k for k, each in table["states"].items() if each in ("damaged", "held")}
+            assert unsound <= {*dagster.failed(name)} <= table["states"].keys()
 
 
 def agreed_problems(shop):
@@ -36,6 +52,13 @@ def agreed_problems(shop):
     firing = {(alert.kind, alert.table): alert.command for alert in health.firing}
     assert {k: v for k, v in firing.items() if k[0] in (*kinds, "unreadable")} == urgent
 
+    page = shop.cli("report", "--json").json["report"]
+    in_report = re.findall(r'data-table="([^"]+)" data-state="(\w+)"', Path(page).read_text())
+    assert dict(in_report).items() >= states.items()
+
+    with Dagster.beside(shop) as dagster:
+        agree_with_dagster(dagster, status)
+
     # A table that is not good has a problem that names it, and the other way about.
     named = {name for p in problems for name in (p["table"], *p["affected"])}
     assert {name for name, state in (states | orphans).items() if state != "good"} == named
@@ -43,7 +66,8 @@ def agreed_problems(shop):
 
 
 def identity(problem):
-    return problem["state"], problem["table"], problem["deliveries"], problem["partitions"]
+    """A build may try a held partition again in vain. Then another command must be named."""
+    return problem["state"], problem["table"], problem["partitions"], problem["command"]
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -17,7 +17,7 @@ REVENUE = ["--select", f"+{GOLD}"]
 
 def test_the_asset_graph(dagster):
     graph = dagster.definitions.resolve_asset_graph()
-    clauses = sorted([*CLAUSES, "completeness_overall", "schema_overall"])
+    clauses = sorted([*CLAUSES, "completeness_overall", "schema_overall", "state"])
     described = {
         node.key.to_user_string(): (
             node.group_name,
@@ -28,7 +28,7 @@ def test_the_asset_graph(dagster):
         for node in graph.asset_nodes
     }
     assert described == {
-        "bronze/sales": ("bronze", ["team:shop"], [], ["completeness", "freshness"]),
+        "bronze/sales": ("bronze", ["team:shop"], [], ["completeness", "freshness", "state"]),
         "silver/sales_lines": (
             "silver",
             ["team:data_engineering"],
@@ -161,7 +161,7 @@ def test_the_checks_job_builds_nothing_and_fails_on_a_broken_contract(shop, dags
     shop.trade(3)
     run = dagster.run("check", *march(1, 3))
     assert run.success
-    assert run.get_asset_materialization_events() == []
+    assert shop.workspace.log.latest_number() == 1
     assert shop.revenue() == {1: 3, 2: 3}
 
     shop.spoil(2)

@@ -1,7 +1,7 @@
 """Small functions over the Dagster internals that have no public equivalent."""
 
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -103,6 +103,24 @@ def add_failed_run(context: dg.OpExecutionContext, held: list[AssetPartition], w
     run = context.instance.add_run(started)
     mark_planned(context, run.run_id, held)
     context.instance.report_run_failed(run, why)
+
+
+def has_failed(instance: dg.DagsterInstance, key: dg.AssetKey) -> bool:
+    """Return whether the last run that planned an asset ended without materializing it."""
+    planned = instance.get_latest_planned_materialization_info(key)
+    made = instance.fetch_materializations(key, 1).records
+    if planned is None or (made and made[0].storage_id > planned.storage_id):
+        return False
+    run = instance.get_run_by_id(planned.run_id)
+    return run is not None and run.is_finished
+
+
+def last_evaluations(
+    instance: dg.DagsterInstance, keys: Sequence[dg.AssetCheckKey]
+) -> dict[dg.AssetCheckKey, tuple[int, dg.AssetCheckEvaluation | None]]:
+    """Return the id and the result of each check's newest execution, for those that have one."""
+    records = instance.event_log_storage.get_latest_asset_check_execution_by_key(keys)
+    return {key: (record.id, record.evaluation) for key, record in records.items()}
 
 
 def awaited_assets(context: dg.AssetExecutionContext) -> set[dg.AssetKey]:
