@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 KERNEL := $(abspath $(VENV))/delta-kernel
+AZURITE := $(abspath $(VENV))/azurite
 KERNEL_POM := lakehouse_tests/storage/jvm_reader/pom.xml
 
 # The markers of the tests that need more than Python. pyproject.toml describes them.
@@ -24,14 +25,16 @@ test-all: programs test test-external
 test-external: programs bytecode
 	$(PYTEST) -m '$(EXTERNAL)' $(ARGS)
 
-# Installs what Debian lacks: SeaweedFS if micromamba is there, and Delta Kernel if Maven is.
-# Names whatever else is missing.
+# Installs what Debian lacks: SeaweedFS if micromamba is there, Delta Kernel if Maven is, and
+# Azurite if npm is. Names whatever else is missing.
 programs: $(VENV)/.installed-dev
 	@cmp -s $(KERNEL_POM) $(KERNEL)/pom.xml || ! command -v mvn >/dev/null || { rm -rf $(KERNEL) \
 		&& mvn -B -q -f $(KERNEL_POM) dependency:copy-dependencies -DoutputDirectory=$(KERNEL) \
 		&& cp $(KERNEL_POM) $(KERNEL); }
 	@command -v weed >/dev/null || [ -x $(VENV)/servers/bin/weed ] || ! command -v micromamba >/dev/null \
 		|| micromamba create -y -q -p $(abspath $(VENV))/servers -c conda-forge seaweedfs
+	@command -v azurite-blob >/dev/null || [ -x $(AZURITE)/node_modules/.bin/azurite-blob ] || ! command -v npm >/dev/null \
+		|| npm install --prefix $(AZURITE) --ignore-scripts --no-audit --no-fund --loglevel error azurite@3.37.0
 	@$(BIN)/python -m lakehouse_tests.servers
 
 # Under PYTHONDONTWRITEBYTECODE, every process that a test starts would compile the package again.

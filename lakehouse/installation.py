@@ -4,10 +4,12 @@ import json
 import platform
 from functools import cache
 from importlib.metadata import distribution
+from importlib.util import find_spec
 
 from lakehouse.errors import UsageError
 
 _LIBRARIES = ("lakehouse", "duckdb", "polars", "pandera", "pyarrow", "deltalake", "sqlglot")
+BUCKET_EXTRAS = {"s3": "s3", "az": "azure", "gs": "gcs"}  # by an address's scheme
 
 
 @cache
@@ -30,3 +32,10 @@ def requirement(extra: str = "") -> str:
 def missing_extra(extra: str, purpose: str) -> UsageError:
     """Return the error that says how to install an optional dependency."""
     return UsageError(f"{purpose} needs the extra '{extra}': pip install \"{requirement(extra)}\"")
+
+
+def require_bucket_extra(url: str) -> None:
+    """Raise UsageError unless the libraries that reach a bucket's address are installed."""
+    if not (find_spec("obstore") and find_spec("fsspec")):
+        scheme = url.partition("://")[0]
+        raise missing_extra(BUCKET_EXTRAS[scheme], f"An address in {scheme}://")

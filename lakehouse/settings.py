@@ -55,8 +55,9 @@ class Settings(BaseSettings):
     def _path_or_bucket(cls, value: Path | str | None) -> Path | str | None:
         if value is None or "://" not in str(value):
             return value and _absolute(Path(value))
-        if not re.fullmatch(r"s3://[a-z0-9][\w.-]*(/[\w.-]+)*/?", str(value), re.ASCII):
-            raise ValueError("give a path, or an address like s3://bucket/folder")
+        if not re.fullmatch(r"(s3|az|gs)://[a-z0-9][\w.-]*(/[\w.-]+)*/?", str(value), re.ASCII):
+            forms = "s3://bucket/folder, az://container/folder or gs://bucket/folder"
+            raise ValueError(f"give a path, or an address like {forms}")
         return str(value).rstrip("/")
 
     @property
@@ -68,12 +69,12 @@ class Settings(BaseSettings):
 
     @property
     def landing_path(self) -> Path | str:
-        """The landing folder, as a path or an s3:// address."""
+        """The landing folder, as a path or a bucket's address."""
         return self.landing or _absolute(self.home / "landing")
 
     @property
     def lake_path(self) -> Path | str:
-        """The lake, as a path or an s3:// address."""
+        """The lake, as a path or a bucket's address."""
         path = self.lake or _absolute(self.home / "lake")
         if "\\" in str(path):
             fix = "Rename its folder, or reach it through a symbolic link."
@@ -102,6 +103,7 @@ def read_settings(**given: Any) -> Settings:
         if first["type"].startswith("date"):
             problem = "write a date as YYYY-MM-DD"
         shown = re.sub(r"(?<=://).*@", "...@", str(first["input"]))  # an address may hold a secret
+        shown = re.sub(r"(://.*?\?).*", r"\1...", shown)  # so may its query, as Azure's SAS
         raise UsageError(f"{name}={shown} is not valid: {problem}.") from None
 
 

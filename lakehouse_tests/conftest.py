@@ -8,12 +8,20 @@ import dagster as dg  # once it is imported, commands start no process for it
 import pytest
 from dagster._core.instance.ref import InstanceRef
 
-from lakehouse_tests.lakes import Lake, Shop, ShopOnS3
+from lakehouse_tests.lakes import Lake, Shop, ShopInBucket
 from lakehouse_tests.real_data import ONLINE_RETAIL
 from lakehouse_tests.servers import find_program, seaweedfs
+from lakehouse_tests.storage.azurite import azurite
+from lakehouse_tests.storage.gcs_mock import gcs_mock
 
 # A test that uses one of these fixtures gets its marker, and `make test` leaves it out.
-MARKERS = {"s3": "server", "initdb": "server", "chromium": "browser", "online_retail": "real_year"}
+MARKERS = {
+    "s3": "server",
+    "az": "server",
+    "initdb": "server",
+    "chromium": "browser",
+    "online_retail": "real_year",
+}
 
 gc.set_threshold(200_000)  # as the command line does
 
@@ -57,7 +65,7 @@ def empty_dagster_databases(tmp_path_factory):
 def isolated(tmp_path, monkeypatch):
     """No test sees the developer's settings, lake or Dagster instance."""
     for name in list(os.environ):
-        if name.startswith(("LAKEHOUSE_", "DAGSTER_", "AWS_", "OPENLINEAGE")):
+        if name.startswith(("LAKEHOUSE_", "DAGSTER_", "AWS_", "AZURE_", "GOOGLE_", "OPENLINEAGE")):
             monkeypatch.delenv(name)
     monkeypatch.setenv("DAGSTER_DISABLE_TELEMETRY", "1")
     monkeypatch.setenv("DG_DISABLE_TELEMETRY", "1")
@@ -99,11 +107,23 @@ def s3(tmp_path_factory):
         yield variables
 
 
+@pytest.fixture(scope="session")
+def az(tmp_path_factory):
+    with azurite(find_program("Azurite"), tmp_path_factory.mktemp("az")) as variables:
+        yield variables
+
+
+@pytest.fixture(scope="session")
+def gs():
+    with gcs_mock() as variables:
+        yield variables
+
+
 @pytest.fixture
 def shop_on_s3(s3, tmp_path, monkeypatch):
     for name, value in s3.items():
         monkeypatch.setenv(name, value)
-    return ShopOnS3(tmp_path / "data")
+    return ShopInBucket(tmp_path / "data")
 
 
 @pytest.fixture(params=["on disk", pytest.param("on S3", marks=pytest.mark.server)])

@@ -23,7 +23,7 @@ from lakehouse.engine.workspace.workspace import Workspace
 from lakehouse.examples.retail.gold import daily_revenue
 from lakehouse.operations.check import check
 from lakehouse.settings import Settings
-from lakehouse.storage.io.s3_client import S3Client
+from lakehouse.storage.io.bucket_client import BucketClient
 from lakehouse.storage.serving.query import query
 from lakehouse.tables.partitioning import PartitionKey
 
@@ -263,11 +263,11 @@ class Shop(Lake):
         return self.rows("SELECT delivery, line, reason FROM meta.quarantine ORDER BY ALL")
 
 
-class ShopOnS3(Shop):
-    def __init__(self, home):
+class ShopInBucket(Shop):
+    def __init__(self, home, scheme="s3"):
         super().__init__(home)
-        own = f"s3://lakes/{uuid4().hex}"
+        own = f"{scheme}://lakes/{uuid4().hex}"
         self.configure(landing=f"{own}/landing", lake=f"{own}/lake")
 
     def land(self, name, *lines):
-        S3Client(self.settings["landing"]).put(name, super().land(name, *lines).read_bytes())
+        BucketClient(self.settings["landing"]).put(name, super().land(name, *lines).read_bytes())

@@ -23,6 +23,7 @@ BROWSER_FLAGS = ["--disable-background-networking", "--disable-component-update"
 PROGRAMS = {
     "Chromium": (("chromium", "chromium-browser", "google-chrome"), "apt-get install chromium"),
     "A JDK": (("javac",), "apt-get install default-jdk-headless"),
+    "Azurite": (("azurite-blob",), "apt-get install npm; make programs"),
     "PostgreSQL": (("initdb",), "apt-get install postgresql"),
     "SeaweedFS": (("weed",), "micromamba create -p ./.venv/servers -c conda-forge seaweedfs"),
 }
@@ -32,6 +33,7 @@ def find_program(program):
     """Return the path of one of PROGRAMS. Raises FileNotFoundError, with how to install it."""
     names, install = PROGRAMS[program]
     elsewhere = [f"{sys.prefix}/servers/bin", *glob.glob("/usr/lib/postgresql/*/bin")]
+    elsewhere.append(f"{sys.prefix}/azurite/node_modules/.bin")
     path = os.pathsep.join([os.environ["PATH"], *elsewhere])
     for name in names:
         if found := shutil.which(name, path=path):

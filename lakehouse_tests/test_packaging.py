@@ -28,13 +28,15 @@ def test_the_wheel_has_every_file_of_the_package(tmp_path):
     ("extra", "driver", "settings"),
     [
         ("s3", "obstore", {"lake": "s3://lakes/unused"}),
+        ("azure", "obstore", {"landing": "az://lakes/unused"}),
+        ("gcs", "obstore", {"lake": "gs://lakes/unused"}),
         ("dask", "distributed", {"dask_scheduler": "tcp://127.0.0.1:1"}),
         ("postgres", "psycopg", {}),
     ],
 )
 def test_a_missing_driver_names_its_extra(lake_for, monkeypatch, extra, driver, settings):
     monkeypatch.setitem(sys.modules, driver, None)
-    for name in ("storage.io.s3_client", "storage.io.bucket", "engine.runtime.cluster"):
+    for name in ("storage.io.bucket_client", "storage.io.bucket", "engine.runtime.cluster"):
         monkeypatch.delitem(sys.modules, f"lakehouse.{name}", raising=False)
     monkeypatch.setenv("SHOP_URL", "postgresql://127.0.0.1:1/unused")
     database = lh.Database(url_env="SHOP_URL", table="orders", cursor="version", overlap=0)

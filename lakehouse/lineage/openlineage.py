@@ -14,6 +14,7 @@ from openlineage.client.event_v2 import InputDataset, Job, OutputDataset, Run, R
 
 from lakehouse.engine.compile.tables import CompiledTable
 from lakehouse.engine.workspace.workspace import Workspace
+from lakehouse.installation import BUCKET_EXTRAS
 from lakehouse.lineage.columns.origin import Origin
 from lakehouse.lineage.columns.project import origins
 from lakehouse.storage.data.parquet import table_folder
@@ -81,8 +82,8 @@ class _Build:
     def _identity(self, table: str) -> tuple[str, str]:
         """Return a dataset's namespace and name, which the specification bases on its location."""
         url = self.release.store.url(table_folder(table))
-        if (place := urlsplit(url)).scheme == "s3":
-            return f"s3://{place.netloc}", place.path.lstrip("/")
+        if (place := urlsplit(url)).scheme in BUCKET_EXTRAS:
+            return f"{place.scheme}://{place.netloc}", place.path.lstrip("/")
         return "file", url
 
     def _facets(self, table: str) -> dict[str, Any]:

@@ -17,7 +17,7 @@ def published_tables(workspace: Workspace) -> DuckDBResource:
     path = workspace.settings.views_path
 
     class PublishedTables(DuckDBResource):
-        """The current release, also where the lake is on S3 or another machine built it."""
+        """The current release, also where the lake is a bucket or another machine built it."""
 
         @contextmanager
         def get_connection(self) -> Iterator[duckdb.DuckDBPyConnection]:

@@ -84,7 +84,7 @@ def open_release(
     """Open a release by its number or by the name of a pin. The default is the current one.
 
     Args:
-        lake: Its folder or s3:// address. By default, the one that the settings name.
+        lake: Its folder or bucket address. By default, the one that the settings name.
     """
     settings = read_settings(**({"lake": lake} if lake else {}))
     log = open_log(settings)

@@ -22,9 +22,9 @@ from lakehouse.errors import ServiceError
 from lakehouse.operations.check import check
 from lakehouse.operations.maintain import maintain
 from lakehouse.operations.verify import verify
-from lakehouse.storage.io import s3_client
+from lakehouse.storage.io import bucket_client
 from lakehouse.storage.io.store import LEASES
-from lakehouse_tests.lakes import SILVER, ShopOnS3, sale
+from lakehouse_tests.lakes import SILVER, ShopInBucket, sale
 from lakehouse_tests.servers import find_program, seaweedfs
 from lakehouse_tests.soaks.kills import EQUAL, preloaded_processes
 from lakehouse_tests.storage.proxy import proxy
@@ -37,8 +37,8 @@ COMMIT_REQUESTS = 30
 
 def write(home, settings, variables, seed):
     os.environ.update(variables)
-    s3_client._TIME_OUT = timedelta(seconds=0.5)
-    shop, chance = ShopOnS3(home), random.Random(seed)
+    bucket_client._TIME_OUT = timedelta(seconds=0.5)
+    shop, chance = ShopInBucket(home), random.Random(seed)
     shop.configure(**settings)
     while True:
         with suppress(ServiceError, OSError):  # which the command reports, with status 3
@@ -109,7 +109,7 @@ def main():
     options, start = parser.parse_args(), time.monotonic()
     with TemporaryDirectory() as folder, seaweedfs(find_program("SeaweedFS"), Path(folder)) as s3:
         os.environ.update(s3)
-        shop = ShopOnS3(Path(folder, "home"))
+        shop = ShopInBucket(Path(folder, "home"))
         counts = soak(shop, s3, options.kills, random.Random(options.seed), options.at_commit)
         shop.workspace.log.store.delete_folder(LEASES)  # in place of waiting for them to lapse
         shop.build()

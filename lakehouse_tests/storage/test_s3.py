@@ -20,11 +20,11 @@ from lakehouse.operations.repair import repair
 from lakehouse.orchestration.definitions import definitions_for
 from lakehouse.storage.data.parquet import FileSet, write_rows
 from lakehouse.storage.gc.vacuum import vacuum
-from lakehouse.storage.io import bucket, s3_client
+from lakehouse.storage.io import bucket, bucket_client
+from lakehouse.storage.io.bucket_client import BucketClient
 from lakehouse.storage.io.connection import Connection
-from lakehouse.storage.io.s3_client import S3Client
 from lakehouse.storage.io.store import LEASES
-from lakehouse_tests.lakes import GOLD, SILVER, Shop, ShopOnS3, sale, schema
+from lakehouse_tests.lakes import GOLD, SILVER, Shop, ShopInBucket, sale, schema
 from lakehouse_tests.servers import wait_for
 from lakehouse_tests.storage.proxy import proxy
 
@@ -117,7 +117,7 @@ def test_damage_is_repaired_and_orphans_are_vacuumed(shop):
 
 
 def test_a_listing_goes_past_its_first_page(shop):
-    client = S3Client(shop.settings["landing"])
+    client = BucketClient(shop.settings["landing"])
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(lambda n: client.put(f"sales/{n:04d}/_SUCCESS", b""), range(1005)))
     shop.trade(1)  # which sorts after them all
@@ -145,7 +145,7 @@ def test_throttling_is_retried_and_a_commit_whose_reply_was_lost_is_not_repeated
 
 def test_a_request_that_times_out_is_sent_again(shop, between, monkeypatch):
     shop.trade(1)
-    monkeypatch.setattr(s3_client, "_TIME_OUT", timedelta(seconds=2))
+    monkeypatch.setattr(bucket_client, "_TIME_OUT", timedelta(seconds=2))
     shop.configure()
     commits = count()
     between.fault = lambda request: "hang" if is_commit(request) and not next(commits) else None
@@ -206,7 +206,7 @@ def test_an_asset_on_another_machine_reads_gold_through_the_resource(shop, tmp_p
         with duckdb.get_connection() as db:
             return db.execute(f"SELECT sum(revenue) FROM {GOLD}").fetchone()[0]
 
-    reader = ShopOnS3(tmp_path / "reader")
+    reader = ShopInBucket(tmp_path / "reader")
     reader.configure(**shop.settings)
     resources = definitions_for(reader.workspace).resources
     shop.trade(1)
@@ -318,7 +318,7 @@ def test_writers_on_different_machines_race(shop, tmp_path):
     shop.trade(*range(1, 9))
 
     def build(number):
-        own = ShopOnS3(tmp_path / f"machine-{number}")
+        own = ShopInBucket(tmp_path / f"machine-{number}")
         own.configure(**shop.settings)
         return own.build(days=(number + 1, number + 5))
 

@@ -5,6 +5,7 @@ A connector fetches bytes, and never looks inside a file. Only this package know
 
 from pathlib import Path
 
+from lakehouse.installation import require_bucket_extra
 from lakehouse.settings import Settings
 from lakehouse.sources.connectors.base import Connector
 from lakehouse.sources.connectors.folder import FolderConnector
@@ -19,6 +20,7 @@ def connector_for(source: Source, settings: Settings) -> Connector:
         return DatabaseConnector(source, source.database)
     if isinstance(landing := settings.landing_path, Path):
         return FolderConnector(source, landing)
+    require_bucket_extra(landing)
     from lakehouse.sources.connectors.bucket import BucketConnector
 
     return BucketConnector(source, landing)
@@ -33,6 +35,7 @@ def landing_has_folder(settings: Settings, name: str) -> bool:
     """Return whether the landing folder has a folder of that name. In a bucket it needs a file."""
     if isinstance(landing := settings.landing_path, Path):
         return (landing / name).is_dir()
+    require_bucket_extra(landing)
     from lakehouse.sources.connectors.bucket import has_folder
 
     return has_folder(landing, name)

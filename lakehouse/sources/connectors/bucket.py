@@ -1,4 +1,4 @@
-"""A landing folder on S3, where an object appears whole and so is stable at once."""
+"""A landing folder in a bucket, where an object appears whole and so is stable at once."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -11,7 +11,7 @@ from lakehouse.errors import OutageError, StorageError
 from lakehouse.sources.arrival import is_ignored
 from lakehouse.sources.connectors.base import LandedFile, Poll, State
 from lakehouse.sources.connectors.files import FileConnector, copy_blocks
-from lakehouse.storage.io.s3_client import InvalidKeyError, S3Client, S3Object
+from lakehouse.storage.io.bucket_client import BucketClient, BucketObject, InvalidKeyError
 from lakehouse.storage.io.store import ObjectStore
 from lakehouse.tables.calendar import Calendar
 from lakehouse.tables.source import Source
@@ -19,8 +19,8 @@ from lakehouse.tables.source import Source
 
 @dataclass(frozen=True)
 class _BucketFile(LandedFile):
-    client: S3Client
-    found: S3Object
+    client: BucketClient
+    found: BucketObject
 
     def copy_to(self, target: Path) -> str | None:
         with suppress(FileNotFoundError):
@@ -35,7 +35,7 @@ class _BucketFile(LandedFile):
 class BucketConnector(FileConnector):
     """Fetches the objects under a source's prefix."""
 
-    list_every = 1  # S3 charges for each listing
+    list_every = 1  # each listing is charged for
 
     def __init__(self, source: Source, landing: str) -> None:
         super().__init__(source, f"{landing}/{source.path}")
@@ -63,10 +63,10 @@ class BucketConnector(FileConnector):
                 yield _BucketFile(name, found.size, etag, at, at, client, found)
 
     @cached_property
-    def _client(self) -> S3Client:
-        return S3Client(self._landing)
+    def _client(self) -> BucketClient:
+        return BucketClient(self._landing)
 
-    def _is_folder_marker(self, found: S3Object) -> bool:
+    def _is_folder_marker(self, found: BucketObject) -> bool:
         """Return whether an object only stands for a folder. Listings drop its final slash."""
         if found.size or "." not in found.name.rpartition("/")[2]:
             return not found.size
@@ -77,6 +77,6 @@ class BucketConnector(FileConnector):
 def has_folder(landing: str, name: str) -> bool:
     """Return whether any key is in a folder, even one that cannot be read."""
     try:
-        return any(S3Client(landing).list(name))
+        return any(BucketClient(landing).list(name))
     except InvalidKeyError:
         return True

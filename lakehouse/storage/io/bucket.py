@@ -1,4 +1,4 @@
-"""A lake on S3. An object is whole and durable once it is put, so there is nothing to sync."""
+"""A lake in a bucket. An object is whole and durable once it is put, so nothing is synced."""
 
 import hashlib
 import logging
@@ -15,8 +15,8 @@ import duckdb
 import polars as pl
 
 from lakehouse.errors import StorageError, UsageError
+from lakehouse.storage.io.bucket_client import BucketClient
 from lakehouse.storage.io.bucket_filesystem import BucketFileSystem
-from lakehouse.storage.io.s3_client import S3Client
 from lakehouse.storage.io.store import (
     LEASES,
     TEMPORARY,
@@ -40,7 +40,7 @@ class BucketStore(ObjectStore):
     def __init__(self, url: str) -> None:
         self._scratch = TemporaryDirectory(prefix="lakehouse-")
         super().__init__(url, Path(self._scratch.name))
-        self.client = S3Client(url)
+        self.client = BucketClient(url)
         self.options = self.client.options
 
     def etag(self, name: str) -> str | None:
@@ -92,7 +92,7 @@ class BucketStore(ObjectStore):
         if not self._has_conditional_put:
             raise UsageError(
                 f"{self.location} lets a conditional put overwrite an object, so two builds could "
-                "both take one release. Use a store that honours If-None-Match."
+                "both take one release. Use a store that can put an object only if it is absent."
             )
         failure = StorageError(f"{self.url(name)} is refused, yet not there. Try again.")
         # A put can fail and still be made, or be refused for a rival's that then is not.
@@ -170,7 +170,7 @@ class BucketStore(ObjectStore):
 
     @cached_property
     def _has_conditional_put(self) -> bool:
-        """Whether the server honours If-None-Match, found by trying it."""
+        """Whether the server refuses to overwrite when asked to, found by trying it."""
         name = f"{TEMPORARY}/{uuid4().hex}"
         self.client.put(name, b"")
         try:

@@ -10,14 +10,10 @@ from itertools import takewhile
 from threading import get_ident
 from typing import Any
 
-from lakehouse.installation import missing_extra
-from lakehouse.storage.io.s3_client import S3Client, S3Object
-from lakehouse.storage.io.store import OnError
+from fsspec import AbstractFileSystem
 
-try:
-    from fsspec import AbstractFileSystem
-except ImportError:
-    raise missing_extra("s3", "An s3:// address") from None
+from lakehouse.storage.io.bucket_client import BucketClient, BucketObject
+from lakehouse.storage.io.store import OnError
 
 _READ_WHOLE = 1 << 20  # one request for that many bytes costs less than three for fewer
 
@@ -25,12 +21,11 @@ _READ_WHOLE = 1 << 20  # one request for that many bytes costs less than three f
 class BucketFileSystem(AbstractFileSystem):  # type: ignore[misc]
     """Serves one connection, which reads one release, so what it caches never goes out of date."""
 
-    protocol = "s3"
     cachable = False
 
-    def __init__(self, client: S3Client, on_error: OnError) -> None:
+    def __init__(self, client: BucketClient, on_error: OnError) -> None:
         super().__init__()
-        self._client, self._on_error = client, on_error
+        self.protocol, self._client, self._on_error = client.scheme, client, on_error
         self._object, self._matches = cache(self._find), cache(self._match)
         self._whole = lru_cache(maxsize=16)(self._read)
 
@@ -55,7 +50,7 @@ class BucketFileSystem(AbstractFileSystem):  # type: ignore[misc]
             client = self._client
             return client.read_range(name, *span) if span else b"".join(client.blocks(name))
 
-    def _find(self, path: str) -> S3Object:
+    def _find(self, path: str) -> BucketObject:
         with self._request(path) as name:
             if (found := self._client.find(name)) is None:
                 raise FileNotFoundError(f"{self._client.url}/{name}")
@@ -70,7 +65,8 @@ class BucketFileSystem(AbstractFileSystem):  # type: ignore[misc]
     @contextmanager
     def _request(self, path: str) -> Iterator[str]:
         """Provide a path's name within the lake, and report any error before DuckDB hides it."""
-        url, inside = f"s3://{path.removeprefix('s3://')}", f"{self._client.url}/"
+        scheme, inside = f"{self.protocol}://", f"{self._client.url}/"
+        url = scheme + path.removeprefix(scheme)
         try:
             if not url.startswith(inside):
                 raise PermissionError(f"{url} is outside the lake")

@@ -9,6 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from lakehouse.errors import DamagedFileError, NotFoundError, UsageError
+from lakehouse.installation import require_bucket_extra
 from lakehouse.settings import Settings
 from lakehouse.storage.io.local import LocalStore
 from lakehouse.storage.io.store import ConfirmLease, ObjectStore
@@ -206,6 +207,7 @@ def open_log(settings: Settings) -> ReleaseLog:
     """Open the log of the lake that the settings name. Here its store is chosen."""
     if isinstance(lake := settings.lake_path, Path):
         return ReleaseLog(LocalStore(lake))
+    require_bucket_extra(lake)
     from lakehouse.storage.io.bucket import BucketStore
 
     return ReleaseLog(BucketStore(lake))

@@ -1,6 +1,5 @@
-"""A prefix in an S3 bucket. Credentials and the endpoint come from the usual AWS_* variables."""
+"""A prefix in a bucket on S3, Azure or Google Cloud Storage."""
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -8,17 +7,13 @@ from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
 
+import obstore
+from obstore import exceptions
+from obstore.store import from_url
+
 from lakehouse.errors import StorageError, one_line
-from lakehouse.installation import missing_extra
+from lakehouse.storage.io.providers import PROVIDERS, is_plain_http
 
-try:
-    import obstore
-    from obstore import exceptions
-    from obstore.store import S3Store
-except ImportError:
-    raise missing_extra("s3", "An s3:// address") from None
-
-_PASSED_ON = ("ACCESS_KEY_ID", "SECRET_ACCESS_KEY", "SESSION_TOKEN", "REGION", "ENDPOINT_URL")
 _TIME_OUT = timedelta(seconds=30)  # without a byte
 _LONGEST = timedelta(hours=6)  # a large delivery comes in one request
 _RETRIED_FOR = timedelta(seconds=60)
@@ -26,7 +21,7 @@ _MOST_RETRIES = 40  # more than fit in that time
 
 
 @dataclass(frozen=True)
-class S3Object:
+class BucketObject:
     """One object's metadata. Its name is relative to the client's prefix."""
 
     name: str
@@ -39,18 +34,19 @@ class InvalidKeyError(StorageError):
     """A listing has a key that obstore cannot address. The message names it."""
 
 
-class S3Client:
+class BucketClient:
     """Reads and writes the objects under one prefix. It raises StorageError for a failed request.
 
     obstore pages the listings, and retries throttling and time-outs.
     """
 
     def __init__(self, url: str) -> None:
-        self.url = url
-        given = {f"aws_{name.lower()}": os.getenv(f"AWS_{name}") for name in _PASSED_ON}
-        config: Any = {name: value for name, value in given.items() if value}
-        is_plain = config.get("aws_endpoint_url", "").startswith("http://")
-        self.options: dict[str, str] = {**config, "aws_allow_http": str(is_plain).lower()}
+        self.url, self.scheme = url, url.partition("://")[0]
+        self._provider = PROVIDERS[self.scheme]
+        config: Any = self._provider.options()
+        is_plain = is_plain_http(config)
+        allow_http = "aws_allow_http" if self.scheme == "s3" else "allow_http"
+        self.options: dict[str, str] = {**config, allow_http: str(is_plain).lower()}
         self.polars_options: dict[str, Any] = self.options | {
             "max_retries": _MOST_RETRIES,
             "retry_timeout_ms": _RETRIED_FOR // timedelta(milliseconds=1),
@@ -58,18 +54,16 @@ class S3Client:
         client: Any = {"allow_http": is_plain, "read_timeout": _TIME_OUT, "timeout": _LONGEST}
         retries: Any = {"max_retries": _MOST_RETRIES, "retry_timeout": _RETRIED_FOR}
         with self._storage_errors(""):
-            self._store = S3Store.from_url(
-                url, config=config, client_options=client, retry_config=retries
-            )
+            self._store = from_url(url, config=config, client_options=client, retry_config=retries)
 
-    def find(self, name: str) -> S3Object | None:
+    def find(self, name: str) -> BucketObject | None:
         try:
             with self._storage_errors(name):
                 return _object(obstore.head(self._store, name))
         except FileNotFoundError:
             return None
 
-    def list(self, folder: str) -> Iterator[S3Object]:
+    def list(self, folder: str) -> Iterator[BucketObject]:
         with self._storage_errors(folder):
             for page in obstore.list(self._store, folder or None, chunk_size=1000):
                 yield from map(_object, page)
@@ -121,9 +115,9 @@ class S3Client:
         except exceptions.BaseError as error:
             raise StorageError(
                 f"{self.url}/{name} is out of reach: {one_line(error)[:400]}. "
-                "Check the bucket and the AWS_* variables."
+                f"Check the bucket and the {self._provider.variables} variables."
             ) from error
 
 
-def _object(found: Any) -> S3Object:
-    return S3Object(found["path"], found["size"], found["last_modified"], found["e_tag"] or "")
+def _object(found: Any) -> BucketObject:
+    return BucketObject(found["path"], found["size"], found["last_modified"], found["e_tag"] or "")
