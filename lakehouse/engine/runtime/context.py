@@ -1,7 +1,7 @@
 """What every step of a build is given."""
 
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from lakehouse.engine.compile.project import CompiledProject
@@ -49,5 +49,5 @@ def open_context(
     """Provide a context on a transaction, with resources that last as long as it does."""
     calendar, memory = workspace.calendar(transaction.base), workspace.settings.memory
     runtime = Runtime(memory, calendar.zone, transaction.store, progress, cache or WorkCache())
-    with closing(runtime):
+    with runtime:
         yield Context(workspace, calendar, request or BuildRequest(), runtime, transaction)

@@ -1,15 +1,14 @@
 """The memory, threads and DuckDB connections that a build works with."""
 
-import threading
 import time
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 from zoneinfo import ZoneInfo
 
 from lakehouse.concurrency import batches_at_once
+from lakehouse.engine.runtime.threads import BatchThreads
 from lakehouse.progress import Progress
 from lakehouse.storage.io.connection import Connection
 from lakehouse.storage.io.store import ObjectStore
@@ -31,7 +30,7 @@ class WorkCache:
 
 
 class Runtime:
-    """One attempt's resources. Close it to release them."""
+    """One attempt's resources. Use it as a context manager."""
 
     def __init__(
         self, memory: int, zone: ZoneInfo, store: ObjectStore, progress: Progress, cache: WorkCache
@@ -41,13 +40,13 @@ class Runtime:
         self.batch_rows = max(1, self._memory // _BYTES_PER_ROW)
         # One delivery or partition is taken whole up to this size, since cutting it has a price.
         self.max_rows = 3 * self.batch_rows
-        self._threads, self._resources = ThreadPoolExecutor(batches_at_once()), ExitStack()
+        self._threads, self._resources = BatchThreads(), ExitStack()
         self._connections: dict[int, Connection] = {}
 
     @property
     def db(self) -> Connection:
         """This thread's connection. Threads share none, since a query's inputs are views in it."""
-        if (thread := threading.get_ident()) not in self._connections:
+        if (thread := self._threads.slot) not in self._connections:
             spill = str(self._resources.enter_context(self._store.temporary()))
             limit = f"{max(self._memory, _MIN_DUCKDB_BYTES)}B"
             db = Connection(self._zone.key, self._store, memory_limit=limit, temp_directory=spill)
@@ -56,7 +55,7 @@ class Runtime:
 
     def map(self, work: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
         """Run batches on the build's threads, and yield their results in order."""
-        return self._threads.map(work, items) if len(items) > 1 else map(work, items)
+        return self._threads.map(work, items)
 
     @contextmanager
     def metered(self, table: str) -> Iterator[None]:
@@ -67,6 +66,15 @@ class Runtime:
         spent = Usage(time.monotonic() - start, time.process_time() - cpu)
         usage[table] = usage.get(table, Usage()) + spent + self._store.traffic.take()
 
-    def close(self) -> None:
-        self._threads.shutdown(cancel_futures=True)
-        self._resources.close()
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        is_interrupt = error is not None and not isinstance(error, Exception)
+        # A batch that is left behind keeps its connection. Nothing will refer to what it writes.
+        if self._threads.close(self._interrupt_queries, is_urgent=is_interrupt):
+            self._resources.close()
+
+    def _interrupt_queries(self) -> None:
+        for db in self._connections.copy().values():
+            db.duckdb.interrupt()
