@@ -14,6 +14,10 @@ concurrency:
     tag_concurrency_limits:
       - {key: dagster/backfill, limit: 2}
 
+# Ends a run that never starts, or never finishes cancelling, so that it leaves the queue.
+run_monitoring:
+  enabled: true
+
 telemetry:
   enabled: false
 nux:

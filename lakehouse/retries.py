@@ -14,11 +14,16 @@ _TRANSIENT = {errno.EIO, errno.EAGAIN, errno.EBUSY, errno.EINTR, errno.ESTALE, e
 _ATTEMPTS = 4
 
 
+def has_transient_errno(error: BaseException) -> bool:
+    """Return whether the operating system reported an error that may pass."""
+    return getattr(error, "errno", None) in _TRANSIENT
+
+
 def with_retries(action: Callable[[], T], *also_transient: type[Exception]) -> T:
     """Call `action`, and again with backoff while it raises a transient error."""
 
     def is_transient(error: BaseException) -> bool:
-        return isinstance(error, also_transient) or getattr(error, "errno", None) in _TRANSIENT
+        return isinstance(error, also_transient) or has_transient_errno(error)
 
     return Retrying(
         retry=retry_if_exception(is_transient),

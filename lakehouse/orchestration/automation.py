@@ -1,15 +1,12 @@
-"""The schedules and sensors, which build whatever is stale and measure the contracts."""
+"""The schedules, the `health` sensor, and the build of whatever is stale."""
 
-import logging
-from collections.abc import Iterator
 from dataclasses import replace
-from datetime import timedelta
 from functools import partial
 
 import dagster as dg
 
 from lakehouse.diagnosis import Diagnosis
-from lakehouse.engine.build import build, plan
+from lakehouse.engine.build import build
 from lakehouse.engine.plan.scope import Scope
 from lakehouse.engine.workspace.workspace import Workspace
 from lakehouse.hashing import hash_of
@@ -22,18 +19,12 @@ from lakehouse.orchestration.changes import report_changes
 from lakehouse.orchestration.compat.daemon import daemon_alive
 from lakehouse.orchestration.compat.private import last_evaluations
 from lakehouse.orchestration.keys import asset_key, prefixed
+from lakehouse.orchestration.landing import is_stale, settling_time
 from lakehouse.orchestration.run_report import RunReport
 from lakehouse.orchestration.run_tags import read_bookmark
 from lakehouse.orchestration.state_check import STATE, state_verdict
 from lakehouse.sources.connectors import connector_for
-from lakehouse.sources.connectors.base import LandedFile
 from lakehouse.sources.connectors.files import new_files
-
-logger = logging.getLogger(__name__)
-
-_QUIET_FOR = timedelta(seconds=15)
-_QUIET_TAG = "lakehouse/wait_for_files"
-_UNFINISHED = [dg.DagsterRunStatus[name] for name in ("QUEUED", "STARTING", "STARTED")]
 
 
 def build_stale(workspace: Workspace, context: dg.OpExecutionContext) -> RunReport:
@@ -41,8 +32,7 @@ def build_stale(workspace: Workspace, context: dg.OpExecutionContext) -> RunRepo
 
     A partition that an earlier run held does not fail this one.
     """
-    quiet_for = _QUIET_FOR if _QUIET_TAG in context.run.tags else timedelta()
-    scope = Scope(tuple(workspace.tables), quiet_for=quiet_for)
+    scope = Scope(tuple(workspace.tables), quiet_for=settling_time(context.run))
     result = emit_openlineage(workspace, build(workspace, scope, run_id=context.run_id))
     manifests = [workspace.log.release(number).manifest for number in result.releases]
     new = {(name, key) for each in manifests for name in each.held for key in each.held[name]}
@@ -93,30 +83,6 @@ def hourly(workspace: Workspace, job: dg.JobDefinition, *, running: bool) -> dg.
     return schedule
 
 
-def landing(workspace: Workspace, job: dg.JobDefinition, *, running: bool) -> dg.SensorDefinition:
-    """Return the sensor that requests a build when new files have stopped changing."""
-
-    @dg.sensor(
-        name=prefixed("landing", workspace.project.key_prefix),
-        job=job,
-        minimum_interval_seconds=15,
-        default_status=dg.DefaultSensorStatus["RUNNING" if running else "STOPPED"],
-        description="Builds whatever is stale when a file has landed and stopped changing.",
-    )
-    def sensor(context: dg.SensorEvaluationContext) -> dg.RunRequest | dg.SkipReason:
-        files = [(file.name, file.etag) for file in _new_files(workspace, _QUIET_FOR)]
-        if not files or hash_of(files) == context.cursor:
-            return dg.SkipReason("No new file is ready.")
-        unfinished = dg.RunsFilter(job_name=job.name, statuses=_UNFINISHED)
-        if context.instance.get_run_records(unfinished, limit=1):
-            return dg.SkipReason("A build is under way. The new files are next.")
-        logger.info("Requesting a build for %d new files", len(files))
-        context.update_cursor(hash_of(files))
-        return dg.RunRequest(tags={_QUIET_TAG: "true"})
-
-    return sensor
-
-
 def health(workspace: Workspace, job: dg.JobDefinition, *, running: bool) -> dg.SensorDefinition:
     """Return the sensor that monitors the lake, and runs `job` if Dagster shows another state."""
 
@@ -155,17 +121,12 @@ def _states_not_shown(instance: dg.DagsterInstance, diagnosis: Diagnosis) -> str
     return hash_of(different) if different else ""
 
 
-def _new_files(workspace: Workspace, quiet_for: timedelta) -> Iterator[LandedFile]:
-    release = workspace.current_release()
-    for name, source in workspace.project.sources.items():
-        files = connector_for(source, workspace.settings).list_files(quiet_for)
-        yield from new_files(files, release.table(name).deliveries.values())
-
-
 def _has_work(workspace: Workspace) -> bool:
     """Return whether a build may have work. No delivery is read, as a schedule has one minute."""
-    connectors = (connector_for(s, workspace.settings) for s in workspace.project.sources.values())
-    if any(c.list_every is None for c in connectors) or any(_new_files(workspace, timedelta())):
-        return True
-    steps = plan(workspace, Scope(tuple(workspace.tables), quiet_for=None)).steps
-    return any(step.is_work for step in steps)
+    release = workspace.current_release()
+    for name, source in workspace.project.sources.items():
+        connector = connector_for(source, workspace.settings)
+        known = release.table(name).deliveries.values()
+        if connector.list_every is None or any(new_files(connector.list_files(), known)):
+            return True
+    return is_stale(workspace)

@@ -10,19 +10,21 @@ import dagster as dg
 from lakehouse.engine.workspace.workspace import Workspace
 from lakehouse.orchestration import automation, keys, specs
 from lakehouse.orchestration.job import stale_job
+from lakehouse.orchestration.landing import landing
 from lakehouse.orchestration.resource import published_tables
-from lakehouse.orchestration.runs import RETRIES, measuring_job, run_assets
+from lakehouse.orchestration.runs import measuring_job, run_assets
+from lakehouse.orchestration.supervision import supervised
 from lakehouse.settings import read_settings
 from lakehouse.tables.partitioning import GRAINS
 from lakehouse.tables.project import Project
 
-_NIGHTLY = "0 2 * * *"
+NIGHTLY = "0 2 * * *"
 
 
 def dagster_definitions(
     project: Project,
     *,
-    nightly: str | None = _NIGHTLY,
+    nightly: str | None = NIGHTLY,
     automate: bool = False,
     resource: str | None = None,
     **settings: Any,
@@ -44,7 +46,7 @@ def dagster_definitions(
 def definitions_for(
     workspace: Workspace,
     *,
-    nightly: str | None = _NIGHTLY,
+    nightly: str | None = NIGHTLY,
     automate: bool = False,
     resource: str | None = None,
 ) -> dg.Definitions:
@@ -54,7 +56,8 @@ def definitions_for(
         warnings.simplefilter("ignore", dg.BetaWarning)  # so is a window that starts too early
         assets = _assets(workspace)
     prefix = workspace.project.key_prefix
-    stale = stale_job(partial(automation.build_stale, workspace), prefix, RETRIES)
+    builder = partial(automation.build_stale, workspace)
+    stale = stale_job(builder, prefix, partial(supervised, workspace))
     measuring = measuring_job(workspace)
     return dg.Definitions(
         assets=[assets],
@@ -64,7 +67,7 @@ def definitions_for(
             automation.hourly(workspace, measuring, running=automate),
         ],
         sensors=[
-            automation.landing(workspace, stale, running=automate),
+            landing(workspace, stale, running=automate),
             automation.health(workspace, measuring, running=automate),
         ],
         resources={resource or keys.prefixed("duckdb", prefix): published_tables(workspace)},
@@ -97,11 +100,11 @@ def _assets(workspace: Workspace) -> dg.AssetsDefinition:
             spec for t in tables for spec in specs.check_specs(t, prefix, partitions[t.grain])
         ],
         can_subset=True,
-        retry_policy=RETRIES,
         backfill_policy=dg.BackfillPolicy.single_run(),
     )
     def assets(context: dg.AssetExecutionContext) -> Iterator[Any]:
-        yield from run_assets(context, workspace)
+        with supervised(workspace, context.op_execution_context):
+            yield from run_assets(context, workspace)
 
     return assets
 

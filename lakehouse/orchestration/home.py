@@ -21,6 +21,10 @@ concurrency:
     tag_concurrency_limits:
       - {key: dagster/backfill, limit: 2}
 
+# Ends a run that never starts, or never finishes cancelling, so that it leaves the queue.
+run_monitoring:
+  enabled: true
+
 # Dagster's own SQLite storage, with per-day events written in bulk.
 instance_class:
   module: lakehouse.orchestration.instance

@@ -1,12 +1,12 @@
 """The `build_stale` job, for a build that chooses its own partitions, and how runs fail."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import dagster as dg
 
-from lakehouse.errors import LakehouseError, ServiceError
+from lakehouse.errors import DamagedFileError, LakehouseError, ServiceError
 from lakehouse.orchestration.compat.private import store_event
 from lakehouse.orchestration.events import Reporter
 from lakehouse.orchestration.keys import prefixed
@@ -19,7 +19,7 @@ _MAX_LISTED = 10
 def stale_job(
     builder: Callable[[dg.OpExecutionContext], RunReport],
     prefix: str,
-    retries: dg.RetryPolicy | None = None,
+    supervise: Callable[[dg.OpExecutionContext], AbstractContextManager[object]] = nullcontext,
     *,
     quietly: bool = False,
 ) -> dg.JobDefinition:
@@ -28,16 +28,16 @@ def stale_job(
     With `quietly`, events are stored without being logged, which is faster.
     """
 
-    @dg.op(name=prefixed("build_whatever_is_stale", prefix), out={}, retry_policy=retries)
+    @dg.op(name=prefixed("build_whatever_is_stale", prefix), out={})
     def build_and_report(context: dg.OpExecutionContext) -> Iterator[Any]:
-        with plain_failures():
+        with supervise(context), plain_failures():
             report = builder(context)
             for event in Reporter(context, prefix).events(report):
                 if quietly:
                     store_event(context, event)
                 else:
                     yield event
-        fail_on(report.problems, is_transient=report.is_transient)
+            fail_on(report.problems, is_transient=report.is_transient)
 
     @dg.job(
         name=prefixed(STALE_JOB, prefix),
@@ -68,8 +68,9 @@ def listed(items: Sequence[object], separator: str) -> str:
 
 @contextmanager
 def plain_failures() -> Iterator[None]:
-    """Turn our errors into Dagster failures with no traceback. Only a ServiceError is retried."""
+    """Turn our errors into Dagster failures with no traceback. Only an outage is retried."""
     try:
         yield
     except LakehouseError as error:
-        raise dg.Failure(str(error), allow_retries=isinstance(error, ServiceError)) from None
+        is_outage = isinstance(error, ServiceError) and not isinstance(error, DamagedFileError)
+        raise dg.Failure(str(error), allow_retries=is_outage) from None

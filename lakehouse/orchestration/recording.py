@@ -1,9 +1,11 @@
 """The code that stores a report as a Dagster run, for this process or for its parent."""
 
 from collections.abc import Mapping
+from contextlib import ExitStack
 from multiprocessing.connection import Connection
 
 from lakehouse.errors import one_line
+from lakehouse.orchestration.compat.postgres import pooled
 from lakehouse.orchestration.compat.private import unexpected_error
 from lakehouse.orchestration.instance import open_instance
 from lakehouse.orchestration.job import stale_job
@@ -18,7 +20,9 @@ class Recording:
     """An open Dagster instance, in which reports are stored as runs."""
 
     def __init__(self, settings: Settings) -> None:
-        self._instance = open_instance(settings)
+        self._opened = ExitStack()
+        self._instance = self._opened.enter_context(open_instance(settings))
+        self._opened.enter_context(pooled(self._instance))
 
     def bookmark(self, key: str) -> str:
         return read_bookmark(self._instance, key)
@@ -31,7 +35,7 @@ class Recording:
         return unexpected_error(run)
 
     def close(self) -> None:
-        self._instance.dispose()
+        self._opened.close()
 
 
 def serve(descriptor: int) -> None:

@@ -28,8 +28,6 @@ from lakehouse.storage.records import CheckResult
 from lakehouse.tables.partitioning import TABLE_WIDE, PartitionKey, Period
 from lakehouse.tables.verdict import Verdict
 
-RETRIES = dg.RetryPolicy(max_retries=3, delay=10, backoff=dg.Backoff.EXPONENTIAL)
-
 
 @dataclass
 class _Findings:

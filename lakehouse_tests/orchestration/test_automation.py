@@ -1,11 +1,6 @@
-import os
-from datetime import timedelta
-
 import dagster as dg
-import pytest
 
 from lakehouse.examples.retail import project
-from lakehouse.orchestration import automation
 from lakehouse.orchestration.definitions import definitions_for
 from lakehouse_tests.lakes import GOLD, march, sale
 from lakehouse_tests.orchestration.dagster_view import QUIET
@@ -31,27 +26,6 @@ def nightly(dagster):
     )
 
 
-@pytest.fixture
-def sensor(dagster):
-    cursor = None
-
-    def tick():
-        nonlocal cursor
-        definitions = dagster.definitions
-        context = dg.build_sensor_context(dagster.instance, cursor, definitions=definitions)
-        result = definitions.resolve_sensor_def("landing").evaluate_tick(context)
-        cursor = result.cursor
-        return carry_out(dagster, result.run_requests)
-
-    return tick
-
-
-def move_into_place(shop, day, *lines):
-    hidden = shop.deliver(".hidden", *lines)
-    os.utime(hidden, (0, hidden.stat().st_mtime - 1))
-    hidden.replace(hidden.with_name(f"2011-03-{day:02d}.csv"))
-
-
 def test_the_schedule_builds_whatever_is_stale_however_old(shop, dagster):
     shop.trade(1)
     assert nightly(dagster) == [True]
@@ -74,24 +48,6 @@ def test_a_held_day_is_not_retried_until_something_about_it_changes(shop, dagste
     shop.trade(2)
     assert nightly(dagster) == [True]
     assert dagster.failed(GOLD) == ()
-
-
-def test_the_sensor_waits_until_a_file_is_stable_unless_it_was_renamed_into_place(
-    shop, sensor, monkeypatch
-):
-    monkeypatch.setattr(automation, "_QUIET_FOR", timedelta(hours=1))
-    shop.trade(1)
-    assert sensor() == []
-
-    move_into_place(shop, 2, sale(1, 2))
-    assert sensor() == [True]
-    assert sensor() == []
-    assert shop.revenue() == {2: 1}
-
-    monkeypatch.setattr(automation, "_QUIET_FOR", timedelta(microseconds=1))
-    assert sensor() == [True]
-    assert sensor() == []
-    assert shop.revenue() == {1: 3, 2: 1}
 
 
 def test_a_change_to_a_dimension_leaves_no_false_stale_marks(shop, dagster):

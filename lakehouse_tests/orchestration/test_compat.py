@@ -54,6 +54,7 @@ MEMBERS = {
     "dagster:JobDefinition": "asset_layer",
     "dagster:OpExecutionContext": "get_step_execution_context op_handle",
 }
+ON_POSTGRES = {"_engine", "_token_provider"}  # set only on a connected storage: test_postgres.py
 
 
 def nodes(path):
@@ -124,7 +125,7 @@ def test_every_private_attribute_that_compat_uses_is_listed():
     private = {node.attr for node in attributes if re.match("_[a-z]", node.attr)}
 
     assert "_base_dir" in private
-    assert private - ours - set(" ".join(MEMBERS.values()).split()) == set()
+    assert private - ours - set(" ".join(MEMBERS.values()).split()) <= ON_POSTGRES
 
 
 def test_only_compat_imports_from_private_dagster_modules():

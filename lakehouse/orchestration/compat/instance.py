@@ -1,5 +1,6 @@
 """The Dagster instance that keeps a lake's runs. `orchestration.instance` exports it."""
 
+from contextlib import ExitStack
 from typing import Any
 
 import dagster as dg
@@ -9,15 +10,22 @@ from dagster._core.storage.sqlite_storage import DagsterSqliteStorage
 from filelock import FileLock
 
 from lakehouse.orchestration.compat.event_log import in_bulk
+from lakehouse.orchestration.compat.postgres import pooled
 from lakehouse.orchestration.home import prepare_home
 from lakehouse.settings import Settings, read_settings
 
 
 class BulkInstance(dg.DagsterInstance):
-    """A Dagster instance whose SQLite event log writes in bulk. Other storage is unchanged."""
+    """A Dagster instance that writes to SQLite in bulk, or pools PostgreSQL's connections."""
 
     def __init__(self, *, event_storage: Any, **arguments: Any) -> None:
         super().__init__(event_storage=in_bulk(event_storage), **arguments)
+        self._pools = ExitStack()
+        self._pools.enter_context(pooled(self))
+
+    def dispose(self) -> None:
+        super().dispose()
+        self._pools.close()
 
     @classmethod
     def config_schema(cls) -> dict[str, Any]:

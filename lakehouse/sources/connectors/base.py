@@ -70,6 +70,10 @@ class Connector(ABC):
         """Poll with no regard to how far earlier polls got. A listing of files always does."""
         return self.poll(state, store, calendar, timedelta())
 
+    def peek(self, state: State, store: ObjectStore, calendar: Calendar) -> Poll:
+        """Poll only far enough to tell whether anything is new. Never commit what it returns."""
+        return self.poll(state, store, calendar, timedelta())
+
     def exists(self) -> bool:
         """Return False if `location` is known not to be there."""
         return True

@@ -68,18 +68,28 @@ class DatabaseConnector(Connector):
     def resync(self, state: State, store: ObjectStore, calendar: Calendar) -> Poll:
         return self._poll(state, store, calendar, is_whole=True)
 
+    def peek(self, state: State, store: ObjectStore, calendar: Calendar) -> Poll:
+        return self._poll(state, store, calendar, is_whole=False, peeks=True)
+
     def _poll(
-        self, state: State, store: ObjectStore, calendar: Calendar, *, is_whole: bool
+        self,
+        state: State,
+        store: ObjectStore,
+        calendar: Calendar,
+        *,
+        is_whole: bool,
+        peeks: bool = False,
     ) -> Poll:
         pulls = sorted(state, key=lambda delivery: (delivery.name, delivery.revision))
         base = _last_unbroken(pulls, self._origin)
         # The next pull has all the rows of an unreadable one, so it takes its place.
         failed = next((d for d in pulls[-1:] if d.error and not d.withdrawn), None)
         is_whole |= bool(failed and failed.cursor and failed.cursor.follows == "")
+        peeks &= not failed  # which is compared with all the bytes of the next
         with store.temporary() as file:
             try:
                 pull = with_retries(
-                    lambda: self._pull(base, file, calendar, is_whole), UnreachableError
+                    lambda: self._pull(base, file, calendar, is_whole, peeks), UnreachableError
                 )
             except OutageError as error:
                 return Poll(outages=[error])
@@ -107,7 +117,7 @@ class DatabaseConnector(Connector):
         return Poll([delivery], pull.notes)
 
     def _pull(
-        self, base: Delivery | None, target: Path, calendar: Calendar, is_whole: bool
+        self, base: Delivery | None, target: Path, calendar: Calendar, is_whole: bool, peeks: bool
     ) -> _Pull:
         """Write the rows from where `base` left the cursor, less the overlap, or else all rows."""
         with (
@@ -128,6 +138,8 @@ class DatabaseConnector(Connector):
                     passed = (passed[0] if passed else tally.rows + 1, tally.rows + 1)
                 lines.write((line := self._line(record, notes)) + b"\n")
                 tally.add(position, xxh3_128_intdigest(line))
+                if peeks and tally.highest != start:
+                    break
         follows = base.key if base and not is_whole else ""
         again = f"{tally.pulled_again():x}"
         cursor = Cursor(self._origin, as_text(tally.highest), again, follows, passed)

@@ -1,0 +1,44 @@
+"""Connection pools for Dagster's PostgreSQL storage, which otherwise connects each time."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import dagster as dg
+import sqlalchemy
+
+
+@contextmanager
+def pooled(instance: dg.DagsterInstance) -> Iterator[None]:
+    """Reuse the connections that store events and runs. Any other storage is left as it is."""
+    with ExitStack() as stack:
+        for storage in filter(
+            _connects_each_time, (instance.event_log_storage, instance.run_storage)
+        ):
+            stack.enter_context(_pooled(storage))
+        yield
+
+
+def _connects_each_time(storage: Any) -> bool:
+    is_postgres = type(storage).__module__.startswith("dagster_postgres.")
+    return is_postgres and isinstance(storage._engine.pool, sqlalchemy.NullPool)
+
+
+@contextmanager
+def _pooled(storage: Any) -> Iterator[None]:
+    from dagster_postgres.utils import create_pg_engine  # there, since the storage is its own
+
+    original = storage._engine
+    storage._engine = engine = create_pg_engine(
+        storage.postgres_url,
+        storage._token_provider,
+        isolation_level="AUTOCOMMIT",
+        pool_size=2,  # Dagster runs some statements while it holds a connection
+        max_overflow=-1,  # no thread waits for another's
+        pool_pre_ping=True,  # a long build may outlast an idle connection
+    )
+    try:
+        yield
+    finally:
+        storage._engine = original
+        engine.dispose()
