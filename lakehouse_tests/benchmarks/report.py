@@ -2,24 +2,23 @@
 
 import sys
 from datetime import UTC, datetime, timedelta
+from itertools import pairwise
 from statistics import median
 
 import duckdb
-from playwright.sync_api import sync_playwright
 
 from lakehouse_tests.benchmarks.measuring import measure, print_header, print_row, typical
 from lakehouse_tests.benchmarks.report_project import SHOPS
 from lakehouse_tests.benchmarks.sides import HERE, environment_for
 from lakehouse_tests.benchmarks.wide import BUILD
-from lakehouse_tests.servers import BROWSER_FLAGS, find_program
+from lakehouse_tests.reporting.pages import browser_page
+from lakehouse_tests.servers import find_program
 
 DAYS = 3 * 365
-OPENED = "performance.getEntriesByType('navigation')[0].loadEventEnd"
-DRAW = """async () => {
-    const start = performance.now(), table = document.getElementById("silver.north_orders");
+DRAW = """async name => {
+    const table = document.getElementById(name);
     table.open = true;
     while (!table.querySelector(".chart .point")) await new Promise(requestAnimationFrame);
-    return performance.now() - start;
 }"""
 
 
@@ -33,16 +32,22 @@ def land(landing, first):
         """).write_csv(str(landing / shop / f"{first + timedelta(days=DAYS - 1)}.csv"))
 
 
-def opening(path, slowdown):
-    """Return the seconds that Chromium takes to load the page, and to draw a table's charts."""
-    with sync_playwright() as playwright:
-        chromium = find_program("Chromium")
-        browser = playwright.chromium.launch(executable_path=chromium, args=BROWSER_FLAGS)
-        page = browser.new_page(offline=True)
-        session = page.context.new_cdp_session(page)
-        session.send("Emulation.setCPUThrottlingRate", {"rate": slowdown})
+def opening(path):
+    """Return the CPU seconds that the page takes to load, and to draw two tables' charts."""
+    with browser_page(find_program("Chromium")) as page:
+        session, spent = page.context.new_cdp_session(page), [0]
+        session.send("Performance.enable")
+
+        def note():
+            metrics = session.send("Performance.getMetrics")["metrics"]
+            spent.append(next(m["value"] for m in metrics if m["name"] == "ProcessTime"))
+
         page.goto(path.as_uri())
-        return page.wait_for_function(OPENED).json_value() / 1000, page.evaluate(DRAW) / 1000
+        note()
+        for shop in SHOPS[:2]:
+            page.evaluate(DRAW, f"silver.{shop}_orders")
+            note()
+    return [after - before for before, after in pairwise(spent)]
 
 
 def run(options):
@@ -57,7 +62,6 @@ def run(options):
     written = typical([measure(command, environment, folder) for _ in rounds])
     path = folder / "data" / "report.html"
     print(f"`lakehouse report` takes {written}, and writes {path.stat().st_size / 1e6:.1f} MB.\n")
-    print_header("Chromium", "opens the page", "draws a table's first charts")
-    for name, slowdown in {"at full speed": 1, "slowed four times": 4}.items():
-        seconds = zip(*(opening(path, slowdown) for _ in rounds), strict=True)
-        print_row(name, *(f"{median(each):.1f} s" for each in seconds))
+    print_header("opening the page", "the first table's charts", "the next table's")
+    seconds = zip(*(opening(path) for _ in rounds), strict=True)
+    print_row(*(f"{median(each):.1f} s" for each in seconds))
