@@ -111,9 +111,10 @@ def health(workspace: Workspace, job: dg.JobDefinition, *, running: bool) -> dg.
 def _states_not_shown(instance: dg.DagsterInstance, diagnosis: Diagnosis) -> str:
     """Return a hash of how the `state` checks differ from a diagnosis, or "" if they do not."""
     project, different = diagnosis.project, []
-    keys = {dg.AssetCheckKey(asset_key(n, project.key_prefix), STATE): n for n in project.tables}
+    published = project.tables.keys() & diagnosis.release.manifest.tables.keys()
+    keys = {dg.AssetCheckKey(asset_key(n, project.key_prefix), STATE): n for n in sorted(published)}
     evaluations = last_evaluations(instance, list(keys))
-    for key, name in keys.items() if diagnosis.release.number else ():
+    for key, name in keys.items():
         number, shown = evaluations.get(key, (0, None))
         wanted = outcome([state_verdict(diagnosis, name)])["description"]
         if shown is None or shown.description != wanted:

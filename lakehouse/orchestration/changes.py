@@ -63,13 +63,15 @@ def report_changes(
     `recorded` is Dagster's bookmark. The report covers every release since then, the partitions
     that the run `requested`, and every table's state.
     """
-    diagnosis, since = diagnose(workspace), _bookmarked(workspace, recorded)
+    diagnosis, since = diagnose_published(workspace), _bookmarked(workspace, recorded)
     now, project, tables = diagnosis.release, workspace.project, []
     wanted = {
         name: {*requested.get(name, ()), *result.held.get(name, ())} for name in project.tables
     }
     overall, problems = _measured_since(workspace, since, now), list(result.problems)
     for name, keys, stale in _changed_partitions(workspace, since, now, wanted):
+        if name not in diagnosis.marks:
+            continue
         table, state, marks = workspace.tables[name], now.table(name), diagnosis.marks[name]
         parts, failed = [state.partitions[key] for key in keys], failed_partitions(diagnosis, name)
         rows = sum(version.rows for version in state.published.values())
@@ -102,6 +104,16 @@ def report_changes(
         problems,
         bool(result.outages),
     )
+
+
+def diagnose_published(workspace: Workspace) -> Diagnosis:
+    """Diagnose the tables that the lake has. One with a faulty declaration stops no other."""
+    published, sound = workspace.current_release().manifest.tables, []
+    for name in (name for name in workspace.project.tables if name in published):
+        with suppress(DeclarationError):
+            workspace.tables.check(workspace.project.upstream([name]))
+            sound.append(name)
+    return diagnose(workspace, Scope(tuple(sound)))
 
 
 def failed_partitions(diagnosis: Diagnosis, table: str) -> set[PartitionKey]:
