@@ -3,6 +3,7 @@
 import errno
 import os
 import signal
+import time
 from pathlib import Path
 from threading import Thread, Timer
 
@@ -17,7 +18,7 @@ from lakehouse_tests.lakes import Lake
 from lakehouse_tests.orchestration import slow_project
 from lakehouse_tests.orchestration.dagster_view import Dagster, failure_of
 from lakehouse_tests.orchestration.slow_project import FOR_HOURS, counts, deliver
-from lakehouse_tests.servers import wait_for
+from lakehouse_tests.servers import stopping, wait_for
 
 JOBS = pytest.mark.parametrize("job", [("build", "2011-03-01", "2011-03-04"), ("build_stale",)])
 
@@ -82,6 +83,23 @@ def test_a_cancel_leaves_a_function_behind_and_keeps_the_releases_before_it(dags
     assert dagster.run("build_stale").success
     assert counts(lake) == {1: 1, 3: 3}
     assert len(dagster.statuses("gold.counted")) == 4
+
+
+@pytest.mark.parametrize("n", [FOR_HOURS, 7], ids=["in SQL", "in Python"])
+def test_ctrl_c_stops_our_command_in_a_query(dagster, n):
+    deliver(dagster.lake, 1, n)
+    Path("block-7").touch()
+    with stopping(
+        dagster.lake.start("lakehouse", "build", LAKEHOUSE_PROJECT=slow_project.__file__)
+    ) as process:
+        wait_for(Path(f"reached-{n}").exists, "the slow day")
+        time.sleep(1)
+        process.send_signal(signal.SIGINT)
+        _, error = process.communicate(timeout=120)
+
+    assert error.startswith("Stopped.")
+    assert process.returncode == 130
+    assert counts(dagster.lake) == {}
 
 
 def test_a_cancel_just_after_the_commit_still_updates_delta(dagster, monkeypatch):

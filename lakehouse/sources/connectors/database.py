@@ -7,6 +7,7 @@ from collections import deque
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from functools import partial
 from pathlib import Path
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -88,9 +89,8 @@ class DatabaseConnector(Connector):
         peeks &= not failed  # which is compared with all the bytes of the next
         with store.temporary() as file:
             try:
-                pull = with_retries(
-                    lambda: self._pull(base, file, calendar, is_whole, peeks), UnreachableError
-                )
+                attempt = partial(self._pull, base, file, calendar, is_whole, peeks)
+                pull = attempt() if peeks else with_retries(attempt, UnreachableError)
             except OutageError as error:
                 return Poll(outages=[error])
             sha256 = sha256_of(file)
