@@ -29,6 +29,8 @@ def surface():
             if not member.startswith("_"):
                 yield f"lh.{name}.{member}{_parameters(method)}"
     yield from (f"{DAGSTER_MODULE}.{name}" for name in DAGSTER_CLASSES)
+    component = import_module("lakehouse.orchestration.component").LakehouseProject  # in defs.yaml
+    yield " ".join([f"{component.__module__}.{component.__name__}", *component.model_fields])
     yield from (f"LAKEHOUSE_{name.upper()}" for name in Settings.model_fields)
     yield from _commands("lakehouse", cli.root_command())
 

@@ -5,7 +5,7 @@ import os
 import signal
 import time
 from pathlib import Path
-from threading import Thread, Timer
+from threading import Lock, Thread, Timer
 
 import dagster as dg
 import pytest
@@ -50,11 +50,11 @@ def test_a_cancel_interrupts_a_query(dagster, monkeypatch, job, memory):
     deliver(lake, 3, 3)
 
     def cancelling(db, sql, *arguments):
-        if "range(" in sql.lower() and Path("reached-3").exists() and not started:
-            started.append(timer.start())
+        if "range(" in sql.lower() and Path("reached-3").exists() and once.acquire(False):
+            timer.start()
         return frame(db, sql, *arguments)
 
-    started = []
+    once = Lock()
     monkeypatch.setattr(Connection, "frame", cancelling)
     run = dagster.run(*job)
 
@@ -95,7 +95,7 @@ def test_ctrl_c_stops_our_command_in_a_query(dagster, n):
         wait_for(Path(f"reached-{n}").exists, "the slow day")
         time.sleep(1)
         process.send_signal(signal.SIGINT)
-        _, error = process.communicate(timeout=120)
+        _, error = process.communicate(timeout=60)
 
     assert error.startswith("Stopped.")
     assert process.returncode == 130

@@ -3,6 +3,7 @@
 import math
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from functools import partial
@@ -37,7 +38,9 @@ class BatchThreads:
     def map(self, work: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
         """Run batches, a few at a time, and yield their results in order."""
         run = partial(self._run, work)
-        return self._pool.map(run, items) if len(items) > 1 else map(run, items)
+        if len(items) <= 1:
+            return map(run, items)
+        return self._in_order(deque(self._pool.submit(run, item) for item in items))
 
     def close(self, interrupt: Callable[[], None], *, is_urgent: bool) -> bool:
         """Call `interrupt` until no batch is running. Return False if one had to be left behind."""
@@ -67,7 +70,21 @@ class BatchThreads:
             if not self._closed.done():
                 threading.Thread(target=run, daemon=True).start()
                 self._running.add(batch)
-        wait([batch, self._closed], return_when=FIRST_COMPLETED)
+        self._wait_for(batch)
         if batch.done():
             self._running.discard(batch)
         return batch.result(timeout=0)  # once closed, nobody reads it
+
+    def _in_order(self, batches: deque[Future[R]]) -> Iterator[R]:
+        try:
+            while batches:
+                self._wait_for(batches[0])
+                yield batches.popleft().result(timeout=0)
+        finally:
+            for batch in batches:
+                batch.cancel()
+
+    def _wait_for(self, batch: Future[Any]) -> None:
+        # In short waits: once Polars is imported, a signal no longer wakes a thread from a lock.
+        while not wait([batch, self._closed], 0.1, FIRST_COMPLETED).done:
+            pass
