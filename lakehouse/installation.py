@@ -3,7 +3,6 @@
 import json
 import platform
 from functools import cache
-from importlib.metadata import distribution
 from importlib.util import find_spec
 
 from lakehouse.errors import UsageError
@@ -15,12 +14,16 @@ BUCKET_EXTRAS = {"s3": "s3", "az": "azure", "gs": "gcs"}  # by an address's sche
 @cache
 def library_versions() -> dict[str, str]:
     """Return the versions that a release records."""
+    from importlib.metadata import distribution  # slow to import
+
     found = {name: distribution(name).version for name in _LIBRARIES}
     return {"python": platform.python_version(), **found}
 
 
 def requirement(extra: str = "") -> str:
     """Return a pip requirement by URL, since the package's name on an index could be anyone's."""
+    from importlib.metadata import distribution
+
     origin = json.loads(distribution("lakehouse").read_text("direct_url.json") or "{}")
     url = origin.get("url", "file:///path/to/lakehouse")
     if version_control := origin.get("vcs_info"):

@@ -2,10 +2,10 @@
 
 import errno
 import logging
+import random
+import time
 from collections.abc import Callable
 from typing import TypeVar
-
-from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_exponential_jitter
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -21,14 +21,12 @@ def has_transient_errno(error: BaseException) -> bool:
 
 def with_retries(action: Callable[[], T], *also_transient: type[Exception]) -> T:
     """Call `action`, and again with backoff while it raises a transient error."""
-
-    def is_transient(error: BaseException) -> bool:
-        return isinstance(error, also_transient) or has_transient_errno(error)
-
-    return Retrying(
-        retry=retry_if_exception(is_transient),
-        stop=stop_after_attempt(_ATTEMPTS),
-        wait=wait_exponential_jitter(multiplier=0.1, exp_base=3, jitter=0.1),
-        before_sleep=lambda call: logger.info("Attempt %d failed; retrying", call.attempt_number),
-        reraise=True,
-    )(action)
+    for attempt in range(1, _ATTEMPTS):
+        try:
+            return action()
+        except Exception as error:
+            if not (isinstance(error, also_transient) or has_transient_errno(error)):
+                raise
+        logger.info("Attempt %d failed; retrying", attempt)
+        time.sleep(0.1 * (3 ** (attempt - 1) + random.random()))
+    return action()

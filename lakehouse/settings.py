@@ -9,22 +9,23 @@ from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import (
+    BaseModel,
     ByteSize,
+    ConfigDict,
     NonNegativeFloat,
     PositiveInt,
     SecretStr,
     ValidationError,
     field_validator,
 )
-from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from lakehouse.errors import UsageError
 
 
-class Settings(BaseSettings):
+class Settings(BaseModel):
     """Where a lake and its landing folder are, and how this process works on them."""
 
-    model_config = SettingsConfigDict(env_prefix="LAKEHOUSE_", env_ignore_empty=True, frozen=True)
+    model_config = ConfigDict(extra="forbid", frozen=True)
 
     project: str | None = None
     home: Path = Path("data")
@@ -42,6 +43,12 @@ class Settings(BaseSettings):
     price_cpu_hour: NonNegativeFloat = 0
     price_gb_read: NonNegativeFloat = 0
     price_gb_month: NonNegativeFloat = 0
+
+    def __init__(self, **given: Any) -> None:
+        """Read the environment here, since pydantic-settings is slow to import."""
+        variables = {name.lower(): value for name, value in os.environ.items()}
+        found = {name: variables.get(f"lakehouse_{name}") for name in type(self).model_fields}
+        super().__init__(**{name: value for name, value in found.items() if value} | given)
 
     @field_validator("home", mode="before")
     @classmethod
@@ -85,6 +92,11 @@ class Settings(BaseSettings):
     def views_path(self) -> Path:
         """The DuckDB file whose views show the current release."""
         return _absolute(self.home / "lakehouse.duckdb")
+
+    @property
+    def memo_path(self) -> Path:
+        """The file in which a build keeps what it has worked out from each query's text."""
+        return _absolute(self.home / ".queries.memo")
 
     @property
     def dagster_home(self) -> Path:

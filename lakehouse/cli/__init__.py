@@ -13,6 +13,7 @@ import sys
 import threading
 import traceback
 from collections.abc import Callable, Sequence
+from copy import copy
 from types import FrameType
 from typing import Annotated, Any, NoReturn
 
@@ -110,9 +111,15 @@ for panel, commands in _COMMANDS.items():
 app.add_typer(indicators.app, name="indicators", rich_help_panel="Health")
 
 
-def root_command() -> Any:
-    """Return the tree of commands, each of which takes `--verbose` as the root does."""
-    tree: list[Any] = [root := typer.main.get_command(app)]
+def root_command(only: str = "") -> Any:
+    """Return the tree of commands, each of which takes `--verbose` as the root does.
+
+    If `only` names a command, the others are left out, since each takes time to set up.
+    """
+    chosen = copy(app)
+    if named := [c for c in app.registered_commands if getattr(c.callback, "__name__", "") == only]:
+        chosen.registered_commands, chosen.registered_groups = named, []
+    tree: list[Any] = [root := typer.main.get_command(chosen)]
     for each in tree:
         tree += getattr(each, "commands", {}).values()
         each.params += [p for p in root.params if p.name == "verbose" and each is not root]
@@ -124,7 +131,8 @@ def run(arguments: Sequence[str]) -> int:
     as_json = "--json" in arguments
     try:
         with failing_in_junit(arguments):
-            status = root_command().main([*arguments] or ["-h"], "lakehouse", standalone_mode=False)
+            words = [*arguments] or ["-h"]
+            status = root_command(words[0]).main(words, "lakehouse", standalone_mode=False)
         return int(status or 0)
     except DeclarationError as error:
         print_faults(error, as_json)

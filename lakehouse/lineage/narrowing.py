@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from sqlglot import exp
 
-from lakehouse.engine.compile.sql_query import as_it_runs
+from lakehouse.engine.compile.parsing import as_it_runs
 from lakehouse.lineage.columns.derive import Derivation
 from lakehouse.lineage.columns.origin import stored
 from lakehouse.lineage.columns.project import PARTITIONS_TABLE

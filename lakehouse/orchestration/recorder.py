@@ -10,7 +10,6 @@ from lakehouse.engine.build import BuildResult
 from lakehouse.engine.workspace.workspace import Workspace
 from lakehouse.errors import StorageError
 from lakehouse.orchestration.bookmarks import bookmark, bookmark_key, is_recorded, mark_recorded
-from lakehouse.orchestration.changes import report_changes
 from lakehouse.orchestration.recorder_process import RecorderProcess
 
 if TYPE_CHECKING:
@@ -47,6 +46,8 @@ class Recorder:
         workspace, release = self._workspace, self._workspace.current_release()
         if not result.release and is_recorded(workspace, release):
             return
+        from lakehouse.orchestration.changes import report_changes  # only now, as it is slow
+
         recording, tags = self.prepare(), {"lakehouse/command": " ".join(sys.argv[1:])[:200]}
         try:
             recorded = recording.bookmark(bookmark_key(workspace))

@@ -7,8 +7,6 @@ from functools import lru_cache
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from natsort import natsort_keygen
-
 from lakehouse.tables.partitioning import Grain, period_of
 
 _IGNORED = re.compile(
@@ -23,7 +21,6 @@ _ISO = re.compile(
 _CODES = {"%Y": r"\d{4}", "%j": r"\d{3}", "%b": r"[A-Za-z]{3}", "%B": r"[A-Za-z]+"}
 _CODES |= {"%z": r"(?:Z|[+-]\d\d:?\d\d)", "%f": r"\d{1,6}", "%%": "%"}
 _EXTENSION = re.compile(r"(\.[A-Za-z][A-Za-z0-9]*)?(\.(gz|gzip|zst|zstd|zip))?$", re.IGNORECASE)
-_natural = natsort_keygen()
 
 
 def arrival_time(name: str, pattern: str | None, zone: ZoneInfo) -> datetime | None:
@@ -44,7 +41,9 @@ def tie_breaker(name: str) -> tuple[Any, str]:
 
     So `-05` comes before `-05-fix`, and `-9` before `-10`.
     """
-    return _natural(_EXTENSION.sub("", name, count=1)), name
+    from natsort import natsort_key  # slow to import, and ties are rare
+
+    return natsort_key(_EXTENSION.sub("", name, count=1)), name
 
 
 def _declared_time(name: str, pattern: str, zone: ZoneInfo) -> datetime | None:

@@ -157,9 +157,10 @@ def test_help_imports_no_heavy_library(shop):
     assert not imports_of(shop, "--help") & {"polars", "duckdb", "dagster", "pandera", "pydantic"}
 
 
-def test_a_build_with_nothing_to_do_does_not_import_dagster(shop):
-    shop.cli("build")
-    assert "dagster" not in imports_of(shop, "build")
+def test_a_build_with_nothing_to_do_imports_no_parser_database_or_dagster(shop):
+    shop.trade(1)
+    assert shop.run("lakehouse", "build").status == 0
+    assert not imports_of(shop, "build") & {"dagster", "sqlglot", "duckdb", "pyarrow", "deltalake"}
 
 
 def test_a_terminal_gets_progress_bars_and_a_pipe_does_not(shop):

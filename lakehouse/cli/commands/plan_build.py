@@ -26,7 +26,10 @@ def plan(
     from lakehouse.reporting.windows import explain_windows
     from lakehouse.tables.durations import format_seconds
 
-    with open_session() as (workspace, progress):
+    with (
+        open_session() as (workspace, progress),
+        workspace.tables.remembering(workspace.settings.memo_path, writes=False),
+    ):
         scope = workspace.scope(select, first, last)
         refuse_breaking_changes(workspace, scope.tables)
         found = plan(workspace, scope, force=force, progress=progress)
@@ -95,6 +98,7 @@ def build(
         settings = current_settings(chunk_days=chunk_days, throttle=throttle)
         candidate = None if stage is None else check_label(stage)
         with open_session(settings) as (workspace, show):
+            stack.enter_context(workspace.tables.remembering(settings.memo_path, writes=True))
             recorder = stack.enter_context(closing(Recorder(workspace, process)))
 
             def progress(task: str, done: int, total: int) -> None:

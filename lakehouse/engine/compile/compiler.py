@@ -13,6 +13,7 @@ from lakehouse.contracts.rules import Rules
 from lakehouse.engine.compile.columns import check_named_columns, declared_columns, resolve_columns
 from lakehouse.engine.compile.content import UnhashableError
 from lakehouse.engine.compile.contract import check_contract, check_severities
+from lakehouse.engine.compile.empty_tables import EmptyTables
 from lakehouse.engine.compile.hashes import contract_hash, model_hash, source_hash
 from lakehouse.engine.compile.idle_options import refuse_idle_options
 from lakehouse.engine.compile.polars_query import PolarsQuery
@@ -30,7 +31,6 @@ from lakehouse.engine.compile.tables import (
 from lakehouse.engine.compile.windows.analysis import Shown, analyse
 from lakehouse.engine.compile.windows.derive import Windows, derive_windows
 from lakehouse.errors import DeclarationError, suggest
-from lakehouse.storage.io.connection import Connection
 from lakehouse.tables.contract import Contract
 from lakehouse.tables.names import as_names
 from lakehouse.tables.schedule import DeliverySchedule
@@ -43,7 +43,7 @@ Tables = Mapping[str, CompiledTable]
 
 
 def compile_table(
-    table: Table | Source, tables: Tables, schedule: DeliverySchedule, db: Connection
+    table: Table | Source, tables: Tables, schedule: DeliverySchedule, db: EmptyTables
 ) -> CompiledTable:
     """Compile a declaration, given the tables that it reads. Raises DeclarationError."""
     if isinstance(table, Source):
@@ -73,17 +73,17 @@ def _compile_source(source: Source, schedule: DeliverySchedule) -> CompiledSourc
 
 
 def _compile_model(
-    table: Table, tables: Tables, schedule: DeliverySchedule, db: Connection
+    table: Table, tables: Tables, schedule: DeliverySchedule, db: EmptyTables
 ) -> CompiledModel:
     _check_inputs(table, tables)
     declared = declared_columns(table)
-    query = _query(table, tables, schedule.zone)
-    output = _output_types(table, query, declared, tables, db)
+    query = _query(table, schedule.zone, db)
+    output = _output_types(table, query, declared, tables)
     columns = resolve_columns(table, declared, output)
     check_named_columns(table, columns, output)
     rules = Rules(table, columns, schedule.zone)
     source_code = tables[table.source].code_hash if table.source else None
-    windows = _windows(table, query, output, columns, tables, schedule.zone, db)
+    windows = _windows(table, query, output, columns, tables, schedule.zone)
     code_hash = partial(model_hash, table, query, source_code, columns, rules, schedule.zone)
     spelt_out = [window.spelt_out for window in windows.inputs]
     return CompiledModel(
@@ -127,10 +127,10 @@ def _check_inputs(table: Table, tables: Tables) -> None:
             raise DeclarationError(table.name, problem)
 
 
-def _query(table: Table, tables: Tables, zone: ZoneInfo) -> Query:
+def _query(table: Table, zone: ZoneInfo, db: EmptyTables) -> Query:
     if table.polars is not None:
         return PolarsQuery(table, table.polars, zone)
-    return SqlQuery(table, str(table.sql))
+    return SqlQuery(table, db)
 
 
 def _windows(
@@ -140,7 +140,6 @@ def _windows(
     own: Columns,
     tables: Tables,
     zone: ZoneInfo,
-    db: Connection,
 ) -> Windows:
     inputs = {read.name: tables[read.name].shown_to(read) for read in table.reads}
     grains = {read.name: tables[read.name].grain for read in table.reads}
@@ -150,8 +149,8 @@ def _windows(
         inputs[PARTITIONS] = Shown(PARTITION_COLUMNS, grain=table.grain)
     if table.previous:
         inputs[table.name] = Shown(own)
-    plan = query.bind(inputs, db)
-    options = {"keeps_hours_apart": query.keeps_hours_apart}
+    plan = query.bind(inputs)
+    options = {"keeps_hours_apart": query.syntax.keeps_hours_apart}
     return derive_windows(
         table,
         inputs,
@@ -161,15 +160,13 @@ def _windows(
     )
 
 
-def _output_types(
-    table: Table, query: Query, own: Columns, tables: Tables, db: Connection
-) -> Columns:
+def _output_types(table: Table, query: Query, own: Columns, tables: Tables) -> Columns:
     """Run the query on no rows, and return the columns that it gives."""
     inputs = {PARTITIONS: PARTITION_COLUMNS} if table.grain and not table.source else {}
     inputs |= {read.name: tables[read.name].columns_for(read) for read in table.reads}
     inputs |= {table.name: own} if table.previous else {}
     try:
-        return query.output_types(inputs, db)
+        return query.output_types(inputs)
     except QueryError as error:
         listed = "; ".join(f"{r.name} has {', '.join(inputs[r.name])}" for r in table.reads)
         problem = f"its query cannot run: {str(error).rstrip('.')}. Fix it: {listed}."

@@ -1,20 +1,25 @@
 """Refusing a contract that cannot work, when its project loads."""
 
+import re
 from collections.abc import Iterator, Mapping
+from functools import partial
 from itertools import chain
 
 import polars as pl
 
 from lakehouse.contracts.catalog import ALWAYS_ERRORS, CHECKS, CLAUSES
+from lakehouse.engine.compile.empty_tables import EmptyTables
 from lakehouse.engine.compile.query import QueryError
 from lakehouse.engine.compile.sql_query import run_sql
 from lakehouse.engine.compile.tables import CompiledModel, CompiledTable
 from lakehouse.errors import DeclarationError, suggest
 from lakehouse.quoting import identifier, qualified
-from lakehouse.storage.io.connection import Connection
 from lakehouse.tables.contract import Reconcile
 from lakehouse.tables.names import short_name
 from lakehouse.tables.partitioning import is_coarser, nests
+from lakehouse.tables.types import Columns
+
+_SUBQUERY = re.compile(r"(?i)select|from|table|pivot|describe|summarize|show")
 
 
 def check_severities(table: CompiledTable) -> None:
@@ -34,7 +39,7 @@ def check_severities(table: CompiledTable) -> None:
 
 
 def check_contract(
-    table: CompiledModel, tables: Mapping[str, CompiledTable], db: Connection
+    table: CompiledModel, tables: Mapping[str, CompiledTable], db: EmptyTables
 ) -> None:
     """Refuse a contract that names what is not there, or whose SQL cannot run."""
     for name in [*table.contract.max_nulls, *(n for term in table.terms for n in term.columns)]:
@@ -63,17 +68,17 @@ def _references(table: CompiledModel, tables: Mapping[str, CompiledTable]) -> It
 
 
 def _sql(
-    table: CompiledModel, tables: Mapping[str, CompiledTable], db: Connection
+    table: CompiledModel, tables: Mapping[str, CompiledTable], db: EmptyTables
 ) -> Iterator[str]:
     contract = table.contract
     if not contract.checks and not contract.reconciliations:
         return
-    empty = {table.name: pl.DataFrame(schema=dict(table.columns))}
+    empty = {table.name: table.columns}
     for read in () if table.declared.source else table.reads:
-        empty[read.name] = pl.DataFrame(schema=dict(tables[read.name].columns_for(read)))
+        empty[read.name] = tables[read.name].columns_for(read)
     for name, sql in contract.checks.items():
         try:
-            run_sql(f"FROM ({sql.rstrip().rstrip(';')}\n)", empty, db)
+            _on_no_rows(f"FROM ({sql.rstrip().rstrip(';')}\n)", empty, db)
         except QueryError as error:
             yield f"the check {name} cannot run: {error}. It may read {', '.join(empty)}."
     for reconcile in contract.reconciliations:
@@ -83,13 +88,26 @@ def _sql(
             (reconcile.name, reconcile.totals.values()),
         ):
             rows = f"(FROM {qualified(name)}) AS {identifier(short_name(name))}"
+            sql = f"SELECT {', '.join(totals)} FROM {rows}"
+            ask = partial(_gives_numbers, sql, empty, db)
+            is_pure = not _SUBQUERY.search(" ".join(totals))  # which could read a file
             try:
-                found = run_sql(f"SELECT {', '.join(totals)} FROM {rows}", empty, db)
+                are_numbers = db.recall(bool, ["totals", sql], empty, ask) if is_pure else ask()
             except QueryError as error:
                 yield f"the totals of {name} cannot be worked out: {error}."
             else:
-                if found.height != 1 or not all(kind.is_numeric() for kind in found.dtypes):
+                if not are_numbers:
                     yield f"each total of {name} must be a number, like sum(amount) or count(*)."
+
+
+def _on_no_rows(sql: str, tables: Mapping[str, Columns], db: EmptyTables) -> pl.DataFrame:
+    empty = {name: pl.DataFrame(schema=dict(columns)) for name, columns in tables.items()}
+    return run_sql(sql, empty, db.connect())
+
+
+def _gives_numbers(sql: str, tables: Mapping[str, Columns], db: EmptyTables) -> bool:
+    found = _on_no_rows(sql, tables, db)
+    return found.height == 1 and all(kind.is_numeric() for kind in found.dtypes)
 
 
 def _reconcilable(

@@ -7,9 +7,9 @@ from typing import NoReturn
 
 from lakehouse.engine.compile.columns import declared_columns
 from lakehouse.engine.compile.compiler import compile_table
+from lakehouse.engine.compile.empty_tables import EmptyTables
 from lakehouse.engine.compile.tables import CompiledTable, added_columns
 from lakehouse.errors import DeclarationError
-from lakehouse.storage.io.connection import Connection
 from lakehouse.tables.project import Project, needs
 from lakehouse.tables.table import Table
 from lakehouse.tables.types import Columns
@@ -29,7 +29,7 @@ class _Outline(CompiledTable):
 
 
 def find_faults(
-    project: Project, done: Mapping[str, CompiledTable], db: Connection
+    project: Project, done: Mapping[str, CompiledTable], db: EmptyTables
 ) -> tuple[list[DeclarationError], list[str]]:
     """Return the error of each faulty table, and the tables that cannot be checked without them."""
     tables, faults, unchecked = dict(done), [], []

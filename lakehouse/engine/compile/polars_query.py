@@ -51,8 +51,14 @@ class PolarsQuery:
     def may_repeat_rows(self) -> bool:
         return True
 
-    def output_types(self, inputs: Mapping[str, Columns], db: Connection) -> Columns:
-        return self.run({name: no_rows(columns) for name, columns in inputs.items()}, db).schema
+    @property
+    def may_read_origin(self) -> bool:
+        return True
+
+    def output_types(self, inputs: Mapping[str, Columns]) -> Columns:
+        empty = {name: no_rows(columns) for name, columns in inputs.items()}
+        with _failures():
+            return self._lazy(empty).collect().schema
 
     def run(self, inputs: Relations, db: Connection) -> pl.DataFrame:
         with _failures():

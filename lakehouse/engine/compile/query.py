@@ -1,10 +1,12 @@
 """What the engine asks of a query, whatever its language."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Protocol
 
 import polars as pl
 
+from lakehouse.errors import one_line
 from lakehouse.storage.data.parquet import FileSet
 from lakehouse.storage.io.connection import Connection
 from lakehouse.tables.types import Columns
@@ -16,6 +18,20 @@ Relations = Mapping[str, FileSet | pl.DataFrame]
 
 class QueryError(Exception):
     """The query broke on the rows it was given. Other rows may do better."""
+
+
+@contextmanager
+def query_errors(db: Connection) -> Iterator[None]:
+    """Raise QueryError for a failure that some SQL or its rows caused. I/O errors pass."""
+    import duckdb  # slow to import, and a build with nothing to do runs no query
+
+    try:
+        with db.storage_errors():
+            yield
+    except (duckdb.IOException, duckdb.OutOfMemoryException, duckdb.InterruptException):
+        raise
+    except (duckdb.Error, pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
+        raise QueryError(one_line(error)) from error
 
 
 class Query(Protocol):
@@ -34,10 +50,14 @@ class Query(Protocol):
         """False if it surely gives at most one row for each row of its source."""
 
     @property
+    def may_read_origin(self) -> bool:
+        """False if it surely reads neither the name nor the time of a row's delivery."""
+
+    @property
     def reads_partitions(self) -> bool:
         """Whether it uses the `partitions` table."""
 
-    def output_types(self, inputs: Mapping[str, Columns], db: Connection) -> Columns:
+    def output_types(self, inputs: Mapping[str, Columns]) -> Columns:
         """Run it on no rows, and return the columns that it gives."""
 
     def run(self, inputs: Relations, db: Connection) -> pl.DataFrame: ...

@@ -11,10 +11,10 @@ from typing import Any
 
 import msgspec
 
+from lakehouse.engine.compile.empty_tables import EmptyTables
 from lakehouse.engine.compile.query import ROW
 from lakehouse.engine.compile.windows.expressions import Node, name_of
 from lakehouse.quoting import literal
-from lakehouse.storage.io.connection import Connection
 
 _COLLECTING = {
     *("first", "last", "any_value", "arbitrary", "list", "array_agg", "mode"),
@@ -48,20 +48,19 @@ class RowOrder:
 
 
 def settle_row_order(
-    sql: str, plan: Node | None, columns: Set[str], db: Connection, *, reads_source: bool
+    sql: str, plan: Node | None, columns: Set[str], db: EmptyTables, *, reads_source: bool
 ) -> RowOrder:
     """Order what can be ordered in a query. `columns` names all its inputs' columns."""
     has_floats = _FLOATS.search(msgspec.json.encode(plan))
     if not (has_floats or _MAY_MATTER.search(sql)):  # as in most
         return RowOrder(sql)
-    ((text,),) = db.rows(f"SELECT json_serialize_sql({literal(sql)}, skip_null := true)")
+    text = db.text(f"SELECT json_serialize_sql({literal(sql)}, skip_null := true)", {})
     if (tree := msgspec.json.decode(text))["error"]:
         return RowOrder(sql)
     editor = _Editor(tree, plan if has_floats else None, columns, reads_source)
     if editor.settled:
-        ((sql,),) = db.rows(
-            f"SELECT json_deserialize_sql({literal(msgspec.json.encode(tree).decode())})"
-        )
+        edited = literal(msgspec.json.encode(tree).decode())
+        sql = db.text(f"SELECT json_deserialize_sql({edited})", {})
     return RowOrder(sql, *(list(dict.fromkeys(c)) for c in (editor.settled, editor.unsettled)))
 
 

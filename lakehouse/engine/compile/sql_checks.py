@@ -6,8 +6,8 @@ from itertools import chain
 from sqlglot import exp
 from sqlglot.optimizer.scope import traverse_scope
 
+from lakehouse.engine.compile.syntax import DeclaredSql
 from lakehouse.errors import DeclarationError
-from lakehouse.tables.table import Table
 from lakehouse.tables.windows import PARTITIONS
 
 _CLOCK = {
@@ -19,9 +19,9 @@ _CHANCE = {"random", "uuid", "uuidv4", "uuidv7", "gen_random_uuid", "nextval"}
 GENERATORS = {"range", "generate_series", "unnest", "json_each", "json_tree"}
 
 
-def check_sql(table: Table, tree: exp.Query) -> None:
+def check_sql(table: DeclaredSql, tree: exp.Query) -> None:
     """Raise DeclarationError for the first thing that is wrong with a table's SQL."""
-    shape = _across_deliveries(tree) if table.source else ()
+    shape = _across_deliveries(tree) if table.reads_source else ()
     for problem in chain(_inputs(table, tree), _parameters(table, tree), _chance(tree), shape):
         raise DeclarationError(table.name, problem)
 
@@ -34,10 +34,10 @@ def function_name(call: exp.Expr) -> str:
     return call.sql("duckdb", comments=False).partition("(")[0].lower()
 
 
-def _inputs(table: Table, tree: exp.Query) -> Iterator[str]:
-    declared = {read.name for read in table.arguments}
+def _inputs(table: DeclaredSql, tree: exp.Query) -> Iterator[str]:
+    declared = set(table.inputs)
     local = {cte.alias.lower() for cte in tree.find_all(exp.CTE)}
-    if table.grain and not table.source:
+    if table.has_partitions and not table.reads_source:
         local.add(PARTITIONS)
     used = set()
     for node in tree.find_all(exp.Table):
@@ -50,18 +50,17 @@ def _inputs(table: Table, tree: exp.Query) -> Iterator[str]:
             yield "its SQL reads its own table. Add lh.previous() to inputs."
         elif name not in local:
             meant = [full for full in declared if full.endswith(f".{name}")]
-            meant += [table.name] if table.previous and name == "previous" else []
+            meant += [table.name] if table.reads_previous and name == "previous" else []
             fix = f"Write {meant[0]}." if meant else "Add it to inputs, or fix the name."
             yield f"its SQL reads {name}, which is not one of its inputs. {fix}"
     for name in sorted(declared - used):
         yield f"its SQL never reads the input {name}. Remove it from inputs."
     mentioned = {column.name.lower() for column in tree.find_all(exp.Column)}
-    for read in table.reads:
-        if read.window == "as_known" and "known_from" not in mentioned:
-            yield f"join {read.name} with an ASOF join on its key and `time >= known_from`."
+    for name in () if "known_from" in mentioned else table.as_known:
+        yield f"join {name} with an ASOF join on its key and `time >= known_from`."
 
 
-def _parameters(table: Table, tree: exp.Query) -> Iterator[str]:
+def _parameters(table: DeclaredSql, tree: exp.Query) -> Iterator[str]:
     for node in tree.find_all(exp.Placeholder):
         if node.name not in table.params:
             yield f"its SQL uses ${node.name}. Give it a value in params."

@@ -6,21 +6,15 @@ a query is run on every copy, and each entry in the ledger records a digest of w
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from functools import lru_cache
 from zoneinfo import ZoneInfo
 
 import polars as pl
-import sqlglot
-from sqlglot import exp
 
 from lakehouse.contracts.conform import conform
 from lakehouse.digests import row_hashes
 from lakehouse.engine.compile.tables import CompiledModel
 from lakehouse.sources.deliveries import effective, in_order
 from lakehouse.storage.records import Delivery, LedgerEntry
-
-_ORIGIN = {"_delivery", "_arrived_at"}
-_UNNAMED_COLUMNS = (exp.Star, exp.Columns, exp.PositionalColumn, exp.Pivot)
 
 
 def counting(
@@ -55,8 +49,7 @@ def sets_of_copies(table: CompiledModel, deliveries: Iterable[Delivery]) -> list
 
 def tells_copies_apart(table: CompiledModel) -> bool:
     """Return whether a table has no key, and a query that may read a delivery's name or time."""
-    sql = table.declared.sql
-    return not table.declared.is_keyed and (sql is None or _may_read_origin(sql))
+    return not table.declared.is_keyed and table.query.may_read_origin
 
 
 def output_sums(table: CompiledModel, output: pl.DataFrame, zone: ZoneInfo) -> dict[str, int]:
@@ -75,14 +68,3 @@ def _gave_same_rows(
         return one.output == other.output
     # One expired before digests were recorded. Where its rows went is all that is left to go by.
     return (one.events or one.partitions) == (other.events or other.partitions)
-
-
-@lru_cache(maxsize=1024)
-def _may_read_origin(sql: str) -> bool:
-    """Return False only if the SQL reads columns by name alone, and names neither of those."""
-    tree = sqlglot.parse_one(sql, "duckdb")
-    aliases = list(tree.find_all(exp.TableAlias))
-    if tree.find(*_UNNAMED_COLUMNS) or any(alias.columns for alias in aliases):
-        return True
-    whole_rows = {node.name.lower() for node in (*aliases, *tree.find_all(exp.Table))}
-    return any(column.name.lower() in _ORIGIN | whole_rows for column in tree.find_all(exp.Column))

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from lakehouse.engine.compile.parsing import parse
 from lakehouse.engine.compile.sql_query import SqlQuery
 from lakehouse.engine.compile.tables import PARTITION_COLUMNS, CompiledModel, CompiledTable
 from lakehouse.lineage.columns.derive import Derivation
@@ -58,6 +59,7 @@ def _result(table: CompiledModel, tables: Tables) -> Relation:
         for name, columns in table.declared_lineage.items()
     }
     if isinstance(table.query, SqlQuery) and not stated:
-        return Derivation(inputs.__getitem__).query(table.query.tree, {})
+        tree, _ = parse(table.name, str(declared.sql))
+        return Derivation(inputs.__getitem__).query(tree, {})
     rows = stated.pop("*", Origin()).steering("filter")
     return Relation.opaque(stated.items(), rows)

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, Self
 
-import duckdb
 import polars as pl
 
 from lakehouse.errors import StorageError, one_line
@@ -21,6 +20,8 @@ class Connection:
     def __init__(
         self, timezone: str, store: ObjectStore | None = None, file: str = ":memory:", **config: Any
     ) -> None:
+        import duckdb  # slow to import, and a build with nothing to do opens no connection
+
         self.duckdb = duckdb.connect(file, config=_CONFIG | config)
         self._store_errors: list[Exception] = []
         self.rows(  # text comes out as Polars keeps it
@@ -50,6 +51,8 @@ class Connection:
     @contextmanager
     def storage_errors(self) -> Iterator[None]:
         """Raise what went wrong in the store, where DuckDB would raise a plain error."""
+        import duckdb
+
         self._store_errors.clear()
         try:
             yield

@@ -5,12 +5,15 @@ from contextlib import AbstractContextManager, contextmanager
 from itertools import groupby
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING
 
-import duckdb
 import polars as pl
 
 from lakehouse.storage.io.local import LocalStore
 from lakehouse.storage.io.store import ObjectStore, OnError
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
 
 
 class OverlayStore(LocalStore):
@@ -51,7 +54,7 @@ class OverlayStore(LocalStore):
         runs = groupby(names, self._holder)
         return pl.concat(store.scan_parquet(list(run)) for store, run in runs)
 
-    def attach(self, db: duckdb.DuckDBPyConnection, on_error: OnError) -> None:
+    def attach(self, db: "DuckDBPyConnection", on_error: OnError) -> None:
         self._base.attach(db, on_error)
 
     def write(self, name: str, content: bytes) -> None:

@@ -7,14 +7,16 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from threading import Lock
-from typing import NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 from uuid import uuid4
 
-import duckdb
 import polars as pl
 
 from lakehouse.errors import ServiceError
 from lakehouse.storage.records import Usage
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
 
 TEMPORARY = "_tmp"
 LEASES = "_running"
@@ -151,7 +153,7 @@ class ObjectStore(ABC):
     def sync(self) -> None:  # noqa: B027
         """Make all that was written so far survive a power cut."""
 
-    def attach(self, db: duckdb.DuckDBPyConnection, on_error: OnError) -> None:  # noqa: B027
+    def attach(self, db: "DuckDBPyConnection", on_error: OnError) -> None:  # noqa: B027
         """Let DuckDB read what `url` names. `on_error` is given the errors that DuckDB hides."""
 
     @contextmanager

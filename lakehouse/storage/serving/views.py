@@ -7,9 +7,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-import duckdb
-from filelock import FileLock
-
 from lakehouse.quoting import identifier, literal, qualified
 from lakehouse.storage.data.parquet import HOW_TO_REPAIR
 from lakehouse.storage.data.types import from_delta, sql_type
@@ -36,6 +33,8 @@ def create_views(
 
     A view reads no rows, so only the files behind `verified` are hashed. Their damage is raised.
     """
+    import duckdb  # slow to import, and not needed while the file is up to date
+
     damaged, unverified = [], Release(release.store.unverified(), release.manifest, release.pages)
     for schema in {"internal", *map(layer_of, names)}:
         db.rows(f"CREATE SCHEMA {identifier(schema)}")
@@ -95,6 +94,8 @@ def refresh_views_file(path: Path, log: ReleaseLog, release: Release) -> None:
         )
 
     if not shows(release):
+        from filelock import FileLock
+
         path.parent.mkdir(parents=True, exist_ok=True)
         # Writers take turns, so that a slow one cannot put an older release back.
         with FileLock(path.with_name(f".{path.name}.lock")):

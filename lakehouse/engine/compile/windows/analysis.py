@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 
 import msgspec
 
-from lakehouse.engine.compile.empty_tables import with_empty_tables
+from lakehouse.engine.compile.empty_tables import EmptyTables
 from lakehouse.engine.compile.windows import times
 from lakehouse.engine.compile.windows.expressions import Expressions, Node, UnprovableError
 from lakehouse.engine.compile.windows.limits import (
@@ -29,7 +29,6 @@ from lakehouse.engine.compile.windows.operators import Causes, PlanReader, Relat
 from lakehouse.engine.compile.windows.times import Interval
 from lakehouse.quoting import literal
 from lakehouse.storage.data.types import sql_type
-from lakehouse.storage.io.connection import Connection
 from lakehouse.tables.partitioning import Grain, period_of
 from lakehouse.tables.spans import TICK, Moves, Side, Span, follow
 from lakehouse.tables.table import Table
@@ -82,11 +81,11 @@ class Analysis:
     links: list[TimeLink] = field(default_factory=list)  # between its own columns
 
 
-def bound_plan(sql: str, inputs: Mapping[str, Shown], db: Connection) -> Node | None:
+def bound_plan(sql: str, inputs: Mapping[str, Shown], db: EmptyTables) -> Node | None:
     """Return DuckDB's plan for a query before it is optimised, or None if it gives none."""
-    cursor = with_empty_tables({name: shown.columns for name, shown in inputs.items()}, db)
+    tables = {name: shown.columns for name, shown in inputs.items()}
     options = "optimize := false, skip_null := true, skip_empty := true"
-    ((text,),) = cursor.execute(f"SELECT json_serialize_plan({literal(sql)}, {options})").fetchall()
+    text = db.text(f"SELECT json_serialize_plan({literal(sql)}, {options})", tables)
     plan: Node | None = msgspec.json.decode(text).get("plans", [None])[0]
     return plan
 

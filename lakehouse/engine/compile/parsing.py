@@ -1,0 +1,107 @@
+"""Parsing a table's SQL. sqlglot is slow to import, so import this module only to call it."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import sqlglot
+from sqlglot import exp
+from sqlglot.errors import ParseError, SqlglotError
+from sqlglot.tokenizer_core import Token
+
+from lakehouse.engine.compile.hours import has_written_units, truncate_instants
+from lakehouse.engine.compile.origins import carry_origins
+from lakehouse.engine.compile.query import ROW
+from lakehouse.engine.compile.sql_checks import check_sql, full_name
+from lakehouse.engine.compile.syntax import DeclaredSql, Syntax
+from lakehouse.errors import DeclarationError, one_line
+from lakehouse.tables.windows import PARTITIONS
+
+_ORIGIN = {"_delivery", "_arrived_at"}
+_UNNAMED_COLUMNS = (exp.Star, exp.Columns, exp.PositionalColumn, exp.Pivot)
+
+
+def read_syntax(sql: DeclaredSql) -> Syntax:
+    """Parse and check a table's SQL. Raises DeclarationError."""
+    text, (tree, tokens) = sql.text, parse(sql.name, sql.text)
+    check_sql(sql, tree)
+    tokens = [token for token in tokens if text[token.start] != ";"]
+    statement = text[: tokens[-1].end + 1]  # a comment at its end could hide a bracket
+    analysed = carry_origins(statement) if sql.reads_source else statement
+    return Syntax(
+        code=_code(text, tokens),
+        analysed=analysed,
+        runnable=truncate_instants(analysed),
+        params=[node.name for node in tree.find_all(exp.Placeholder)],
+        reads_partitions=any(full_name(t) == PARTITIONS for t in tree.find_all(exp.Table)),
+        keeps_hours_apart=has_written_units(analysed),
+        keeps_together=_keeps_together(tree),
+        may_repeat_rows=not sql.reads_source or _may_repeat_rows(tree),
+        may_read_origin=not sql.reads_source or _may_read_origin(tree),
+    )
+
+
+def placeholders(text: str) -> list[tuple[str, int, int]]:
+    """Return each `$name` in some SQL, with where it starts and ends."""
+    pairs = pairwise(sqlglot.tokenize(text, "duckdb"))
+    return [(b.text, a.start, b.end + 1) for a, b in pairs if text[a.start : a.end + 1] == "$"]
+
+
+def as_it_runs(text: str) -> exp.Expr:
+    """Parse a table's SQL, with the rewrites that the engine makes before it runs."""
+    return parse("", truncate_instants(text))[0]
+
+
+def parse(table: str, text: str) -> tuple[exp.Query, list[Token]]:
+    """Return a SELECT's syntax tree and tokens. Raises DeclarationError for any other text."""
+    dialect = sqlglot.Dialect.get_or_raise("duckdb")
+    try:
+        tokens = dialect.tokenize(text)
+        parsed = dialect.parser().parse(tokens, text)
+    except SqlglotError as error:
+        detail = one_line(error)
+        if isinstance(error, ParseError) and error.errors:
+            at = error.errors[0]
+            detail = f"line {at['line']}, near {at['highlight']!r}"
+        raise DeclarationError(table, f"its SQL does not parse ({detail}). Fix it.") from None
+    statements = [node for node in parsed if node and not isinstance(node, exp.Semicolon)]
+    if len(statements) != 1 or not isinstance(statements[0], exp.Query):
+        raise DeclarationError(table, "its SQL must be one SELECT statement.")
+    return statements[0], tokens
+
+
+def _code(text: str, tokens: Sequence[Token]) -> str:
+    """Return tokens as they were typed, so that no version of the parser can change the result."""
+    words = []
+    for token in tokens:
+        typed = text[token.start : token.end + 1]
+        is_quoted = any(quote in typed for quote in "'\"$")
+        words.append(typed if is_quoted else " ".join(typed.lower().split()))
+    return " ".join(words)
+
+
+def _keeps_together(tree: exp.Query) -> tuple[str, ...] | None:
+    shared: set[str] | None = None
+    for window in tree.find_all(exp.Window):
+        select = window.find_ancestor(exp.Select)
+        read = select.args.get("from_") if select else None
+        is_over_source = read and isinstance(read.this, exp.Table) and read.this.db
+        parts = window.args.get("partition_by") or []
+        own = {p.name.lower() for p in parts if isinstance(p, exp.Column) and is_over_source}
+        shared = own if shared is None else shared & own
+    return () if shared is None else tuple(sorted(shared - {"_delivery"})) or None
+
+
+def _may_repeat_rows(tree: exp.Query) -> bool:
+    """A function that sqlglot does not know may be a macro that unnests."""
+    multiplying = (exp.Join, exp.Lateral, exp.Explode, exp.Unnest, exp.Pivot, exp.SetOperation)
+    renames = any(alias.alias.lower() in ROW for alias in tree.find_all(exp.Alias))
+    return renames or tree.find(*multiplying, exp.Anonymous) is not None
+
+
+def _may_read_origin(tree: exp.Query) -> bool:
+    """Return False only if it reads columns by name alone, and not a delivery's name or time."""
+    aliases = list(tree.find_all(exp.TableAlias))
+    if tree.find(*_UNNAMED_COLUMNS) or any(alias.columns for alias in aliases):
+        return True
+    whole_rows = {node.name.lower() for node in (*aliases, *tree.find_all(exp.Table))}
+    return any(column.name.lower() in _ORIGIN | whole_rows for column in tree.find_all(exp.Column))

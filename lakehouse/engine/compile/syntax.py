@@ -1,0 +1,47 @@
+"""What goes into parsing a table's SQL and what comes out, as plain data that a memo can keep."""
+
+from typing import Self
+
+from msgspec import Struct
+
+from lakehouse.tables.table import Table
+
+
+class DeclaredSql(Struct, frozen=True):
+    """A table's SQL, with all of its declaration that the parser may look at."""
+
+    name: str
+    text: str
+    inputs: list[str]  # its own name among them, if it reads its previous partition
+    as_known: list[str]
+    params: list[str]
+    reads_source: bool
+    reads_previous: bool
+    has_partitions: bool
+
+    @classmethod
+    def of(cls, table: Table) -> Self:
+        return cls(
+            table.name,
+            str(table.sql),
+            [read.name for read in table.arguments],
+            [read.name for read in table.reads if read.window == "as_known"],
+            [str(name) for name in table.params],
+            bool(table.source),
+            bool(table.previous),
+            bool(table.grain),
+        )
+
+
+class Syntax(Struct, frozen=True):
+    """All that the engine needs from a query's syntax tree. `Query` explains most of it."""
+
+    code: str
+    analysed: str  # one statement, which carries each row's origin if it reads a source
+    runnable: str  # that, with a repeated hour kept apart
+    params: list[str]  # those that it uses
+    reads_partitions: bool
+    keeps_hours_apart: bool
+    keeps_together: tuple[str, ...] | None
+    may_repeat_rows: bool
+    may_read_origin: bool
