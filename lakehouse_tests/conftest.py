@@ -8,6 +8,7 @@ import dagster as dg  # once it is imported, commands start no process for it
 import pytest
 from dagster._core.instance.ref import InstanceRef
 
+from lakehouse.storage.data import packs
 from lakehouse_tests.lakes import Lake, Shop, ShopInBucket
 from lakehouse_tests.real_data import ONLINE_RETAIL
 from lakehouse_tests.servers import find_program, seaweedfs
@@ -130,3 +131,9 @@ def shop_on_s3(s3, tmp_path, monkeypatch):
 def shop_anywhere(request, tmp_path):
     on_s3 = request.param == "on S3"
     return request.getfixturevalue("shop_on_s3") if on_s3 else Shop(tmp_path / "data")
+
+
+@pytest.fixture
+def file_each(monkeypatch):
+    """Give each partition and delivery a file of its own, as if it were too large to pack."""
+    monkeypatch.setattr(packs, "_PACK_RANGES", 1)

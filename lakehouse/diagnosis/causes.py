@@ -17,7 +17,7 @@ def damaged(evidence: Evidence, table: str) -> Iterator[Problem]:
     if found := [damage for damage in evidence.damage if damage.item.table == table]:
         keys = {TABLE_WIDE if d.item.role == "ledger" else d.item.partition for d in found}
         paths, deliveries = {d.item.path for d in found}, evidence.release.table(table).deliveries
-        others = f", and {len(found) - 1:,} more of its files are damaged" * (len(found) > 1)
+        others = f", and {len(paths) - 1:,} more of its files are damaged" * (len(paths) > 1)
         yield Problem(
             "damaged",
             table,

@@ -108,7 +108,8 @@ class _Build:
         built = self.release.manifest.built.get(name, ())
         rows = self.release.table(name).rows(self.release.store, built)
         facet = facets.output_statistics_output_dataset.OutputStatisticsOutputDatasetFacet
-        stats = facet(rows.row_count, sum(file.size for file in rows.files), len(rows.files))
+        size = sum(file.own_size for file in rows.files)
+        stats = facet(rows.row_count, size, len({file.path for file in rows.files}))
         namespace, path = self._identity(name)
         return OutputDataset(namespace, path, facets=own, outputFacets={"outputStatistics": stats})
 

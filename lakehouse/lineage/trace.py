@@ -118,7 +118,7 @@ class _Tracer:
         state, name = release.table(table), next(self._names)
         versions = {key: state.published[key] for key in keys}
         rows = with_partition_keys(release.store, from_delta(state.header.columns), versions)
-        select = f"SELECT * EXCLUDE _file FROM {rows} WHERE {condition}"
+        select = f"SELECT * FROM {rows} WHERE {condition}"
         self._db.rows(f"CREATE TEMP TABLE {name} AS {select}")
         return name
 

@@ -1,12 +1,13 @@
 """Queries on indicators: their series, and their recent values outside the thresholds."""
 
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date, datetime
 from typing import Any
 
 from lakehouse.engine.workspace.workspace import Workspace
-from lakehouse.errors import NotFoundError, UsageError
+from lakehouse.errors import DamagedFileError, NotFoundError, UsageError
 from lakehouse.quoting import literal
 from lakehouse.storage.metadata.release import Release
 from lakehouse.storage.serving.query import query_rows
@@ -80,7 +81,7 @@ def departures(workspace: Workspace, release: Release) -> dict[str, list[Departu
         WHERE NOT in_band GROUP BY ALL ORDER BY ALL
     """
     found = defaultdict(list)
-    for table, name, *rest in _rows(release, sql):
+    for table, name, *rest in _rows_unless_damaged(release, sql):
         if f"{INDICATORS}.{name}" in workspace.project.tables:
             found[table].append(Departure(name, *rest))
     return found
@@ -94,7 +95,14 @@ def latest_values(release: Release) -> dict[str, float | None]:
             QUALIFY window_start < max(window_start) OVER (PARTITION BY indicator)
         ) GROUP BY ALL ORDER BY ALL
     """
-    return dict(_rows(release, sql))
+    return dict(_rows_unless_damaged(release, sql))
+
+
+def _rows_unless_damaged(release: Release, sql: str) -> list[Any]:
+    """Damage has its own alert, which a failure here would keep from being sent."""
+    with suppress(DamagedFileError):
+        return _rows(release, sql)
+    return []
 
 
 def _rows(release: Release, sql: str) -> list[Any]:

@@ -2,59 +2,57 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Set
+from itertools import groupby
 
 import polars as pl
 from msgspec.structs import replace
 
 from lakehouse.concurrency import batches
+from lakehouse.engine.commit.packs import substitute
 from lakehouse.engine.compile.placement import sort_by_partition
 from lakehouse.engine.merge.index import write_index
 from lakehouse.engine.merge.ledger import Ledger
 from lakehouse.engine.runtime.context import Context
-from lakehouse.engine.state.deliveries import deliveries_by_day
-from lakehouse.storage.data.parquet import (
-    ledger_folder,
-    partition_folder,
-    scan,
-    write_rows,
-)
+from lakehouse.storage.data.packs import PACK_ROWS, repack, weight
+from lakehouse.storage.data.parquet import are_intact, ledger_folder, scan, table_folder, write_rows
+from lakehouse.storage.data.ranges import by_file
 from lakehouse.storage.records import DataFile
 
 _SMALL_ROWS = 50_000
+_COMPRESSION = 4  # about how much larger rows are in memory
 
 
-def compact_bronze(context: Context, source: str, expiring: Set[str]) -> int:
-    """Merge each day's small files, drop expiring rows, and return how many files that saves."""
-    state, saved, store = context.state(source), 0, context.store
-    deliveries, parts = dict(state.deliveries), []
-    for day, filed in deliveries_by_day(state).items():
-        kept = [delivery for delivery in filed if delivery.key not in expiring]
-        tainted = {file for d in filed if d.key in expiring for file in d.files}
-        files = dict.fromkeys(file for delivery in kept for file in delivery.files)
-        small = (file for file in files if file.rows < _SMALL_ROWS or file in tainted)
-        merged: dict[DataFile, DataFile] = {}
-        for batch in batches(small, lambda file: file.rows, context.runtime.batch_rows):
-            if len(batch) > 1 or batch[0] in tainted:
-                rows = pl.concat([scan(store, [file]).collect() for file in batch], how="diagonal")
-                rows = rows.filter(~pl.col("_delivery").is_in(list(expiring)))
-                file = write_rows(store, partition_folder(source, state.header, day), rows)
-                merged |= dict.fromkeys(batch, file)
-                saved += len(batch) - 1
-        if merged or len(kept) < len(filed):
-            deliveries |= {d.key: replace(d, files=(), expired=True) for d in filed}
-            deliveries |= {d.key: replace(d, files=_substituted(d.files, merged)) for d in kept}
-            if (part := state.partition(day)).published:
-                version = replace(part.published, files=_substituted(files, merged))
-                parts.append(replace(part, published=version))
-    context.transaction.update(source, deliveries=deliveries)
-    context.transaction.put(source, parts)
-    return saved
+def expire_deliveries(context: Context, source: str, expiring: Set[str]) -> None:
+    """Take some deliveries' rows out of bronze. Their packs are rewritten at the commit."""
+    state, store, edit = context.state(source), context.store, context.transaction
+    gone = {file for key in expiring for file in state.deliveries[key].files}
+    kept = {file for d in state.deliveries.values() if d.key not in expiring for file in d.files}
+    expired = {key: replace(state.deliveries[key], files=(), expired=True) for key in expiring}
+    edit.update(source, deliveries={**state.deliveries, **expired})
+    for day in {delivery.day for delivery in expired.values()} & state.published.keys():
+        files = tuple(file for file in state.published[day].files if file in kept)
+        version = replace(state.published[day], files=files)
+        edit.put(source, [replace(state.partitions[day], published=version)])
+    for file in gone & kept:  # format 1 merged a day's deliveries into a file with no ranges
+        rows = scan(store, [file]).filter(~pl.col("_delivery").is_in(list(expiring))).collect()
+        substitute(edit, source, {file: write_rows(store, table_folder(source), rows)})
 
 
-def _substituted(
-    files: Iterable[DataFile], merged: dict[DataFile, DataFile]
-) -> tuple[DataFile, ...]:
-    return tuple(dict.fromkeys(merged.get(file, file) for file in files))
+def compact_table(context: Context, table: str) -> int:
+    """Pack a table's neighbouring small files together, and return how many files that saves."""
+    state, store, groups = context.state(table), context.store, []
+    files = by_file(file for key in sorted(state.published) for file in state.published[key].files)
+    for _, alike in groupby(files.values(), lambda ranges: ranges[0].layout):
+        for batch in batches(alike, _weight, PACK_ROWS):
+            if len(batch) > 1 and are_intact(store, (ranges[0] for ranges in batch)):
+                groups.append(batch)
+    ranges = ([file for own in batch for file in own] for batch in groups)
+    substitute(context.transaction, table, repack(store, table_folder(table), ranges))
+    return sum(len(batch) - 1 for batch in groups)
+
+
+def _weight(ranges: Iterable[DataFile]) -> int:
+    return sum(weight(file.rows, file.own_size * _COMPRESSION) for file in ranges)
 
 
 def compact_ledger(context: Context, table: str) -> int:

@@ -9,13 +9,17 @@ import polars as pl
 from msgspec.structs import replace
 
 from lakehouse.contracts.catalog import DRILLS
+from lakehouse.engine.commit.packs import substitute
 from lakehouse.engine.compile.tables import CompiledModel
 from lakehouse.engine.state.change import PartitionSet
+from lakehouse.engine.state.transaction import Transaction
 from lakehouse.engine.workspace.workspace import Workspace
 from lakehouse.errors import UsageError
 from lakehouse.operations.check import record_checks
 from lakehouse.operations.replay import difference, replay, replayable
 from lakehouse.progress import Progress, no_progress
+from lakehouse.storage.data.packs import repack
+from lakehouse.storage.data.parquet import table_folder
 from lakehouse.storage.io.overlay import overlay
 from lakehouse.storage.metadata.inventory import find_damage
 from lakehouse.storage.metadata.release import Release
@@ -60,14 +64,14 @@ def drill(
     """
     release, fresh = workspace.published_release(), replayable(workspace)
     table, keys = _choose(workspace, release, fresh, name, day, extent)
-    files = release.table(table.name).rows(release.store, keys).files
     targets = _targets(workspace, release, fresh, table, keys)
     with overlay(release.store) as copy:
-        for file in files:
+        damaged = _with_own_files(Release(copy, release.manifest), table.name, keys)
+        for file in (files := damaged.table(table.name).rows(copy, keys).files):
             rows, spoiled = pl.read_parquet(copy.read(file.path)), io.BytesIO()
             rows.head(rows.height // 2).write_parquet(spoiled)
             copy.write(file.path, spoiled.getvalue())
-        damaged, start = Release(copy, release.manifest), time.monotonic()
+        start = time.monotonic()
         detected = {damage.item.path for damage in find_damage(damaged, [table.name], progress)}
         with replay(workspace, damaged, targets, progress=progress) as rebuilt:
             seconds = time.monotonic() - start
@@ -99,6 +103,17 @@ def drill(
     }
     record_checks(workspace.log, release, now, [checked], replays)
     return result
+
+
+def _with_own_files(copy: Release, table: str, keys: set[PartitionKey]) -> Release:
+    """Return a release in which some partitions share no file, so only they are corrupted."""
+    edit, files = Transaction(copy, copy.store), copy.table(table).rows(copy.store, keys).files
+    packed = ([file] for file in files if file.pack_rows)
+    substitute(edit, table, repack(copy.store, table_folder(table), packed))
+    header = replace(edit.table(table).header, pages=copy.write_pages(edit.table(table)))
+    return Release(
+        copy.store, replace(copy.manifest, tables=copy.manifest.tables | {table: header})
+    )
 
 
 def _choose(

@@ -11,7 +11,12 @@ from lakehouse.engine.runtime.context import Context, open_context
 from lakehouse.engine.state.change import Change
 from lakehouse.engine.state.transaction import Transaction
 from lakehouse.engine.workspace.workspace import Workspace
-from lakehouse.operations.compaction import compact_bronze, compact_ledger, forget_raw_values
+from lakehouse.operations.compaction import (
+    compact_ledger,
+    compact_table,
+    expire_deliveries,
+    forget_raw_values,
+)
 from lakehouse.storage.gc.vacuum import vacuum
 from lakehouse.storage.io.overlay import overlay
 from lakehouse.storage.metadata.release import Release
@@ -44,10 +49,11 @@ def _compact(workspace: Workspace, release: Release) -> _Compaction:
         for name, source in project.sources.items():
             if expiring := _expiring(context, source):
                 expired[name] = sorted(expiring)
-            saved += compact_bronze(context, name, expiring)
+                expire_deliveries(context, name, expiring)
             for child in project.children(name):
                 forget_raw_values(context, child, expiring)
                 saved += compact_ledger(context, child)
+        saved += sum(compact_table(context, name) for name in project.tables)
     kept_from = _oldest_kept(workspace, release)
     return _Compaction(
         tables=edit.tables,

@@ -60,18 +60,19 @@ def _rebuild(
     found = find_damage(workspace.published_release(), tables, progress)
     if not found and not is_recovery:
         return BuildResult(run_id=""), [], []
-    files = {workspace.log.store.url(damage.item.path): damage.item for damage in found}
-    untried, beyond_repair = dict(files), list[StoredFile]()
+    files, url = [damage.item for damage in found], workspace.log.store.url
+    untried, beyond_repair = {url(file.path) for file in files}, list[StoredFile]()
     while True:
-        change = partial(_change, workspace, [*files.values()], beyond_repair, is_recovery)
+        change = partial(_change, workspace, files, beyond_repair, is_recovery)
         try:
             result, _ = apply_change(workspace, change, scope, progress)
             break
         except DamagedFileError as error:  # its partition is held, so its readers have to wait
             if error.value not in untried:
                 raise
-            beyond_repair.append(untried.pop(str(error.value)))
-    affected = {file.table for file in files.values()}
+            untried.remove(str(error.value))
+            beyond_repair += [file for file in files if url(file.path) == error.value]
+    affected = {file.table for file in files}
     return result, found, find_damage(workspace.current_release(), affected)
 
 

@@ -21,7 +21,7 @@ from lakehouse.engine.workspace.workspace import Workspace
 from lakehouse.errors import UsageError, one_line, suggest
 from lakehouse.settings import Settings
 from lakehouse.sources.formats.rows import as_text
-from lakehouse.storage.data.parquet import partition_folder, write_rows
+from lakehouse.storage.data.parquet import table_folder, write_rows
 from lakehouse.storage.metadata.quarantine import quarantine_files
 from lakehouse.storage.metadata.release import Release, TableState
 from lakehouse.storage.records import Fingerprint, Partition, Timeline, Version
@@ -130,7 +130,7 @@ def _stand_in(workspace: Workspace, empty: Release, read: Input, given: Rows) ->
         if key not in versions:
             problem = f"A row of {read.name} is for {key}, outside the calendar, {calendar}."
             raise UsageError(problem, table=read.name, value=str(key))
-        folder, own = partition_folder(read.name, table.header, key), part.select(rows.columns)
+        folder, own = table_folder(read.name), part.select(rows.columns)
         file = write_rows(empty.store, folder, own)
         versions[key] = Version(blank, digest(own), (file,))
         if read.window == "as_known":

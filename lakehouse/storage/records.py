@@ -17,7 +17,7 @@ from lakehouse.tables.windows import PARTITIONS, Window
 
 T = TypeVar("T")
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 RAW = "_raw"
 
 
@@ -41,14 +41,25 @@ class Record(Struct, frozen=True, omit_defaults=True, gc=False):
 
 
 class DataFile(Record, frozen=True):
-    """One immutable Parquet file."""
+    """One immutable Parquet file, or a range of the rows of one that is shared: a pack."""
 
     path: str  # under the lake's root
-    size: int
+    size: int  # of the whole file, as its hash is
     rows: int
     sha256: str
     layout: str  # a hash of its column names and types
-    statistics: str = ""  # for Delta, as `measure` gives them
+    statistics: str = ""  # for Delta, as `measure` gives them. Only a pack's first range has them
+    start: int = 0  # the range's first row
+    pack_rows: int = 0  # of the whole file, or 0 if that is what this is
+
+    @property
+    def end(self) -> int:
+        return self.start + self.rows
+
+    @property
+    def own_size(self) -> int:
+        """The bytes that are put down to these rows."""
+        return self.size * self.rows // self.pack_rows if self.pack_rows else self.size
 
 
 class Fingerprint(Record, frozen=True):
@@ -345,8 +356,8 @@ class TableHeader(Record, frozen=True):
         return {name for names in self.pages.values() for name in names}
 
     @property
-    def folder_column(self) -> str | None:
-        """The date column that names Delta's partition folders, if the table has one."""
+    def day_column(self) -> str | None:
+        """The date column whose values are its partitions' keys, if it has one."""
         dated = self.grain == "day" and self.columns.get(self.partition_by or "") == "date"
         return self.partition_by if dated else None
 

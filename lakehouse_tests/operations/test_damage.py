@@ -103,7 +103,7 @@ def test_an_altered_file_that_parses_is_never_read(shop, language):
     assert shop.workspace.log.latest_number() == 1
 
 
-def test_a_query_verifies_each_file_that_its_answer_rests_on(shop):
+def test_a_query_verifies_each_file_that_its_answer_rests_on(shop, file_each):
     shop.trade(1, 2, 3)
     shop.build()
     alter(shop, shop.files(SILVER)["2011-03-02"][0], amount=9)
@@ -146,7 +146,9 @@ def test_a_process_hashes_no_file_twice_and_none_that_it_wrote(shop, monkeypatch
 
 
 @pytest.mark.parametrize("damaged", ["bronze", "ledger", "silver"])
-def test_repair_corrects_what_an_earlier_version_built_from_damage(shop, monkeypatch, damaged):
+def test_repair_corrects_what_an_earlier_version_built_from_damage(
+    shop, file_each, monkeypatch, damaged
+):
     shop.declare(revenue_of("amount"), WEEKLY)
     shop.trade(1, 2)
     if damaged == "bronze":

@@ -46,12 +46,12 @@ def test_compaction_changes_no_digest_and_later_builds_go_on(shop):
         shop.build()
     digests, rows = shop.digests(), sorted(shop.rows(f"FROM {BRONZE}"))
 
-    assert run_maintain(shop).compacted_files == 3 + 3
+    assert run_maintain(shop).compacted_files == 3 + 3 + 1  # bronze, the ledger and silver
 
     assert shop.digests() == digests
     assert shop.plan() == {}
     assert sorted(shop.rows(f"FROM {BRONZE}")) == rows
-    assert len(shop.files(BRONZE)["2011-03-01"]) == 1
+    assert len({file.path for file in shop.files(BRONZE)["2011-03-01"]}) == 1
     assert pl.read_delta(str(shop.home / "lake/bronze/sales")).height == 8
     assert_undamaged(shop)
     assert run_maintain(shop).compacted_files == 0

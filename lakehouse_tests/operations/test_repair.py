@@ -49,10 +49,10 @@ def test_a_damaged_file_is_found_by_its_hash_and_rebuilt(shop, damaged, problem)
         )
 
     report = deep_check(shop)
-    assert sum(f"is {problem}" in line for line in report.problems) == len(spoiled)
+    assert all(f"{path.name} is {problem}" in str(report.problems) for path in spoiled)
     _, found, left = repair(shop.workspace)
 
-    assert len(found) == len(spoiled)
+    assert {shop.home / "lake" / damage.item.path for damage in found} == spoiled
     assert left == []
     assert deep_check(shop).passed()
     assert shop.digests() == digests

@@ -62,7 +62,7 @@ def test_the_page_is_written_though_every_table_has_lost_its_files(shop):
     shop.declare(daily_revenue, lh.indicator("lines", sales_lines, "count(*)"))
     shop.deliver("2011-03-02-more.csv", *(sale(n, 2, price=n - 1) for n in range(40)))
     shop.build()
-    for file in shop.home.glob("lake/[!i]*/**/*.parquet"):
+    for file in shop.home.glob("lake/**/*.parquet"):
         file.unlink()
     assert set(ratings(render(shop.workspace)).values()) == {("damaged", "bad")}
 

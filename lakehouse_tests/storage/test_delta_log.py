@@ -111,7 +111,7 @@ def test_a_reader_gets_the_published_rows_after_each_kind_of_change(shop, read):
 
     def compaction():
         maintain(shop.workspace, dry_run=False)
-        assert len(shop.files(BRONZE)["2011-03-05"]) == 1
+        assert len({file.path for file in shop.files(BRONZE)["2011-03-05"]}) == 1
 
     for change in (backfill, late_file, new_columns, roll_back, compaction):
         change()

@@ -35,11 +35,10 @@ def test_a_delta_reader_gets_the_published_rows(shop_anywhere, table):
     assert sorted(shop.delta(table).rows()) == sorted(shop.rows(f"FROM {table}"))
 
 
-def test_delta_tables_are_partitioned_by_day_and_keep_their_log(shop):
+def test_delta_tables_keep_their_log(shop):
     shop.trade(1)
     shop.build()
     metadata = DeltaTable(shop.home / "lake" / "gold" / "daily_revenue").metadata()
-    assert metadata.partition_columns == ["day"]
     assert metadata.configuration["delta.enableExpiredLogCleanup"] == "false"
 
 
@@ -113,11 +112,12 @@ def test_a_lake_can_be_moved_to_any_folder(shop, tmp_path, folder):
     assert through_views(moved, "SELECT max(release) FROM meta.checks") == [(2,)]
 
 
-def test_a_query_on_one_day_does_not_need_the_other_days_files(shop):
+def test_a_query_on_one_day_does_not_need_the_other_days_files(shop, file_each):
     shop.trade(1, 2, 3)
     shop.build()
     (shop.home / "lake" / shop.files(GOLD)["2011-03-03"][0].path).write_bytes(b"unreadable")
-    assert shop.value(f"{TOTAL} WHERE day = '2011-03-02'") == 3
+    for days in ("= '2011-03-02'", "IN ('2011-03-02', '2011-03-09')", "< '2011-03-02'"):
+        assert shop.value(f"{TOTAL} WHERE day {days} AND country = 'France'") == 3
 
 
 def test_a_delta_reader_sees_a_correction_once_whatever_the_partition_column_is_called(

@@ -43,15 +43,17 @@ def _move_files(transaction: Transaction, name: str) -> None:
     state, store = transaction.table(name), transaction.store
     is_new = name in transaction.base.renaming.values()
 
-    @cache  # bronze lists each file twice
-    def copied(file: DataFile) -> DataFile:
-        layer, table, *partition, _ = file.path.split("/")
-        if f"{layer}.{table}" == name:
-            return file
-        path = "/".join([table_folder(name), *partition, f"{store.new_name()}.parquet"])
+    @cache  # many records point into one pack
+    def copy(path: str) -> str:
+        if path.startswith(f"{table_folder(name)}/"):
+            return path
+        new = f"{table_folder(name)}/{store.new_name()}.parquet"
         with suppress(FileNotFoundError):  # it stays missing, for `repair` to find
-            store.create(path, store.read(file.path))
-        return replace(file, path=path)
+            store.create(new, store.read(path))
+        return new
+
+    def copied(file: DataFile) -> DataFile:
+        return replace(file, path=copy(file.path))
 
     def relabelled(file: DataFile | None) -> DataFile | None:
         """Quarantined rows name their table. A damaged file is left for `repair`."""

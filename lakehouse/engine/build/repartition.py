@@ -18,7 +18,7 @@ def drop_misfits(context: Context) -> bool:
         state, now = context.state(name), context.tables[name].header
         keys, was = calendar.partitioning(now.grain).keys, state.header
         kept = state.partitions.keys() & keys
-        if state.published and (was.grain, was.folder_column) != (now.grain, now.folder_column):
+        if state.published and (was.grain, was.day_column) != (now.grain, now.day_column):
             problems.append(f"{name} is published with other partitions than it now declares")
             kept = set()
         # An open calendar only grows, so a partition past its end means a clock that is behind.

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from lakehouse.contracts.catalog import ARRIVAL_LATENCY
 from lakehouse.engine.runtime.context import Context
+from lakehouse.storage.metadata.release import TableState
 from lakehouse.storage.records import Activity, Usage, Version
 from lakehouse.tables.partitioning import PartitionKey
 
@@ -45,9 +46,9 @@ def record_activity(
                 events[_bucket(now - event)] += rows
     usage = Usage(rows_late=late, rows_delivered=delivered)
     if not transaction.change.candidate:  # whose work was recorded when it was staged
-        old, new = ({*each.rows(context.store, built).files} for each in (before, state))
+        old, new = (_files(each) for each in (before, state))
         usage += context.runtime.cache.usage.get(name, Usage()) + Usage(
-            bytes_replaced=sum(file.size for file in old - new),
+            bytes_replaced=sum(old[path] for path in old.keys() - new.keys()),
             rows_built=sum(version.rows for version in built.values()),
             rows_redone=sum(built[key].rows for key in redone),
         )
@@ -80,6 +81,11 @@ def _arrivals(
                 came = min(delivery.known_at, delivery.seen_at)
                 came = came if came >= born else max(delivery.seen_at, born)
                 yield entry.partitions.get(own, 0), entry.oldest.get(own), came
+
+
+def _files(state: TableState) -> dict[str, int]:
+    """Return the size of each of a table's published files."""
+    return {file.path: file.size for version in state.published.values() for file in version.files}
 
 
 def _bucket(wait: timedelta) -> int:

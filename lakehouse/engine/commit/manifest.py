@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from lakehouse.engine.audit.tables import audit_tables
 from lakehouse.engine.commit.activity import record_activity
+from lakehouse.engine.commit.packs import rewrite_broken_packs
 from lakehouse.engine.commit.results import mark_gaps
 from lakehouse.engine.plan.steps import Step, by_table
 from lakehouse.engine.runtime.context import Context
@@ -41,6 +42,9 @@ def prepare_manifest(context: Context, steps: Sequence[Step]) -> Manifest:
         dict(transaction.base.manifest.tables),
         transaction.changed,
     )
+    for name in changed:
+        with context.runtime.metered(name):
+            rewrite_broken_packs(transaction, name)
     forced, shown_at = (
         by_table(s for s in steps if s.is_forced),
         None if context.request.candidate else now,

@@ -53,12 +53,13 @@ def sort_by_partition(rows: pl.DataFrame, column: str = "_partition") -> pl.Data
 
 
 def split_by_partition(
-    rows: pl.DataFrame, column: str = "_partition"
+    rows: pl.DataFrame, column: str = "_partition", *, drop: bool = False
 ) -> dict[PartitionKey, pl.DataFrame]:
-    """Return each partition's rows, without copying them."""
+    """Return each partition's rows, without copying them. `drop` leaves out their key."""
     rows, parts, offset = sort_by_partition(rows, column), {}, 0
+    kept = rows.drop(column) if drop else rows
     for size, key in rows[column].rle().struct.unnest().rows():
-        parts[PartitionKey.parse(key)] = rows.slice(offset, size)
+        parts[PartitionKey.parse(key)] = kept.slice(offset, size)
         offset += size
     return parts
 

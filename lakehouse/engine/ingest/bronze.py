@@ -1,6 +1,7 @@
 """Each delivery's rows as text, read from the bytes that the lake keeps."""
 
 from collections.abc import Container, Iterable, Set
+from typing import Any
 
 import polars as pl
 from msgspec.structs import replace
@@ -15,7 +16,8 @@ from lakehouse.sources.formats.limits import UnreadableError
 from lakehouse.sources.formats.naming import Names
 from lakehouse.sources.formats.rows import Reading
 from lakehouse.sources.formats.text import storable
-from lakehouse.storage.data.parquet import are_intact, partition_folder, write_rows
+from lakehouse.storage.data.packs import Packer
+from lakehouse.storage.data.parquet import are_intact, table_folder
 from lakehouse.storage.data.types import to_delta
 from lakehouse.storage.records import Delivery, Usage
 from lakehouse.tables.partitioning import PartitionKey
@@ -120,43 +122,45 @@ def _is_lost(context: Context, source: CompiledSource, delivery: Delivery) -> bo
     return True
 
 
-def _read(context: Context, name: str, deliveries: list[Delivery]) -> list[dict[str, object]]:
+def _read(context: Context, name: str, deliveries: list[Delivery]) -> list[dict[str, Any]]:
     source = context.tables.source(name)
     names = Names(source.declared, context.state(name).header.columns)
-    return [_parse(context, source, names, delivery) for delivery in deliveries]
+    packer = Packer(context.store, table_folder(name), bounds=False)
+    found = [_parse(context, names, delivery, packer) for delivery in deliveries]
+    packer.flush()
+    return [{**fields, "files": tuple(packer.files[n] for n in own)} for fields, own in found]
 
 
 def _parse(
-    context: Context, source: CompiledSource, names: Names, delivery: Delivery
-) -> dict[str, object]:
-    """Write one delivery's rows, and return the fields of its record that follow from them."""
+    context: Context, names: Names, delivery: Delivery, packer: Packer
+) -> tuple[dict[str, Any], list[int]]:
+    """Pack one delivery's rows. Returns the fields of its record, and its places in the packer."""
     from lakehouse.sources.formats.reader import folder_values, read_delivery  # slow to import
 
-    folder, reading = partition_folder(source.name, source.header, delivery.day), Reading(names)
     origin = {"_delivery": delivery.key, "_arrived_at": delivery.arrived_at}
     constants = pl.DataFrame({**origin, ARRIVAL_DAY: delivery.day.day})
     context.store.traffic.count(Usage(bytes_read=delivery.size))
-    files, columns = [], dict[str, None]()
+    reading, places, count, columns = Reading(names), [], 0, dict[str, None]()
     try:
         with context.store.local_copy(delivery.raw_path) as path:
             for rows in read_delivery(path, delivery.name, reading):
                 columns |= dict.fromkeys(n for n in rows.columns if n not in BRONZE_COLUMNS)
                 rows = rows.hstack([column.new_from_index(0, rows.height) for column in constants])
-                files.append(write_rows(context.store, folder, rows, bounds=False))
+                places.append(packer.add(rows))
+                count += rows.height
     except (OSError, MemoryError, StorageError):
         raise
     except (Exception, pl.exceptions.PanicException) as error:  # no file may stop the others
         is_foreseen = isinstance(error, UnreadableError)
         reason = str(error) if is_foreseen else f"{type(error).__name__}: {one_line(error)}"
-        nothing = {"files": (), "rows": 0, "columns": (), "notes": (), "skipped": {}}
-        return {**nothing, "dialect": reading.dialect, "error": storable(reason)}
+        nothing = {"rows": 0, "columns": (), "notes": (), "skipped": {}}
+        return {**nothing, "dialect": reading.dialect, "error": storable(reason)}, []
     return {
-        "files": tuple(files),
-        "rows": sum(file.rows for file in files),
+        "rows": count,
         "columns": tuple(columns),
         "notes": tuple(dict.fromkeys(reading.notes)),
         "dialect": reading.dialect,
         "skipped": dict(reading.skipped),
         "folder_values": tuple(sorted(folder_values(delivery.name, names).items())),
         "error": "",
-    }
+    }, places

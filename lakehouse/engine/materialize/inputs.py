@@ -65,7 +65,7 @@ def read_window(
         return known.sort("known_from").collect()
     needed = window.keys(keys, table.grain, upstream.grain, context.calendar)
     rows = state.rows(context.store, sorted(needed))
-    return FileSet(context.store, rows.files, columns, rows.folder_column)
+    return FileSet(context.store, rows.files, columns)
 
 
 def with_same_inputs(

@@ -1,6 +1,7 @@
 """Validating published rows again, as they are on disk. Nothing is built."""
 
-from collections.abc import Iterator, Sequence
+import sys
+from collections.abc import Iterable, Iterator, Sequence
 
 import polars as pl
 
@@ -13,9 +14,9 @@ from lakehouse.engine.compile.tables import CompiledModel
 from lakehouse.engine.materialize.writer import RejectionsByKey, empty_batch
 from lakehouse.engine.runtime.context import Context
 from lakehouse.errors import one_line
-from lakehouse.storage.data.parquet import FileSet, are_intact, raise_unless_damaged
+from lakehouse.storage.data.parquet import FileSet, are_intact, load_together, raise_unless_damaged
 from lakehouse.tables.partitioning import PartitionKey
-from lakehouse.tables.verdict import Verdicts
+from lakehouse.tables.verdict import Verdict, Verdicts
 
 _FIX = "Run `lakehouse repair`"
 _ALTERED = f"its rows were altered. {_FIX}"
@@ -25,18 +26,9 @@ def recheck(
     context: Context, table: CompiledModel, rejections: RejectionsByKey
 ) -> Iterator[Verdicts]:
     """Yield the verdicts on each published partition in `rejections`."""
-    state, parts, failures = context.state(table.name), {}, {}
-    for key in rejections:
-        # A damaged file fails, and is read all the same, to say what is wrong with its rows.
-        files = FileSet(context.store.unverified(), state.published[key].files, table.columns)
-        if not are_intact(context.store, files.files):
-            failures[key] = SCHEMA.failure(_ALTERED)
-        try:
-            parts[key] = files.lazy().with_columns(_partition=pl.lit(str(key))).collect()
-        except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
-            raise_unless_damaged(context.store, files.files, error)
-            failures[key] = SCHEMA.failure(f"its rows cannot be read: {one_line(error)}. {_FIX}")
-    rows = batch = pl.concat([empty_batch(table), *parts.values()], rechunk=True)
+    state, (parts, failures) = context.state(table.name), _read(context, table, rejections)
+    labelled = (rows.with_columns(_partition=pl.lit(str(key))) for key, rows in parts.items())
+    rows = batch = pl.concat([empty_batch(table), *labelled], rechunk=True)
     found = digests(batch.drop("_partition"), [part.height for part in parts.values()])
     for key, digest in zip(parts, found, strict=True):
         version = state.published[key]
@@ -51,6 +43,25 @@ def recheck(
         verdicts = (failures.get(key, schema), *others)
         is_approved = state.partition(key).approves(state.published[key].fingerprint)
         yield as_warnings(verdicts) if is_approved else verdicts
+
+
+def _read(
+    context: Context, table: CompiledModel, keys: Iterable[PartitionKey]
+) -> tuple[dict[PartitionKey, pl.DataFrame], dict[PartitionKey, Verdict]]:
+    """Return the rows of some partitions, and a failure for each that has a damaged file."""
+    store, published = context.store, context.state(table.name).published
+    sets = {key: FileSet(store.unverified(), published[key].files, table.columns) for key in keys}
+    sound = {key: each for key, each in sets.items() if are_intact(store, each.files)}
+    failures = dict.fromkeys(sets.keys() - sound.keys(), SCHEMA.failure(_ALTERED))
+    parts = dict(zip(sound, load_together(list(sound.values()), sys.maxsize), strict=False))
+    # A damaged file is read all the same, to say what is wrong with its rows.
+    for key in (key for key in sets if key not in parts):
+        try:
+            parts[key] = sets[key].lazy().collect()
+        except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
+            raise_unless_damaged(store, sets[key].files, error)
+            failures[key] = SCHEMA.failure(f"its rows cannot be read: {one_line(error)}. {_FIX}")
+    return parts, failures
 
 
 def rejects_of(rows: pl.DataFrame, columns: Sequence[str]) -> dict[PartitionKey, pl.DataFrame]:

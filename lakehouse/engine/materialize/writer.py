@@ -11,7 +11,6 @@ from zoneinfo import ZoneInfo
 import polars as pl
 from msgspec.structs import replace
 
-from lakehouse.concurrency import in_parallel
 from lakehouse.contracts.conform import as_instant
 from lakehouse.contracts.validation import Rejections, as_warnings
 from lakehouse.digests import digest_of, digests, row_hashes
@@ -20,7 +19,8 @@ from lakehouse.engine.compile.tables import CompiledModel
 from lakehouse.engine.plan.steps import Step
 from lakehouse.engine.runtime.context import Context
 from lakehouse.quoting import identifier
-from lakehouse.storage.data.parquet import FileSet, ledger_folder, partition_folder, write_rows
+from lakehouse.storage.data.packs import Packer
+from lakehouse.storage.data.parquet import FileSet, ledger_folder, table_folder, write_rows
 from lakehouse.storage.data.types import layout_of
 from lakehouse.storage.metadata.quarantine import EXCEPTIONS
 from lakehouse.storage.records import DataFile, Fingerprint, Hold, Outcome, Version
@@ -58,30 +58,48 @@ def write_batch(
     approved = [s.partition for s in steps if state.partition(s.partition).approves(s.fingerprint)]
     if approved and if_approved is not None:
         rows = sort_by_partition(pl.concat([rows, if_approved.filter(in_partitions(approved))]))
-    parts, layout = split_by_partition(rows), layout_of(table.columns)
+    parts, layout = split_by_partition(rows, drop=True), layout_of(table.columns)
     sizes = [part.height for part in parts.values()]
     hashed = dict(zip(parts, digests(rows.drop("_partition"), sizes), strict=True))
     statistics = _statistics(table, rows, context.calendar.zone)
 
-    def write(step: Step) -> Outcome:
-        key, last = step.partition, state.partition(step.partition).published
-        outcome = _outcome(context, table, step, verdicts[key], rejections[key])
-        if isinstance(outcome, Hold) or key not in parts:
-            return outcome
-        if (
-            last
-            and last.digest == hashed[key]
-            and last.files[0].layout == layout
-            and not step.is_forced
-        ):
-            files = last.files
-        else:
-            folder = partition_folder(table.name, table.header, key)
-            files = (write_rows(context.store, folder, parts[key].drop("_partition")),)
+    outcomes = {
+        s.partition: _outcome(context, table, s, verdicts[s.partition], rejections[s.partition])
+        for s in steps
+    }
+    passed = {k: o for k, o in outcomes.items() if isinstance(o, Version) and k in parts}
+    kept = {
+        step.partition: last.files
+        for step in steps
+        if (last := state.published.get(step.partition)) and not step.is_forced
+        if last.digest == hashed.get(step.partition) and last.files[0].layout == layout
+    }
+    new = {key: parts[key] for key in passed if key not in kept}
+    files = kept | _write(context, table, new, empty=outcomes.keys() - parts.keys())
+    for key, version in passed.items():
         newest, nulls = statistics[key]
-        return replace(outcome, digest=hashed[key], files=files, nulls=nulls, newest_event=newest)
+        outcomes[key] = replace(
+            version, digest=hashed[key], files=files[key], nulls=nulls, newest_event=newest
+        )
+    return list(outcomes.values())
 
-    return list(in_parallel(write, steps))
+
+def _write(
+    context: Context,
+    table: CompiledModel,
+    parts: Mapping[PartitionKey, pl.DataFrame],
+    empty: set[PartitionKey],
+) -> dict[PartitionKey, tuple[DataFile, ...]]:
+    """Write partitions to packs. Only neighbours share one, so that readers can skip by date."""
+    partitioning = context.calendar.partitioning(table.grain)
+    packer, places, after = Packer(context.store, table_folder(table.name)), {}, 0
+    for key in sorted(parts, key=partitioning.positions.__getitem__):
+        position = partitioning.positions[key]
+        if not empty.issuperset(partitioning.keys[after:position]):
+            packer.flush()
+        places[key], after = packer.add(parts[key]), position + 1
+    packer.flush()
+    return {key: (packer.files[place],) for key, place in places.items()}
 
 
 def write_large(
@@ -92,7 +110,7 @@ def write_large(
     rejections: RejectionsByKey,
 ) -> Outcome:
     """Write a partition that is too large for memory, as a file for each batch of its rows."""
-    key, folder = step.partition, partition_folder(table.name, table.header, step.partition)
+    key, folder = step.partition, table_folder(table.name)
     files, total, times, nulls = [], 0, list[datetime](), Counter[str]()
     for piece in rows.collect_batches(chunk_size=context.runtime.batch_rows):
         if piece.height:

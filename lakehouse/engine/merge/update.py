@@ -21,6 +21,7 @@ from lakehouse.engine.state.links import link
 from lakehouse.hashing import hash_of
 from lakehouse.sources.deliveries import in_order
 from lakehouse.storage.data.parquet import FileSet, ledger_folder, write_rows
+from lakehouse.storage.data.ranges import gathered
 from lakehouse.storage.metadata.quarantine import EXCEPTIONS
 from lakehouse.storage.metadata.release import TableState
 from lakehouse.storage.records import Delivery, LedgerEntry, MergedPartition
@@ -212,7 +213,7 @@ class _Merge:
         rejected = rows.filter(quarantined).select(ROW)
         deliveries = [self.deliveries[key] for key in rejected["_delivery"].unique()]
         text = {name: pl.String() for delivery in deliveries for name in delivery.columns}
-        files = tuple({file for delivery in deliveries for file in delivery.files})
+        files = tuple(gathered(file for delivery in deliveries for file in delivery.files))
         raw = (
             FileSet(self.context.store, files, {**text, **rejected.schema})
             .lazy()

@@ -15,11 +15,12 @@ import polars as pl
 from lakehouse.concurrency import in_parallel
 from lakehouse.errors import DamagedFileError
 from lakehouse.quoting import identifier, literal, literal_list
+from lakehouse.storage.data.ranges import by_file, gathered, joined
 from lakehouse.storage.data.statistics import measure
 from lakehouse.storage.data.types import layout_of, sql_type
 from lakehouse.storage.io.local import LocalStore
 from lakehouse.storage.io.store import ObjectStore
-from lakehouse.storage.records import DataFile, TableHeader, Usage, Version
+from lakehouse.storage.records import DataFile, Usage, Version
 from lakehouse.tables.partitioning import PartitionKey
 from lakehouse.tables.types import Columns
 
@@ -34,11 +35,6 @@ def table_folder(table: str) -> str:
 
 def ledger_folder(table: str, *within: str) -> str:
     return "/".join([LEDGERS, table, *within])
-
-
-def partition_folder(table: str, header: TableHeader, key: PartitionKey) -> str:
-    column = header.folder_column
-    return table_folder(table) + (f"/{column}={key}" if column else "")
 
 
 def write_rows(
@@ -68,21 +64,33 @@ def write_rows(
 
 def scan(store: ObjectStore, files: Iterable[DataFile]) -> pl.LazyFrame:
     """Read files that share one layout, as they were written. Raises if one is damaged."""
-    return store.scan_parquet(_paths_to_read(store, files))
+    parts = []
+    for run in _runs(store, files):
+        rows = store.scan_parquet([file.path for file in run])
+        parts.append(rows.slice(run[0].start, run[0].rows) if run[0].pack_rows else rows)
+    return parts[0] if len(parts) == 1 else pl.concat(parts)
 
 
-def _paths_to_read(store: ObjectStore, files: Iterable[DataFile]) -> list[str]:
-    """Verify files that are about to be read, count their bytes, and return their paths."""
-    files = list(files)
+def _runs(store: ObjectStore, files: Iterable[DataFile]) -> list[list[DataFile]]:
+    """Verify and count files that are about to be read, and group those that one scan can take.
+
+    That is any number of whole files, or one range of a pack.
+    """
+    files, runs = joined(files), list[list[DataFile]]()
     if store.verifies:
         verify_files(store, files)
-    store.traffic.count(Usage(bytes_read=sum(file.size for file in files)))
-    return [file.path for file in files]
+    store.traffic.count(Usage(bytes_read=sum(file.own_size for file in files)))
+    for file in files:
+        if file.pack_rows or not runs or runs[-1][0].pack_rows:
+            runs.append([])
+        runs[-1].append(file)
+    return runs
 
 
 def verify_files(store: ObjectStore, files: list[DataFile]) -> None:
     """Raise DamagedFileError unless each file has its recorded hash. None is hashed twice."""
-    unknown = [file for file in files if not store.is_known_intact(file.path, file.sha256)]
+    distinct = {file.path: file for file in files}.values()
+    unknown = [file for file in distinct if not store.is_known_intact(file.path, file.sha256)]
     each = in_parallel if len(unknown) > 1 else map
     intact = each(lambda file: store.is_intact(file.path, file.sha256), unknown)
     for file, is_intact in zip(unknown, intact, strict=True):
@@ -107,7 +115,7 @@ def raise_unless_damaged(
 def count_rows(store: ObjectStore, files: Iterable[DataFile]) -> int:
     """Count the rows that files hold now, whatever was recorded. An unreadable one has none."""
     total = 0
-    for file in files:
+    for file in gathered(files):
         with suppress(pl.exceptions.PolarsError, pl.exceptions.PanicException, FileNotFoundError):
             total += scan(store.unverified(), [file]).select(pl.len()).collect().item()
     return total
@@ -120,7 +128,6 @@ class FileSet:
     store: ObjectStore
     files: tuple[DataFile, ...]
     columns: Columns
-    folder_column: str | None = None
 
     @property
     def row_count(self) -> int:
@@ -149,35 +156,20 @@ class FileSet:
         if not self.files:
             return f"SELECT {nulls} WHERE false"
         groups = self._by_layout()
-        readers = [self._read_parquet(files, named) for files in groups.values()]
+        runs = (run for files in groups.values() for run in _runs(self.store, files))
+        readers = [self._read_parquet(run, named) for run in runs]
         if list(groups) == [layout_of(self.columns)]:
-            return f"SELECT {', '.join(types)} FROM {readers[0]}"
+            return " UNION ALL ".join(f"SELECT {', '.join(types)} FROM {each}" for each in readers)
         parts = [f"SELECT {nulls} WHERE false", *(f"SELECT * FROM {each}" for each in readers)]
         return f"SELECT {casts} FROM ({' UNION ALL BY NAME '.join(parts)})"
 
-    def _read_parquet(self, files: list[DataFile], named: bool) -> str:
+    def _read_parquet(self, run: list[DataFile], named: bool) -> str:
         # DuckDB parses one long text far sooner than thousands of short ones.
-        urls = map(self.store.url, _paths_to_read(self.store, files))
-        joined = literal(glob.escape("\x1f".join(urls)))
-        paths = f"string_split({joined}, chr(31))"
-        options = "hive_partitioning = false"
-        # DuckDB would take a column from any `name=value` folder, even one above the lake.
-        if self.folder_column and "=" not in self.store.location:
-            types = f"{{{literal(self.folder_column)}: 'DATE'}}"
-            options = f"hive_partitioning = true, hive_types = {types}{self._schema(files)}"
-        naming = ", filename = '_file'" if named else ""
-        return f"read_parquet({paths}, {options}{naming})"
-
-    def _schema(self, files: list[DataFile]) -> str:
-        """Return the option that tells DuckDB the columns, so it opens no file to find them."""
-        is_flat = not any(kind.is_nested() for kind in self.columns.values())
-        if not is_flat or files[0].layout != layout_of(self.columns):
-            return ""
-        fields = (
-            f"{name}: {{name: {name}, type: '{sql_type(kind)}', default_value: NULL}}"
-            for name, kind in zip(map(literal, self.columns), self.columns.values(), strict=True)
-        )
-        return f", schema = MAP {{{', '.join(fields)}}}"
+        urls = literal(glob.escape("\x1f".join(self.store.url(file.path) for file in run)))
+        # It would take a column from any `name=value` folder, even one above the lake.
+        options = "hive_partitioning = false" + ", filename = '_file'" * named
+        rows, first = f"read_parquet(string_split({urls}, chr(31)), {options})", run[0]
+        return f"(FROM {rows} LIMIT {first.rows} OFFSET {first.start})" if first.pack_rows else rows
 
     def _by_layout(self) -> dict[str, list[DataFile]]:
         groups = defaultdict(list)
@@ -191,7 +183,7 @@ def load_together(sets: Sequence[FileSet], max_rows: int) -> list[pl.DataFrame]:
 
     Returns nothing if the files have more than `max_rows`, or Polars cannot read one.
     """
-    files = tuple({file.path: file for each in sets for file in each.files}.values())
+    files = tuple(chain(*by_file(file for each in sets for file in each.files).values()))
     if not sets or (union := replace(sets[0], files=files)).row_count > max_rows:
         return []
     try:
@@ -202,13 +194,13 @@ def load_together(sets: Sequence[FileSet], max_rows: int) -> list[pl.DataFrame]:
         return []
     read = list(chain(*union._by_layout().values()))
     ends = accumulate(file.rows for file in read)
-    starts = {file.path: end - file.rows for file, end in zip(read, ends, strict=True)}
+    starts = {file: end - file.rows for file, end in zip(read, ends, strict=True)}
 
     def cut(each: FileSet) -> pl.DataFrame:
         runs = [[0, 0]]
         for file in chain(*each._by_layout().values()):
-            if starts[file.path] != runs[-1][1]:
-                runs.append([starts[file.path]] * 2)
+            if starts[file] != runs[-1][1]:
+                runs.append([starts[file]] * 2)
             runs[-1][1] += file.rows
         return pl.concat(rows[start:end] for start, end in runs)
 
@@ -225,7 +217,26 @@ def with_partition_keys(
 ) -> str:
     """Return SQL for the rows of some partitions, each with its key in `_partition`."""
     keys = {file: str(key) for key, version in versions.items() for file in version.files}
-    rows = FileSet(store, tuple(keys), columns).sql(named=True)
-    paths = literal_list(store.url(file.path) for file in keys)
-    names = f"unnest({paths}::TEXT[]) AS _file, unnest({literal_list(keys.values())}::TEXT[])"
-    return f"(FROM ({rows}) JOIN (SELECT {names} AS _partition) USING (_file))"
+    whole = {file: key for file, key in keys.items() if not file.pack_rows}
+    rows = FileSet(store, tuple(whole), columns).sql(named=True)
+    paths = literal_list(store.url(file.path) for file in whole)
+    names = f"unnest({paths}::TEXT[]) AS _file, unnest({literal_list(whole.values())}::TEXT[])"
+    parts = [
+        f"SELECT * EXCLUDE (_file) FROM ({rows}) JOIN (SELECT {names} AS _partition) USING (_file)"
+    ]
+    for ranges in by_file(file for file in keys if file.pack_rows).values():
+        pack = FileSet(store, tuple(ranges), columns).sql()
+        numbered = f"SELECT *, row_number() OVER () AS _row FROM ({pack})"
+        ends = zip(
+            accumulate(file.rows for file in ranges), map(keys.__getitem__, ranges), strict=True
+        )
+        parts.append(f"SELECT * EXCLUDE (_row), {_key_of_row(list(ends))} FROM ({numbered})")
+    return f"({' UNION ALL '.join(parts)})"
+
+
+def _key_of_row(ends: Sequence[tuple[int, str]]) -> str:
+    """Return a binary search in SQL for the key of `_row`, given each key's last row."""
+    if not (half := len(ends) // 2):
+        return literal(ends[0][1])
+    lower, upper = _key_of_row(ends[:half]), _key_of_row(ends[half:])
+    return f"CASE WHEN _row <= {ends[half - 1][0]} THEN {lower} ELSE {upper} END"

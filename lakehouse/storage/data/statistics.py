@@ -23,7 +23,7 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _NULL = Raw(b"null")
 
 # Delivered text has no useful order, and must not outlive its `keep` in a Delta log.
-_BRONZE_COLUMNS = ("_delivery", "_line", "_arrived_at")
+_BRONZE_COLUMNS = ("_delivery", "_line", "_arrived_at", "_arrival_day")
 
 _encode = json.Encoder(decimal_format="number").encode
 _decode = json.Decoder(dict[str, tuple[str, Raw, Raw, int]]).decode

@@ -82,16 +82,18 @@ def evident_damage(release: Release, tables: Iterable[str], suspects: Set[str]) 
 
 
 def _files_of(release: Release, tables: Iterable[str]) -> list[StoredFile]:
-    return list({f.path: f for table in tables for f in inventory(release, table)}.values())
+    """Return each file once for each partition that has rows in it."""
+    return list(dict.fromkeys(file for table in tables for file in inventory(release, table)))
 
 
 def _hash(
     release: Release, files: list[StoredFile], progress: Progress = no_progress
 ) -> list[Damage]:
-    intact = in_parallel(lambda file: release.store.is_intact(file.path, file.sha256), files)
-    found = []
-    for done, (file, is_intact) in enumerate(zip(files, intact, strict=True), start=1):
+    store, hashes = release.store, {file.path: file.sha256 for file in files}
+    intact = in_parallel(lambda path: store.is_intact(path, hashes[path]), hashes)
+    problems: dict[str, Problem] = {}
+    for done, (path, is_intact) in enumerate(zip(hashes, intact, strict=True), start=1):
         if not is_intact:
-            found.append(Damage(file, "altered" if release.store.exists(file.path) else "missing"))
-        progress("hashing files", done, len(files))
-    return found
+            problems[path] = "altered" if store.exists(path) else "missing"
+        progress("hashing files", done, len(hashes))
+    return [Damage(file, problems[file.path]) for file in files if file.path in problems]

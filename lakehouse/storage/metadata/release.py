@@ -7,6 +7,7 @@ from functools import cached_property
 from lakehouse.errors import UsageError, suggest
 from lakehouse.hashing import hash_of
 from lakehouse.storage.data.parquet import FileSet
+from lakehouse.storage.data.ranges import gathered
 from lakehouse.storage.data.types import from_delta
 from lakehouse.storage.io.store import ObjectStore
 from lakehouse.storage.metadata.pages import Pages
@@ -62,10 +63,11 @@ class TableState:
         return hash_of(sorted((str(k), v.digest) for k, v in self.published.items() if v.digest))
 
     def rows(self, store: ObjectStore, keys: Iterable[PartitionKey] | None = None) -> FileSet:
-        """Return the published rows of some partitions, or of all."""
+        """Return the published rows of some partitions in their order, or of all in whole files."""
         versions = self.published.values() if keys is None else map(self.published.get, keys)
         files = tuple(file for version in versions if version for file in version.files)
-        return FileSet(store, files, from_delta(self.header.columns), self.header.folder_column)
+        files = tuple(gathered(files)) if keys is None else files
+        return FileSet(store, files, from_delta(self.header.columns))
 
 
 class Release:

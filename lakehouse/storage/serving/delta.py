@@ -86,15 +86,15 @@ def _difference(
     # A reader may match paths as they are spelt, so a file keeps the spelling that it has.
     uris = list(pl.DataFrame(delta.get_add_actions(flatten=True))["path"]) if delta else []
     present = {unquote(uri): uri for uri in uris}
+    # Only damage leaves part of a pack published. A reader must fail, not see rows twice.
     wanted = {
-        file.path.removeprefix(f"{folder}/"): (key, file)
-        for key, version in state.published.items()
-        for file in version.files
+        file.path.removeprefix(f"{folder}/") + ".damaged" * bool(file.pack_rows): file
+        for file in state.rows(store).files
     }
     is_redefined = not (
         delta
         and _is_in_this_format(delta)
-        and delta.metadata().partition_columns == actions.partition_columns(header)
+        and not delta.metadata().partition_columns  # format 1 had a folder for each day
         and delta.schema() == Schema.from_json(json.dumps(delta_struct(header.columns)))
     )
     yield from actions.opening(header.release)
@@ -103,11 +103,11 @@ def _difference(
     if is_redefined:
         yield actions.metadata(header, delta.metadata() if delta else None)
     yield from (actions.remove(uri) for path, uri in present.items() if path not in wanted)
-    for path, (key, file) in wanted.items():
+    for path, file in wanted.items():
         # Statistics are read by the table's types, so new columns need them stated again.
         if (is_new := path not in present) or is_redefined:
             uri = present.get(path) or quote(path, safe="/=")
-            yield actions.add(store, header, uri, key, file, is_new=is_new)
+            yield actions.add(store, header, uri, file, is_new=is_new)
 
 
 def _is_in_this_format(delta: DeltaTable) -> bool:

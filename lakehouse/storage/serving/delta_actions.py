@@ -19,7 +19,6 @@ from lakehouse.storage.data.types import delta_struct
 from lakehouse.storage.io.store import ObjectStore
 from lakehouse.storage.metadata.log import DELTA_FORMAT
 from lakehouse.storage.records import DataFile, TableHeader
-from lakehouse.tables.partitioning import PartitionKey
 
 Action = dict[str, Any]
 
@@ -37,39 +36,29 @@ def opening(release: int) -> Iterator[Action]:
 
 def metadata(header: TableHeader, before: Metadata | None) -> Action:
     """Return the action that sets a table's columns. The table keeps its identity."""
-    fields = {
+    fields: Action = {
         "id": before.id if before else str(uuid4()),
         "format": {"provider": "parquet", "options": {}},
         "schemaString": json.dumps(delta_struct(header.columns)),
-        "partitionColumns": partition_columns(header),
+        "partitionColumns": [],
         "configuration": CONFIGURATION,
         "createdTime": before.created_time if before else _now_ms(),
     }
     return {"metaData": fields}
 
 
-def partition_columns(header: TableHeader) -> list[str]:
-    return [header.folder_column] if header.folder_column else []
-
-
 def add(
-    store: ObjectStore,
-    header: TableHeader,
-    uri: str,
-    key: PartitionKey,
-    file: DataFile,
-    *,
-    is_new: bool,
+    store: ObjectStore, header: TableHeader, uri: str, file: DataFile, *, is_new: bool
 ) -> Action:
     """Return the action that adds a file, or describes again one that the table has."""
-    columns = {name: kind for name, kind in header.columns.items() if name != header.folder_column}
+    measured = file.statistics or _measure(store, file)
     fields = {
         "path": uri,
-        "partitionValues": dict.fromkeys(partition_columns(header), str(key)),
+        "partitionValues": {},
         "size": file.size,
         "modificationTime": _now_ms(),
         "dataChange": is_new,
-        "stats": delta_statistics(file.statistics or _measure(store, file), file.rows, columns),
+        "stats": delta_statistics(measured, file.rows, header.columns),
     }
     return {"add": fields}
 

@@ -16,7 +16,7 @@ from lakehouse.storage.io.connection import Connection
 from lakehouse.storage.metadata.log import require_published
 from lakehouse.storage.metadata.release import Release
 from lakehouse.storage.serving.read_only import forbid_changes, refuse_writes
-from lakehouse.storage.serving.scanned import verify_scanned
+from lakehouse.storage.serving.scanned import narrow_views
 from lakehouse.storage.serving.views import create_views, has_damage, view_names
 from lakehouse.tables.names import short_name
 
@@ -39,14 +39,17 @@ def query(release: Release, sql: str) -> Iterator[Answer]:
     known = view_names(release)
     # Defining a view reads its table's records, so leave out those that cannot be meant.
     words = set("".join(c if c.isalnum() or c == "_" else " " for c in sql.lower()).split())
-    named, damaged = [name for name in known if short_name(name) in words], []
-    meta = [name for name in named if name not in release.manifest.tables]
+    named, headers = [n for n in known if short_name(n) in words], release.manifest.tables
+    meta = [name for name in named if name not in headers]
+    scanned = [n for n in named if n in headers and headers[n].columns and not headers[n].retired]
+    damaged: list[str] = []
     lists_tables = any(word.startswith(("show", "information_schema", "duckdb_")) for word in words)
     with Connection(identity.timezone, release.store) as db:
         try:
             refuse_writes(db, sql)
-            damaged = create_views(db, release, known if lists_tables else named, verified=meta)
-            verify_scanned(db, release, [name for name in named if name not in meta], sql)
+            others = [name for name in (known if lists_tables else named) if name not in scanned]
+            damaged = create_views(db, release, others, verified=meta)
+            narrow_views(db, release, scanned, sql)
             forbid_changes(db)
             with db.storage_errors():
                 result = db.duckdb.execute(sql)

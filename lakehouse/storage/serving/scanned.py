@@ -1,42 +1,71 @@
-"""Verifying the files that a query may open."""
+"""Finding the days that a query may read, so that only their files are verified and opened."""
 
 import json
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
 import duckdb
 
-from lakehouse.quoting import identifier, literal, literal_list
-from lakehouse.storage.data.parquet import verify_files
+from lakehouse.quoting import identifier, literal, literal_list, qualified
+from lakehouse.storage.data.parquet import FileSet, verify_files
+from lakehouse.storage.data.ranges import gathered
+from lakehouse.storage.data.types import from_delta, sql_type
 from lakehouse.storage.io.connection import Connection
 from lakehouse.storage.metadata.release import Release, TableState
-from lakehouse.storage.records import DataFile
+from lakehouse.tables.names import layer_of
+from lakehouse.tables.partitioning import PartitionKey
 
-# These skip files by their folders. Others may answer from a file's footer, and drop its scan.
+# These move filters into scans. Others would drop the scan of a table that has no rows.
 _PRUNING = ("filter_pushdown", "expression_rewriter", "cte_inlining")
 
+# A plan is written for people, so only its plainest filters are taken at their word.
+_PLAIN = re.compile(r"(?:c\d+|'\d{4}-\d\d-\d\d'(?:::DATE)?|AND|OR|IN|BETWEEN|[<=>(), ])+")
 
-def verify_scanned(db: Connection, release: Release, tables: list[str], sql: str) -> None:
-    """Raise DamagedFileError if a query may read a damaged file of these tables.
+Scan = dict[str, Any]  # what DuckDB's plan says of one
 
-    Days are left out only if every scan in DuckDB's plan says which days it leaves out.
+
+def narrow_views(db: Connection, release: Release, tables: Sequence[str], sql: str) -> None:
+    """Define views of the files that a query may read. Raises if one of those is damaged.
+
+    The query is planned on empty stand-ins, so that no file has a say in whether it is read.
     """
-    states = list(map(release.table, tables))
-    files = [file for state in states for file in state.rows(release.store).files]
-    if any(state.header.folder_column for state in states):
-        with suppress(duckdb.Error):
-            each = [_files_of(db, scan, states) for scan in _scans(db, sql)]
-            files = [file for found in each for file in found] if each and all(each) else files
-    verify_files(release.store, list(dict.fromkeys(files)))
+    states = {f"stand_in_{n}": (name, release.table(name)) for n, name in enumerate(tables)}
+    for stand_in, (name, state) in states.items():
+        _create_stand_in(db, name, stand_in, state)
+    scans: list[Scan] = []
+    with suppress(duckdb.Error):  # running it will say why
+        scans = _scans(db, sql)
+    for stand_in, (name, state) in states.items():
+        own = [scan for scan in scans if str(scan.get("Table")).rpartition(".")[2] == stand_in]
+        days = {key for scan in own for key in _days_kept(db, scan, state)} if own else None
+        rows = state.rows(release.store, None if days is None else sorted(days))
+        verify_files(release.store, files := gathered(rows.files))
+        view = FileSet(release.store, tuple(files), rows.columns).sql()
+        db.rows(
+            f"CREATE OR REPLACE VIEW {qualified(name)} AS {view}; DROP TABLE internal.{stand_in}"
+        )
 
 
-def _scans(db: Connection, sql: str) -> list[dict[str, Any]]:
-    """Return what DuckDB's plan says of each of a query's scans, without running it."""
+def _create_stand_in(db: Connection, name: str, stand_in: str, state: TableState) -> None:
+    """Define a view with no rows. Its table's columns are numbered, as a plan quotes no names."""
+    columns = from_delta(state.header.columns)
+    types = ", ".join(f"c{n} {sql_type(kind)}" for n, kind in enumerate(columns.values()))
+    names = ", ".join(f"c{n} AS {identifier(column)}" for n, column in enumerate(columns))
+    db.rows(
+        f"CREATE SCHEMA IF NOT EXISTS {identifier(layer_of(name))}; "
+        f"CREATE TABLE internal.{stand_in} ({types}); "
+        f"CREATE OR REPLACE VIEW {qualified(name)} AS SELECT {names} FROM internal.{stand_in}"
+    )
 
-    def under(nodes: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+
+def _scans(db: Connection, sql: str) -> list[Scan]:
+    """Return each of a query's scans of a table, without running it."""
+
+    def under(nodes: list[dict[str, Any]]) -> Iterator[Scan]:
         for node in nodes:
-            yield from [node["extra_info"]] if "Function" in node["extra_info"] else ()
+            yield from [node["extra_info"]] if "Table" in node["extra_info"] else ()
             yield from under(node["children"])
 
     if [statement.type.name for statement in db.duckdb.extract_statements(sql)] != ["SELECT"]:
@@ -50,19 +79,17 @@ def _scans(db: Connection, sql: str) -> list[dict[str, Any]]:
     return list(under(json.loads(plan)))
 
 
-def _files_of(db: Connection, scan: dict[str, Any], states: Sequence[TableState]) -> list[DataFile]:
-    """Return the files that a scan keeps, or none if that is not known."""
-    found: list[DataFile] = []
-    if not isinstance(filters := scan.get("File Filters"), str):
-        return found
-    condition = filters.replace(")(", ") AND (")  # the plan puts nothing between them
-    for state in (state for state in states if state.header.folder_column):
-        files = {str(key): version.files for key, version in state.filled.items()}
-        day = identifier(str(state.header.folder_column))
-        days = f"SELECT unnest({literal_list(files)}::DATE[]) AS {day}"
-        passing = db.rows(f"SELECT {day}::TEXT FROM ({days}) WHERE {condition}")
-        kept = [file for (key,) in passing for file in files[key]]
-        # The plan names no table, so it may be any for which the counts agree.
-        if scan.get("Scanning Files") == f"{len(kept)}/{sum(map(len, files.values()))}":
-            found += kept
-    return found
+def _days_kept(db: Connection, scan: Scan, state: TableState) -> set[PartitionKey]:
+    """Return the partitions that pass those of a scan's filters which are on the day alone."""
+    keys, header, filters = set(state.filled), state.header, scan.get("Filters", [])
+    if header.day_column is None:
+        return keys
+    column = f"c{list(header.columns).index(header.day_column)}"
+    days = f"SELECT unnest({literal_list(map(str, keys))}::DATE[]) AS {column}"
+    for text in [filters] if isinstance(filters, str) else filters:
+        with suppress(duckdb.Error):  # it is on another column
+            condition = text.removeprefix("optional: ")
+            if _PLAIN.fullmatch(condition):
+                passing = db.rows(f"SELECT {column}::TEXT FROM ({days}) WHERE {condition}")
+                keys &= {PartitionKey.parse(key) for (key,) in passing}
+    return keys

@@ -1,0 +1,99 @@
+"""Small partitions share files, and every reader still gets exactly the published rows."""
+
+from collections import Counter
+from datetime import date
+from random import Random
+
+import duckdb
+import polars as pl
+import pyarrow.dataset as ds
+import pytest
+from deltalake import DeltaTable
+
+import lakehouse as lh
+from lakehouse.operations.maintain import maintain
+from lakehouse.operations.repair import repair
+from lakehouse.operations.rollback import rollback
+from lakehouse.storage.data import packs
+from lakehouse_tests.lakes import BRONZE, GOLD, SILVER, march, sale
+
+
+@pytest.fixture
+def shop(shop, monkeypatch):
+    """A shop whose packs hold four days."""
+    monkeypatch.setattr(packs, "_PACK_RANGES", 4)
+    shop.trade(*range(1, 11))
+    shop.build()
+    return shop
+
+
+def days_by_file(shop, table):
+    found = {}
+    for key, files in shop.files(table).items():
+        found.setdefault(files[0].path, []).append(int(key[-2:]))
+    return found
+
+
+def test_a_late_row_rewrites_one_pack_and_a_second_one_rewrites_none(shop):
+    before = days_by_file(shop, SILVER)
+    assert sorted(before.values()) == [[1, 2, 3, 4], [5, 6, 7, 8], [9, 10]]
+    for name, new_files in (("late.csv", [[5], [6], [7, 8]]), ("later.csv", [[6]])):
+        shop.deliver(name, sale(name, 6))
+        assert shop.build().built[SILVER] == march(6)
+        now = days_by_file(shop, SILVER)
+        assert sorted(now[path] for path in now.keys() - before.keys()) == new_files
+        before = now
+    assert shop.revenue(release=1) == dict.fromkeys(range(1, 11), 3)
+
+
+@pytest.mark.parametrize(("table", "column"), [(SILVER, "day"), (BRONZE, "_arrival_day")])
+def test_a_delta_reader_can_skip_by_date(shop, table, column):
+    dataset = DeltaTable(shop.home / "lake" / table.replace(".", "/")).to_pyarrow_dataset()
+    assert len(list(dataset.get_fragments(ds.field(column) == date(2011, 3, 6)))) == 1
+
+
+def test_a_delta_reader_fails_on_a_damaged_pack_that_has_lost_a_day(shop):
+    file = shop.home / "lake" / shop.files(GOLD)["2011-03-06"][0].path
+    pl.read_parquet(file).write_parquet(file, compression="snappy")  # its rows are all still there
+    shop.configure()
+    shop.deliver("late.csv", sale("777", 6))
+    shop.build()
+    with pytest.raises(FileNotFoundError):
+        shop.delta(GOLD)
+
+    assert repair(shop.workspace)[2] == []
+    assert shop.delta(GOLD)["revenue"].sum() == 31
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_all_readers_agree_with_plain_python_through_a_random_history(shop, seed):
+    random, history = Random(seed), [Counter(dict.fromkeys(range(1, 11), 3))]
+    for step in range(6):
+        expected = Counter(history[-1])
+        if step % 3 == 2:
+            maintain(shop.workspace, dry_run=False)
+        else:
+            days = random.choices(range(1, 11), k=3)
+            shop.deliver(f"late {step}.csv", *(sale(f"L{step}{n}", d) for n, d in enumerate(days)))
+            shop.build()
+            expected.update(days)
+        history += [expected] * (shop.workspace.log.latest_number() - len(history))
+        assert_read_as(shop, expected)
+
+    number = random.randrange(1, len(history))
+    assert shop.revenue(release=number) == history[number - 1]
+    rollback(shop.workspace, number, "a trial")
+    assert_read_as(shop, history[number - 1])
+
+
+def assert_read_as(shop, expected):
+    count = f"SELECT day(day), count(*) FROM {SILVER} GROUP BY ALL"
+    with duckdb.connect(shop.home / "lakehouse.duckdb", read_only=True) as views:
+        assert dict(views.sql(count).fetchall()) == expected
+    assert dict(shop.rows(count)) == shop.revenue() == expected
+    assert Counter(shop.delta(SILVER)["day"].dt.day()) == expected
+    some = lh.open_release(lake=shop.home / "lake").polars(
+        SILVER, first="2011-03-04", last="2011-03-06"
+    )
+    assert Counter(some["day"].dt.day()) == {day: expected[day] for day in (4, 5, 6)}
+    assert shop.delta(BRONZE).height == shop.value(f"SELECT count(*) FROM {BRONZE}")
