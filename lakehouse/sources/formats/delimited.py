@@ -108,7 +108,9 @@ def _layout(
 
 def _has_backslash_escapes(block: bytes, syntax: Syntax) -> bool:
     """Return whether some lines are well quoted only with backslashes, and none only without."""
-    if not syntax.quote or syntax.separator == "\\" or b"\\" + syntax.quote.encode() not in block:
+    if not syntax.quote or syntax.separator == "\\" or b"\\" not in block:  # one byte is quick
+        return False
+    if b"\\" + syntax.quote.encode() not in block:
         return False
     lines = [decoded(line) for line in block.splitlines() if syntax.quote.encode() in line]
     both = (syntax, replace(syntax, escape="\\"))

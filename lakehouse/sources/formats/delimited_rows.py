@@ -107,8 +107,8 @@ class Body:
             return None
         # Only a row that starts like the header, or with nothing, can be the header again or empty.
         starts = pc.utf8_lower(pc.utf8_trim(table.column(0).fill_null(""), " \t\xa0\ufeff"))
-        doubtful = table.filter(pc.is_in(starts, pa.array(["", self._header.first_word])))
-        for batch in doubtful.to_batches(1000):
+        doubtful = pc.is_in(starts, pa.array(["", self._header.first_word]))
+        for batch in table.filter(doubtful).to_batches(1000) if pc.any(doubtful).as_py() else ():
             for cells in zip(*(column.fill_null("").to_pylist() for column in batch), strict=True):
                 if not any(map(str.strip, cells)) or self._header.is_repeated_by(cells):
                     return None

@@ -21,6 +21,7 @@ from lakehouse.tables.source import Source
 
 _CHUNK_CELLS = 1_000_000
 _CHUNK_CHARACTERS = 32 * MIB
+_NO_PROBLEM = pl.Series(PROBLEM, [None], pl.String)
 
 Row = dict[str, str | int | None]
 
@@ -108,8 +109,9 @@ def _frame(rows: list[Row], columns: Iterable[str]) -> pl.DataFrame:
 
 def with_line_numbers(rows: pl.DataFrame, first: int) -> pl.DataFrame:
     """Return the rows as a chunk with no problems, with one line each from `first` on."""
-    lines = pl.int_range(first, first + rows.height)
-    return rows.with_columns(lines.alias(LINE), pl.lit(None, pl.String).alias(PROBLEM))
+    # With no expression, since one costs as much as reading 400 lines.
+    lines = pl.DataFrame(height=rows.height).with_row_index(LINE).to_series().cast(pl.Int64)
+    return rows.hstack([lines + first, _NO_PROBLEM.new_from_index(0, rows.height)])
 
 
 def as_text(value: object) -> str | None:

@@ -64,7 +64,7 @@ def shape_of(tail: Sequence[Row], kinds: Mapping[str, Kind], label_cells: list[s
     if labelled and "number" not in kinds.values():
         kinds = {**_numbers_in(tail, names, labelled), **kinds}
     keys = (name for name in names if name == names[0] or kinds.get(name) != "number")
-    filled = {name: sum(bool((row.get(name) or "").strip()) for row in plain) for name in keys}
+    filled = {name: len([1 for r in plain if (c := r.get(name)) and c.strip()]) for name in keys}
     usual = [name for name, count in filled.items() if count * 2 >= len(plain) > 0]
     shape = Shape(kinds, usual, tail[-1][LINE])
     closing = takewhile(shape.is_sparse, reversed(tail[-_MAX_CLOSING_ROWS:]))

@@ -29,7 +29,7 @@ def utf8(blocks: Iterator[bytes], encoding: str | None) -> Iterator[bytes]:
     blocks = chain([first.removeprefix(codecs.BOM_UTF8)], blocks)
     encoding = next((name for name, boms in _BOMS.items() if first.startswith(boms)), encoding)
     head = (first[:2000] * 8)[:2000]  # repeated, since a tiny file is too short a sample
-    if encoding is None and _WIDE_ASCII.search(head):
+    if encoding is None and b"\0" in head and _WIDE_ASCII.search(head):
         # The suffix is invalid UTF-8, or chardet may take UTF-16 for UTF-8 with NULs in it.
         encoding = _detect(head + b"\xc4\xc4", _WIDE)
     if encoding is None:

@@ -164,11 +164,10 @@ class FileSet:
         return f"SELECT {casts} FROM ({' UNION ALL BY NAME '.join(parts)})"
 
     def _read_parquet(self, run: list[DataFile], named: bool) -> str:
-        # DuckDB parses one long text far sooner than thousands of short ones.
-        urls = literal(glob.escape("\x1f".join(self.store.url(file.path) for file in run)))
+        urls = _listed(glob.escape(self.store.url(file.path)) for file in run)
         # It would take a column from any `name=value` folder, even one above the lake.
         options = "hive_partitioning = false" + ", filename = '_file'" * named
-        rows, first = f"read_parquet(string_split({urls}, chr(31)), {options})", run[0]
+        rows, first = f"read_parquet({urls}, {options})", run[0]
         return f"(FROM {rows} LIMIT {first.rows} OFFSET {first.start})" if first.pack_rows else rows
 
     def _by_layout(self) -> dict[str, list[DataFile]]:
@@ -226,17 +225,14 @@ def with_partition_keys(
     ]
     for ranges in by_file(file for file in keys if file.pack_rows).values():
         pack = FileSet(store, tuple(ranges), columns).sql()
-        numbered = f"SELECT *, row_number() OVER () AS _row FROM ({pack})"
-        ends = zip(
-            accumulate(file.rows for file in ranges), map(keys.__getitem__, ranges), strict=True
-        )
-        parts.append(f"SELECT * EXCLUDE (_row), {_key_of_row(list(ends))} FROM ({numbered})")
+        labels = _listed(keys[file] for file in ranges)
+        sizes = _listed(str(file.rows) for file in ranges)
+        each = f"SELECT unnest({labels}) AS label, unnest({sizes})::BIGINT AS size"
+        rows = f"SELECT label, unnest(range(size)) FROM ({each})"
+        parts.append(f"FROM ({pack}) POSITIONAL JOIN (SELECT label AS _partition FROM ({rows}))")
     return f"({' UNION ALL '.join(parts)})"
 
 
-def _key_of_row(ends: Sequence[tuple[int, str]]) -> str:
-    """Return a binary search in SQL for the key of `_row`, given each key's last row."""
-    if not (half := len(ends) // 2):
-        return literal(ends[0][1])
-    lower, upper = _key_of_row(ends[:half]), _key_of_row(ends[half:])
-    return f"CASE WHEN _row <= {ends[half - 1][0]} THEN {lower} ELSE {upper} END"
+def _listed(texts: Iterable[str]) -> str:
+    """Return a list in SQL. DuckDB parses one long text far sooner than thousands of short ones."""
+    return f"string_split({literal(chr(31).join(texts))}, chr(31))"
