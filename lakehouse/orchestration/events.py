@@ -7,6 +7,7 @@ import dagster as dg
 
 from lakehouse.orchestration.asset_checks import by_check, outcome
 from lakehouse.orchestration.compat import private
+from lakehouse.orchestration.compat.event_log import BulkEventLog
 from lakehouse.orchestration.compat.private import Event
 from lakehouse.orchestration.keys import asset_key, partition_key, partitions
 from lakehouse.orchestration.run_report import RunReport, TableChanges, VerdictsByKey
@@ -118,7 +119,14 @@ class Reporter:
 
     def _newest_materializations(self, table: str, keys: list[PartitionKey]) -> _Targets:
         """Find each partition's newest materialization. WHOLE stands for any partition."""
-        targets: _Targets = {}
+        log, asset = self.context.instance.event_log_storage, self._asset(table)
+        own = (
+            log.materializations(self.context.run_id, asset)
+            if isinstance(log, BulkEventLog)
+            else {}
+        )
+        targets = {key: own[str(key)] for key in keys if str(key) in own}
+        keys = [key for key in keys if key not in targets]
         for start in range(0, len(keys), _BATCH):
             batch, cursor, found = keys[start : start + _BATCH], None, len(targets)
             texts = None if batch == [WHOLE] else list(map(str, batch))

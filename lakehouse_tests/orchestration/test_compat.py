@@ -16,7 +16,7 @@ EVENT_LOG = f"{CORE}.storage.event_log:SqliteEventLogStorage"
 # What compat overrides, calls or reads, by its owner. Imports are found by reading the source.
 MEMBERS = {
     EVENT_LOG: """
-        _base_dir _connect _event_to_row _initdb _initialized_dbs _store_asset_event
+        _base_dir _connect _initdb _initialized_dbs _store_asset_event
         _store_asset_event_tags conn_string_for_shard dispose has_table index_connection
         run_connection store_asset_check_event store_event
     """,

@@ -7,6 +7,7 @@ process next touches the log for anything else, which at the latest is the end o
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any
 
@@ -14,6 +15,9 @@ import dagster as dg
 import sqlalchemy
 from dagster._core.storage.event_log import SqlEventLogStorageTable, SqliteEventLogStorage
 from dagster._core.storage.event_log.schema import AssetCheckExecutionsTable
+
+from lakehouse.orchestration.compat.event_json import EventSerializer
+from lakehouse.orchestration.compat.private import CheckTarget
 
 _Type = dg.DagsterEventType
 _ASSET_EVENTS = {_Type.ASSET_MATERIALIZATION, _Type.ASSET_MATERIALIZATION_PLANNED}
@@ -33,6 +37,8 @@ class BulkEventLog(SqliteEventLogStorage):
         self._pending: list[dg.EventLogEntry] = []
         self._transaction: sqlalchemy.Connection | None = None
         self._known_tables: set[str] = set()
+        self._serializer = EventSerializer()
+        self._written: dict[dg.AssetKey, dict[str | None, CheckTarget]] = {}  # by partition
         # Dagster makes an engine for each event, and a new engine compiles each statement anew.
         self._engine = lru_cache(maxsize=4)(self._new_engine)
         super().__init__(base_dir, inst_data)
@@ -52,18 +58,28 @@ class BulkEventLog(SqliteEventLogStorage):
             events, self._pending = self._pending, []
             if not events:
                 return
-            table, rows = SqlEventLogStorageTable, [self._event_to_row(event) for event in events]
+            table, rows = SqlEventLogStorageTable, list(map(self._row, events))
             with self.run_connection(events[0].run_id) as connection:
-                connection.execute(table.insert(), rows)
+                _insert(connection, table, rows)
             with self.index_connection() as connection:
-                insert = table.insert().returning(table.c.id, sort_by_parameter_order=True)
-                ids = connection.execute(insert, rows).scalars().all()
+                _insert(connection, table, rows)
+                # The transaction has the only write lock, so its ids are the last, in a row.
+                last = connection.execute(
+                    sqlalchemy.select(sqlalchemy.func.max(table.c.id))
+                ).scalar()
+                ids = range((last or 0) + 1 - len(rows), (last or 0) + 1)
                 self._transaction = connection
                 try:
                     self._index(connection, dict(zip(ids, events, strict=True)))
                     self._index_evaluations(connection, zip(ids, events, rows, strict=True))
                 finally:
                     self._transaction = None
+
+    def materializations(self, run_id: str, asset: dg.AssetKey) -> dict[str | None, CheckTarget]:
+        """Return the newest that a run has stored here for each partition, without a query."""
+        with self._write_lock:
+            self.flush()
+            return {p: t for p, t in self._written.get(asset, {}).items() if t.run_id == run_id}
 
     def has_table(self, table_name: str) -> bool:
         if table_name not in self._known_tables and super().has_table(table_name):
@@ -74,6 +90,18 @@ class BulkEventLog(SqliteEventLogStorage):
         self.flush()
         super().dispose()
         self._engine.cache_clear()
+
+    def _row(self, entry: dg.EventLogEntry) -> dict[str, Any]:
+        event, at = entry.get_dagster_event(), datetime.fromtimestamp(entry.timestamp, UTC)
+        return {
+            "run_id": entry.run_id,
+            "event": self._serializer.serialize(entry),
+            "dagster_event_type": event.event_type_value,
+            "timestamp": at.replace(tzinfo=None).isoformat(" ", "microseconds"),
+            "step_key": event.step_key,
+            "asset_key": event.asset_key and _as_text(event.asset_key),
+            "partition": event.partition or None,
+        }
 
     def _index(
         self, connection: sqlalchemy.Connection, events: dict[int, dg.EventLogEntry]
@@ -88,6 +116,9 @@ class BulkEventLog(SqliteEventLogStorage):
         for id_ in sorted(newest.values()):
             self._store_asset_event(connection, events[id_], id_)
         for id_, event in events.items():
+            if (made := event.get_dagster_event()).is_step_materialization and made.asset_key:
+                target = CheckTarget(storage_id=id_, run_id=event.run_id, timestamp=event.timestamp)
+                self._written.setdefault(made.asset_key, {})[made.partition] = target
             if event.dagster_event_type == _Type.ASSET_CHECK_EVALUATION_PLANNED:
                 self.store_asset_check_event(event, id_)
 
@@ -101,7 +132,7 @@ class BulkEventLog(SqliteEventLogStorage):
             if isinstance(evaluation, dg.AssetCheckEvaluation):
                 target = evaluation.target_materialization_data
                 identity = {
-                    "asset_key": evaluation.asset_key.to_string(),
+                    "asset_key": _as_text(evaluation.asset_key),
                     "check_name": evaluation.check_name,
                     "run_id": event.run_id,
                     "partition": evaluation.partition,
@@ -115,9 +146,9 @@ class BulkEventLog(SqliteEventLogStorage):
                 }
         if executions:
             table = AssetCheckExecutionsTable
-            same = (table.c[name].is_(sqlalchemy.bindparam(name)) for name in identity)
-            connection.execute(table.delete().where(*same), list(executions.values()))
-            connection.execute(table.insert(), list(executions.values()))
+            same = " AND ".join(f'"{name}" IS ?' for name in identity)
+            connection.exec_driver_sql(f"DELETE FROM {table.name} WHERE {same}", list(executions))
+            _insert(connection, table, list(executions.values()))
 
     @contextmanager
     def _connect(self, shard: str) -> Iterator[sqlalchemy.Connection]:
@@ -140,3 +171,15 @@ class BulkEventLog(SqliteEventLogStorage):
             self._initdb(engine)
             self._initialized_dbs.add(shard)
         return engine
+
+
+_as_text = lru_cache(maxsize=1024)(dg.AssetKey.to_string)
+
+
+def _insert(
+    connection: sqlalchemy.Connection, table: sqlalchemy.Table, rows: list[dict[str, Any]]
+) -> None:
+    """Insert rows through the driver, which takes less time than SQLAlchemy does to bind them."""
+    names, marks = ", ".join(f'"{name}"' for name in rows[0]), ", ".join("?" * len(rows[0]))
+    values = [tuple(row.values()) for row in rows]
+    connection.exec_driver_sql(f"INSERT INTO {table.name} ({names}) VALUES ({marks})", values)

@@ -39,10 +39,12 @@ class LocalStore(ObjectStore):
 
     def walk(self, folder: str) -> Iterator[StoredObject]:
         for parent, _, names in os.walk(self.local_root / folder):
-            for path in (Path(parent, name) for name in names):
+            within = Path(parent).relative_to(self.local_root)  # paths are slow, so one for all
+            prefix = "".join(f"{part}/" for part in within.parts)
+            for name in names:
                 with suppress(FileNotFoundError):
-                    status, name = path.stat(), path.relative_to(self.local_root).as_posix()
-                    yield StoredObject(name, status.st_size, status.st_mtime)
+                    status = os.stat(f"{parent}/{name}")
+                    yield StoredObject(prefix + name, status.st_size, status.st_mtime)
 
     def read(self, name: str) -> bytes:
         return (self.local_root / name).read_bytes()
