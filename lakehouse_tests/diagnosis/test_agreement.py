@@ -14,7 +14,8 @@ from lakehouse_tests.diagnosis.nights import DAYS, TOTAL, Nights
 from lakehouse_tests.lakes import GOLD, SILVER
 from lakehouse_tests.orchestration.dagster_view import Dagster
 
-SEEDS = range(*map(int, os.environ.get("HISTORIES", "35:38").split(":")))
+FIRST = int(os.environ.get("SEED", "35"))
+SEEDS = range(FIRST, FIRST + int(os.environ.get("HISTORIES", "3")))
 
 
 def agree_with_dagster(dagster, status):

@@ -22,15 +22,18 @@ def crash(*arguments):
 
 
 @contextmanager
-def failing_at(step, error=None, times=None):
+def failing_at(step, error=None, times=None, only=None):
     """Yield the names of the steps taken, and assert on leaving that the fault fired.
 
-    With no `error`, it is as if the process were killed. With no `step`, nothing fails.
+    With no `error`, it is as if the process were killed. With no `step`, nothing fails. With
+    `only`, steps of other names are not counted until the fault.
     """
     taken, fired = [], []
 
     def guarded(name, function):
         def guard(*arguments, **keywords):
+            if only not in (None, name) and not fired:
+                return function(*arguments, **keywords)
             taken.append(name)
             if step is not None and step <= len(taken) - 1 < step + (times or 10**9):
                 fired.append(name)

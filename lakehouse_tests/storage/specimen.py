@@ -5,13 +5,17 @@ from datetime import date
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import msgspec
+
 import lakehouse as lh
 from lakehouse.monitoring.monitor import monitor
 from lakehouse.operations.attest import attest
 from lakehouse.operations.drill import drill
+from lakehouse.storage.metadata.checksums import with_checksum
 from lakehouse.storage.records import FORMAT_VERSION, Failure, Pin
 from lakehouse_tests.lakes import Lake, schema
 from lakehouse_tests.orders import SOURCE, order, orders, send, totals
+from lakehouse_tests.storage.faults import without_checksum
 
 LAKES = Path(__file__).with_name("lakes")
 
@@ -57,4 +61,6 @@ if __name__ == "__main__":
             f"{folder}/lake", LAKES / f"format_{FORMAT_VERSION}", ignore=left_out
         )
         for file in Path(lake).rglob("*.json"):
-            file.write_text(file.read_text().replace(folder, "/srv/shop"))
+            if folder in file.read_text():
+                record = without_checksum(file).replace(folder, "/srv/shop")
+                file.write_bytes(with_checksum(msgspec.Raw(record.encode())))

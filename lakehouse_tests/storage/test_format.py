@@ -1,15 +1,23 @@
 """Lakes that earlier versions wrote. Never regenerate one: add another beside it."""
 
+import io
 import json
 import shutil
+import subprocess
+import tarfile
+from contextlib import suppress
+from datetime import date
 
 import polars as pl
 import pytest
 
+from lakehouse import concurrency
 from lakehouse.monitoring import state
 from lakehouse.operations.publish import publish
 from lakehouse.storage.metadata.inventory import find_damage
+from lakehouse_tests.lakes import CHECKOUT
 from lakehouse_tests.orders import ORDERS, order, send, standing
+from lakehouse_tests.storage.faults import Killed, failing_at
 from lakehouse_tests.storage.specimen import LAKES, declared
 
 
@@ -64,3 +72,47 @@ def test_a_newer_format_is_refused_clearly(old):
     assert ran.status == 2
     assert "has format 99" in ran.err
     assert "Upgrade lakehouse" in ran.err
+
+
+def test_a_kill_at_any_step_of_the_first_release_in_format_2_loses_nothing(tmp_path, monkeypatch):
+    monkeypatch.setattr(concurrency, "_MAX_THREADS", 1)  # so that the steps come in one order
+
+    def fresh(name):
+        shutil.copytree(LAKES / "format_1", tmp_path / name / "lake")
+        send(lake := declared(tmp_path / name), 3, order("b", 3, 4), order("e", 4, 0))
+        lake.workspace.__dict__["tables"] = tables
+        return lake
+
+    tables = declared(tmp_path).workspace.tables
+    # Only a link changes what a reader sees: it makes a manifest or a Delta commit.
+    with failing_at(None, only="link") as steps:
+        fresh("counted").build()
+    for step in range(len(steps)):
+        lake = fresh(str(step))
+        with failing_at(step, only="link"), suppress(Killed):
+            lake.build()
+        assert lake.delta(ORDERS)["amount"].sum() in (10, 12), step
+
+        assert lake.build().passed
+        assert lake.workspace.log.latest().manifest.format == 2
+        assert lake.delta(ORDERS).filter(day=date(2011, 3, 2))["amount"].sum() == 7
+        assert lake.delta(ORDERS)["amount"].sum() == 12
+        assert lake.value("SELECT sum(total) FROM gold.totals", release=1) == 8
+
+
+def test_the_first_release_refuses_format_2_and_leaves_it_alone(tmp_path):
+    archive = subprocess.run(["git", "archive", "3a2b81f"], cwd=CHECKOUT, capture_output=True)
+    if archive.returncode:
+        pytest.skip("this checkout has no history")
+    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
+        files.extractall(tmp_path / "first", filter="data")
+    lake = shutil.copytree(LAKES / "format_2", tmp_path / "data" / "lake")
+    before = {path: path.read_bytes() for path in lake.rglob("*") if path.is_file()}
+
+    for command in (["query", "SELECT 1"], ["build"], ["maintain"], ["repair"]):
+        ran = declared(tmp_path / "data").run(
+            "python", "-m", "lakehouse", *command, cwd=tmp_path / "first"
+        )
+        assert ran.status == 2, ran
+        assert "has format 2, and this version of lakehouse reads up to 1" in ran.err
+    assert {path: path.read_bytes() for path in lake.rglob("*") if path.is_file()} == before
