@@ -58,8 +58,8 @@ class Lakehouse:
     def run(self, work, folder, landing):
         return measure(self.build, self.environment(landing), folder)
 
-    def revenue(self, folder, landing):
-        ask = [self.program, "query", "--json", REVENUE]
+    def revenue(self, folder, landing, sql=REVENUE):
+        ask = [self.program, "query", "--json", sql]
         answer = subprocess.check_output(ask, env=self.environment(landing), cwd=folder)
         return Decimal(json.loads(answer)[0]["revenue"])
 

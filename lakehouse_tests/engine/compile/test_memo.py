@@ -1,6 +1,5 @@
 """A build that reuses work on unchanged queries does what one that has no memo does."""
 
-
 import pytest
 
 from lakehouse.engine.compile import memo, parsing
