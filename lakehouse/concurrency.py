@@ -10,11 +10,12 @@ R = TypeVar("R")
 
 _MAX_THREADS = 8
 _MAX_BATCHES = 4
+_LEAST_BATCH_BYTES = 256 << 20  # each has a DuckDB of its own
 
 
-def batches_at_once() -> int:
-    """Return how many batches to run at once. Much of a batch uses only one core."""
-    return min(os.cpu_count() or 1, _MAX_THREADS, _MAX_BATCHES)
+def batches_at_once(memory: int) -> int:
+    """Return how many batches to run at once in some bytes. Much of a batch uses only one core."""
+    return max(1, min(os.cpu_count() or 1, _MAX_BATCHES, memory // _LEAST_BATCH_BYTES))
 
 
 def batches(items: Iterable[T], rows: Callable[[T], int], limit: int) -> Iterator[list[T]]:

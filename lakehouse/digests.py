@@ -36,6 +36,22 @@ def digest_of(schema: pl.Schema, total: int, rows: int) -> str:
     return hash_of(columns, total % _WORD, rows) if rows else ""
 
 
+class RunningDigest:
+    """The digest of rows that come a frame at a time."""
+
+    def __init__(self) -> None:
+        self._schema, self._total, self._rows = pl.Schema(), 0, 0
+
+    def add(self, rows: pl.DataFrame, hashes: pl.Series | None = None) -> None:
+        """Take some rows, with their `row_hashes` if those are at hand."""
+        self._total += int((row_hashes(rows) if hashes is None else hashes).sum())
+        self._schema, self._rows = rows.schema, self._rows + rows.height
+
+    @property
+    def value(self) -> str:
+        return digest_of(self._schema, self._total, self._rows)
+
+
 def row_hashes(rows: pl.DataFrame) -> pl.Series:
     """Return a 64-bit hash of each row."""
     words = [

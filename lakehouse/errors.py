@@ -123,6 +123,19 @@ class ServiceError(LakehouseError):
     exit_status = 3
 
 
+class MemoryLimitError(LakehouseError):
+    """Work that cannot be done in pieces, and that does not fit in LAKEHOUSE_MEMORY."""
+
+    def __init__(self, table: str | None, problem: str, memory: int, fix: str = "") -> None:
+        setting = f"LAKEHOUSE_MEMORY, which is {memory / 2**20:,.4g} MiB"
+        super().__init__(
+            f"{f'{table}: {problem}' if table else problem} does not fit in {setting}. "
+            f"Raise that{f', or {fix}' if fix else ''}.",
+            table=table,
+            value=memory,
+        )
+
+
 class OutageError(ServiceError):
     """A source, or one of its files, cannot be reached. The other sources are still built."""
 

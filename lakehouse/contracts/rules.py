@@ -64,6 +64,11 @@ class Rules:
         own = [rule.description for rule in self.all if rule.key == column and not rule.within]
         return own + [f"{r.column}: {r.description}" for r in self.all if r.within[:1] == (column,)]
 
+    def needing_all_rows(self, *, with_row_checks: bool) -> list[Rule]:
+        """Return the checks that must see a whole partition. A user's check on rows may be one."""
+        own = [rule for rule in self.for_rows if rule.function and not rule.check.element_wise]
+        return self.for_partitions + (own if with_row_checks else [])
+
     def broken_by(self, rows: pl.DataFrame, apart: str) -> dict[Breach, pl.Series]:
         """Return a mask of the failing rows for each rule that any row breaks.
 

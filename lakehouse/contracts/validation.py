@@ -4,7 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import polars as pl
 from msgspec.structs import replace
@@ -16,7 +16,7 @@ from lakehouse.tables.partitioning import PartitionKey
 from lakehouse.tables.table import Table
 from lakehouse.tables.verdict import Verdict
 
-_SAMPLES = 5
+SAMPLES = 5
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,24 @@ class Rejections:
     invalid: int = 0
     rejects: pl.DataFrame = field(default_factory=pl.DataFrame)  # reason, raw, delivery, line
     faults: Sequence[DeliveryFault] = ()
+    reasons: Mapping[str, int] | None = None  # of all the rejects, if those are only the first few
+
+
+def summarised(rejects: Iterable[pl.DataFrame]) -> Rejections:
+    """Count rejects that need not fit in memory, and keep the first few. `checked` is left at 0."""
+    reasons, first = Counter[str](), pl.DataFrame()
+    for rows in (rows for rows in rejects if rows.height):
+        reasons.update(count_reasons(rows))
+        if first.height < SAMPLES:
+            first = pl.concat([first, rows.head(SAMPLES)], how="diagonal")
+    return Rejections(0, reasons.total(), first, reasons=reasons)
+
+
+class Repeats(NamedTuple):
+    """How many of a partition's rows repeat one unique key, and the first few of them by key."""
+
+    rows: int
+    first: pl.DataFrame
 
 
 def validate(
@@ -45,15 +63,17 @@ def validate(
     checks: Container[str],
     rows: pl.DataFrame,
     rejections: Mapping[PartitionKey, Rejections],
+    repeated: Mapping[tuple[str, ...], Repeats] | None = None,
 ) -> dict[PartitionKey, tuple[Verdict, ...]]:
     """Run those of `checks` that belong here on each partition in `rejections`.
 
-    Each row names its partition in `_partition`.
+    Each row names its partition in `_partition`. A partition that is too large to show comes with
+    no rows, and with the keys that are `repeated` in it.
     """
     repeats = _repeats(table, rules, rows)
     known: dict[Check, Callable[[PartitionKey], Verdict]] = {
         SCHEMA: lambda key: _schema(table, rejections[key]),
-        UNIQUE_KEY: lambda key: _unique_key(repeats, str(key)),
+        UNIQUE_KEY: lambda key: _unique_key(repeated or _within(repeats, str(key))),
         DELIVERIES: lambda key: _deliveries(table, rejections[key].faults),
         RULES: lambda key: _partition_rules(rules, rows.filter(_partition=str(key))),
     }
@@ -75,17 +95,17 @@ def readable(errors: Mapping[str, str]) -> Verdict:
     return READABLE.verdict(len(errors), 0, message=message)
 
 
-def broken_after_publication(rejects: pl.DataFrame) -> Verdict:
+def broken_after_publication(rejections: Rejections) -> Verdict:
     """Return the failure for published rows that break the schema. No share is allowed."""
-    counts = _counts(rejects)
-    message = f"{rejects.height:,} published rows break the schema: {_listed(counts)}"
-    return SCHEMA.failure(message, counts=counts, samples=_samples(rejects))
+    counts = _counts(rejections)
+    message = f"{rejections.invalid:,} published rows break the schema: {_listed(counts)}"
+    return SCHEMA.failure(message, counts=counts, samples=_samples(rejections.rejects))
 
 
 def _schema(table: Table, rejections: Rejections) -> Verdict:
     if not rejections.invalid:
         return SCHEMA.verdict(0.0, table.max_invalid)
-    share, counts = rejections.invalid / rejections.checked, _counts(rejections.rejects)
+    share, counts = rejections.invalid / rejections.checked, _counts(rejections)
     message = (
         f"{rejections.invalid:,} of {rejections.checked:,} rows are invalid "
         f"({share:.1%}; the limit is {table.max_invalid * 100:g}%): {_listed(counts)}"
@@ -94,25 +114,37 @@ def _schema(table: Table, rejections: Rejections) -> Verdict:
     return SCHEMA.verdict(share, table.max_invalid, message=message, counts=counts, samples=samples)
 
 
-def _repeats(table: Table, rules: Rules, rows: pl.DataFrame) -> dict[str, pl.DataFrame]:
-    """Return the rows that repeat each unique key, by the reason to report."""
+def unique_keys(table: Table, rules: Rules) -> list[tuple[str, ...]]:
+    """Return each set of columns that must be unique within a partition."""
+    own_key = (*table.key, "valid_from") if table.history else tuple(table.key)
+    return [tuple(key) for key in dict.fromkeys([own_key, *rules.unique]) if key]
+
+
+def _repeats(table: Table, rules: Rules, rows: pl.DataFrame) -> dict[tuple[str, ...], pl.DataFrame]:
+    """Return the rows that repeat each unique key."""
     if table.books_corrections:  # a correction repeats the key that it corrects
         rows = rows.filter(pl.col("correction").is_null())
-    own_key = (*table.key, "valid_from") if table.history else tuple(table.key)
     found = {}
-    for key in filter(None, dict.fromkeys([own_key, *rules.unique])):
+    for key in unique_keys(table, rules):
         keys = rows.select("_partition", *key)
         if keys.hash_rows().n_unique() < keys.height:  # quicker than comparing the keys
-            found[f"{', '.join(key)}: is not unique"] = rows.filter(keys.is_duplicated()).sort(key)
+            found[key] = rows.filter(keys.is_duplicated()).sort(key)
     return found
 
 
-def _unique_key(repeats: Mapping[str, pl.DataFrame], partition: str) -> Verdict:
+def _within(
+    repeats: Mapping[tuple[str, ...], pl.DataFrame], partition: str
+) -> dict[tuple[str, ...], Repeats]:
+    own = {k: rows.filter(_partition=partition).drop("_partition") for k, rows in repeats.items()}
+    return {key: Repeats(rows.height, rows.head(SAMPLES)) for key, rows in own.items()}
+
+
+def _unique_key(repeats: Mapping[tuple[str, ...], Repeats]) -> Verdict:
     counts, samples = {}, []
-    for reason, rows in repeats.items():
-        if (own := rows.filter(_partition=partition).drop("_partition")).height:
-            counts[reason] = own.height
-            samples += json.loads(own.head(_SAMPLES).write_json())
+    for key, found in repeats.items():
+        if found.rows:
+            counts[f"{', '.join(key)}: is not unique"] = found.rows
+            samples += json.loads(found.first.write_json())
     return UNIQUE_KEY.verdict(
         sum(counts.values()), 0, message=_listed(counts), counts=counts, samples=tuple(samples)
     )
@@ -139,11 +171,15 @@ def _partition_rules(rules: Rules, rows: pl.DataFrame) -> Verdict:
     return RULES.verdict(len(broken), 0, message=message, blocking=not only_warns)
 
 
-def _counts(rejects: pl.DataFrame) -> dict[str, int]:
+def count_reasons(rejects: pl.DataFrame) -> dict[str, int]:
+    """Return how many rejects have each `reason`."""
+    return dict(rejects["reason"].value_counts().rows()) if rejects.height else {}
+
+
+def _counts(rejections: Rejections) -> dict[str, int]:
     counts: Counter[str] = Counter()
-    if rejects.height:
-        for reasons, count in rejects["reason"].value_counts(sort=True).sort("reason").rows():
-            counts.update(dict.fromkeys(reasons.split("; "), count))
+    for reasons, count in sorted((rejections.reasons or count_reasons(rejections.rejects)).items()):
+        counts.update(dict.fromkeys(reasons.split("; "), count))
     return dict(counts.most_common())
 
 
@@ -153,7 +189,7 @@ def _listed(counts: Mapping[str, int]) -> str:
 
 def _samples(rejects: pl.DataFrame) -> tuple[dict[str, Any], ...]:
     samples = []
-    for row in rejects.head(_SAMPLES).to_dicts():
+    for row in rejects.head(SAMPLES).to_dicts():
         origin = {"delivery": row["delivery"], "line": row["line"]} if row.get("delivery") else {}
         samples.append({**origin, "reason": row["reason"], **json.loads(row["raw"] or "{}")})
     return tuple(samples)

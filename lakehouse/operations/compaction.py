@@ -14,7 +14,15 @@ from lakehouse.engine.merge.index import write_index
 from lakehouse.engine.merge.ledger import Ledger
 from lakehouse.engine.runtime.context import Context
 from lakehouse.storage.data.packs import PACK_ROWS, repack, weight
-from lakehouse.storage.data.parquet import are_intact, ledger_folder, scan, table_folder, write_rows
+from lakehouse.storage.data.parquet import (
+    are_intact,
+    in_pieces,
+    ledger_folder,
+    scan,
+    table_folder,
+    write_rows,
+    write_stream,
+)
 from lakehouse.storage.data.ranges import by_file
 from lakehouse.storage.records import DataFile
 
@@ -52,7 +60,9 @@ def compact_table(context: Context, table: str) -> int:
 
 
 def _weight(ranges: Iterable[DataFile]) -> int:
-    return sum(weight(file.rows, file.own_size * _COMPRESSION) for file in ranges)
+    return sum(
+        weight(file.rows, file.rows * file.width or file.own_size * _COMPRESSION) for file in ranges
+    )
 
 
 def compact_ledger(context: Context, table: str) -> int:
@@ -62,7 +72,7 @@ def compact_ledger(context: Context, table: str) -> int:
         if len(entry.files) == 1 and entry.files[0].rows < _SMALL_ROWS:
             sharing[entry.files[0]].append(entry)
     ledger, entries, saved = Ledger(state, context.store), dict(state.entries), 0
-    for batch in batches(sharing, lambda file: file.rows, context.runtime.batch_rows):
+    for batch in batches(sharing, lambda file: file.memory, context.runtime.batch_bytes):
         moving = [entry for file in batch for entry in sharing[file]]
         if len(batch) > 1 and (rows := ledger.scan(moving)) is not None:
             kept = sort_by_partition(rows.collect())
@@ -80,9 +90,12 @@ def forget_raw_values(context: Context, table: str, expiring: Collection[str]) -
     is_expiring = pl.col("_delivery").is_in(list(expiring))
     for key, merge in merged.items():
         if expiring and merge.quarantined and merge.exceptions:
-            rows = scan(context.store, [merge.exceptions]).collect()
-            if rows.filter(is_expiring).height:
-                rows = rows.with_columns(raw=pl.when(~is_expiring).then("raw"))
-                file = write_rows(context.store, ledger_folder(table, "exceptions"), rows)
+            cut = in_pieces([merge.exceptions], context.runtime.batch_bytes)
+            pieces = [scan(context.store, ranges) for ranges in cut]
+            if any(rows.select(is_expiring.any()).collect().item() for rows in pieces):
+                kept = (
+                    r.with_columns(raw=pl.when(~is_expiring).then("raw")).collect() for r in pieces
+                )
+                file = write_stream(context.store, ledger_folder(table, "exceptions"), kept)
                 merged[key] = replace(merge, exceptions=file)
     context.transaction.update(table, merged=merged)

@@ -79,7 +79,7 @@ def drill(
                 f"{target} {key}: {found.message}"
                 for target in workspace.tables.models(targets)
                 for key in sorted(targets[target])
-                if (found := difference(key, release, rebuilt, target))
+                if (found := difference(key, release, rebuilt, target, workspace.settings.memory))
             ]
     result = Drill(
         table.name,

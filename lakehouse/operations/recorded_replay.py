@@ -80,7 +80,9 @@ class RecordedReplay:
         with replay(workspace, release, self.targets) as rebuilt:
             keys = ((name, key) for name in self.codes for key in sorted(self.targets[name]))
             wrong = {
-                (n, k): found for n, k in keys if (found := difference(k, release, rebuilt, n))
+                (n, k): found
+                for n, k in keys
+                if (found := difference(k, release, rebuilt, n, workspace.settings.memory))
             }
             yield from explain_differences(workspace, self.targets, rebuilt, wrong, cause)
 

@@ -1,8 +1,9 @@
 """Rebuilding partitions from bronze somewhere else, and comparing them with what is published."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import polars as pl
@@ -19,14 +20,16 @@ from lakehouse.engine.state.transaction import Transaction
 from lakehouse.engine.workspace.workspace import Workspace
 from lakehouse.errors import one_line
 from lakehouse.progress import Progress, no_progress
-from lakehouse.storage.data.parquet import raise_unless_damaged
+from lakehouse.storage.data.parquet import FileSet, raise_unless_damaged
+from lakehouse.storage.data.sizes import batch_bytes
+from lakehouse.storage.data.spill import hash_of_columns, in_shares
 from lakehouse.storage.io.overlay import overlay
-from lakehouse.storage.io.store import ObjectStore
-from lakehouse.storage.metadata.release import Release, TableState
+from lakehouse.storage.metadata.release import Release
 from lakehouse.tables.partitioning import PartitionKey
 
 _FLOAT_DIGITS = 10  # a sum of floats depends on the order in which threads add them
 _SAMPLES = 3
+_COPIES = "_copies"
 
 
 @dataclass(frozen=True)
@@ -83,41 +86,59 @@ def replay(
 
 
 def difference(
-    key: PartitionKey, published: Release | Transaction, rebuilt: Transaction, table: str
+    key: PartitionKey,
+    published: Release | Transaction,
+    rebuilt: Transaction,
+    table: str,
+    memory: int,
 ) -> Difference | None:
     """Compare one partition's rows, and return None if they are the same."""
     old, new = published.table(table), rebuilt.table(table)
     if hold := new.partition(key).hold:
         return Difference(f"its rebuild is held: {hold.reason}")
+    # The published files are not verified, to show what was altered.
+    sides = old.rows(published.store.unverified(), [key]), new.rows(rebuilt.store, [key])
+    counts, samples = [0, 0], [list[dict[str, Any]](), list[dict[str, Any]]()]
     try:
-        were = _counted(old, published.store.unverified(), key)  # to show what was altered
-        are = _counted(new, rebuilt.store, key)
+        for side, rows in _unmatched(sides, batch_bytes(memory)):
+            counts[side] += int(rows[_COPIES].sum())
+            for row in rows.head(_SAMPLES).to_dicts():
+                samples[side] += [row] * min(row.pop(_COPIES), _SAMPLES - len(samples[side]))
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
         raise_unless_damaged(published.store, old.rows(published.store, [key]).files, error)
         return Difference(f"its rows cannot be read: {one_line(error)}")
-    lost, gained = (
-        a.join(b, on=a.columns, how="anti", nulls_equal=True) for a, b in ((were, are), (are, were))
-    )
-    if lost.height or gained.height:
-        return Difference(
-            f"{lost.height:,} published rows and {gained.height:,} rebuilt rows have no match",
-            *(tuple(rows.drop("_copy").head(_SAMPLES).to_dicts()) for rows in (lost, gained)),
-        )
+    if any(counts):
+        message = f"{counts[0]:,} published rows and {counts[1]:,} rebuilt rows have no match"
+        return Difference(message, *map(tuple, samples))
     is_same = old.published[key].known_hours == new.published[key].known_hours
     return None if is_same else Difference("what was known over time differs")
 
 
-def _counted(state: TableState, store: ObjectStore, key: PartitionKey) -> pl.DataFrame:
-    """Return rows with their repeats numbered, so that a join compares them as a bag."""
-    rows = state.rows(store, [key]).lazy().with_columns(cs.float().round_sig_figs(_FLOAT_DIGITS))
-    names = rows.collect_schema().names()
-    return rows.with_columns(_copy=pl.int_range(pl.len()).over(names)).collect()
+def _unmatched(sides: Sequence[FileSet], limit: int) -> Iterator[tuple[int, pl.DataFrame]]:
+    """Yield a side's number, with some rows that it has more `_copies` of than the other has."""
+    names = list(sides[0].columns)
+
+    def counted(side: FileSet, sign: int) -> Iterator[pl.DataFrame]:
+        # A small one is read whole, since it may have more rows than were recorded.
+        for rows in side.pieces(limit) if side.memory > limit else [side.lazy()]:
+            rounded = rows.with_columns(cs.float().round_sig_figs(_FLOAT_DIGITS))
+            total = (pl.len().cast(pl.Int64) * sign).alias(_COPIES)
+            yield rounded.group_by(cs.by_name(names), maintain_order=True).agg(total).collect()
+
+    both = chain(counted(sides[0], 1), counted(sides[1], -1))
+    count = 1 + max(side.memory for side in sides) // limit
+    for (rows,) in in_shares([both], hash_of_columns(names), count):
+        net = rows.group_by(cs.by_name(names), maintain_order=True).agg(pl.sum(_COPIES))
+        for side, copies in enumerate((pl.col(_COPIES), -pl.col(_COPIES))):
+            yield side, net.with_columns(copies).filter(pl.col(_COPIES) > 0)
 
 
-def differ(table: str, key: PartitionKey, one: Transaction, other: Transaction) -> bool:
+def differ(
+    table: str, key: PartitionKey, one: Transaction, other: Transaction, memory: int
+) -> bool:
     """Return whether two replays of a partition came out differently."""
     holds = [each.table(table).partition(key).hold for each in (one, other)]
-    return not all(holds) and (any(holds) or bool(difference(key, one, other, table)))
+    return not all(holds) and (any(holds) or bool(difference(key, one, other, table, memory)))
 
 
 def explain_differences(
@@ -137,7 +158,7 @@ def explain_differences(
         for (name, key), found in wrong.items():
             if at_fault.intersection(workspace.project.parents(name)):
                 cause = "An input differs too."
-            elif differ(name, key, rebuilt, again):
+            elif differ(name, key, rebuilt, again, workspace.settings.memory):
                 cause = "The query is not deterministic: two rebuilds differ."
             else:
                 cause = otherwise(name, key)

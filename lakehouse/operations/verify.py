@@ -130,14 +130,16 @@ def _mismatches(
         replay(workspace, release, targets, one_at_a_time=True, progress=progress) as alone,
         replay(workspace, release, company) as together,
     ):
-        wrong = {}
+        wrong, memory = {}, workspace.settings.memory
         for name, key in ((n, k) for n in targets for k in sorted(targets[n])):
-            differences = (difference(key, release, each, name) for each in (alone, together))
+            differences = (
+                difference(key, release, each, name, memory) for each in (alone, together)
+            )
             if found := next(filter(None, differences), None):
                 wrong[name, key] = found
 
         def cause(name: str, key: PartitionKey) -> str:
-            if differ(name, key, alone, together):
+            if differ(name, key, alone, together, memory):
                 return _LOOKS_ACROSS
             is_old = not release.table(name).published[key].has_derived_windows
             runs_alone = workspace.tables[name].windows.runs_alone

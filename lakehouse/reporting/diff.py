@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from lakehouse.quoting import identifier
+from lakehouse.settings import read_settings
 from lakehouse.storage.data.types import from_delta, sql_type
-from lakehouse.storage.io.connection import Connection
+from lakehouse.storage.io.connection import Connection, limited_to, memory_errors
 from lakehouse.storage.metadata.release import Release, TableState
 from lakehouse.tables.partitioning import PartitionKey
 from lakehouse.tables.types import Columns
@@ -41,14 +42,16 @@ class TableDiff:
 def diff(old: Release, new: Release, tables: Iterable[str]) -> Iterator[TableDiff]:
     """Yield a diff for each of these tables whose rows or columns differ."""
     identity = new.manifest.identity or old.manifest.identity
-    with Connection(identity.timezone if identity else "UTC", new.store) as db:
+    zone, memory = identity.timezone if identity else "UTC", read_settings().memory
+    with Connection(zone, new.store, **limited_to(memory)) as db:
         for name in tables:
             states = old.table(name), new.table(name)
             was, now = ({k: v.digest for k, v in s.published.items() if v.digest} for s in states)
             keys = sorted(key for key in {*was, *now} if was.get(key) != now.get(key))
             before, after = (state.header.columns for state in states)
             if keys or (before and after and before != after):
-                yield _table_diff(db, name, keys, old, new)
+                with memory_errors(name, memory):
+                    yield _table_diff(db, name, keys, old, new)
 
 
 def _table_diff(
@@ -103,20 +106,31 @@ def _column_changes(db: Connection, was: Columns, now: Columns) -> dict[str, dic
 
 
 def _measures(db: Connection, side: str, columns: Columns) -> dict[str, dict[str, Any]]:
-    """Return summary statistics for each column of the view named `side`."""
+    """Return summary statistics for each column of the view named `side`.
+
+    Quantiles come from running counts, since DuckDB's own keep every value in memory.
+    """
     found = {}
     for name, kind in columns.items():
         formulas = {"null_share": "round(avg(($c IS NULL)::INT), 4)"}
         if kind.is_numeric():
             formulas["total"] = "round(fsum($c), 6)" if kind.is_float() else "sum($c)"
+        column = identifier(name)
+        select = ", ".join(formulas.values()).replace("$c", column)
+        *values, filled = db.rows(f"SELECT {select}, count({column}) FROM {side}")[0]
+        found[name] = dict(zip(formulas, values, strict=True))
+        present = f"SELECT {column} AS v FROM {side} WHERE {column} IS NOT NULL"
+        counts = f"SELECT v, count(*) AS n FROM ({present}) GROUP BY v"
         if kind.is_numeric() or kind.is_temporal():
-            quantiles = {f"p{n}": f"quantile_disc($c, {n / 100})" for n in (5, 50, 95)}
-            formulas |= {"min": "min($c)", **quantiles, "max": "max($c)"}
+            counts = (
+                f"SELECT v, sum(n) OVER (ORDER BY v ROWS UNBOUNDED PRECEDING) AS n FROM ({counts})"
+            )
+            ranks = {f"p{p}": f"min(v) FILTER (100 * n >= {p * filled})" for p in (5, 50, 95)}
+            formulas = {"min": "min(v)", **ranks, "max": "max(v)"}
         else:
-            common = "(SELECT $c FROM $t GROUP BY 1 ORDER BY count($c) DESC, 1 LIMIT 1)"
-            formulas |= {"distinct": "count(DISTINCT $c)", "most_common": common}
-        select = ", ".join(formulas.values()).replace("$t", side).replace("$c", identifier(name))
-        found[name] = dict(zip(formulas, db.rows(f"SELECT {select} FROM {side}")[0], strict=True))
+            formulas = {"distinct": "count(*)", "most_common": "arg_min(v, (-n, v))"}
+        values = list(db.rows(f"SELECT {', '.join(formulas.values())} FROM ({counts})")[0])
+        found[name] |= dict(zip(formulas, values, strict=True))
     return found
 
 

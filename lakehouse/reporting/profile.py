@@ -1,12 +1,15 @@
 """Column-by-column summaries of rows."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import polars as pl
 
+from lakehouse.settings import read_settings
+from lakehouse.storage.data.sizes import batch_bytes, whole_or_stream
+from lakehouse.storage.data.spill import hash_of_columns, in_shares
 from lakehouse.storage.metadata.release import Release
 from lakehouse.storage.records import Dialect
 
@@ -45,25 +48,51 @@ class Profile:
 
 def profile_table(release: Release, table: str) -> Profile:
     """Summarise a table's published rows."""
-    rows = release.table(table).rows(release.store)
-    columns = [describe(name, rows.lazy().select(pl.nth(n))) for n, name in enumerate(rows.columns)]
+    rows, limit = release.table(table).rows(release.store), batch_bytes(read_settings().memory)
+    pieces, columns = list(rows.pieces(limit)) or [rows.lazy()], []
+    for n, (name, kind) in enumerate(rows.columns.items()):
+        counts = (_counts(piece.select(pl.nth(n))) for piece in pieces)
+        found = whole_or_stream(counts, 4 * limit)  # one column is a small part of a row
+        count = 1 if isinstance(found, list) else 1 + rows.memory // (4 * limit)
+        shares = in_shares([found], hash_of_columns(["value"]), count)
+        added = (share.group_by("value").agg(pl.sum("len")) for (share,) in shares)
+        columns.append(_describe(name, kind, added))
     return Profile(rows.row_count, columns)
 
 
 def describe(name: str, column: pl.LazyFrame) -> ColumnProfile:
     """Summarise a frame's one column."""
     (kind,) = column.collect_schema().dtypes()
-    counts = column.select(value=pl.first()).group_by("value").len().collect(engine="streaming")
-    total, present = int(counts["len"].sum()), counts.drop_nulls()
-    is_ordered = not kind.is_nested()
-    order = ["len", "value"] if is_ordered else ["len"]
-    common = present.sort(order, descending=[by == "len" for by in order])
+    return _describe(name, kind, [_counts(column)])
+
+
+def _counts(column: pl.LazyFrame) -> pl.DataFrame:
+    counted = column.select(value=pl.first()).group_by("value").agg(pl.len().cast(pl.Int64))
+    return counted.collect(engine="streaming")
+
+
+def _describe(name: str, kind: pl.DataType, shares: Iterable[pl.DataFrame]) -> ColumnProfile:
+    """Summarise a column from its values' counts, which come in shares that have none in common."""
+    is_ordered, total, filled, distinct, notable = not kind.is_nested(), 0, 0, 0, []
+    order, value = ["len", "value"] if is_ordered else ["len"], pl.col("value")
+
+    def most_common(counts: pl.DataFrame) -> pl.DataFrame:
+        return counts.sort(order, descending=[by == "len" for by in order]).head(_COMMON)
+
+    for counts in shares:
+        present = counts.drop_nulls()
+        total, filled = total + int(counts["len"].sum()), filled + int(present["len"].sum())
+        distinct += present.height
+        is_end = (value == value.min()) | (value == value.max()) if is_ordered else False
+        kept = pl.concat([most_common(present), present.filter(is_end)]).unique()
+        notable.append(pl.read_ipc(kept.write_ipc(None).getvalue()))  # a view would keep them all
+    found = pl.concat(notable)
     return ColumnProfile(
         name,
         type="Datetime" if kind == pl.Datetime else re.sub(r"precision=|scale=", "", str(kind)),
-        null_share=1 - int(present["len"].sum()) / total if total else 0.0,
-        distinct=present.height,
-        min=present["value"].min() if is_ordered else None,
-        max=present["value"].max() if is_ordered else None,
-        common=common.head(_COMMON).rows(),
+        null_share=1 - filled / total if total else 0.0,
+        distinct=distinct,
+        min=found["value"].min() if is_ordered else None,
+        max=found["value"].max() if is_ordered else None,
+        common=most_common(found).rows(),
     )

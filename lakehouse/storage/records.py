@@ -19,6 +19,8 @@ T = TypeVar("T")
 
 FORMAT_VERSION = 2
 RAW = "_raw"
+ROW_BYTES = 320  # the least that a row counts for in memory, since work on it adds columns
+_COMPRESSION = 4  # about how much larger rows are in memory than in a file
 
 
 # Verdicts are most of what the lake records, and a plan needs none. They stay JSON until asked for.
@@ -51,6 +53,13 @@ class DataFile(Record, frozen=True):
     statistics: str = ""  # for Delta, as `measure` gives them. Only a pack's first range has them
     start: int = 0  # the range's first row
     pack_rows: int = 0  # of the whole file, or 0 if that is what this is
+    width: int = 0  # a row's mean bytes in memory. Format 1 did not record it
+
+    @property
+    def memory(self) -> int:
+        """The bytes that these rows take once they are read."""
+        known = self.rows * self.width or self.own_size * _COMPRESSION
+        return max(known, self.rows * ROW_BYTES)
 
     @property
     def end(self) -> int:
@@ -114,6 +123,11 @@ class Version(Record, frozen=True):
     @property
     def rows(self) -> int:
         return sum(file.rows for file in self.files)
+
+    @property
+    def memory(self) -> int:
+        """The bytes that its rows take once they are read."""
+        return sum(file.memory for file in self.files)
 
     @property
     def known_hours(self) -> tuple[tuple[datetime, str], ...]:

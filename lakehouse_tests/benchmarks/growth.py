@@ -1,14 +1,46 @@
-"""What one late file costs as a lake grows, and a day that is far larger than the others."""
+"""What one late file costs as a lake grows, and one snapshot as a dimension's history does."""
 
 import shutil
 
 from lakehouse_tests.benchmarks import workload
+from lakehouse_tests.benchmarks.large_tables import LargeTables
 from lakehouse_tests.benchmarks.measuring import measure, print_header, print_row, require, typical
 from lakehouse_tests.benchmarks.sides import FRESH, LATE, Lakehouse
 from lakehouse_tests.real_data import LAST_DAY
 
 
 def run(options):
+    _late_file(options)
+    print()
+    snapshots(options.scratch / "snapshots", options.rounds)
+
+
+def snapshots(folder, rounds):
+    """Take in a dimension's 2nd and 20th snapshots, each on copies of the lake before it."""
+    lake, costs = LargeTables(folder), {}
+    build, kept = ("build", "--select", "+silver.accounts"), folder / "kept"
+    for day in range(20):
+        if day in (1, 19):
+            lake.run(*build)
+        lake.deliver_snapshot(day, 100_000)
+        if day in (1, 19):
+            shutil.copytree(folder / "data", kept)
+            runs = []
+            for _ in range(rounds):
+                shutil.rmtree(folder / "data")
+                shutil.copytree(kept, folder / "data")
+                runs.append(lake.run(*build))
+            costs[day] = typical(runs)
+            lake.check_history()
+            shutil.rmtree(kept)
+    print_header("a dimension of 100,000 keys", "2nd snapshot", "20th", "ratio")
+    for name, unit, field in (("memory", "MB", "megabytes"), ("CPU", "s", "cpu_seconds")):
+        early, late = (getattr(cost, field) for cost in costs.values())
+        print_row(name, f"{early:.3g} {unit}", f"{late:.3g} {unit}", f"{late / early:.2f}")
+    shutil.rmtree(folder)
+
+
+def _late_file(options):
     largest = max(options.scales)
     shapes = {
         "the year": {},

@@ -1,5 +1,6 @@
 """Timing a whole process, and printing what was found."""
 
+import os
 import subprocess
 import sys
 import time
@@ -15,29 +16,32 @@ import psutil
 class Measurement:
     seconds: float
     megabytes: float  # the peak of it and its children together
+    cpu_seconds: float = 0  # likewise together
 
     def __str__(self):
         return f"{self.seconds:.1f} s, {self.megabytes:,.0f} MB"
 
 
-def measure(command, environment, folder) -> Measurement:
+def measure(command, environment, folder, *, every=0.1, status=0) -> Measurement:
+    """Run a command that must end with `status`, and sample its memory `every` few seconds."""
     peaks, ended = [0], Event()
     with (folder / "output.log").open("w+") as log:
         start = time.perf_counter()
         process = subprocess.Popen(command, env=environment, cwd=folder, stdout=log, stderr=log)
 
         def sample():
-            while not ended.wait(0.1):
+            while not ended.wait(every):
                 peaks.append(megabytes(process.pid))
 
         Thread(target=sample).start()
-        status = process.wait()
+        _, ending, usage = os.wait4(process.pid, 0)
+        process.returncode = os.waitstatus_to_exitcode(ending)
         seconds = time.perf_counter() - start
         ended.set()
-        if status:
+        if process.returncode != status:
             log.seek(0)
             sys.exit(f"{command} failed:\n{log.read()}")
-    return Measurement(seconds, max(peaks))
+    return Measurement(seconds, max(peaks), usage.ru_utime + usage.ru_stime)
 
 
 def megabytes(pid):
@@ -49,7 +53,9 @@ def megabytes(pid):
 
 def typical(measurements) -> Measurement:
     return Measurement(
-        median(m.seconds for m in measurements), max(m.megabytes for m in measurements)
+        median(m.seconds for m in measurements),
+        max(m.megabytes for m in measurements),
+        median(m.cpu_seconds for m in measurements),
     )
 
 

@@ -160,9 +160,9 @@ class History:
 
     def build(self, lake, days=None):
         rows = self.random.choice([12, 30, 100_000, 100_000])  # to a batch
-        size = lake.workspace.settings.memory // resources.batches_at_once() // rows
+        small = patch.object(resources, "batch_bytes", lambda _: rows * resources.ROW_BYTES)
         # Rows are read through the release, so the Delta logs and views would only cost time.
-        with patch.object(resources, "_BYTES_PER_ROW", size), patch.object(loop, "update_serving"):
+        with small, patch.object(loop, "update_serving"):
             return lake.build(days=days)
 
     # The oracle

@@ -37,8 +37,8 @@ def account(table: CompiledModel, release: Release, calendar: Calendar) -> Accou
     """Account for a merged table's delivered rows, by reading its files."""
     state = release.table(table.name)
     deliveries = release.table(str(table.declared.source)).deliveries
-    exceptions = Ledger(state, release.store).exceptions(state.merged)
-    outcomes = dict(exceptions["outcome"].value_counts().rows())
+    exceptions = Ledger(state, release.store).exception_files(state.merged).lazy()
+    outcomes = dict(exceptions.group_by("outcome").len().collect(engine="streaming").rows())
 
     accepted = waiting = replaced = filtered = withdrawn = 0
     counts = counting(table, deliveries.values(), state.entries)

@@ -11,9 +11,11 @@ import polars as pl
 import polars.selectors as cs
 
 from lakehouse.engine.compile.content import Content
-from lakehouse.engine.compile.query import QueryError, Relations
+from lakehouse.engine.compile.feed import Feed
+from lakehouse.engine.compile.query import Budget, QueryError, Relations
 from lakehouse.errors import DeclarationError, StorageError, one_line
 from lakehouse.storage.data.parquet import FileSet, no_rows
+from lakehouse.storage.data.sizes import rebatched
 from lakehouse.storage.io.connection import Connection
 from lakehouse.tables.table import Table
 from lakehouse.tables.types import Columns
@@ -72,12 +74,13 @@ class PolarsQuery:
             return pl.collect_all(queries, engine="auto" if scans else "in-memory")
 
     def stream(
-        self, inputs: Relations, db: Connection, rows: int, order: str = "_line"
+        self, inputs: Relations, db: Connection, budget: Budget, order: str | None = None
     ) -> Iterator[pl.DataFrame]:
-        with _failures():
-            yield from self._lazy(inputs).collect_batches(chunk_size=rows)
+        with Feed(self._table.name, budget) as feed, _failures():
+            output = self._lazy({name: feed.lazy(rows) for name, rows in inputs.items()})
+            yield from rebatched(output.collect_batches(chunk_size=feed.rows), budget.batch_bytes)
 
-    def _lazy(self, inputs: Relations) -> pl.LazyFrame:
+    def _lazy(self, inputs: Mapping[str, FileSet | pl.DataFrame | pl.LazyFrame]) -> pl.LazyFrame:
         local = cs.datetime().dt.convert_time_zone(self._zone.key)
         frames = {name: rows.lazy().with_columns(local) for name, rows in inputs.items()}
         keywords = dict(self._table.params)

@@ -16,6 +16,13 @@ ROW = ["_delivery", "_line"]  # identifies a delivered row, and goes with it thr
 Relations = Mapping[str, FileSet | pl.DataFrame]
 
 
+class Budget(Protocol):
+    """The bytes that a query may take: in all, and for one batch of its rows."""
+
+    memory: int
+    batch_bytes: int
+
+
 class QueryError(Exception):
     """The query broke on the rows it was given. Other rows may do better."""
 
@@ -66,6 +73,6 @@ class Query(Protocol):
         """Run it once on each set of inputs."""
 
     def stream(
-        self, inputs: Relations, db: Connection, rows: int, order: str = "_line"
+        self, inputs: Relations, db: Connection, budget: Budget, order: str | None = None
     ) -> Iterator[pl.DataFrame]:
-        """Yield an output that is larger than memory in chunks. SQL sorts it by `order`."""
+        """Yield an output that may be larger than memory in batches. SQL sorts it by `order`."""

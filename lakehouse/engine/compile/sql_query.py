@@ -7,7 +7,7 @@ from functools import partial
 import polars as pl
 
 from lakehouse.engine.compile.empty_tables import EmptyTables
-from lakehouse.engine.compile.query import QueryError, Relations, query_errors
+from lakehouse.engine.compile.query import Budget, QueryError, Relations, query_errors
 from lakehouse.engine.compile.row_order import RowOrder, settle_row_order
 from lakehouse.engine.compile.syntax import DeclaredSql, Syntax
 from lakehouse.engine.compile.windows.analysis import Shown, bound_plan
@@ -15,10 +15,13 @@ from lakehouse.engine.compile.windows.expressions import Node
 from lakehouse.errors import one_line
 from lakehouse.quoting import identifier, qualified
 from lakehouse.storage.data.parquet import FileSet
+from lakehouse.storage.data.sizes import mean_width, rebatched
 from lakehouse.storage.io.connection import Connection
 from lakehouse.tables.names import layer_of
 from lakehouse.tables.table import Table
 from lakehouse.tables.types import Columns
+
+_FETCHED_BYTES = 4 << 20  # at a time, if the output's rows are as wide as the input's
 
 
 class SqlQuery:
@@ -67,22 +70,25 @@ class SqlQuery:
             raise QueryError(one_line(error)) from error
 
     def run(self, inputs: Relations, db: Connection) -> pl.DataFrame:
-        named = {
-            name: rows for name, rows in inputs.items() if "." in name or name in self._text.lower()
-        }
-        with query_errors(db), _views(db, named):
+        with query_errors(db), _views(db, self._named(inputs)):
             return self._as_declared(db.frame(self._runnable, self._params))
 
     def run_each(self, inputs: Sequence[Relations], db: Connection) -> list[pl.DataFrame]:
         return [self.run(each, db) for each in inputs]
 
     def stream(
-        self, inputs: Relations, db: Connection, rows: int, order: str = "_line"
+        self, inputs: Relations, db: Connection, budget: Budget, order: str | None = None
     ) -> Iterator[pl.DataFrame]:
-        ordered = f"FROM ({self._runnable}\n) ORDER BY {identifier(order)}"
-        with query_errors(db), _views(db, inputs):
-            chunks = db.duckdb.sql(ordered, params=self._params or None).to_arrow_reader(rows)
-            yield from (self._as_declared(pl.DataFrame(chunk)) for chunk in chunks)
+        sql = f"FROM ({self._runnable}\n) ORDER BY {identifier(order)}" if order else self._runnable
+        widths = (mean_width(rows.files) for rows in inputs.values() if isinstance(rows, FileSet))
+        rows = 1 + _FETCHED_BYTES // max(widths, default=mean_width([]))
+        with query_errors(db), _views(db, self._named(inputs)):
+            chunks = map(pl.DataFrame, db.batches(sql, self._params, rows))
+            yield from map(self._as_declared, rebatched(chunks, budget.batch_bytes))
+
+    def _named(self, inputs: Relations) -> Relations:
+        """Leave out `partitions` unless the query may read it."""
+        return {n: rows for n, rows in inputs.items() if "." in n or n in self._text.lower()}
 
     def _as_declared(self, rows: pl.DataFrame) -> pl.DataFrame:
         """Spell each column's name as the schema does, since SQL ignores letter case."""

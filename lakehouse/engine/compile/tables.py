@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from lakehouse.contracts.check import Check, Term
 from lakehouse.contracts.compatibility import Field, Shape
 from lakehouse.contracts.rules import Rules
-from lakehouse.contracts.validation import Rejections, validate
+from lakehouse.contracts.validation import Rejections, Repeats, validate
 from lakehouse.engine.compile.query import Query
 from lakehouse.engine.compile.row_order import RowOrder
 from lakehouse.engine.compile.windows.analysis import Shown
@@ -243,10 +243,13 @@ class CompiledModel(CompiledTable):
         return bool(state.published) and not (was.items() <= now.items() and adds_only_nullable)
 
     def validate(
-        self, rows: pl.DataFrame, rejections: Mapping[PartitionKey, Rejections]
+        self,
+        rows: pl.DataFrame,
+        rejections: Mapping[PartitionKey, Rejections],
+        repeated: Mapping[tuple[str, ...], Repeats] | None = None,
     ) -> dict[PartitionKey, tuple[Verdict, ...]]:
         """Check each partition in `rejections` on its own rows."""
-        return validate(self.declared, self.rules, self.limits, rows, rejections)
+        return validate(self.declared, self.rules, self.limits, rows, rejections, repeated)
 
 
 def added_columns(table: Table) -> Columns:

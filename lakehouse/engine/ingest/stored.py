@@ -4,12 +4,11 @@ from collections.abc import Iterator, Sequence
 
 import polars as pl
 
-from lakehouse.concurrency import batches
 from lakehouse.engine.compile.tables import DELIVERY_COLUMNS
 from lakehouse.engine.runtime.context import Context
 from lakehouse.sources.chunk import PROBLEM, TYPED
 from lakehouse.sources.parsing.notation import Notation
-from lakehouse.storage.data.parquet import FileSet
+from lakehouse.storage.data.parquet import FileSet, in_pieces
 from lakehouse.storage.records import Delivery, Dialect
 from lakehouse.tables.source import Source
 
@@ -21,8 +20,7 @@ def bronze_text(
     columns = {**dict.fromkeys([*source.types, PROBLEM, TYPED], pl.String()), **DELIVERY_COLUMNS}
     files = dict.fromkeys(file for delivery in deliveries for file in delivery.files)
     is_own = pl.col("_delivery").is_in([delivery.key for delivery in deliveries])
-    limit = context.runtime.batch_rows
-    for chunk in batches(files, lambda file: file.rows, limit) if in_chunks else [files]:
+    for chunk in in_pieces(files, context.runtime.batch_bytes) if in_chunks else [files]:
         yield FileSet(context.store, tuple(chunk), columns).lazy().filter(is_own).collect()
 
 

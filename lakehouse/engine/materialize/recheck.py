@@ -7,14 +7,26 @@ import polars as pl
 
 from lakehouse.contracts.catalog import SCHEMA
 from lakehouse.contracts.rules import reasons
-from lakehouse.contracts.validation import as_warnings, broken_after_publication
-from lakehouse.digests import digests
+from lakehouse.contracts.validation import (
+    Rejections,
+    as_warnings,
+    broken_after_publication,
+    summarised,
+)
+from lakehouse.digests import RunningDigest, digests
 from lakehouse.engine.compile.placement import split_by_partition
 from lakehouse.engine.compile.tables import CompiledModel
+from lakehouse.engine.materialize.large_partition import too_large_for, validate_files
 from lakehouse.engine.materialize.writer import RejectionsByKey, empty_batch
 from lakehouse.engine.runtime.context import Context
 from lakehouse.errors import one_line
-from lakehouse.storage.data.parquet import FileSet, are_intact, load_together, raise_unless_damaged
+from lakehouse.storage.data.parquet import (
+    FileSet,
+    are_intact,
+    load_together,
+    no_rows,
+    raise_unless_damaged,
+)
 from lakehouse.tables.partitioning import PartitionKey
 from lakehouse.tables.verdict import Verdict, Verdicts
 
@@ -26,19 +38,62 @@ def recheck(
     context: Context, table: CompiledModel, rejections: RejectionsByKey
 ) -> Iterator[Verdicts]:
     """Yield the verdicts on each published partition in `rejections`."""
+    state, runtime = context.state(table.name), context.runtime
+    needs_all = table.rules.needing_all_rows(with_row_checks=True)
+    size = state.rows(context.store, list(rejections)).memory
+    if len(rejections) == 1 and size > (runtime.whole_bytes if needs_all else runtime.max_bytes):
+        ((key, own),) = rejections.items()
+        found = _recheck_large(context, table, key, own)
+        is_approved = state.partition(key).approves(state.published[key].fingerprint)
+        yield as_warnings(found) if is_approved else found
+    else:
+        yield from _recheck_batch(context, table, rejections)
+
+
+def _recheck_large(
+    context: Context, table: CompiledModel, key: PartitionKey, rejections: Rejections
+) -> Verdicts:
+    """Check a partition a piece at a time. A damaged one is not read, so it only fails."""
+    version, digest = context.state(table.name).published[key], RunningDigest()
+    files = FileSet(context.store, version.files, table.columns)
+    if not are_intact(context.store, files.files):
+        _, *others = validate_files(context, table, key, no_rows(table.columns), rejections)
+        return (SCHEMA.failure(_ALTERED), *others)
+    if checks := table.rules.needing_all_rows(with_row_checks=True):
+        raise too_large_for(checks[0], context, table, key)
+
+    def rejects() -> Iterator[pl.DataFrame]:
+        for rows in map(pl.LazyFrame.collect, files.pieces(context.runtime.batch_bytes)):
+            digest.add(rows)
+            yield from _broken(table, rows.with_columns(_partition=pl.lit(str(key)))).values()
+
+    broken = summarised(rejects())
+    schema, *others = validate_files(context, table, key, files, rejections)
+    if table.is_its_code(version.fingerprint.code) and digest.value != version.digest:
+        schema = SCHEMA.failure(_ALTERED)
+    return (broken_after_publication(broken) if broken.invalid else schema, *others)
+
+
+def _broken(table: CompiledModel, rows: pl.DataFrame) -> dict[PartitionKey, pl.DataFrame]:
+    if table.declared.books_corrections:  # a reversal is negative on purpose
+        rows = rows.filter(pl.col("correction").ne_missing("reversal"))
+    rows = rows.with_columns(_reason=reasons(table.rules.broken_by(rows, "_partition")))
+    return rejects_of(rows, list(table.columns))
+
+
+def _recheck_batch(
+    context: Context, table: CompiledModel, rejections: RejectionsByKey
+) -> Iterator[Verdicts]:
     state, (parts, failures) = context.state(table.name), _read(context, table, rejections)
     labelled = (rows.with_columns(_partition=pl.lit(str(key))) for key, rows in parts.items())
-    rows = batch = pl.concat([empty_batch(table), *labelled], rechunk=True)
+    batch = pl.concat([empty_batch(table), *labelled], rechunk=True)
     found = digests(batch.drop("_partition"), [part.height for part in parts.values()])
     for key, digest in zip(parts, found, strict=True):
         version = state.published[key]
         if table.is_its_code(version.fingerprint.code) and digest != version.digest:
             failures[key] = SCHEMA.failure(_ALTERED)
-    if table.declared.books_corrections:  # a reversal is negative on purpose
-        rows = rows.filter(pl.col("correction").ne_missing("reversal"))
-    rows = rows.with_columns(_reason=reasons(table.rules.broken_by(rows, "_partition")))
-    for key, rejects in rejects_of(rows, list(table.columns)).items():
-        failures[key] = broken_after_publication(rejects)
+    for key, rejects in _broken(table, batch).items():
+        failures[key] = broken_after_publication(summarised([rejects]))
     for key, (schema, *others) in table.validate(batch, rejections).items():
         verdicts = (failures.get(key, schema), *others)
         is_approved = state.partition(key).approves(state.published[key].fingerprint)

@@ -3,8 +3,7 @@
 It works on a whole batch where it can, since a call into Polars costs as much as 1,000 rows.
 """
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
@@ -13,14 +12,13 @@ from msgspec.structs import replace
 
 from lakehouse.contracts.conform import as_instant
 from lakehouse.contracts.validation import Rejections, as_warnings
-from lakehouse.digests import digest_of, digests, row_hashes
+from lakehouse.digests import digests
 from lakehouse.engine.compile.placement import in_partitions, sort_by_partition, split_by_partition
 from lakehouse.engine.compile.tables import CompiledModel
 from lakehouse.engine.plan.steps import Step
 from lakehouse.engine.runtime.context import Context
-from lakehouse.quoting import identifier
 from lakehouse.storage.data.packs import Packer
-from lakehouse.storage.data.parquet import FileSet, ledger_folder, table_folder, write_rows
+from lakehouse.storage.data.parquet import ledger_folder, table_folder, write_stream
 from lakehouse.storage.data.types import layout_of
 from lakehouse.storage.metadata.quarantine import EXCEPTIONS
 from lakehouse.storage.records import DataFile, Fingerprint, Hold, Outcome, Version
@@ -61,10 +59,10 @@ def write_batch(
     parts, layout = split_by_partition(rows, drop=True), layout_of(table.columns)
     sizes = [part.height for part in parts.values()]
     hashed = dict(zip(parts, digests(rows.drop("_partition"), sizes), strict=True))
-    statistics = _statistics(table, rows, context.calendar.zone)
+    statistics = statistics_of(table, rows, context.calendar.zone)
 
     outcomes = {
-        s.partition: _outcome(context, table, s, verdicts[s.partition], rejections[s.partition])
+        s.partition: outcome_of(context, table, s, verdicts[s.partition], rejections[s.partition])
         for s in steps
     }
     passed = {k: o for k, o in outcomes.items() if isinstance(o, Version) and k in parts}
@@ -102,41 +100,13 @@ def _write(
     return {key: (packer.files[place],) for key, place in places.items()}
 
 
-def write_large(
+def outcome_of(
     context: Context,
     table: CompiledModel,
     step: Step,
-    rows: pl.LazyFrame,
-    rejections: RejectionsByKey,
-) -> Outcome:
-    """Write a partition that is too large for memory, as a file for each batch of its rows."""
-    key, folder = step.partition, table_folder(table.name)
-    files, total, times, nulls = [], 0, list[datetime](), Counter[str]()
-    for piece in rows.collect_batches(chunk_size=context.runtime.batch_rows):
-        if piece.height:
-            files.append(write_rows(context.store, folder, piece.drop("_partition")))
-            total += int(row_hashes(piece.drop("_partition")).sum())
-            newest, empty = _statistics(table, sort_by_partition(piece), context.calendar.zone)[key]
-            times += [newest] if newest else []
-            nulls.update(empty)
-    written = FileSet(context.store, tuple(files), table.columns)
-    repeats = _repeating(context, table, written).with_columns(_partition=pl.lit(str(key)))
-    outcome = _outcome(
-        context, table, step, table.validate(repeats, rejections)[key], rejections[key]
-    )
-    if isinstance(outcome, Hold):
-        return outcome
-    digest, newest = (
-        digest_of(pl.Schema(table.columns), total, written.row_count),
-        max(times, default=None),
-    )
-    return replace(
-        outcome, digest=digest, files=written.files, nulls=dict(nulls), newest_event=newest
-    )
-
-
-def _outcome(
-    context: Context, table: CompiledModel, step: Step, verdicts: Verdicts, rejections: Rejections
+    verdicts: Verdicts,
+    rejections: Rejections,
+    all_rejects: Iterable[pl.DataFrame] | None = None,
 ) -> Outcome:
     """Return a hold, or else a version that has yet to be given its rows."""
     state, key, rejects = context.state(table.name), step.partition, None
@@ -145,13 +115,14 @@ def _outcome(
     merged = state.merged.get(key)
     if rejections.rejects.height and table.declared.quarantines and not merged:  # it has no ledger
         known = {"table_name": table.name, "partition": str(key), "outcome": "quarantined"}
-        rows = rejections.rejects.select(
+        columns = [
             pl.col(name)
             if name in rejections.rejects
             else pl.lit(known.get(name), kind).alias(name)
             for name, kind in EXCEPTIONS.items()
-        )
-        rejects = write_rows(context.store, ledger_folder(table.name, "exceptions"), rows)
+        ]
+        frames = (rows.select(columns) for rows in all_rejects or [rejections.rejects])
+        rejects = write_stream(context.store, ledger_folder(table.name, "exceptions"), frames)
     rejected = merged.quarantined if merged else rejects.rows if rejects else 0
     version = Version(
         step.fingerprint, rejected=rejected, rejects=rejects, has_derived_windows=True
@@ -159,17 +130,7 @@ def _outcome(
     return hold_for(step.fingerprint, verdicts, rejects) or version.with_verdicts(verdicts)
 
 
-def _repeating(context: Context, table: CompiledModel, files: FileSet) -> pl.DataFrame:
-    """Return the rows that share a key with another. DuckDB finds them on disk."""
-    rows, tests = files.sql(), ["false"]
-    for key in filter(None, dict.fromkeys([tuple(table.declared.key), *table.rules.unique])):
-        own = f"hash({', '.join(map(identifier, key))})"
-        tests.append(f"{own} IN (SELECT {own} FROM ({rows}) GROUP BY 1 HAVING count(*) > 1)")
-    found = context.runtime.db.frame(f"FROM ({rows}) WHERE {' OR '.join(tests)}")
-    return found.cast(pl.Schema(table.columns))
-
-
-def _statistics(
+def statistics_of(
     table: CompiledModel, rows: pl.DataFrame, zone: ZoneInfo
 ) -> dict[PartitionKey, tuple[datetime | None, dict[str, int]]]:
     """Return each partition's newest event, and its nulls by column."""

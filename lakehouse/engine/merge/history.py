@@ -1,6 +1,6 @@
 """Folding a dimension's changes into what was true when, and what was known when."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from datetime import datetime
 from itertools import pairwise
 
@@ -14,12 +14,17 @@ _PRECEDENCE = ["_event", "_version", "_rank", "_line"]
 
 
 def changes_of(
-    table: CompiledModel, rows: pl.DataFrame, readable: Sequence[Delivery]
+    table: CompiledModel,
+    rows: pl.DataFrame,
+    readable: Sequence[Delivery],
+    filled: Collection[str],
+    current: pl.DataFrame,
 ) -> pl.DataFrame:
-    """Return the valid changes among a ledger's rows.
+    """Return the valid changes among a ledger's rows, which must be all the rows of their keys.
 
     Each was believed from `_known` until `_retracted`. New bytes under its delivery's name
-    retract it.
+    retract it. `filled` names the deliveries that have rows of any key. `current` has the open
+    periods that earlier snapshots left, if these rows are only of later ones.
     """
     history = table.declared.history
     assert history is not None
@@ -41,11 +46,14 @@ def changes_of(
     )
     changes = rows.filter(pl.col("_reason").is_null())
     if history.snapshots:
-        changes = pl.concat([changes, _absences(table, rows, deliveries)], how="diagonal")
+        snapshots = deliveries.filter(pl.col("_delivery").is_in(list(filled)))
+        changes = pl.concat([changes, _absences(table, rows, current, snapshots)], how="diagonal")
     known = pl.coalesce("_known", "_delivered")
-    return changes.join(deliveries, on="_delivery").with_columns(
+    changes = changes.join(deliveries, on="_delivery").with_columns(
         _known=pl.when("_replaces").then(pl.max_horizontal(known, "_delivered")).otherwise(known)
     )
+    earlier = current.select(*table.schema_columns, _event="valid_from", _deleted=False)
+    return pl.concat([changes, earlier], how="diagonal") if current.height else changes
 
 
 def valid_periods(table: CompiledModel, changes: pl.DataFrame) -> pl.DataFrame:
@@ -104,17 +112,16 @@ def _growing(
     )
 
 
-def _absences(table: CompiledModel, rows: pl.DataFrame, deliveries: pl.DataFrame) -> pl.DataFrame:
+def _absences(
+    table: CompiledModel, rows: pl.DataFrame, current: pl.DataFrame, snapshots: pl.DataFrame
+) -> pl.DataFrame:
     """Return a delete for each key that a snapshot lacks. An invalid row counts as having it."""
     key = list(table.declared.key)
-    snapshots = deliveries.join(rows, on="_delivery", how="semi").select(
-        "_delivery", _event="_arrived"
-    )
     return (
-        rows.select(key)
+        pl.concat([rows.select(key), current.select(key)])
         .drop_nulls()
         .unique()
-        .join(snapshots, how="cross")
+        .join(snapshots.select("_delivery", _event="_arrived"), how="cross")
         .join(rows, on=[*key, "_delivery"], how="anti")
         .with_columns(_deleted=True)
     )

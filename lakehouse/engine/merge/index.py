@@ -17,7 +17,7 @@ from lakehouse.storage.records import DataFile, LedgerEntry
 
 _FEWEST_ROWS = 20_000
 _GROUP = 8_192
-_KEYS_PER_ROW = 8  # so many fit in the memory that a row of a batch takes
+_KEY_BYTES = 120  # of a key and its delivery, where the width is not recorded
 _FEW_KEYS = 200  # are looked for by the bounds of each group
 
 
@@ -38,7 +38,7 @@ def merge_indexes(
     """Return the same entries with as few index files as memory allows."""
     files, store = dict.fromkeys(file for entry in entries for file in entry.index), context.store
     merged: dict[DataFile, DataFile] = {}
-    for batch in batches(files, lambda file: file.rows, context.runtime.batch_rows * _KEYS_PER_ROW):
+    for batch in batches(files, _memory, context.runtime.max_bytes):
         if len(batch) > 1:
             merged |= dict.fromkeys(batch, _write(store, table, scan(store, batch).collect()))
     return [
@@ -66,3 +66,7 @@ def may_have(
 
 def _write(store: ObjectStore, table: str, keys: pl.DataFrame) -> DataFile:
     return write_rows(store, ledger_folder(table, "index"), keys.sort("_key"), group=_GROUP)
+
+
+def _memory(file: DataFile) -> int:
+    return file.rows * (file.width or _KEY_BYTES)

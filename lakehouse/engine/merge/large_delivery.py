@@ -1,5 +1,6 @@
 """Running a query on one delivery that is too large to hold in memory."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 
 import polars as pl
@@ -8,9 +9,14 @@ import polars.selectors as cs
 from lakehouse.engine.compile.query import Query
 from lakehouse.engine.compile.tables import CompiledSource
 from lakehouse.engine.runtime.context import Context
+from lakehouse.engine.runtime.resources import Runtime
 from lakehouse.storage.data.parquet import FileSet, scan, write_rows
+from lakehouse.storage.data.sizes import mean_width
+from lakehouse.storage.data.spill import hash_of_columns, in_shares
 from lakehouse.storage.io.store import ObjectStore
 from lakehouse.storage.records import DataFile
+
+_GROUP_BYTES = 40  # to list one group of one chunk
 
 
 def run_in_pieces(
@@ -28,26 +34,34 @@ def run_in_pieces(
     if together == ():
         pieces: Iterable[pl.LazyFrame] | None = (scan(scratch, [file]) for file in files)
     elif together and (columns := [c for c in source.columns if c.lower() in together]):
-        pieces = _by_group(scratch, files, columns, runtime.max_rows)
+        pieces = _by_group(scratch, files, columns, runtime) or _by_hash(
+            scratch, files, columns, runtime
+        )
     else:
         pieces = None
     if pieces is None:  # the query's own engine has to spill, which is several times slower
         spilled = FileSet(scratch, tuple(files), source.columns)
-        return query.stream({source.name: spilled}, runtime.db, runtime.batch_rows)
+        return query.stream({source.name: spilled}, runtime.db, runtime, order="_line")
     return (query.run({source.name: piece.collect()}, runtime.db) for piece in pieces)
 
 
 def _by_group(
-    store: ObjectStore, files: list[DataFile], columns: list[str], max_rows: int
+    store: ObjectStore, files: list[DataFile], columns: list[str], runtime: Runtime
 ) -> Iterable[pl.LazyFrame] | None:
-    """Regroup chunks so that no group is split. Returns None if one would get too large."""
-    group = pl.struct(columns).hash().alias("group")
-    sizes = pl.concat(
-        scan(store, [file]).group_by(group).len().with_columns(file=position).collect()
-        for position, file in enumerate(files)
-    ).with_columns(home=pl.col("file").min().over("group"))
+    """Move each group to the chunk where it starts, which keeps neighbouring rows together.
+
+    Returns None if the groups are too many to list, or a chunk would get too large.
+    """
+    group, found = hash_of_columns(columns).alias("group"), []
+    for position, file in enumerate(files):
+        found.append(
+            scan(store, [file]).group_by(group).len().with_columns(file=position).collect()
+        )
+        if sum(each.height for each in found) * _GROUP_BYTES > runtime.max_bytes:
+            return None
+    sizes = pl.concat(found).with_columns(home=pl.col("file").min().over("group"))
     homes = sizes.group_by("home").agg(pl.sum("len"), pl.col("file").unique().sort()).sort("home")
-    if (homes["len"] > max_rows).any():
+    if (homes["len"] > runtime.max_bytes // mean_width(files)).any():
         return None
     return (
         scan(store, [files[position] for position in positions]).filter(
@@ -55,3 +69,17 @@ def _by_group(
         )
         for home, _, positions in homes.rows()
     )
+
+
+def _by_hash(
+    store: ObjectStore, files: list[DataFile], columns: list[str], runtime: Runtime
+) -> Iterable[pl.LazyFrame] | None:
+    """Deal the groups out evenly. Returns None if one is too large by itself."""
+    count = 1 + sum(file.memory for file in files) // runtime.batch_bytes
+    hashed, sizes = hash_of_columns(columns), Counter[int]()
+    for file in files:
+        sizes.update(dict(scan(store, [file]).group_by(hashed % count).len().collect().rows()))
+    if max(sizes.values()) * mean_width(files) > runtime.max_bytes:
+        return None
+    chunks = (scan(store, [file]).collect() for file in files)
+    return (rows.lazy() for (rows,) in in_shares([chunks], hashed, count, runtime.spill_folder))

@@ -1,14 +1,15 @@
 """Reading a table's ledger."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cached_property
 
 import polars as pl
 
 from lakehouse.engine.compile.placement import in_partitions
 from lakehouse.engine.compile.query import ROW
-from lakehouse.storage.data.parquet import FileSet, scan
+from lakehouse.storage.data.parquet import FileSet, in_pieces, scan
+from lakehouse.storage.data.sizes import mean_width, rebatched
 from lakehouse.storage.io.store import ObjectStore
 from lakehouse.storage.metadata.quarantine import EXCEPTIONS
 from lakehouse.storage.metadata.release import TableState
@@ -34,13 +35,49 @@ class Ledger:
     def size(self, key: PartitionKey) -> int:
         return sum(entry.partitions[key] for entry in self.by_partition.get(key, ()))
 
+    def memory(self, key: PartitionKey) -> int:
+        """Return the bytes that a partition's rows take once they are read."""
+        entries = self.by_partition.get(key, ())
+        return sum(entry.partitions[key] * self._widths[entry.key] for entry in entries)
+
+    def pieces(self, entries: Iterable[LedgerEntry], limit: int) -> Iterator[pl.LazyFrame]:
+        """Yield the rows of some entries, as queries that each read at most `limit` bytes."""
+        for file, keys in _sharing(entries).items():
+            for ranges in in_pieces([file], limit):
+                yield scan(self._store, ranges).filter(pl.col("_delivery").is_in(keys))
+
+    def accepted_pieces(
+        self, key: PartitionKey, limit: int, columns: Sequence[str]
+    ) -> Iterator[pl.DataFrame]:
+        """Yield what `accepted` gives for one partition, in frames of at most `limit` bytes."""
+        files = self.exception_files([key])
+        lines = (
+            files.lazy().filter(pl.col("outcome") != "reversal").select("_delivery", _line="line")
+        )
+        own = (
+            rows.filter(in_partitions([key]))
+            .select(list(dict.fromkeys([*columns, *ROW])))
+            .collect()
+            for rows in self.pieces(self.by_partition.get(key, ()), limit)
+        )
+        for rows in rebatched(own, limit):
+            if files.files:
+                near = lines.filter(
+                    pl.col("_delivery").is_in(rows["_delivery"].unique().to_list()),
+                    pl.col("_line").is_between(
+                        *rows.select(a=pl.min("_line"), b=pl.max("_line")).row(0)
+                    ),
+                )
+                left_out = near.join(rows.lazy().select(ROW), on=ROW, how="semi").collect(
+                    engine="streaming"
+                )
+                yield rows.join(left_out, on=ROW, how="anti", maintain_order="left").select(columns)
+            else:
+                yield rows.select(columns)
+
     def scan(self, entries: Iterable[LedgerEntry]) -> pl.LazyFrame | None:
         """Return the rows of some entries, or None if they have none."""
-        sharing: dict[DataFile, list[str]] = defaultdict(list)
-        for entry in entries:
-            for file in entry.files:
-                sharing[file].append(entry.key)
-        if not sharing:
+        if not (sharing := _sharing(entries)):
             return None
         # A delivery that was read again is also still in the file that it used to share.
         outdated = {file for file in sharing if file in self._partly_outdated}
@@ -64,9 +101,12 @@ class Ledger:
 
     def exceptions(self, keys: Iterable[PartitionKey]) -> pl.DataFrame:
         """Return each row of these partitions that was not simply accepted, and why."""
+        return self.exception_files(keys).lazy().collect()
+
+    def exception_files(self, keys: Iterable[PartitionKey]) -> FileSet:
         merged = filter(None, map(self.state.merged.get, keys))
         files = tuple(merge.exceptions for merge in merged if merge.exceptions)
-        return FileSet(self._store, files, EXCEPTIONS).lazy().collect()
+        return FileSet(self._store, files, EXCEPTIONS)
 
     def accepted(
         self, keys: Collection[PartitionKey], exceptions: pl.DataFrame
@@ -86,3 +126,16 @@ class Ledger:
             if len(entry.files) == 1:
                 sharing[entry.files[0]].append(entry.rows)
         return {file for file, rows in sharing.items() if sum(rows) != file.rows}
+
+    @cached_property
+    def _widths(self) -> dict[str, int]:
+        return {entry.key: mean_width(entry.files) for entry in self.entries}
+
+
+def _sharing(entries: Iterable[LedgerEntry]) -> dict[DataFile, list[str]]:
+    """Return the files of some entries, each with the keys of those that have rows in it."""
+    sharing = defaultdict(list)
+    for entry in entries:
+        for file in entry.files:
+            sharing[file].append(entry.key)
+    return sharing

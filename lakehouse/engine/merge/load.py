@@ -27,6 +27,7 @@ from lakehouse.sources.chunk import PROBLEM
 from lakehouse.sources.deliveries import effective, in_order, usable
 from lakehouse.sources.parsing.values import Converter
 from lakehouse.storage.data.parquet import ledger_folder, write_rows
+from lakehouse.storage.data.sizes import mean_width
 from lakehouse.storage.io.overlay import OverlayStore
 from lakehouse.storage.io.store import ObjectStore
 from lakehouse.storage.records import DataFile, Delivery, LedgerEntry
@@ -63,9 +64,7 @@ def load_deliveries(context: Context, table: CompiledModel, reread: Set[Partitio
             entries[delivery.key] = replace(
                 entry or blank, code="", files=(), index=(), fault=fault
             )
-    loaded = run_in_batches(
-        context, table.name, _load, todo, size=lambda d: d.rows, label=": deliveries"
-    )
+    loaded = run_in_batches(context, table.name, _load, todo, size=_memory, label=": deliveries")
     entries |= {entry.key: entry for entry in merge_indexes(context, table.name, loaded)}
     entries = _skip_failed_snapshots(context, table, entries)
     counts = counting(table, deliveries, entries)
@@ -95,6 +94,10 @@ def _skip_failed_snapshots(
         key: entry if entry.skipped == (key in skipped) else replace(entry, skipped=key in skipped)
         for key, entry in entries.items()
     }
+
+
+def _memory(delivery: Delivery) -> int:
+    return delivery.rows * mean_width(delivery.files)
 
 
 def _load(context: Context, table: str, batch: list[Delivery]) -> list[LedgerEntry]:
@@ -199,7 +202,7 @@ class _Loader:
         return f"it has no column {', '.join(missing)}. Send it again, or declare an alias"
 
     def _is_large(self, batch: list[Delivery]) -> bool:
-        return sum(delivery.rows for delivery in batch) > self.context.runtime.max_rows
+        return sum(map(_memory, batch)) > self.context.runtime.max_bytes
 
     def _text(self, batch: list[Delivery]) -> Iterator[pl.DataFrame]:
         """Yield bronze's rows: in one chunk, unless it is a lone delivery too large for that."""

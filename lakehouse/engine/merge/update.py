@@ -9,7 +9,7 @@ from typing import NamedTuple
 import polars as pl
 
 from lakehouse.concurrency import batches
-from lakehouse.digests import digest
+from lakehouse.digests import RunningDigest
 from lakehouse.engine.compile.placement import in_partitions, keys_in, split_by_partition
 from lakehouse.engine.compile.query import ROW
 from lakehouse.engine.compile.tables import CompiledModel
@@ -20,14 +20,19 @@ from lakehouse.engine.runtime.context import Context
 from lakehouse.engine.state.links import link
 from lakehouse.hashing import hash_of
 from lakehouse.sources.deliveries import in_order
-from lakehouse.storage.data.parquet import FileSet, ledger_folder, write_rows
+from lakehouse.storage.data.parquet import FileSet, are_intact, ledger_folder, write_stream
 from lakehouse.storage.data.ranges import gathered
+from lakehouse.storage.data.sizes import mean_width, rebatched
+from lakehouse.storage.data.spill import in_shares
 from lakehouse.storage.metadata.quarantine import EXCEPTIONS
 from lakehouse.storage.metadata.release import TableState
 from lakehouse.storage.records import Delivery, LedgerEntry, MergedPartition
-from lakehouse.tables.partitioning import Partitioning, PartitionKey
+from lakehouse.tables.partitioning import WHOLE, Partitioning, PartitionKey
 
-_KEY_ROWS_PER_ROW = 4  # key columns are narrow, so more of them fit in a batch
+_KEY_SHARE = 4  # key columns are a small part of a row, so those of so many batches fit in one
+_WERE = dict.fromkeys(["_key", "_partition", "_delivery"], pl.String())
+# Rows with no key compete with none, so they go anywhere.
+_KEY_HASH = pl.coalesce("_key", pl.col("_line").cast(pl.String)).hash()
 
 
 Move = tuple[PartitionKey, PartitionKey]  # a partition that lost a key, and one that has it now
@@ -39,7 +44,7 @@ def merge_by_key(context: Context, table: CompiledModel, before: TableState) -> 
     merge = _Merge(context, table, Ledger(before, context.store), Ledger(now, context.store))
     affected, moves = merge.affected(), set[Move]()
     merged = {key: each for key, each in now.merged.items() if key not in affected}
-    groups = list(batches(sorted(affected), merge.size, runtime.batch_rows * _KEY_ROWS_PER_ROW))
+    groups = list(batches(sorted(affected), merge.size, merge.limit))
     for found, moved in runtime.map(merge.run, groups):
         merged |= {each.key: each for each in found}
         moves |= moved
@@ -71,6 +76,19 @@ class _Tally(NamedTuple):
     invalid: int
 
 
+def _counts(rows: pl.DataFrame) -> pl.DataFrame:
+    return rows.group_by("_partition", "_delivery", "outcome").agg(pl.len(), pl.sum("_invalid"))
+
+
+def _added_up(parts: Iterable[tuple[str, str, int, int]]) -> list[_Tally]:
+    """Return one tally for each delivery and outcome that has rows, in order."""
+    rows, invalid = Counter[tuple[str, str]](), Counter[tuple[str, str]]()
+    for delivery, outcome, count, faulty in parts:
+        rows[delivery, outcome] += count
+        invalid[delivery, outcome] += faulty
+    return [_Tally(*each, rows[each], invalid[each]) for each in sorted(rows) if rows[each]]
+
+
 @dataclass(frozen=True)
 class _Merge:
     context: Context
@@ -87,12 +105,16 @@ class _Merge:
         delivered = self.context.state(self.table.declared.source).deliveries
         return {delivery.key: delivery for delivery in in_order(delivered.values())}
 
+    @property
+    def limit(self) -> int:
+        return self.context.runtime.batch_bytes * _KEY_SHARE
+
     def size(self, key: PartitionKey) -> int:
-        return max(self.old.size(key), self.new.size(key))
+        return max(self.old.memory(key), self.new.memory(key))
 
     def affected(self) -> set[PartitionKey]:
         """Return the partitions of the rows that came or went, and of all that share their keys."""
-        merged, limit = self.old.state.merged, self.context.runtime.batch_rows * _KEY_ROWS_PER_ROW
+        merged = self.old.state.merged
         crossed = {key for key in merged if merged[key].inside != (key in self.partitioning)}
         old, new = ({e.key: e for e in ledger.entries} for ledger in (self.old, self.new))
         went = [e for e in old.values() if new.get(e.key) != e or crossed & e.partitions.keys()]
@@ -100,11 +122,11 @@ class _Merge:
         affected = crossed | self._partitions([*went, *came])
         if not self.table.declared.is_keyed or len(came) == len(new):
             return affected
+        if affected >= self._partitions(new.values()):
+            return affected
         for ledger, entries in ((self.old, went), (self.new, came)):
-            for batch in batches(entries, lambda e: e.rows, limit):
-                rows = ledger.scan(batch)
-                assert rows is not None
-                keys = rows.select("_key").collect()
+            pieces = (rows.select("_key").collect() for rows in ledger.pieces(entries, self.limit))
+            for keys in rebatched(pieces, self.limit):
                 if (rivals := self._sharing_keys(keys, ["_partition", "_delivery"])) is None:
                     continue
                 affected |= keys_in(rivals["_partition"])
@@ -114,28 +136,105 @@ class _Merge:
 
     def run(self, batch: list[PartitionKey]) -> tuple[list[MergedPartition], set[Move]]:
         """Merge some partitions, and return their records and the moves that they show."""
-        were = self.were_accepted(batch)
-        if (resolved := self.resolve(batch, were)) is None:
+        if len(batch) == 1 and (self.settled or self.size(batch[0]) > self.limit):
+            return self.run_in_shares(batch[0])
+        were, own = self.were_accepted(batch), self.new.rows(batch)
+        parts = [] if own is None else [own.select(KEY_COLUMNS).collect()]
+        if (resolved := self.resolve(batch, parts, were)) is None:
             return [], set()
         return list(self.merged(batch, resolved)), _moves(were, resolved)
 
+    @cached_property
+    def settled(self) -> set[str]:
+        """The snapshots whose rows keep their outcomes. Only those of one moment share keys."""
+        history, merged = self.table.declared.history, self.old.state.merged.get(WHOLE)
+        if not (history and history.snapshots and merged):
+            return set()
+        old, new = ({e.key: e for e in ledger.entries} for ledger in (self.old, self.new))
+        changed = {key for key in {*old, *new} if old.get(key) != new.get(key)}
+        files = self.old.exception_files([WHOLE]).files
+        if not (
+            changed and changed <= self.deliveries.keys() and are_intact(self.context.store, files)
+        ):
+            return set()
+        moments = {self.deliveries[key].arrived_at for key in changed}
+        return {key for key in new if self.deliveries[key].arrived_at not in moments}
+
+    def run_in_shares(self, key: PartitionKey) -> tuple[list[MergedPartition], set[Move]]:
+        """Merge one partition, a share of its keys at a time. Its exceptions wait on disk."""
+        runtime, moves = self.context.runtime, set[Move]()
+        ranks = {delivery: rank for rank, delivery in enumerate(self.deliveries)}
+        rank = pl.col("_delivery").replace_strict(ranks, return_dtype=pl.Int64)
+        place, counts = rank * 2**40 + pl.col("line") // runtime.batch_rows, []
+        with runtime.spill() as exceptions:
+            for resolved, were in self._shares(key):
+                moves |= _moves(were, resolved)
+                rows = resolved.filter(in_partitions([key]))
+                counts += _counts(rows).drop("_partition").rows()
+                left_out = rows.filter(pl.col("outcome") != "accepted")
+                for some in rebatched([left_out], runtime.batch_bytes):
+                    exceptions.scatter(self._exceptions(some), place)
+            for rows in self._settled_exceptions():
+                exceptions.scatter(rows, place)
+            ordered = (exceptions.whole(each).sort("line") for each in sorted(exceptions.sizes))
+            tally = _added_up([*counts, *self._settled_counts()])
+            frames = rebatched(ordered, runtime.batch_bytes)
+            return [self._record(key, tally, frames)] if tally else [], moves
+
+    def _shares(self, key: PartitionKey) -> Iterator[tuple[pl.DataFrame, pl.DataFrame]]:
+        """Yield a share's rows with their outcomes, and its keys as `were_accepted` has them."""
+        runtime, table = self.context.runtime, self.table
+        entries = [e for e in self.new.by_partition.get(key, ()) if e.key not in self.settled]
+        pieces = self.new.pieces(entries, self.limit)
+        own = (rows.filter(in_partitions([key])).select(KEY_COLUMNS).collect() for rows in pieces)
+        can_move = table.grain and table.declared.is_keyed
+        were = self.old.accepted_pieces(key, self.limit, [*_WERE, "_line"]) if can_move else ()
+        size = sum(entry.partitions[key] * mean_width(entry.files) for entry in entries)
+        count = 1 + (size + (self.old.memory(key) if can_move else 0)) // self.limit
+        streams = [rebatched(own, self.limit), were]
+        for n, (rows, was) in enumerate(in_shares(streams, _KEY_HASH, count, runtime.spill_folder)):
+            keys = was.select(list(_WERE)).unique() if was.height else pl.DataFrame(schema=_WERE)
+            parts, is_own = [rows] if rows.height else [], _KEY_HASH % count == n
+            if (resolved := self.resolve([key], parts, keys, is_own)) is not None:
+                yield resolved, keys
+
+    def _settled_exceptions(self) -> Iterator[pl.DataFrame]:
+        files = self.old.exception_files([WHOLE] if self.settled else [])
+        for rows in files.pieces(self.context.runtime.batch_bytes):
+            yield rows.filter(pl.col("_delivery").is_in(self.settled)).collect()
+
+    def _settled_counts(self) -> Iterator[tuple[str, str, int, int]]:
+        """Yield the parts of the settled snapshots' tallies. What is no exception was accepted."""
+        for key in self.settled:
+            yield key, "accepted", self.new.state.entries[key].rows, 0
+            yield key, "quarantined", 0, self.old.state.merged[WHOLE].invalid.get(key, 0)
+        for rows in self._settled_exceptions():
+            for key, outcome, count in rows.group_by("_delivery", "outcome").len().rows():
+                yield from ((key, outcome, count, 0), (key, "accepted", -count, 0))
+
     def were_accepted(self, batch: list[PartitionKey]) -> pl.DataFrame:
         """Return which delivery gave each key to each of these partitions, before this merge."""
-        columns, is_keyed = ["_key", "_partition", "_delivery"], self.table.declared.is_keyed
+        is_keyed = self.table.declared.is_keyed
         rows = self.old.accepted(batch, self.old.exceptions(batch)) if is_keyed else None
         if rows is None:
-            return pl.DataFrame(schema=dict.fromkeys(columns, pl.String))
-        return rows.select(columns).unique().collect()
+            return pl.DataFrame(schema=_WERE)
+        return rows.select(list(_WERE)).unique().collect()
 
-    def resolve(self, batch: list[PartitionKey], were: pl.DataFrame) -> pl.DataFrame | None:
-        """Decide the outcome of each row of these partitions, and of each row that shares a key."""
-        own = self.new.rows(batch)
-        parts = [] if own is None else [own.select(KEY_COLUMNS).collect()]
+    def resolve(
+        self,
+        batch: list[PartitionKey],
+        parts: list[pl.DataFrame],
+        were: pl.DataFrame,
+        in_share: pl.Expr | bool = True,
+    ) -> pl.DataFrame | None:
+        """Decide the outcome of some rows of these partitions, and of each that shares a key."""
         if self.table.declared.is_keyed and self.new.by_partition.keys() - set(batch):
             keys = [part.select("_key") for part in (were, *parts)]
             if self.table.declared.books_corrections:  # these book their reversals here
                 arrived = self.new.scan(e for e in self.new.entries if e.arrival in batch)
-                keys += [] if arrived is None else [arrived.select("_key").collect()]
+                keys += (
+                    [] if arrived is None else [arrived.filter(in_share).select("_key").collect()]
+                )
             rivals = self._sharing_keys(pl.concat(keys), KEY_COLUMNS, apart_from=batch)
             parts += [] if rivals is None else [rivals]
         if not parts:
@@ -148,36 +247,36 @@ class _Merge:
         self, batch: list[PartitionKey], resolved: pl.DataFrame
     ) -> Iterator[MergedPartition]:
         rows = resolved.filter(in_partitions(batch))
-        counts = rows.group_by("_partition", "_delivery", "outcome").agg(
-            pl.len(), pl.sum("_invalid")
-        )
         tallies = defaultdict(list)
-        for key, *tally in counts.sort("_delivery", "outcome").rows():
+        for key, *tally in _counts(rows).sort("_delivery", "outcome").rows():
             tallies[PartitionKey.parse(key)].append(_Tally(*tally))
         exceptions = split_by_partition(
             self._exceptions(rows.filter(pl.col("outcome") != "accepted")), "partition"
         )
         for key, tally in tallies.items():
-            yield self._record(key, tally, exceptions.get(key))
+            yield self._record(key, tally, [exceptions[key]] if key in exceptions else [])
 
     def _record(
-        self, key: PartitionKey, tally: list[_Tally], exceptions: pl.DataFrame | None
+        self, key: PartitionKey, tally: list[_Tally], exceptions: Iterable[pl.DataFrame]
     ) -> MergedPartition:
         totals: Counter[str] = Counter()
         for each in tally:
             totals[each.outcome] += each.rows
         live = [each for each in tally if each.outcome not in ("superseded", "tombstone")]
         deliveries = list(dict.fromkeys(each.delivery for each in live))
-        file, left_out = None, ""
-        if exceptions is not None:
-            relevant = exceptions.filter(pl.col("_delivery").is_in(deliveries))
-            left_out = digest(relevant.select("_delivery", "line", "outcome"))
-            folder = ledger_folder(self.table.name, "exceptions")
-            file = write_rows(self.context.store, folder, exceptions)
+        left_out = RunningDigest()
+
+        def noted(rows: pl.DataFrame) -> pl.DataFrame:
+            relevant = rows.filter(pl.col("_delivery").is_in(deliveries))
+            left_out.add(relevant.select("_delivery", "line", "outcome"))
+            return rows
+
+        folder = ledger_folder(self.table.name, "exceptions")
+        file = write_stream(self.context.store, folder, map(noted, exceptions))
         hashes = [self.deliveries[delivery].content for delivery in deliveries]
         return MergedPartition(
             key,
-            basis=hash_of(live, hashes, left_out) if live else "",
+            basis=hash_of(live, hashes, left_out.value) if live else "",
             deliveries=tuple(deliveries),
             inside=key in self.partitioning,
             accepted=totals["accepted"],

@@ -1,8 +1,9 @@
 """Running a table's work in batches, here or on a cluster, and never twice."""
 
 import logging
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from functools import partial
+from itertools import groupby
 from typing import TypeVar
 
 from lakehouse.concurrency import batches
@@ -26,12 +27,12 @@ def run_in_batches(
 ) -> list[R]:
     """Return a task's result for each item. An item's key is all that goes into its result.
 
-    A batch's sizes add up to at most `limit`, by default the rows that fit in memory. The task is
+    A batch's sizes add up to at most `limit`, by default the bytes that fit in memory. The task is
     sent to Dask's workers by name, so it must be a module's function or a class method.
     """
     runtime, request, cache = context.runtime, context.request, context.runtime.cache.results
     todo = [key for key in items if (table, key) not in cache]
-    limit = -1 if request.one_at_a_time else limit or runtime.batch_rows
+    limit = -1 if request.one_at_a_time else limit or runtime.batch_bytes
     keys = list(batches(todo, lambda key: size(items[key]), limit))
     groups, done = [[items[key] for key in batch] for batch in keys], 0
     if groups and context.workspace.settings.dask_scheduler and context.store.is_shared:
@@ -40,10 +41,20 @@ def run_in_batches(
         results = on_workers(context, task, table, groups)
     else:
         run = partial(task, context, table)
-        results = map(run, groups) if request.one_at_a_time else runtime.map(run, groups)
+        results = map(run, groups) if request.one_at_a_time else _here(context, run, groups, size)
     for batch, found in zip(keys, results, strict=True):
         cache.update(zip(((table, key) for key in batch), found, strict=True))
         done += len(batch)
         logger.debug("%s%s: %d of %d", table, label, done, len(todo))
         runtime.progress(table + label, done, len(todo))
     return [cache[table, key] for key in items]
+
+
+def _here(
+    context: Context, run: Callable[[list[T]], R], groups: list[list[T]], size: Callable[[T], int]
+) -> Iterator[R]:
+    """Run batches side by side, apart from each large one, which has all the memory to itself."""
+    runtime = context.runtime
+    for is_large, alike in groupby(groups, lambda group: size(group[0]) > runtime.max_bytes):
+        for together in ([group] for group in alike) if is_large else [list(alike)]:
+            yield from runtime.map(run, together)

@@ -1,24 +1,27 @@
 """The memory, threads and DuckDB connections that a build works with."""
 
+import threading
 import time
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Self, TypeVar
 from zoneinfo import ZoneInfo
 
 from lakehouse.concurrency import batches_at_once
 from lakehouse.engine.runtime.threads import BatchThreads
 from lakehouse.progress import Progress
-from lakehouse.storage.io.connection import Connection
-from lakehouse.storage.io.store import ObjectStore
-from lakehouse.storage.records import Usage
+from lakehouse.storage.data.sizes import batch_bytes
+from lakehouse.storage.data.spill import Spill
+from lakehouse.storage.io.connection import Connection, limited_to, memory_errors
+from lakehouse.storage.io.store import TEMPORARY, ObjectStore
+from lakehouse.storage.records import ROW_BYTES, Usage
 
 T = TypeVar("T")
 R = TypeVar("R")
 
-_BYTES_PER_ROW = 4_000  # a row of a dozen columns, in all the forms that it takes during a batch
-_MIN_DUCKDB_BYTES = 192 << 20
+_SPARE_BYTES = 128 << 20  # of what is allowed above the setting, the libraries leave this much
 
 
 @dataclass(frozen=True)
@@ -35,23 +38,35 @@ class Runtime:
     def __init__(
         self, memory: int, zone: ZoneInfo, store: ObjectStore, progress: Progress, cache: WorkCache
     ) -> None:
-        self.progress, self.cache = progress, cache
-        self._memory, self._zone, self._store = memory // batches_at_once(), zone, store
-        self.batch_rows = max(1, self._memory // _BYTES_PER_ROW)
+        self.memory, self.progress, self.cache = memory, progress, cache
+        self._at_once, self._zone, self._store = batches_at_once(memory), zone, store
+        self.batch_bytes = batch_bytes(memory // self._at_once)
+        self.batch_rows = self.batch_bytes // ROW_BYTES  # for rows that are known to be narrow
         # One delivery or partition is taken whole up to this size, since cutting it has a price.
-        self.max_rows = 3 * self.batch_rows
-        self._threads, self._resources = BatchThreads(), ExitStack()
+        self.max_bytes = 3 * self.batch_bytes
+        # And up to this size if it cannot be cut. Nothing else runs meanwhile.
+        self.whole_bytes = (memory + _SPARE_BYTES) // 3
+        self._threads, self._resources = BatchThreads(self._at_once), ExitStack()
         self._connections: dict[int, Connection] = {}
+        self._owner = threading.get_ident()
 
     @property
     def db(self) -> Connection:
         """This thread's connection. Threads share none, since a query's inputs are views in it."""
         if (thread := self._threads.slot) not in self._connections:
-            spill = str(self._resources.enter_context(self._store.temporary()))
-            limit = f"{max(self._memory, _MIN_DUCKDB_BYTES)}B"
-            db = Connection(self._zone.key, self._store, memory_limit=limit, temp_directory=spill)
+            share = self.memory // (1 if thread == self._owner else self._at_once)  # it works alone
+            limits = limited_to(share, self._resources.enter_context(self._store.temporary()))
+            db = Connection(self._zone.key, self._store, **limits)
             self._connections[thread] = self._resources.enter_context(db)
         return self._connections[thread]
+
+    @property
+    def spill_folder(self) -> Path:
+        """A folder on the lake's disk, since the system's temporary one may be in memory."""
+        return self._store.local_root / TEMPORARY
+
+    def spill(self) -> Spill:
+        return Spill(self.spill_folder)
 
     def map(self, work: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
         """Run batches on the build's threads, and yield their results in order."""
@@ -62,7 +77,8 @@ class Runtime:
         """Charge the time and bytes that are spent meanwhile to one table."""
         self._store.traffic.take()
         start, cpu, usage = time.monotonic(), time.process_time(), self.cache.usage
-        yield
+        with memory_errors(table, self.memory):
+            yield
         spent = Usage(time.monotonic() - start, time.process_time() - cpu)
         usage[table] = usage.get(table, Usage()) + spent + self._store.traffic.take()
 

@@ -9,8 +9,6 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from functools import partial
 from typing import Any, TypeVar
 
-from lakehouse.concurrency import batches_at_once
-
 T = TypeVar("T")
 R = TypeVar("R")
 
@@ -24,8 +22,8 @@ class BatchThreads:
     does, and a process can exit without its daemon threads.
     """
 
-    def __init__(self) -> None:
-        self._pool, self._local = ThreadPoolExecutor(batches_at_once()), threading.local()
+    def __init__(self, at_once: int) -> None:
+        self._pool, self._local = ThreadPoolExecutor(at_once), threading.local()
         self._running: set[Future[Any]] = set()
         self._closed: Future[Any] = Future()
         self._starting = threading.Lock()

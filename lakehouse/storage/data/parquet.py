@@ -4,21 +4,23 @@ import glob
 import hashlib
 import io
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import accumulate, chain
 from pathlib import Path
 
 import polars as pl
+from msgspec import structs
 
-from lakehouse.concurrency import in_parallel
+from lakehouse.concurrency import batches, in_parallel
 from lakehouse.errors import DamagedFileError
 from lakehouse.quoting import identifier, literal, literal_list
 from lakehouse.storage.data.ranges import by_file, gathered, joined
+from lakehouse.storage.data.sizes import width_of
 from lakehouse.storage.data.statistics import measure
 from lakehouse.storage.data.types import layout_of, sql_type
-from lakehouse.storage.io.local import LocalStore
+from lakehouse.storage.io.local import LocalStore, sha256_of
 from lakehouse.storage.io.store import ObjectStore
 from lakehouse.storage.records import DataFile, Usage, Version
 from lakehouse.tables.partitioning import PartitionKey
@@ -26,6 +28,7 @@ from lakehouse.tables.types import Columns
 
 LEDGERS = "_ledgers"
 _ROW_GROUP = 65_536
+_ROW_GROUP_BYTES = 24 << 20  # a reader holds several at once
 HOW_TO_REPAIR = "`lakehouse repair` fixes the current release. An earlier one needs a backup."
 
 
@@ -49,7 +52,8 @@ def write_rows(
 
     `group` is the size of a row group. With `bounds`, each has statistics that readers skip by.
     """
-    buffer = io.BytesIO()
+    buffer, width = io.BytesIO(), width_of(rows)
+    group = min(group, 1 + _ROW_GROUP_BYTES // max(width, 1))
     rows.write_parquet(
         buffer, compression="zstd", compression_level=1, row_group_size=group, statistics=bounds
     )
@@ -59,7 +63,43 @@ def write_rows(
     sha256 = hashlib.sha256(content).hexdigest()
     store.mark_intact(path, sha256)
     layout, statistics = layout_of(rows.schema), measure(path, rows)
-    return DataFile(path, len(content), rows.height, sha256, layout, statistics)
+    return DataFile(path, len(content), rows.height, sha256, layout, statistics, width=width)
+
+
+def write_stream(
+    store: ObjectStore, folder: str, frames: Iterable[pl.DataFrame]
+) -> DataFile | None:
+    """Write rows that need not fit in memory to one file among the ledgers, if any come."""
+    frames = (rows for rows in frames if rows.height)
+    first, second = next(frames, None), next(frames, None)
+    if first is None or second is None:
+        return None if first is None else write_rows(store, folder, first)
+    from pyarrow.parquet import ParquetWriter  # slow to import
+
+    path, count, size = f"{folder}/{store.new_name()}.parquet", 0, 0
+    with store.temporary() as copy:
+        with ParquetWriter(copy, first.clear().to_arrow().schema, compression="zstd") as writer:
+            for rows in chain([first, second], frames):
+                writer.write_table(rows.to_arrow(), _ROW_GROUP)
+                count, size = count + rows.height, size + rows.height * width_of(rows)
+        sha256, layout = sha256_of(copy), layout_of(first.schema)
+        file = DataFile(path, copy.stat().st_size, count, sha256, layout, width=size // count)
+        store.create(path, copy)
+    store.mark_intact(path, sha256)
+    return file
+
+
+def in_pieces(files: Iterable[DataFile], limit: int) -> Iterator[list[DataFile]]:
+    """Group files, and cut large ones into ranges, so that each group has at most `limit` bytes."""
+
+    def ranges(file: DataFile) -> Iterator[DataFile]:
+        step, whole = max(1, file.rows * limit // max(file.memory, 1)), file.pack_rows or file.rows
+        for start in range(file.start, file.end, step):
+            rows = min(step, file.end - start)
+            cut = structs.replace(file, start=start, rows=rows, pack_rows=whole)
+            yield file if rows == file.rows else cut
+
+    return batches(chain.from_iterable(map(ranges, files)), lambda file: file.memory, limit)
 
 
 def scan(store: ObjectStore, files: Iterable[DataFile]) -> pl.LazyFrame:
@@ -132,6 +172,15 @@ class FileSet:
     @property
     def row_count(self) -> int:
         return sum(file.rows for file in self.files)
+
+    @property
+    def memory(self) -> int:
+        """The bytes that its rows take once they are read."""
+        return sum(file.memory for file in self.files)
+
+    def pieces(self, limit: int) -> Iterator[pl.LazyFrame]:
+        """Yield the rows as queries that each read at most `limit` bytes."""
+        return (replace(self, files=tuple(own)).lazy() for own in in_pieces(self.files, limit))
 
     def lazy(self) -> pl.LazyFrame:
         """Return the rows as a Polars query."""

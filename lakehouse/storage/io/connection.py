@@ -1,17 +1,63 @@
 """DuckDB connections that act the same on every machine."""
 
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, Self
+from pathlib import Path
+from tempfile import gettempdir
+from typing import TYPE_CHECKING, Any, Self
+from uuid import uuid4
 
 import polars as pl
 
-from lakehouse.errors import StorageError, one_line
+from lakehouse.errors import MemoryLimitError, StorageError, one_line
 from lakehouse.quoting import literal
 from lakehouse.storage.io.store import ObjectStore
 
+if TYPE_CHECKING:
+    import pyarrow as pa
+
 # An extension that cannot be downloaded should fail at once, not after a time-out.
 _CONFIG = {"autoinstall_known_extensions": "false", "python_enable_replacements": "false"}
+_LEAST_BYTES = 192 << 20
+_BYTES_PER_THREAD = 96 << 20
+# An error reaches the reader of a stream as text, which starts with its kind.
+_STREAM_ERRORS = {
+    "out of memory": "OutOfMemoryException",
+    "io error": "IOException",
+    "interrupt": "InterruptException",
+}
+
+
+def limited_to(memory: int, spill: Path | None = None) -> dict[str, Any]:
+    """Return the settings with which DuckDB keeps to some bytes, and spills the rest to a folder.
+
+    DuckDB makes the folder if it needs one, and removes it. It is a temporary one by default.
+    """
+    limit = max(memory * 3 // 4, _LEAST_BYTES)  # it does not count all that it holds
+    return {
+        "memory_limit": f"{limit}B",
+        "threads": min(os.cpu_count() or 1, limit // _BYTES_PER_THREAD),
+        "temp_directory": str(spill or Path(gettempdir(), f"lakehouse-{uuid4().hex}")),
+    }
+
+
+@contextmanager
+def memory_errors(table: str | None, memory: int) -> Iterator[None]:
+    """Raise an error that names the table and the setting, if DuckDB runs out of room."""
+    try:
+        yield
+    except Exception as error:
+        from duckdb import OutOfMemoryException
+
+        if not isinstance(error, OutOfMemoryException):
+            raise
+        if "max_temp_directory_size" in str(error):
+            fix = "Free some space, or raise LAKEHOUSE_MEMORY, and run it again."
+            raise StorageError(f"The disk is too full to spill to. {fix}", table=table) from error
+        problem = "a step of its query" if table else "A step of the query"
+        fix = "avoid aggregates that DuckDB cannot spill, such as list, string_agg and median"
+        raise MemoryLimitError(table, problem, memory, fix) from error
 
 
 class Connection:
@@ -47,6 +93,20 @@ class Connection:
         with self.storage_errors():
             rows: pl.DataFrame = self.duckdb.sql(sql, params=params or None).pl()
             return rows
+
+    def batches(
+        self, sql: str, params: Mapping[str, object] | None, rows: int
+    ) -> Iterator["pa.RecordBatch"]:
+        """Run a query, and yield so many of its rows at a time."""
+        import duckdb
+
+        with self.storage_errors():
+            try:
+                yield from self.duckdb.sql(sql, params=params or None).to_arrow_reader(rows)
+            except OSError as error:
+                text = str(error).lower()
+                kinds = (kind for start, kind in _STREAM_ERRORS.items() if text.startswith(start))
+                raise getattr(duckdb, next(kinds, "Error"))(str(error)) from error
 
     @contextmanager
     def storage_errors(self) -> Iterator[None]:

@@ -11,8 +11,9 @@ import duckdb
 from duckdb.sqltypes import TIMESTAMP_TZ
 
 from lakehouse.errors import NotFoundError, StorageError, UsageError, one_line
+from lakehouse.settings import read_settings
 from lakehouse.storage.data.parquet import HOW_TO_REPAIR
-from lakehouse.storage.io.connection import Connection
+from lakehouse.storage.io.connection import Connection, limited_to, memory_errors
 from lakehouse.storage.metadata.log import require_published
 from lakehouse.storage.metadata.release import Release
 from lakehouse.storage.serving.read_only import forbid_changes, refuse_writes
@@ -44,14 +45,15 @@ def query(release: Release, sql: str) -> Iterator[Answer]:
     scanned = [n for n in named if n in headers and headers[n].columns and not headers[n].retired]
     damaged: list[str] = []
     lists_tables = any(word.startswith(("show", "information_schema", "duckdb_")) for word in words)
-    with Connection(identity.timezone, release.store) as db:
+    memory = read_settings().memory
+    with Connection(identity.timezone, release.store, **limited_to(memory)) as db:
         try:
             refuse_writes(db, sql)
             others = [name for name in (known if lists_tables else named) if name not in scanned]
             damaged = create_views(db, release, others, verified=meta)
             narrow_views(db, release, scanned, sql)
             forbid_changes(db)
-            with db.storage_errors():
+            with memory_errors(None, memory), db.storage_errors():
                 result = db.duckdb.execute(sql)
                 described = result.description or ()
                 rows: Iterator[Row] = chain.from_iterable(iter(lambda: result.fetchmany(4096), []))

@@ -85,7 +85,7 @@ class ModelStrategy(Strategy[CompiledModel]):
 
     @abstractmethod
     def sizes(self, context: Context) -> Callable[[PartitionKey], int]:
-        """Return a function that gives the rows that building a partition must hold in memory."""
+        """Return a function that gives about the bytes that building a partition reads."""
 
     @abstractmethod
     def stage(self, context: Context, steps: Sequence[Step]) -> list[Outcome]:
@@ -117,7 +117,7 @@ class ModelStrategy(Strategy[CompiledModel]):
 
     def recheck(self, context: Context, keys: Sequence[PartitionKey]) -> Iterator[Verdicts]:
         published, done = context.state(self.table.name).published, 0
-        for batch in batches(keys, lambda key: published[key].rows, context.runtime.batch_rows):
+        for batch in batches(keys, lambda key: published[key].memory, context.runtime.batch_bytes):
             yield from recheck(context, self.table, self.rejections(context, batch))
             context.runtime.progress(
                 f"{self.table.name}: checks", done := done + len(batch), len(keys)

@@ -1,9 +1,11 @@
 """A table that reads other tables: its query over the whole of them, built one window at a time."""
 
-from collections.abc import Callable, Iterator, Sequence, Set
+import dataclasses
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence, Set
+from contextlib import closing
 from datetime import datetime
 from functools import cache, partial
-from itertools import zip_longest
+from itertools import chain, zip_longest
 
 import polars as pl
 from msgspec.structs import replace
@@ -12,24 +14,26 @@ from lakehouse.concurrency import batches
 from lakehouse.contracts.catalog import SCHEMA
 from lakehouse.contracts.conform import conform
 from lakehouse.contracts.rules import reasons
-from lakehouse.contracts.validation import Rejections
-from lakehouse.engine.compile.placement import assign_partitions, in_partitions
+from lakehouse.contracts.validation import Rejections, summarised
+from lakehouse.engine.compile.placement import assign_partitions
 from lakehouse.engine.compile.query import QueryError
 from lakehouse.engine.materialize.inputs import (
     inputs_for,
     inputs_for_each,
-    row_count,
+    memory_of_inputs,
     with_same_inputs,
 )
+from lakehouse.engine.materialize.large_partition import LargePartition, whole_if_possible
 from lakehouse.engine.materialize.recheck import rejects_of
 from lakehouse.engine.materialize.strategies.base import ModelStrategy
-from lakehouse.engine.materialize.writer import write_batch
+from lakehouse.engine.materialize.writer import empty_batch, write_batch
 from lakehouse.engine.plan.fingerprints import InputHashes, window_hashes
 from lakehouse.engine.plan.steps import Step
 from lakehouse.engine.plan.strategy import Explain
 from lakehouse.engine.runtime.context import Context
 from lakehouse.engine.state.transaction import LakeState
 from lakehouse.storage.data.parquet import FileSet
+from lakehouse.storage.data.sizes import rebatched, whole_or_stream
 from lakehouse.storage.metadata.quarantine import EXCEPTIONS
 from lakehouse.storage.records import Fingerprint, Hold, Outcome, Version
 from lakehouse.tables.calendar import Calendar
@@ -37,6 +41,7 @@ from lakehouse.tables.partitioning import PartitionKey, nests
 from lakehouse.tables.windows import Window, is_in_runs
 
 _TOO_NARROW = "it was built from too narrow a window of {}"
+_IS_VALID = pl.col("_reason").is_null()
 
 
 class DerivedStrategy(ModelStrategy):
@@ -113,9 +118,8 @@ class DerivedStrategy(ModelStrategy):
         by_key = {step.partition: step for step in steps}
         outcomes: dict[PartitionKey, Outcome] = {}
         try:
-            for keys, rows in self._query(context, sorted(by_key)):
-                written = self._write(context, [by_key[key] for key in keys], rows)
-                outcomes.update(zip(keys, written, strict=True))
+            with closing(self._query(context, sorted(by_key))) as frames:
+                outcomes.update(self._write_all(context, by_key, frames))
         except QueryError as error:
             half = len(steps) // 2
             if len(with_same_inputs(context, self.table, list(by_key))) > 1:  # find those at fault
@@ -131,12 +135,14 @@ class DerivedStrategy(ModelStrategy):
         self, context: Context, keys: Sequence[PartitionKey]
     ) -> dict[PartitionKey, Rejections]:
         found, published = {}, context.state(self.table.name).published
+        limit = context.runtime.batch_bytes
         for key, version in ((key, published[key]) for key in keys):
             files = FileSet(
                 context.store, (version.rejects,) if version.rejects else (), EXCEPTIONS
             )
-            rejects = files.lazy().collect()
-            found[key] = Rejections(version.rows + version.rejected, version.rejected, rejects)
+            rejects = summarised(map(pl.LazyFrame.collect, files.pieces(limit)))
+            checked = version.rows + version.rejected
+            found[key] = dataclasses.replace(rejects, checked=checked, invalid=version.rejected)
         return found
 
     def waiting_since(self, context: Context) -> Iterator[datetime]:
@@ -160,7 +166,7 @@ class DerivedStrategy(ModelStrategy):
         return not windows.runs_alone and not all(window.shape.is_bounded for window in partitioned)
 
     def _size(self, context: Context, key: PartitionKey) -> int:
-        """Count the input rows in a partition's period. Neighbours share the rest of a window."""
+        """Count the input bytes in a partition's period. Neighbours share the rest of a window."""
         calendar, total = context.calendar, 0
         period = calendar.partitioning(self.table.grain).period(key)
         for window in self.table.windows.inputs:
@@ -169,39 +175,21 @@ class DerivedStrategy(ModelStrategy):
                     state.published.get, calendar.partitioning(state.header.grain).within(period)
                 )
                 total += (
-                    sum(v.rows for v in versions if v) * (window.shape.same_as or window.read).count
+                    sum(v.memory for v in versions if v)
+                    * (window.shape.same_as or window.read).count
                 )
         return total
 
     def _query(
         self, context: Context, keys: list[PartitionKey]
-    ) -> Iterator[tuple[list[PartitionKey], pl.DataFrame]]:
-        """Run the query, and yield some partitions at a time with their rows."""
+    ) -> Generator[pl.DataFrame, None, None]:
+        """Run the query, and yield the rows of some partitions, a batch at a time in any order."""
         table, runtime = self.table, context.runtime
         if table.windows.runs_alone:
-            yield keys, pl.concat(self._query_each(context, keys))
-            return
-        inputs = inputs_for(context, table, keys)
-        files = [rows for rows in inputs.values() if isinstance(rows, FileSet)]
-        if (
-            not self._reads_everything(context)
-            or not table.grain
-            or sum(f.row_count for f in files) <= runtime.batch_rows
-        ):
-            yield keys, self._own_rows(context, [keys], table.query.run(inputs, runtime.db))
-            return
-        # The output may be as large as the inputs, so it is taken in order, a batch at a time.
-        period = context.calendar.partitioning(table.grain).period
-        left = sorted(keys, key=lambda key: period(key).start)  # which hours' keys are not always
-        waiting = [self._own_rows(context, [keys], pl.DataFrame(schema=dict(table.output_columns)))]
-        order = str(table.declared.partition_by)
-        for chunk in table.query.stream(inputs, runtime.db, runtime.batch_rows, order):
-            waiting.append(rows := self._own_rows(context, [keys], chunk))
-            if rows.height and (done := left.index(PartitionKey.parse(rows["_partition"][-1]))):
-                both, is_done = pl.concat(waiting), in_partitions(left[:done])
-                yield left[:done], both.filter(is_done)
-                left, waiting = left[done:], [both.filter(~is_done)]
-        yield left, pl.concat(waiting)
+            yield from self._query_each(context, keys)
+        else:
+            for rows in table.query.stream(inputs_for(context, table, keys), runtime.db, runtime):
+                yield self._own_rows(context, [keys], rows)
 
     def _query_each(self, context: Context, keys: list[PartitionKey]) -> Iterator[pl.DataFrame]:
         """Run the query once for each window, and yield the rows that belong to its partitions."""
@@ -209,7 +197,12 @@ class DerivedStrategy(ModelStrategy):
         groups = with_same_inputs(context, table, keys)
         runs = zip(groups, inputs_for_each(context, table, groups), strict=True)
         # An output may be as large as its window, so only a few are held before they are cut down.
-        for batch in batches(runs, lambda run: row_count(run[1]), runtime.batch_rows):
+        for batch in batches(runs, lambda run: memory_of_inputs(run[1]), runtime.batch_bytes):
+            (own, first), *others = batch
+            if not others and (not table.grain or memory_of_inputs(first) > runtime.batch_bytes):
+                for rows in table.query.stream(first, runtime.db, runtime):
+                    yield self._own_rows(context, [own], rows)
+                continue
             outputs = table.query.run_each([inputs for _, inputs in batch], runtime.db)
             sizes = pl.Series([output.height for output in outputs], dtype=pl.UInt32)
             owners = pl.Series(range(len(batch))).repeat_by(sizes).explode().drop_nulls()
@@ -242,7 +235,7 @@ class DerivedStrategy(ModelStrategy):
                 f"({rows['_partition'].filter(~is_own)[0]}). "
                 "Declare how far it looks, with lh.trailing, lh.to_date or lh.whole"
             )
-        return rows.filter(is_own)
+        return rows.filter(is_own).select(*table.columns, "_partition", "_reason")
 
     def _sees_only_its_period(self, context: Context) -> bool:
         reads = (read for read in self.table.declared.arguments if read.window != "as_known")
@@ -251,21 +244,63 @@ class DerivedStrategy(ModelStrategy):
             for r in reads
         )
 
+    def _write_all(
+        self, context: Context, steps: Mapping[PartitionKey, Step], frames: Iterable[pl.DataFrame]
+    ) -> Iterator[tuple[PartitionKey, Outcome]]:
+        """Write the query's rows. If they are many, they first go to disk by partition."""
+        runtime, nothing = context.runtime, self._no_rows()
+        if len(steps) == 1:
+            yield from ((key, self._write_one(context, steps[key], frames)) for key in steps)
+        elif isinstance(found := whole_or_stream(frames, runtime.max_bytes), list):
+            rows = pl.concat([found.pop(0) for _ in range(len(found))] or [nothing])
+            yield from zip(steps, self._write(context, list(steps.values()), rows), strict=True)
+        else:
+            with runtime.spill() as spill:
+                for rows in found:
+                    spill.scatter(rows, pl.col("_partition"))
+                for keys in batches(
+                    sorted(steps), lambda k: spill.sizes[str(k)], runtime.batch_bytes
+                ):
+                    own = chain.from_iterable(spill.frames(str(key)) for key in keys)
+                    yield from self._write_all(context, {key: steps[key] for key in keys}, own)
+
+    def _no_rows(self) -> pl.DataFrame:
+        return empty_batch(self.table).with_columns(_reason=pl.lit(None, pl.String))
+
+    def _write_one(self, context: Context, step: Step, frames: Iterable[pl.DataFrame]) -> Outcome:
+        """Write one partition of any size. A large one's invalid rows wait on disk."""
+        table, key, columns = self.table, step.partition, list(self.table.columns)
+        found = whole_if_possible(context, table, key, frames, with_row_checks=True)
+        if isinstance(found, pl.DataFrame):
+            return self._write(context, [step], found if found.height else self._no_rows())[0]
+        partition, limit = LargePartition(context, table, step), context.runtime.batch_bytes
+        with context.runtime.spill() as invalid:
+            for rows in map(self._with_reasons, rebatched(found, limit)):
+                partition.add([rows.filter(_IS_VALID).drop("_reason")])
+                invalid.add(rows.filter(~_IS_VALID))
+
+            def rejects() -> Iterator[pl.DataFrame]:
+                return (rejects_of(rows, columns)[key] for rows in invalid.frames())
+
+            counted = summarised(rejects())
+            rejections = dataclasses.replace(counted, checked=partition.rows + counted.invalid)
+            approvable = () if table.declared.quarantines else invalid.frames()
+            return partition.finish(rejections, rejects(), (r.drop("_reason") for r in approvable))
+
+    def _with_reasons(self, rows: pl.DataFrame) -> pl.DataFrame:
+        found = reasons(self.table.rules.broken_by(rows, "_partition"))
+        return rows.with_columns(_reason=pl.coalesce("_reason", found))
+
     def _write(self, context: Context, steps: list[Step], rows: pl.DataFrame) -> list[Outcome]:
         """Set aside the rows that break the schema, and write the partitions that pass."""
-        table, columns = self.table, list(self.table.columns)
-        found = reasons(table.rules.broken_by(rows, "_partition"))
-        rows = rows.with_columns(_reason=pl.coalesce("_reason", found))
+        table, columns, rows = self.table, list(self.table.columns), self._with_reasons(rows)
         sizes = dict(rows["_partition"].value_counts().rows())
         rejections = {
             step.partition: Rejections(sizes.get(str(step.partition), 0)) for step in steps
         }
         for key, rejects in rejects_of(rows, columns).items():
             rejections[key] = Rejections(sizes[str(key)], rejects.height, rejects)
-        is_valid = pl.col("_reason").is_null()
-        valid, invalid = (
-            rows.filter(m).select(*columns, "_partition") for m in (is_valid, ~is_valid)
-        )
+        valid, invalid = (rows.filter(test).drop("_reason") for test in (_IS_VALID, ~_IS_VALID))
         if table.declared.quarantines:
             return write_batch(context, table, steps, valid, rejections)
         return write_batch(context, table, steps, valid, rejections, if_approved=invalid)

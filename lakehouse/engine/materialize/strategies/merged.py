@@ -2,15 +2,17 @@
 
 from collections.abc import Callable, Iterator, Sequence, Set
 from contextlib import suppress
+from dataclasses import replace
 from datetime import datetime
 
 import polars as pl
 
-from lakehouse.contracts.validation import Rejections
+from lakehouse.contracts.validation import Rejections, summarised
 from lakehouse.engine.compile.placement import keys_in, partition_value, split_by_partition
 from lakehouse.engine.compile.query import ROW
+from lakehouse.engine.materialize.large_partition import write_large
 from lakehouse.engine.materialize.strategies.base import ModelStrategy
-from lakehouse.engine.materialize.writer import empty_batch, write_batch, write_large
+from lakehouse.engine.materialize.writer import empty_batch, write_batch
 from lakehouse.engine.merge.ledger import Ledger
 from lakehouse.engine.merge.load import load_deliveries
 from lakehouse.engine.merge.repeats import counting
@@ -38,35 +40,60 @@ class MergedStrategy(ModelStrategy):
         merge_by_key(context, self.table, before)
 
     def sizes(self, context: Context) -> Callable[[PartitionKey], int]:
-        return self.ledger(context).size
+        return self.ledger(context).memory
 
     def stage(self, context: Context, steps: Sequence[Step]) -> list[Outcome]:
         table, ledger, keys = self.table, self.ledger(context), [step.partition for step in steps]
+        if len(keys) == 1 and ledger.memory(keys[0]) > context.runtime.max_bytes:
+            pieces, own = self._pieces(context, keys[0]), self.rejections(context, keys)[keys[0]]
+            return [write_large(context, table, steps[0], pieces, own)]
         exceptions, nothing = ledger.exceptions(keys), empty_batch(table)
         rejections = self.rejections(context, keys, exceptions)
         found = ledger.accepted(keys, exceptions), self._reversals(context, ledger, exceptions)
         frames = [rows.select(nothing.columns) for rows in found if rows is not None]
-        is_large = len(keys) == 1 and ledger.size(keys[0]) > context.runtime.max_rows
-        if frames and is_large and not table.rules.for_partitions:  # those must see all its rows
-            return [write_large(context, table, steps[0], pl.concat(frames), rejections)]
         rows = pl.concat(frames).collect() if frames else nothing
         return write_batch(context, table, steps, rows, rejections)
+
+    def _pieces(self, context: Context, key: PartitionKey) -> Iterator[pl.DataFrame]:
+        """Yield the rows that count in one partition, a batch at a time."""
+        ledger, limit = self.ledger(context), context.runtime.batch_bytes
+        columns = empty_batch(self.table).columns
+        yield from ledger.accepted_pieces(key, limit, columns)
+        for piece in ledger.exception_files([key]).pieces(limit):
+            booked = piece.filter(outcome="reversal").collect()
+            if (rows := self._reversals(context, ledger, booked)) is not None:
+                yield rows.select(columns).collect(engine="streaming")
 
     def rejections(
         self, context: Context, keys: Sequence[PartitionKey], exceptions: pl.DataFrame | None = None
     ) -> dict[PartitionKey, Rejections]:
         state, rejects, found = context.state(self.table.name), {}, {}
-        with suppress(
-            pl.exceptions.PolarsError, OSError, DamagedFileError
-        ):  # they only explain a verdict
-            exceptions = self.ledger(context).exceptions(keys) if exceptions is None else exceptions
-            rejects = split_by_partition(exceptions.filter(outcome="quarantined"), "partition")
+        # They only explain a verdict.
+        with suppress(pl.exceptions.PolarsError, OSError, DamagedFileError):
+            rejects = self._rejects(context, keys, exceptions)
         faults = delivery_faults(state, context.state(self.table.declared.source))
         for key in keys:
             merged = state.merged.get(key) or MergedPartition(key, "")
-            invalid, own = sum(merged.invalid.values()), rejects.get(key, pl.DataFrame())
-            found[key] = Rejections(merged.accepted + invalid, invalid, own, faults.get(key, ()))
+            invalid, own = sum(merged.invalid.values()), rejects.get(key, Rejections(0))
+            found[key] = replace(
+                own, checked=merged.accepted + invalid, invalid=invalid, faults=faults.get(key, ())
+            )
         return found
+
+    def _rejects(
+        self, context: Context, keys: Sequence[PartitionKey], exceptions: pl.DataFrame | None
+    ) -> dict[PartitionKey, Rejections]:
+        """Return the quarantined rows of some partitions. If they are many, they are summarised."""
+        ledger, limit = self.ledger(context), context.runtime.batch_bytes
+        if exceptions is None and ledger.exception_files(keys).memory > limit:
+            pieces = {key: ledger.exception_files([key]).pieces(limit) for key in keys}
+            return {
+                key: summarised(rows.filter(outcome="quarantined").collect() for rows in own)
+                for key, own in pieces.items()
+            }
+        exceptions = ledger.exceptions(keys) if exceptions is None else exceptions
+        parts = split_by_partition(exceptions.filter(outcome="quarantined"), "partition")
+        return {key: Rejections(0, rejects=rows) for key, rows in parts.items()}
 
     def waiting_since(self, context: Context) -> Iterator[datetime]:
         entries, behind = context.state(self.table.name).entries, self.behind(context)
