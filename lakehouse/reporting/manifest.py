@@ -32,5 +32,8 @@ def _partitions(release: Release, name: str) -> Iterator[dict[str, Any]]:
             "fingerprint": version.fingerprint.value,
             "digest": version.digest,
             "deliveries": [{"delivery": d.key, "sha256": d.sha256} for d in own],
-            "files": [{"path": f.path, "rows": f.rows, "sha256": f.sha256} for f in version.files],
+            "files": [
+                {"path": f.path, "first_row": f.start, "rows": f.rows, "sha256": f.sha256}
+                for f in version.files
+            ],
         }

@@ -15,6 +15,9 @@ from lakehouse.operations.maintain import maintain
 from lakehouse.operations.repair import repair
 from lakehouse.operations.rollback import rollback
 from lakehouse.storage.data import packs
+from lakehouse.storage.data.parquet import with_partition_keys
+from lakehouse.storage.io.local import LocalStore
+from lakehouse.storage.records import Fingerprint, Version
 from lakehouse_tests.lakes import BRONZE, GOLD, SILVER, march, sale
 
 
@@ -97,3 +100,19 @@ def assert_read_as(shop, expected):
     )
     assert Counter(some["day"].dt.day()) == {day: expected[day] for day in (4, 5, 6)}
     assert shop.delta(BRONZE).height == shop.value(f"SELECT count(*) FROM {BRONZE}")
+
+
+def test_sql_knows_the_partition_of_each_row_of_any_ranges(tmp_path):
+    store, random = LocalStore(tmp_path), Random(1)
+    sizes = [*(random.randrange(1, 30_000) for _ in range(12)), *[1] * 2_400]
+    packer = packs.Packer(store, "gold/t")
+    for number, size in enumerate(sizes):
+        packer.add(pl.select(n=pl.repeat(number, size, dtype=pl.Int64)))
+    packer.flush()
+    chosen = [*random.sample(range(12), 8), *range(12, len(sizes), 2)]
+    versions = {str(n): Version(Fingerprint("", "", ""), files=(packer.files[n],)) for n in chosen}
+
+    rows = with_partition_keys(store, {"n": pl.Int64()}, versions)
+
+    found = duckdb.sql(f"SELECT _partition, n, count(*) FROM {rows} GROUP BY ALL").fetchall()
+    assert sorted(found) == sorted((str(n), n, sizes[n]) for n in chosen)

@@ -1,13 +1,13 @@
 """Keeping every published file whole, since a Delta reader takes all of a file or none of it."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
 from lakehouse.engine.state.transaction import Transaction
 from lakehouse.storage.data.packs import repack
 from lakehouse.storage.data.parquet import are_intact, table_folder
-from lakehouse.storage.data.ranges import by_file
+from lakehouse.storage.data.ranges import by_file, unbroken
 from lakehouse.storage.records import DataFile
 
 
@@ -16,7 +16,8 @@ def rewrite_broken_packs(transaction: Transaction, name: str) -> None:
     versions, store = transaction.table(name).published.values(), transaction.store
     packs = by_file(file for version in versions for file in version.files if file.pack_rows)
     broken = (own for own in packs.values() if sum(file.rows for file in own) < own[0].pack_rows)
-    runs = [run for own in broken if are_intact(store, own[:1]) for run in _neighbours(own)]
+    # Each side of a gap gets its own file, so that no two files' dates overlap.
+    runs = [run for own in broken if are_intact(store, own[:1]) for run in unbroken(own)]
     substitute(transaction, name, repack(store, table_folder(name), runs))
 
 
@@ -36,13 +37,3 @@ def substitute(transaction: Transaction, name: str, moved: Mapping[DataFile, Dat
         deliveries = {key: replace(d, files=now(d.files)) for key, d in state.deliveries.items()}
         transaction.put(name, parts)
         transaction.update(name, deliveries=deliveries)
-
-
-def _neighbours(ranges: Sequence[DataFile]) -> Iterator[Sequence[DataFile]]:
-    """Yield the runs of ranges that have no gap, so that no two files' dates overlap."""
-    first = 0
-    for position in range(1, len(ranges)):
-        if ranges[position].start != ranges[position - 1].end:
-            yield ranges[first:position]
-            first = position
-    yield ranges[first:]

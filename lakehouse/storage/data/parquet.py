@@ -273,13 +273,22 @@ def with_partition_keys(
         f"SELECT * EXCLUDE (_file) FROM ({rows}) JOIN (SELECT {names} AS _partition) USING (_file)"
     ]
     for ranges in by_file(file for file in keys if file.pack_rows).values():
-        pack = FileSet(store, tuple(ranges), columns).sql()
-        labels = _listed(keys[file] for file in ranges)
-        sizes = _listed(str(file.rows) for file in ranges)
-        each = f"SELECT unnest({labels}) AS label, unnest({sizes})::BIGINT AS size"
-        rows = f"SELECT label, unnest(range(size)) FROM ({each})"
-        parts.append(f"FROM ({pack}) POSITIONAL JOIN (SELECT label AS _partition FROM ({rows}))")
+        parts.append(_labelled(store, columns, {file: keys[file] for file in ranges}))
     return f"({' UNION ALL '.join(parts)})"
+
+
+def _labelled(store: ObjectStore, columns: Columns, labels: Mapping[DataFile, str]) -> str:
+    """Return SQL for some ranges of one pack, in order. It is one scan, so its rows are too."""
+    first, last = next(iter(labels)), list(labels)[-1]
+    span = FileSet(store, (structs.replace(first, rows=last.end - first.start),), columns).sql()
+    runs, end = list[tuple[str, int]](), first.start
+    for file, label in labels.items():
+        runs += [("", file.start - end), (label, file.rows)]
+        end = file.end
+    names, sizes = _listed(name for name, _ in runs), _listed(str(size) for _, size in runs)
+    each = f"SELECT unnest({names}) AS _partition, unnest({sizes})::BIGINT AS size"
+    by_row = f"SELECT _partition FROM (SELECT _partition, unnest(range(size)) FROM ({each}))"
+    return f"FROM ({span}) POSITIONAL JOIN ({by_row}) WHERE _partition <> ''"
 
 
 def _listed(texts: Iterable[str]) -> str:

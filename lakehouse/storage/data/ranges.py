@@ -1,6 +1,6 @@
 """Putting together the ranges of rows that records point at in packs."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
@@ -26,6 +26,16 @@ def by_file(files: Iterable[DataFile]) -> dict[str, list[DataFile]]:
     for file in files:
         found.setdefault(file.path, {})[file.start] = file
     return {path: [own[start] for start in sorted(own)] for path, own in found.items()}
+
+
+def unbroken(ranges: Sequence[DataFile]) -> list[list[DataFile]]:
+    """Cut one file's ranges, which are in order, wherever rows lie between two of them."""
+    found: list[list[DataFile]] = []
+    for file in ranges:
+        if not found or found[-1][-1].end != file.start:
+            found.append([])
+        found[-1].append(file)
+    return found
 
 
 def gathered(files: Iterable[DataFile]) -> list[DataFile]:

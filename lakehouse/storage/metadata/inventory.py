@@ -58,6 +58,7 @@ def inventory(release: Release, table: str) -> Iterator[StoredFile]:
             yield from items("rows", key, timeline, version.earlier)
         yield from items("rows", key, part.hold.rejects if part.hold else None)
     for each in state.deliveries.values():
+        yield from items("rows", each.day, *each.files)
         if not each.expired:
             yield StoredFile(each.raw_path, each.sha256, "raw", table, each.day, each.size)
     for entry in state.entries.values():
