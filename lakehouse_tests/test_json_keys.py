@@ -206,7 +206,7 @@ def changes_of_code(run):
 
 
 def a_damaged_lake(run):
-    for path in Path("data/lake/gold/revenue/day=2021-01-01").glob("*.parquet"):
+    for path in Path("data/lake/gold/revenue").glob("*.parquet"):
         pl.read_parquet(path).with_columns(revenue=pl.col("revenue") + 1).write_parquet(path)
     run("check --deep", FAILED)
     run("verify --all", FAILED)

@@ -74,6 +74,19 @@ class Reporter:
                     **outcome(own),
                 )
 
+    def as_evaluation(self, table: str, result: dg.AssetCheckResult) -> dg.AssetCheckEvaluation:
+        """Return a check's result as an evaluation of the table's newest materialization."""
+        return dg.AssetCheckEvaluation(
+            self._asset(table),
+            str(result.check_name),
+            result.passed,
+            result.metadata,
+            self._newest_materializations(table, [WHOLE]).get(WHOLE),
+            result.severity,
+            result.description,
+            blocking=False,
+        )
+
     def _asset(self, table: str) -> dg.AssetKey:
         return asset_key(table, self.prefix)
 

@@ -63,7 +63,11 @@ def run_assets(context: dg.AssetExecutionContext, workspace: Workspace) -> Itera
             own = {key: each for key, each in found.verdicts[name].items() if key != TABLE_WIDE}
             yield from reporter.evaluations(name, own)
     for key in context.selected_asset_check_keys:
-        yield from _summary(key, found.verdicts.get(table_name(key.asset_key), {}))
+        name = table_name(key.asset_key)
+        for summary in _summary(key, found.verdicts.get(name, {})):
+            # Dagster cannot take a result for an asset that a run with no range does not build.
+            is_refused = name in to_check and period == Period()
+            yield reporter.as_evaluation(name, summary) if is_refused else summary
     yield from reporter.standing(report)
     fail_on([*report.problems, *found.problems], is_transient=report.is_transient)
 

@@ -195,6 +195,7 @@ def test_the_health_sensor_sends_alerts(shop, told):
     shop.build()
     with Dagster.beside(shop) as dagster:
         sensor = dagster.definitions.resolve_sensor_def("health")
+        dagster.run("measure_contracts")  # or the sensor would ask for it
         tick = sensor.evaluate_tick(dg.build_sensor_context(dagster.instance))
     assert tick.skip_message == f"held {SILVER}"
     assert len(told) == 1

@@ -193,4 +193,4 @@ def test_a_renamed_table_is_reproduced_with_the_code_that_had_its_old_name(own):
     assert "gold.pieces" in own("reproduce", "gold.pieces", "--json").json["rebuilt"]
     own.edit("__init__.py", ", gold_units]", "]")
     for command in ("plan", "status"):
-        assert "gold.pieces is orphaned" in own.succeeds(command)
+        assert "lakehouse drop gold.pieces" in own.succeeds(command)

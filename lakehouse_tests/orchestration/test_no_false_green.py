@@ -61,7 +61,7 @@ def test_a_rollback_and_a_change_of_code_fail_the_state_check(dagster):
     assert not tick(dagster)
 
 
-def test_a_lost_file_turns_its_day_red_and_no_run_passes_over_it(dagster):
+def test_a_lost_file_turns_its_day_red_and_no_run_passes_over_it(file_each, dagster):
     file = dagster.lake.file_of(GOLD)
     content = file.read_bytes()
     file.unlink()

@@ -1,6 +1,5 @@
 """The report after a bad night: what it says, whom it tells, and how it fits a screen."""
 
-import shutil
 from dataclasses import replace
 
 import pytest
@@ -48,7 +47,7 @@ def test_a_bad_file_is_one_problem_with_its_effects_and_its_rejects(shop):
 
 
 def test_a_table_whose_files_are_gone_is_not_trusted_nor_is_what_reads_it(shop):
-    shutil.rmtree(shop.home / "lake/silver/sales_lines/day=2011-03-02")
+    (shop.home / "lake" / shop.files(SILVER)["2011-03-02"][0].path).unlink()
     html = render(shop.workspace)
     assert list(ratings(html).items()) == [
         (SILVER, ("damaged", "bad")),

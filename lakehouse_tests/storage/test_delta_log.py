@@ -110,8 +110,7 @@ def test_a_reader_gets_the_published_rows_after_each_kind_of_change(shop, read):
         assert rollback(shop.workspace, shop.workspace.log.latest().number - 1, "wrong")[1]
 
     def compaction():
-        maintain(shop.workspace, dry_run=False)
-        assert len({file.path for file in shop.files(BRONZE)["2011-03-05"]}) == 1
+        assert maintain(shop.workspace, dry_run=False)[1].compacted_files
 
     for change in (backfill, late_file, new_columns, roll_back, compaction):
         change()

@@ -66,7 +66,7 @@ def _month(workspace: Workspace, month: str, rows: int, usage: Usage) -> Monthly
             f"small files: {usage.files_written:,} of {size:.0f} kB on average. "
             "Deliver less often, and run `lakehouse maintain`"
         )
-    if not expires and usage.bytes_replaced > _MUCH * usage.bytes_written:
+    if not expires and usage.bytes_replaced > _MUCH * usage.bytes_written > 0:
         share = usage.bytes_replaced / usage.bytes_written
         causes.append(
             f"no retention: {share:.0%} of what was written replaced rows that are still kept. "

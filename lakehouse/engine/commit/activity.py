@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Set
+from collections.abc import Iterable, Iterator, Set
 from datetime import datetime, timedelta
 
 from msgspec.structs import replace
@@ -46,7 +46,7 @@ def record_activity(
                 events[_bucket(now - event)] += rows
     usage = Usage(rows_late=late, rows_delivered=delivered)
     if not transaction.change.candidate:  # whose work was recorded when it was staged
-        old, new = (_files(each) for each in (before, state))
+        old, new = _files(before, built), _files(state, state.published)
         usage += context.runtime.cache.usage.get(name, Usage()) + Usage(
             bytes_replaced=sum(old[path] for path in old.keys() - new.keys()),
             rows_built=sum(version.rows for version in built.values()),
@@ -83,9 +83,10 @@ def _arrivals(
                 yield entry.partitions.get(own, 0), entry.oldest.get(own), came
 
 
-def _files(state: TableState) -> dict[str, int]:
-    """Return the size of each of a table's published files."""
-    return {file.path: file.size for version in state.published.values() for file in version.files}
+def _files(state: TableState, keys: Iterable[PartitionKey]) -> dict[str, int]:
+    """Return the size of each published file that has rows of some partitions."""
+    versions = filter(None, map(state.published.get, keys))
+    return {file.path: file.size for version in versions for file in version.files}
 
 
 def _bucket(wait: timedelta) -> int:

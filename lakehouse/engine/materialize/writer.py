@@ -65,7 +65,7 @@ def write_batch(
         s.partition: outcome_of(context, table, s, verdicts[s.partition], rejections[s.partition])
         for s in steps
     }
-    passed = {k: o for k, o in outcomes.items() if isinstance(o, Version) and k in parts}
+    passed = {k: o for k, o in outcomes.items() if not isinstance(o, Hold) and k in parts}
     kept = {
         step.partition: last.files
         for step in steps

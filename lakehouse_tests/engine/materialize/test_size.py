@@ -52,10 +52,10 @@ def indexed(shop, monkeypatch):
 
 
 def test_a_late_file_opens_only_the_ledgers_that_share_its_keys(indexed, monkeypatch):
-    opened, to_read = set(), parquet._paths_to_read
+    opened, to_read = set(), parquet._runs
     monkeypatch.setattr(
         parquet,
-        "_paths_to_read",
+        "_runs",
         lambda store, files: to_read(store, opened.update(files := list(files)) or files),
     )
     entries = indexed.state(SILVER).entries
@@ -80,7 +80,7 @@ def test_an_index_is_compacted_and_repaired_with_its_ledger(indexed):
     assert verify(indexed.workspace, indexed.scope(), 2, seed=0).passed
 
 
-def test_a_query_on_one_day_opens_no_other(shop):
+def test_a_query_on_one_day_opens_no_other(shop, file_each):
     shop.trade(1, 2, 3)
     shop.build()
     for day in march(1, 3):

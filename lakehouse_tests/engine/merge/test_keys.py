@@ -4,6 +4,7 @@ from datetime import date
 
 import pandera.polars as pa
 import pyarrow.parquet as pq
+import pytest
 
 from lakehouse.examples.retail import project
 from lakehouse.storage.io.store import ObjectStore
@@ -169,6 +170,7 @@ def test_a_corrected_rule_replays_its_rejects_from_bronze(lake_for):
     assert standing(lake) == [("a", 1, -1), ("b", 1, 1)]
 
 
+@pytest.mark.usefixtures("file_each")
 def test_one_row_300_days_late_rewrites_its_day_and_what_reads_it(shop):
     shop.use(project, start=date(2011, 1, 1), end=date(2011, 12, 31))
     for month in range(1, 13):
