@@ -14,8 +14,8 @@ import lakehouse as lh
 from lakehouse.engine.compile import feed
 from lakehouse.engine.runtime import resources
 from lakehouse.errors import MemoryLimitError, StorageError
-from lakehouse.operations.verify import verify
 from lakehouse.operations.decisions import approve
+from lakehouse.operations.verify import verify
 from lakehouse.reporting.diff import OldAndNew, diff
 from lakehouse.storage.data import spill
 from lakehouse_tests.lakes import Lake, schema
@@ -41,7 +41,9 @@ def gold(sql=EVERY_ROW, types=POSITIVE, **options):
 
 
 def deliver(lake, day, rows):
-    lake.land(f"events/2011-03-{day:02d}.csv", ",".join(TYPES), *(",".join(map(str, r)) for r in rows))
+    lake.land(
+        f"events/2011-03-{day:02d}.csv", ",".join(TYPES), *(",".join(map(str, r)) for r in rows)
+    )
 
 
 def lake_of(home, table, memory=TINY, rows=ROWS):
@@ -135,7 +137,9 @@ def test_a_large_partitions_keys_are_merged_in_shares(tmp_path, grain):
     tiny, roomy = lakes
     latest = {row[0]: row for row in ROWS + again if row[2] >= 0}
     assert sorted(tiny.delta("silver.events").rows()) == sorted(latest.values())
-    assert tiny.rows("FROM meta.quarantine ORDER BY ALL") == roomy.rows("FROM meta.quarantine ORDER BY ALL")
+    assert tiny.rows("FROM meta.quarantine ORDER BY ALL") == roomy.rows(
+        "FROM meta.quarantine ORDER BY ALL"
+    )
     bases = [{k: m.basis for k, m in lake.state("silver.events").merged.items()} for lake in lakes]
     assert bases[0] == bases[1]
     assert verify(tiny.workspace, tiny.scope(), None, seed=0).passed
@@ -188,7 +192,9 @@ def test_a_users_check_sees_a_whole_partition_or_is_refused(tmp_path, monkeypatc
 def test_a_query_that_duckdb_cannot_spill_names_its_table(tmp_path):
     note = "(SELECT left(string_agg(repeat('x', 999) || i), 1) FROM range(400000) AS t(i)) AS note"
     lake = lake_of(tmp_path, gold(EVERY_ROW.replace("note", note), grain=None), rows=ROWS[:3])
-    with pytest.raises(MemoryLimitError, match=r"gold\.out: a step of its query .* LAKEHOUSE_MEMORY"):
+    with pytest.raises(
+        MemoryLimitError, match=r"gold\.out: a step of its query .* LAKEHOUSE_MEMORY"
+    ):
         lake.build()
 
 
@@ -214,7 +220,9 @@ def test_commands_answer_the_same_in_little_memory(tmp_path):
     lake.build()
     deliver(lake, 3, [(n, date(2011, 3, 1), n, "new") for n in range(1100, 1300)])
     lake.build()
-    tiny, roomy = (lake.cli("profile", "gold.out", "--json", LAKEHOUSE_MEMORY=m) for m in ("60kB", "1GB"))
+    tiny, roomy = (
+        lake.cli("profile", "gold.out", "--json", LAKEHOUSE_MEMORY=m) for m in ("60kB", "1GB")
+    )
     assert tiny.json == roomy.json
     assert tiny.json["columns"][0]["distinct"] == 1300
 

@@ -49,10 +49,17 @@ def periods(snapshots):
 def records(lake):
     state = lake.state(NAME)
     version = state.published["all"]
-    return version.digest, version.known_hours, state.merged["all"].basis, lake.digests()["gold.known", "all"]
+    return (
+        version.digest,
+        version.known_hours,
+        state.merged["all"].basis,
+        lake.digests()["gold.known", "all"],
+    )
 
 
-@pytest.mark.parametrize(("seed", "days"), [(0, [1, 2, 3, 4]), (1, [1, 3, 2, 4]), (2, [1, 2, 1, 3, 4])])
+@pytest.mark.parametrize(
+    ("seed", "days"), [(0, [1, 2, 3, 4]), (1, [1, 3, 2, 4]), (2, [1, 2, 1, 3, 4])]
+)
 def test_the_path_and_the_memory_do_not_matter(tmp_path, seed, days):
     random, snapshots = Random(seed), {}
     stepwise, at_once = (Lake.of(tmp_path / name, [KNOWN]) for name in "ab")
@@ -69,7 +76,9 @@ def test_the_path_and_the_memory_do_not_matter(tmp_path, seed, days):
     assert at_once.build().passed
 
     found = stepwise.rows(f"SELECT id, tier, day(valid_from), day(valid_to) FROM {NAME}")
-    assert {(k, "" if tier is None else tier, *span) for k, tier, *span in found} == periods(snapshots)
+    assert {(k, "" if tier is None else tier, *span) for k, tier, *span in found} == periods(
+        snapshots
+    )
     assert records(stepwise) == records(at_once)
 
 
