@@ -127,7 +127,7 @@ class MemoryLimitError(LakehouseError):
     """Work that cannot be done in pieces, and that does not fit in LAKEHOUSE_MEMORY."""
 
     def __init__(self, table: str | None, problem: str, memory: int, fix: str = "") -> None:
-        setting = f"LAKEHOUSE_MEMORY, which is {memory / 2**20:,.4g} MiB"
+        setting = f"LAKEHOUSE_MEMORY, which is {memory / 2**20:,.0f} MiB"
         super().__init__(
             f"{f'{table}: {problem}' if table else problem} does not fit in {setting}. "
             f"Raise that{f', or {fix}' if fix else ''}.",

@@ -37,7 +37,7 @@ accounts = silver(
 FACTOR = os.getenv("FACTOR", "1")
 ROWS = f"SELECT id, day, account, amount * {FACTOR} AS amount, note FROM silver.events"
 SHARES = """
-    SELECT id, day, account, amount - total AS amount, note FROM silver.events
+    SELECT id, day, account, (amount - total)::BIGINT AS amount, note FROM silver.events
     JOIN (SELECT account, sum(amount) AS total FROM silver.events GROUP BY 1) USING (account)
 """
 

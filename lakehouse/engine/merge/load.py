@@ -26,7 +26,7 @@ from lakehouse.hashing import hash_of
 from lakehouse.sources.chunk import PROBLEM
 from lakehouse.sources.deliveries import effective, in_order, usable
 from lakehouse.sources.parsing.values import Converter
-from lakehouse.storage.data.parquet import ledger_folder, write_rows
+from lakehouse.storage.data.parquet import ROW_GROUP, ledger_folder, write_rows
 from lakehouse.storage.data.sizes import mean_width
 from lakehouse.storage.io.overlay import OverlayStore
 from lakehouse.storage.io.store import ObjectStore
@@ -34,6 +34,7 @@ from lakehouse.storage.records import DataFile, Delivery, LedgerEntry
 from lakehouse.tables.partitioning import PartitionKey
 from lakehouse.tables.types import Columns
 
+_SMALL_GROUP = 4_096
 _EXPIRED = (
     "its raw rows have expired, so it cannot be read with the new code. Deliver it under a new name"
 )
@@ -149,15 +150,16 @@ class _Loader:
         happened: dict[str, Counter[PartitionKey]] = defaultdict(Counter)
         oldest: dict[str, dict[PartitionKey, datetime]] = defaultdict(dict)
         sums: Counter[str] = Counter()
+        # Each piece of a large delivery may have rows of every partition. Small groups skip well.
+        group = _SMALL_GROUP if self._is_large(batch) else ROW_GROUP
         with context.store.temporary() as scratch:
             for output in self._query(batch, converter, OverlayStore(scratch, context.store)):
                 rows = preparer.ledger_rows(output)
                 if tells_copies_apart(self.table):  # before lateness makes a later copy differ
                     sums.update(output_sums(self.table, output, context.calendar.zone))
                 tallies = self._tallies(rows)
-                file = write_rows(
-                    context.store, ledger_folder(self.table.name), sort_by_partition(rows)
-                )
+                folder, ordered = ledger_folder(self.table.name), sort_by_partition(rows)
+                file = write_rows(context.store, folder, ordered, group=group)
                 index = write_index(context, self.table, rows, sum(d.rows for d in batch))
                 for key in {key for key, *_ in tallies}:
                     files[key].append(file)

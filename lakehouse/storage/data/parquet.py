@@ -27,7 +27,7 @@ from lakehouse.tables.partitioning import PartitionKey
 from lakehouse.tables.types import Columns
 
 LEDGERS = "_ledgers"
-_ROW_GROUP = 65_536
+ROW_GROUP = 65_536
 _ROW_GROUP_BYTES = 24 << 20  # a reader holds several at once
 HOW_TO_REPAIR = "`lakehouse repair` fixes the current release. An earlier one needs a backup."
 
@@ -45,7 +45,7 @@ def write_rows(
     folder: str,
     rows: pl.DataFrame,
     *,
-    group: int = _ROW_GROUP,
+    group: int = ROW_GROUP,
     bounds: bool = True,
 ) -> DataFile:
     """Write rows to a new file in a folder, and return its record.
@@ -80,7 +80,7 @@ def write_stream(
     with store.temporary() as copy:
         with ParquetWriter(copy, first.clear().to_arrow().schema, compression="zstd") as writer:
             for rows in chain([first, second], frames):
-                writer.write_table(rows.to_arrow(), _ROW_GROUP)
+                writer.write_table(rows.to_arrow(), ROW_GROUP)
                 count, size = count + rows.height, size + rows.height * width_of(rows)
         sha256, layout = sha256_of(copy), layout_of(first.schema)
         file = DataFile(path, copy.stat().st_size, count, sha256, layout, width=size // count)

@@ -24,6 +24,7 @@ _VERDICTS = (
     'STRUCT("table" TEXT, partition TEXT, verdict STRUCT("check" TEXT, contract TEXT, '
     "passed BOOL, observed DOUBLE, threshold DOUBLE, blocking BOOL, message TEXT))[]"
 )
+_MAX_RECORD_BYTES = 256 << 20
 
 
 def partitions(release: Release) -> pl.DataFrame:
@@ -126,10 +127,15 @@ def _log(release: Release, folders: list[str], columns: dict[str, str]) -> str:
     names = _whole_records(release, folders) if release.store.verifies else []
     paths = literal_list(f"{root}/{name}" for name in names or (f"{f}/*.json" for f in folders))
     types = ", ".join(f"{literal(name)}: {literal(kind)}" for name, kind in columns.items())
+    # Each thread reserves twice this. A stored view must allow for records that are yet to come.
+    largest = _MAX_RECORD_BYTES
+    if release.store.verifies:
+        sizes = (each.size for folder in folders for each in release.store.walk(folder))
+        largest = min(largest, max(sizes, default=0) + 2**20)
     return f"""(
         FROM read_json({paths}, columns = {{release: 'BIGINT', {types}}},
             format = 'newline_delimited', hive_partitioning = false,
-            maximum_object_size = 268435456)
+            maximum_object_size = {largest})
         WHERE release BETWEEN 1 AND {release.number}
     )"""
 

@@ -231,3 +231,10 @@ def test_commands_answer_the_same_in_little_memory(tmp_path):
     quantiles = lake.value("SELECT quantile_disc(id, [0.05, 0.5, 0.95]) FROM gold.out")
     assert [measured[name].new for name in ("p5", "p50", "p95")] == quantiles
     assert found.columns["note"]["most_common"] == OldAndNew("note 0", "new")
+
+
+def test_the_meta_tables_can_be_read_in_little_memory(shop):
+    shop.trade(1)
+    shop.build()
+    ran = shop.cli("query", "--csv", "SELECT release FROM meta.releases", LAKEHOUSE_MEMORY="256MiB")
+    assert ran.out == "release\n1\n"
