@@ -17,6 +17,7 @@ from lakehouse.engine.merge.index import may_have
 from lakehouse.engine.merge.ledger import Ledger
 from lakehouse.engine.merge.resolve import KEY_COLUMNS, resolve
 from lakehouse.engine.runtime.context import Context
+from lakehouse.engine.runtime.executor import run_each
 from lakehouse.engine.state.links import link
 from lakehouse.hashing import hash_of
 from lakehouse.sources.deliveries import in_order
@@ -40,18 +41,24 @@ Move = tuple[PartitionKey, PartitionKey]  # a partition that lost a key, and one
 
 def merge_by_key(context: Context, table: CompiledModel, before: TableState) -> None:
     """Update the partitions that a ledger's changes since `before` affect, and link any moves."""
-    now, runtime = context.state(table.name), context.runtime
-    merge = _Merge(context, table, Ledger(before, context.store), Ledger(now, context.store))
+    now, merge = context.state(table.name), _Merge.of(context, table.name, before)
     affected, moves = merge.affected(), set[Move]()
     merged = {key: each for key, each in now.merged.items() if key not in affected}
-    groups = list(batches(sorted(affected), merge.size, merge.limit))
-    for found, moved in runtime.map(merge.run, groups):
+    groups = [(before, keys) for keys in batches(sorted(affected), merge.size, merge.limit)]
+    for found, moved in run_each(context, table.name, _merge, groups):
         merged |= {each.key: each for each in found}
         moves |= moved
     context.transaction.update(table.name, merged=merged)
     # Only a partition that readers can see, or that waits on one, has anything to lose.
     seen = {key for key, part in now.partitions.items() if part.published or part.links}
     link(context.transaction, table.name, [move for move in moves if seen.intersection(move)])
+
+
+def _merge(
+    context: Context, table: str, group: tuple[TableState, list[PartitionKey]]
+) -> tuple[list[MergedPartition], set[Move]]:
+    before, keys = group
+    return _Merge.of(context, table, before).run(keys)
 
 
 def moves_between(was: pl.DataFrame, now: pl.DataFrame, key: Sequence[str]) -> set[Move]:
@@ -95,6 +102,11 @@ class _Merge:
     table: CompiledModel
     old: Ledger
     new: Ledger
+
+    @classmethod
+    def of(cls, context: Context, name: str, before: TableState) -> "_Merge":
+        old, new = (Ledger(state, context.store) for state in (before, context.state(name)))
+        return cls(context, context.tables.model(name), old, new)
 
     @property
     def partitioning(self) -> Partitioning:

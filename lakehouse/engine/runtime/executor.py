@@ -1,7 +1,7 @@
 """Running a table's work in batches, here or on a cluster, and never twice."""
 
 import logging
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import groupby
 from typing import TypeVar
@@ -35,7 +35,7 @@ def run_in_batches(
     limit = -1 if request.one_at_a_time else limit or runtime.batch_bytes
     keys = list(batches(todo, lambda key: size(items[key]), limit))
     groups, done = [[items[key] for key in batch] for batch in keys], 0
-    if groups and context.workspace.settings.dask_scheduler and context.store.is_shared:
+    if groups and _has_cluster(context):
         from lakehouse.engine.runtime.cluster import on_workers  # it needs an extra
 
         results = on_workers(context, task, table, groups)
@@ -48,6 +48,21 @@ def run_in_batches(
         logger.debug("%s%s: %d of %d", table, label, done, len(todo))
         runtime.progress(table + label, done, len(todo))
     return [cache[table, key] for key in items]
+
+
+def run_each(
+    context: Context, table: str, task: Callable[[Context, str, T], R], items: Sequence[T]
+) -> Iterator[R]:
+    """Yield a task's result for each item, and keep none. One item alone is not worth sending."""
+    if len(items) > 1 and _has_cluster(context):
+        from lakehouse.engine.runtime.cluster import on_workers  # it needs an extra
+
+        return on_workers(context, task, table, items)
+    return context.runtime.map(partial(task, context, table), items)
+
+
+def _has_cluster(context: Context) -> bool:
+    return bool(context.workspace.settings.dask_scheduler) and context.store.is_shared
 
 
 def _here(
