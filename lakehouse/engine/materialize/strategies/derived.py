@@ -17,6 +17,7 @@ from lakehouse.contracts.rules import reasons
 from lakehouse.contracts.validation import Rejections, summarised
 from lakehouse.engine.compile.placement import assign_partitions
 from lakehouse.engine.compile.query import QueryError
+from lakehouse.engine.materialize.batching import shared_sizes
 from lakehouse.engine.materialize.inputs import (
     inputs_for,
     inputs_for_each,
@@ -112,7 +113,11 @@ class DerivedStrategy(ModelStrategy):
         context.transaction.update(self.table.name, entries={}, merged={})  # if it read a source
 
     def sizes(self, context: Context) -> Callable[[PartitionKey], int]:
-        return (lambda key: 0) if self._reads_everything(context) else partial(self._size, context)
+        if self.table.windows.runs_alone:
+            return partial(self._size, context)
+        if self._reads_everything(context):
+            return lambda key: 0
+        return shared_sizes(context, self.table)
 
     def stage(self, context: Context, steps: Sequence[Step]) -> list[Outcome]:
         by_key = {step.partition: step for step in steps}
@@ -161,12 +166,11 @@ class DerivedStrategy(ModelStrategy):
 
     def _reads_everything(self, context: Context) -> bool:
         """Return whether each batch would read a whole input again, so that one batch is best."""
-        windows = self.table.windows
-        partitioned = (w for w in windows.inputs if context.tables[w.name].grain)
-        return not windows.runs_alone and not all(window.shape.is_bounded for window in partitioned)
+        partitioned = (w for w in self.table.windows.inputs if context.tables[w.name].grain)
+        return not all(window.shape.is_bounded for window in partitioned)
 
     def _size(self, context: Context, key: PartitionKey) -> int:
-        """Count the input bytes in a partition's period. Neighbours share the rest of a window."""
+        """Estimate the input bytes in the windows of a partition whose query runs for it alone."""
         calendar, total = context.calendar, 0
         period = calendar.partitioning(self.table.grain).period(key)
         for window in self.table.windows.inputs:
