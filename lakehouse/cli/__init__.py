@@ -37,6 +37,7 @@ from lakehouse.cli.commands.status_query import query, status
 from lakehouse.cli.commands.verify import verify
 from lakehouse.cli.commands.watch_eta import eta, watch
 from lakehouse.cli.output import print_error, print_faults
+from lakehouse.cli.session import early_recorder
 from lakehouse.errors import DeclarationError, LakehouseError, one_line
 
 _COMMANDS: dict[str, list[Callable[..., object]]] = {
@@ -130,9 +131,10 @@ def run(arguments: Sequence[str]) -> int:
     """Run one command and return its exit status. An expected error is printed as one line."""
     as_json = "--json" in arguments
     try:
-        with failing_in_junit(arguments):
+        with failing_in_junit(arguments), early_recorder(arguments) as process:
             words = [*arguments] or ["-h"]
-            status = root_command(words[0]).main(words, "lakehouse", standalone_mode=False)
+            command = root_command(words[0])
+            status = command.main(words, "lakehouse", standalone_mode=False, obj=process)
         return int(status or 0)
     except DeclarationError as error:
         print_faults(error, as_json)

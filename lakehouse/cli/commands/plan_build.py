@@ -4,10 +4,12 @@ from collections import defaultdict
 from contextlib import ExitStack, closing
 from typing import Annotated
 
+import typer
+
 from lakehouse.cli.options import First, Force, Json, Last, Select, flag, option
 from lakehouse.cli.output import Count, counted, print_json, print_lines, print_table, span
 from lakehouse.cli.results import report_result
-from lakehouse.cli.session import current_settings, expects_release, open_session
+from lakehouse.cli.session import current_settings, open_session
 
 
 def plan(
@@ -73,6 +75,7 @@ def plan(
 
 
 def build(
+    context: typer.Context,
     select: Select = None,
     first: First = None,
     last: Last = None,
@@ -84,22 +87,16 @@ def build(
     as_json: Json = False,
 ) -> int:
     """Build what is stale, and publish what passes."""
-    from lakehouse.orchestration.recorder_process import RecorderProcess
+    from lakehouse.engine.build import build
+    from lakehouse.orchestration.recorder import Recorder
+    from lakehouse.storage.metadata.log import check_label
 
     with ExitStack() as stack:
-        # Start Dagster's process before the slow imports below, so that the two overlap.
-        is_expected = expects_release() and not stage
-        process = stack.enter_context(closing(RecorderProcess())) if is_expected else None
-
-        from lakehouse.engine.build import build
-        from lakehouse.orchestration.recorder import Recorder
-        from lakehouse.storage.metadata.log import check_label
-
         settings = current_settings(chunk_days=chunk_days, throttle=throttle)
         candidate = None if stage is None else check_label(stage)
         with open_session(settings) as (workspace, show):
             stack.enter_context(workspace.tables.remembering(settings.memo_path, writes=True))
-            recorder = stack.enter_context(closing(Recorder(workspace, process)))
+            recorder = stack.enter_context(closing(Recorder(workspace, context.obj)))
 
             def progress(task: str, done: int, total: int) -> None:
                 show(task, done, total)
