@@ -10,8 +10,9 @@ from lakehouse.errors import MemoryLimitError
 from lakehouse.storage.data.parquet import FileSet
 from lakehouse.storage.data.sizes import mean_width
 
-_PIECE_BYTES = 4 << 20  # Polars has a few of these under way for each core
+_PIECE_BYTES = 1 << 20  # Polars has many of these under way for each core
 _WORKING_BYTES = 128 << 20  # what reading and writing take while a function streams
+_BYTES_PER_THREAD = 16 << 20
 
 
 class Feed:
@@ -24,7 +25,8 @@ class Feed:
     def __init__(self, table: str, budget: Budget) -> None:
         self._table, self._budget, self._is_full = table, budget, False
         # Half, since a sort or a join copies what it has kept once it has seen the last piece.
-        self._limit = _resident_bytes() + _WORKING_BYTES + budget.memory // 2
+        working = _WORKING_BYTES + _BYTES_PER_THREAD * pl.thread_pool_size()
+        self._limit = _resident_bytes() + working + budget.memory // 2
         self.rows = _PIECE_BYTES // mean_width([])
 
     def __enter__(self) -> Self:
