@@ -22,13 +22,13 @@ from lakehouse.storage.data.statistics import measure
 from lakehouse.storage.data.types import layout_of, sql_type
 from lakehouse.storage.io.local import LocalStore, sha256_of
 from lakehouse.storage.io.store import ObjectStore
-from lakehouse.storage.records import DataFile, Usage, Version
+from lakehouse.storage.records import ROW_BYTES, DataFile, Usage, Version
 from lakehouse.tables.partitioning import PartitionKey
 from lakehouse.tables.types import Columns
 
 LEDGERS = "_ledgers"
 ROW_GROUP = 65_536
-_ROW_GROUP_BYTES = 24 << 20  # a reader holds several at once
+_WIDE_GROUP_BYTES = 8 << 20  # for rows that are wider than most. A reader holds several groups
 HOW_TO_REPAIR = "`lakehouse repair` fixes the current release. An earlier one needs a backup."
 
 
@@ -53,7 +53,7 @@ def write_rows(
     `group` is the size of a row group. With `bounds`, each has statistics that readers skip by.
     """
     buffer, width = io.BytesIO(), width_of(rows)
-    group = min(group, 1 + _ROW_GROUP_BYTES // max(width, 1))
+    group = min(group, 1 + _WIDE_GROUP_BYTES // width) if width > ROW_BYTES else group
     rows.write_parquet(
         buffer, compression="zstd", compression_level=1, row_group_size=group, statistics=bounds
     )
