@@ -63,7 +63,7 @@ def _events(lake):
     yield "a Polars function that streams", _build(lake, "gold.doubled", doubled)
     yield "one that cannot, refused", lake.run("build", "--select", "gold.ranked", status=2)
     require("the error", "gold.ranked: what its function keeps" in lake.output.read_text(), True)
-    yield from _commands(lake, "gold.all_days", ROWS)
+    yield from _commands(lake, "gold.all_days", ROWS, "ORDER BY note")
     before = lake.db.execute(f"SELECT count(*) {events} WHERE amount <> 0").fetchall()[0][0]
     lake.run("pin", "before")
     lake.run("build", "--select", "gold.all_days", FACTOR="2")
@@ -71,13 +71,13 @@ def _events(lake):
     require("changed rows", f'"changed": {before},' in lake.output.read_text(), True)
 
 
-def _commands(lake, table, sql):
+def _commands(lake, table, sql, order=""):
     yield "`verify`", lake.run("verify", "--select", table)
     yield "`check`", lake.run("check", "--select", table)
     yield "`profile`", lake.run("profile", table, "--json")
     notes = lake.db.execute(f"SELECT count(DISTINCT note) FROM ({sql})").fetchall()[0][0]
     require("distinct values", lake.output.read_text().count(f'"distinct": {notes},'), 2)
-    yield "`query --csv`, sorted", lake.run("query", "--csv", f"FROM {table} ORDER BY note")
+    yield "`query --csv`", lake.run("query", "--csv", f"FROM {table} {order}")
     lake.check(table, f"FROM read_csv('{lake.output}')")
     yield "`maintain`", lake.run("maintain")
     lake.check(table, sql)

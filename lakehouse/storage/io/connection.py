@@ -56,7 +56,7 @@ def memory_errors(table: str | None, memory: int) -> Iterator[None]:
             fix = "Free some space, or raise LAKEHOUSE_MEMORY, and run it again."
             raise StorageError(f"The disk is too full to spill to. {fix}", table=table) from error
         problem = "a step of its query" if table else "A step of the query"
-        fix = "avoid aggregates that DuckDB cannot spill, such as list, string_agg and median"
+        fix = "avoid what DuckDB cannot spill: list, string_agg, median, or sorting very wide rows"
         raise MemoryLimitError(table, problem, memory, fix) from error
 
 
