@@ -39,7 +39,7 @@ def main():
     parser.add_argument("--scales", type=int, nargs="+", default=[1, 10, 100], metavar="N")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--deliveries", type=int, default=2000, help="for the live path")
-    parser.add_argument("--tpch-scale", type=float, default=0.5, help="the larger of the two")
+    parser.add_argument("--tpch-scale", type=float, default=0.3, help="the larger of the two")
     parser.add_argument("--tpch-days", type=int, default=365, help="with orders; TPC-H has 2406")
     parser.add_argument("--keep", type=Path, help="a folder to keep the generated files in")
     options = parser.parse_args()
