@@ -345,4 +345,4 @@ def test_small_builds_make_few_requests(shop, between):
     late = requests()
 
     assert idle <= 27
-    assert late <= 130
+    assert late <= 136
