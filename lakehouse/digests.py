@@ -11,7 +11,7 @@ from xxhash import xxh3_64_intdigest
 
 from lakehouse.hashing import hash_of
 
-_WORD = 2**64
+_WORD, _SAMPLE = 2**64, 5_000
 _NULL = pl.lit(0x9E3779B97F4A7C15, pl.UInt64)
 _ODD = (pl.lit(0xBF58476D1CE4E5B9, pl.UInt64), pl.lit(0x94D049BB133111EB, pl.UInt64))
 _HALF = pl.lit(2**32, pl.UInt64)
@@ -80,9 +80,13 @@ def _words(column: pl.Series) -> list[pl.Series]:
         return [part.cast(pl.UInt64, wrap_numerical=True) for part in (number, *high)]
     elif kind.is_integer() or kind.is_temporal() or kind == pl.Boolean:
         return [column.to_physical().cast(pl.UInt64, wrap_numerical=True)]
-    # Each distinct text is hashed once.
+    texts = column.cast(pl.String)
+    if texts.head(_SAMPLE).n_unique() > _SAMPLE * 0.9:  # as in comments, so repeats save nothing
+        return [_hashes(texts.fill_null("")).set(texts.is_null(), None)]
     categories = pl.Categories.random()
-    codes = column.cast(pl.String).cast(pl.Categorical(categories))
-    texts = (text.encode() for text in categories.to_series().to_list())
-    hashes = pl.Series(list(map(xxh3_64_intdigest, texts)), dtype=pl.UInt64)
-    return [hashes.gather(codes.to_physical())]
+    codes = texts.cast(pl.Categorical(categories))
+    return [_hashes(categories.to_series()).gather(codes.to_physical())]
+
+
+def _hashes(texts: pl.Series) -> pl.Series:
+    return pl.Series(list(map(xxh3_64_intdigest, texts.cast(pl.Binary).to_list())), dtype=pl.UInt64)

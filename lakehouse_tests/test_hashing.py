@@ -36,6 +36,12 @@ def test_digests_do_not_change_with_library_versions():
     assert digest(ROWS) == "af1f1b246d79adc029cbba6d58bb9d70"
 
 
+def test_a_row_hashes_alike_among_repeated_texts_and_among_distinct_ones():
+    rows = pl.DataFrame({"text": [None, "", *(f"é{n}" for n in range(6_000))]})
+    apart = [digest(rows[:3_000]), digest(rows[3_000:])]
+    assert digests(rows, [3_000, 3_002]) == apart
+
+
 def test_the_same_text_in_another_type_is_another_digest():
     assert digest(pl.DataFrame({"id": ["9"]})) != digest(pl.DataFrame({"id": [9]}))
 

@@ -72,7 +72,18 @@ class Converter:
             return found["value"], found["problem"]
         if kind.is_integer() and not distinct.cast(kind, strict=False).has_nulls():
             return text.cast(kind), None
+        if isinstance(kind, pl.Decimal) and self._are_plain(distinct, name, kind):
+            return text.cast(kind), None
         return self._from_written(text, distinct, name, deliveries)
+
+    def _are_plain(self, texts: pl.Series, name: str, kind: pl.Decimal) -> bool:
+        """Return whether numbers fit a type, and have too few decimal places to be thousands."""
+        column = self.source.described[name]
+        if column.percent or column.currency or way_of(name, self.source, Dialect()) == "second":
+            return False
+        fraction = rf"(\.[0-9]{{1,{min(kind.scale, 2)}}})?" if kind.scale else ""
+        is_written_so = texts.str.contains(f"^-?[0-9]+{fraction}$").all()
+        return is_written_so and not texts.cast(kind, strict=False).has_nulls()
 
     def _from_written(
         self, text: pl.Series, distinct: pl.Series, name: str, deliveries: pl.Series
