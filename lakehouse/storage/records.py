@@ -122,7 +122,7 @@ class Version(Record, frozen=True):
 
     @property
     def rows(self) -> int:
-        return sum(file.rows for file in self.files)
+        return self.files[0].rows if len(self.files) == 1 else sum(f.rows for f in self.files)
 
     @property
     def memory(self) -> int:

@@ -93,7 +93,7 @@ class Period:
     end: datetime = _LAST
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)  # `partitions_in` makes each once, and caches key on it
 class Partitioning:
     """Every partition of one grain in a stretch of time, in order."""
 

@@ -55,9 +55,11 @@ class Window:
         calendar: Calendar,
     ) -> set[PartitionKey]:
         """Return the input's partitions that lie in the window of any of some partitions."""
-        periods = map(calendar.partitioning(own).period, keys)
-        found = (each for period in periods for each in self.periods(period, calendar.zone))
-        return calendar.partitioning(theirs).within_any(merge_periods(found))
+        positions, found, end = self.positions(own, theirs, calendar), set[PartitionKey](), 0
+        for start, stop in sorted((run.start, run.stop) for key in keys for run in positions[key]):
+            found.update(calendar.partitioning(theirs).keys[max(start, end) : stop])
+            end = max(end, stop)
+        return found
 
 
 def merge_periods(periods: Iterable[Period]) -> list[Period]:

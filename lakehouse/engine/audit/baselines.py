@@ -1,10 +1,10 @@
 """Checks on a partition against those before it. Only records are read."""
 
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
-from datetime import UTC, datetime, timedelta
-from functools import cached_property
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, time
+from functools import cache, cached_property, partial
 from statistics import median
 
 from msgspec.structs import replace
@@ -19,7 +19,6 @@ from lakehouse.tables.partitioning import PartitionKey, is_coarser, key_of
 from lakehouse.tables.verdict import Verdict
 
 _WEEKS = 8
-_DAYS_BACK = [timedelta(days=ago) for ago in range(1, _WEEKS * WEEK + 1)]
 _FEWEST_DAYS = 3
 _FEWEST_ROWS = 10  # to tell a column that has gone null from chance
 _ALL_BUT_EMPTY = 0.99
@@ -32,19 +31,18 @@ class Baselines:
     table: CompiledTable
     calendar: Calendar
     sound: Mapping[PartitionKey, Version]  # the partitions that are not held
-    _keys: dict[datetime, PartitionKey | None] = field(default_factory=dict, init=False)
 
     def findings(self, key: PartitionKey, version: Version) -> Iterator[Finding]:
         """Yield the verdicts on one partition."""
         keys = self._before(key) if self._reach else {}
-        earlier = {ago: self.sound[other] for ago, other in keys.items() if other in self.sound}
+        earlier = {ago: v.rows for ago, other in keys.items() if (v := self.sound.get(other))}
         if self.table.has(VOLUME) and self.table.grain:  # snapshots are judged as they are built
-            verdict = self._volume(key, version.rows, {ago: v.rows for ago, v in earlier.items()})
+            verdict = self._volume(key, version.rows, earlier)
             ends = [(keys[max(keys)], keys[min(keys)])] if keys else []
             compared = (CheckDependency(self.table.name, *each, skips_held=True) for each in ends)
             yield Finding(key, verdict, tuple(compared))
         if version.files:
-            week = [other for ago, other in earlier.items() if ago <= WEEK and other.files]
+            week = [self.sound[keys[ago]] for ago in range(1, WEEK + 1) if earlier.get(ago)]
             yield from (Finding(key, verdict) for verdict in self._null_rates(version, week))
 
     def affected_by(self, changed: Iterable[PartitionKey]) -> list[PartitionKey]:
@@ -87,16 +85,21 @@ class Baselines:
             periods = enumerate(reversed(before), 1)
             return {ago: other for ago, other in periods if not self._is_cut_short(other)}
         local = partitioning.period(key).start.astimezone(self.calendar.zone)
-        days = enumerate(_DAYS_BACK[: self._reach], 1)
-        return {ago: other for ago, back in days if (other := self._working_key(local - back))}
+        today, at = local.toordinal(), self._working_keys(local.time().replace(fold=0))
+        return {ago: other for ago in range(1, self._reach + 1) if (other := at(today - ago))}
 
-    def _working_key(self, local: datetime) -> PartitionKey | None:
+    @cached_property
+    def _working_keys(self) -> Callable[[time], Callable[[int], PartitionKey | None]]:
+        """For a local time, a function from a day's ordinal to its partition then."""
+        return cache(lambda at: cache(partial(self._working_key, at)))
+
+    def _working_key(self, at: time, ordinal: int) -> PartitionKey | None:
         """Return the partition of a local time, or None on a day off."""
-        if local not in self._keys:
-            assert self.table.grain
-            key = key_of(self.table.grain, local.astimezone(UTC), self.calendar.zone)
-            self._keys[local] = None if self.table.schedule.is_off(local.date()) else key
-        return self._keys[local]
+        assert self.table.grain
+        if self.table.schedule.is_off(day := date.fromordinal(ordinal)):
+            return None
+        zone = self.calendar.zone
+        return key_of(self.table.grain, datetime.combine(day, at, zone).astimezone(UTC), zone)
 
     def _is_cut_short(self, key: PartitionKey) -> bool:
         """Return whether the calendar starts or ends inside a partition's period."""

@@ -1,13 +1,12 @@
 """How much of a batch each partition of a derived table takes up."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from itertools import accumulate
 
 from lakehouse.engine.compile.tables import CompiledModel
 from lakehouse.engine.runtime.context import Context
 from lakehouse.tables.partitioning import PartitionKey, Period, is_coarser
-from lakehouse.tables.windows import Window
 
 
 def shared_sizes(context: Context, table: CompiledModel) -> Callable[[PartitionKey], int]:
@@ -22,15 +21,19 @@ def shared_sizes(context: Context, table: CompiledModel) -> Callable[[PartitionK
     @cache
     def totals(name: str) -> list[int]:
         """Add up the bytes before each of an input's partitions."""
-        state = context.state(name)
-        versions = map(state.published.get, calendar.partitioning(state.header.grain).keys)
+        keys = calendar.partitioning(context.tables[name].grain).keys
+        versions = map(context.state(name).published.get, keys)
         return [0, *accumulate(version.memory if version else 0 for version in versions)]
 
-    def measure(window: Window, period: Period) -> tuple[int, int]:
+    inputs = [
+        (window.name, window.positions(table.grain, context.tables[window.name].grain, calendar))
+        for window in table.windows.inputs
+    ]
+
+    def measure(name: str, runs: Sequence[slice], period: Period) -> tuple[int, int]:
         """Count an input's bytes in a period, and in its window. An hour has its share of a day."""
-        grain, before = context.state(window.name).header.grain, totals(window.name)
-        theirs = calendar.partitioning(grain)
-        own, *runs = map(theirs.span, [period, *window.periods(period, calendar.zone)])
+        grain, before = context.tables[name].grain, totals(name)
+        own = (theirs := calendar.partitioning(grain)).span(period)
         new = before[own.stop] - before[own.start] if grain else 0
         if new and is_coarser(grain, table.grain):
             whole = theirs.ends[own.start] - theirs.starts[own.start]
@@ -39,7 +42,7 @@ def shared_sizes(context: Context, table: CompiledModel) -> Callable[[PartitionK
 
     def size(key: PartitionKey) -> int:
         period = calendar.partitioning(table.grain).period(key)
-        found = [measure(window, period) for window in table.windows.inputs]
+        found = [measure(name, positions[key], period) for name, positions in inputs]
         new, read = sum(new for new, _ in found), sum(read for _, read in found)
         if new > runtime.max_bytes:  # it is to run alone
             return new

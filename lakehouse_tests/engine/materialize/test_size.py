@@ -44,7 +44,7 @@ def test_a_key_that_repeats_across_the_pieces_of_a_day_holds_it(shop):
 @pytest.fixture
 def indexed(shop, monkeypatch):
     monkeypatch.setattr(index, "_FEWEST_ROWS", 50)
-    shop.configure(memory=600_000)
+    shop.configure(memory=400_000)
     for day in range(1, 9):
         shop.deliver(day, *(sale(f"{day}-{n}", day) for n in range(60)))
     shop.build()
