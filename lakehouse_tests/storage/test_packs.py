@@ -16,6 +16,7 @@ from lakehouse.operations.repair import repair
 from lakehouse.operations.rollback import rollback
 from lakehouse.storage.data import packs
 from lakehouse.storage.data.parquet import with_partition_keys
+from lakehouse.storage.io.connection import Connection, limited_to
 from lakehouse.storage.io.local import LocalStore
 from lakehouse.storage.records import Fingerprint, Version
 from lakehouse_tests.lakes import BRONZE, GOLD, SILVER, march, sale
@@ -116,3 +117,19 @@ def test_sql_knows_the_partition_of_each_row_of_any_ranges(tmp_path):
 
     found = duckdb.sql(f"SELECT _partition, n, count(*) FROM {rows} GROUP BY ALL").fetchall()
     assert sorted(found) == sorted((str(n), n, sizes[n]) for n in chosen)
+
+
+def test_the_rows_of_many_packs_are_labelled_in_little_memory(tmp_path):
+    store, versions = LocalStore(tmp_path), {}
+    packer = packs.Packer(store, "packs")
+    for n in range(600):
+        packer.add(pl.DataFrame({"n": [n] * (1 + n % 5)}))
+        if n % 3 == 2:
+            packer.flush()
+    for n, file in enumerate(packer.files):
+        if n % 4:
+            versions[str(n)] = Version(Fingerprint("", "", ""), files=(file,))
+    rows = with_partition_keys(store, {"n": pl.Int64()}, versions)
+    with Connection("UTC", store, **limited_to(0)) as db:
+        found = db.rows(f"SELECT _partition, min(n), max(n), count(*) FROM {rows} GROUP BY 1")
+    assert set(found) == {(str(n), n, n, 1 + n % 5) for n in range(600) if n % 4}

@@ -272,22 +272,32 @@ def with_partition_keys(
     parts = [
         f"SELECT * EXCLUDE (_file) FROM ({rows}) JOIN (SELECT {names} AS _partition) USING (_file)"
     ]
-    for ranges in by_file(file for file in keys if file.pack_rows).values():
+    packed = FileSet(store, tuple(file for file in keys if file.pack_rows), columns)
+    for ranges in packed._by_layout().values():
         parts.append(_labelled(store, columns, {file: keys[file] for file in ranges}))
     return f"({' UNION ALL '.join(parts)})"
 
 
 def _labelled(store: ObjectStore, columns: Columns, labels: Mapping[DataFile, str]) -> str:
-    """Return SQL for some ranges of one pack, in order. It is one scan, so its rows are too."""
-    first, last = next(iter(labels)), list(labels)[-1]
-    span = FileSet(store, (structs.replace(first, rows=last.end - first.start),), columns).sql()
-    runs, end = list[tuple[str, int]](), first.start
-    for file, label in labels.items():
-        runs += [("", file.start - end), (label, file.rows)]
-        end = file.end
+    """Return SQL for some ranges of packs that share a layout.
+
+    The packs are read whole in one scan, so their rows come in order. A scan for each would keep
+    about 2 MB that DuckDB cannot spill.
+    """
+    packs, runs = [], list[tuple[str, int]]()
+    for ranges in by_file(labels).values():
+        first, end = ranges[0], 0
+        packs.append(structs.replace(first, start=0, rows=first.pack_rows, pack_rows=0))
+        for file in ranges:
+            runs += [("", file.start - end), (labels[file], file.rows)]
+            end = file.end
+        runs.append(("", first.pack_rows - end))
+    span = FileSet(store, tuple(packs), columns).sql()
     names, sizes = _listed(name for name, _ in runs), _listed(str(size) for _, size in runs)
     each = f"SELECT unnest({names}) AS _partition, unnest({sizes})::BIGINT AS size"
-    by_row = f"SELECT _partition FROM (SELECT _partition, unnest(range(size)) FROM ({each}))"
+    # In two steps, since DuckDB makes the lists of 2,048 runs at once.
+    cut = f"SELECT _partition, least(unnest(range(size, 0, -512)), 512) AS size FROM ({each})"
+    by_row = f"SELECT _partition FROM (SELECT _partition, unnest(range(size)) FROM ({cut}))"
     return f"FROM ({span}) POSITIONAL JOIN ({by_row}) WHERE _partition <> ''"
 
 
