@@ -15,7 +15,7 @@ from lakehouse.operations.maintain import maintain
 from lakehouse.operations.repair import repair
 from lakehouse.operations.rollback import rollback
 from lakehouse.storage.data import packs
-from lakehouse.storage.data.parquet import with_partition_keys
+from lakehouse.storage.data.parquet import FileSet, with_partition_keys
 from lakehouse.storage.io.connection import Connection, limited_to
 from lakehouse.storage.io.local import LocalStore
 from lakehouse.storage.records import Fingerprint, Version
@@ -130,6 +130,35 @@ def test_the_rows_of_many_packs_are_labelled_in_little_memory(tmp_path):
         if n % 4:
             versions[str(n)] = Version(Fingerprint("", "", ""), files=(file,))
     rows = with_partition_keys(store, {"n": pl.Int64()}, versions)
+    files = (*(version.files[0] for version in versions.values()), *packer.files[4:5])
+    plain = FileSet(store, files, {"n": pl.Int64()}).sql()
     with Connection("UTC", store, **limited_to(0)) as db:
+        counts = db.rows(f"SELECT n, count(*) FROM ({plain}) GROUP BY 1")
         found = db.rows(f"SELECT _partition, min(n), max(n), count(*) FROM {rows} GROUP BY 1")
     assert set(found) == {(str(n), n, n, 1 + n % 5) for n in range(600) if n % 4}
+    assert dict(counts) == {n: 1 + n % 5 for n in range(600) if n % 4 or n == 4}
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "FROM t WHERE n BETWEEN 30 AND 35",
+        "FROM t JOIN (SELECT range * 2 + 20 AS n FROM range(3)) USING (n)",
+        "FROM t WHERE n IN (SELECT max(n) FROM t)",
+        "FROM t ORDER BY n DESC, m LIMIT 3",
+        "SELECT count(*), min(n), max(n) FROM t",
+    ],
+)
+def test_no_filter_on_scattered_ranges_shifts_their_rows(tmp_path, sql):
+    store, db = LocalStore(tmp_path), duckdb.connect()
+    frames = [pl.select(n=pl.lit(n, pl.Int64), m=pl.int_range(5_000 + n)) for n in range(48)]
+    packer = packs.Packer(store, "gold/t")
+    for frame in frames:
+        packer.add(frame)
+    packer.flush()
+    total = f"SELECT count(*), sum(hash(*COLUMNS(*))) FROM ({sql})"
+    db.register("t", pl.concat(frames[2::2]))
+    expected = db.sql(total).fetchall()
+
+    rows = FileSet(store, tuple(packer.files[2::2]), frames[0].schema).sql()
+    assert duckdb.sql(f"WITH t AS NOT MATERIALIZED ({rows}) {total}").fetchall() == expected

@@ -29,6 +29,7 @@ from lakehouse.tables.types import Columns
 LEDGERS = "_ledgers"
 ROW_GROUP = 65_536
 _WIDE_GROUP_BYTES = 8 << 20  # for rows that are wider than most. A reader holds several groups
+_MAX_SCANS = 8  # of ranges in one query, since each takes memory that DuckDB cannot spill
 HOW_TO_REPAIR = "`lakehouse repair` fixes the current release. An earlier one needs a backup."
 
 
@@ -205,12 +206,20 @@ class FileSet:
         if not self.files:
             return f"SELECT {nulls} WHERE false"
         groups = self._by_layout()
-        runs = (run for files in groups.values() for run in _runs(self.store, files))
-        readers = [self._read_parquet(run, named) for run in runs]
+        readers = [each for files in groups.values() for each in self._readers(files, named)]
         if list(groups) == [layout_of(self.columns)]:
             return " UNION ALL ".join(f"SELECT {', '.join(types)} FROM {each}" for each in readers)
         parts = [f"SELECT {nulls} WHERE false", *(f"SELECT * FROM {each}" for each in readers)]
         return f"SELECT {casts} FROM ({' UNION ALL BY NAME '.join(parts)})"
+
+    def _readers(self, files: list[DataFile], named: bool) -> list[str]:
+        """Return SQL for files of one layout. Many scattered ranges are picked out of one scan."""
+        files, scattered = joined(files), []
+        if len(ranges := [file for file in files if file.pack_rows]) > _MAX_SCANS:
+            rows = _labelled(self.store, self.columns, dict.fromkeys(ranges, "in"), "_is wanted")
+            scattered = [f'(SELECT * EXCLUDE ("_is wanted") FROM ({rows}))']
+            files = [file for file in files if not file.pack_rows]
+        return [self._read_parquet(run, named) for run in _runs(self.store, files)] + scattered
 
     def _read_parquet(self, run: list[DataFile], named: bool) -> str:
         urls = _listed(glob.escape(self.store.url(file.path)) for file in run)
@@ -278,8 +287,10 @@ def with_partition_keys(
     return f"({' UNION ALL '.join(parts)})"
 
 
-def _labelled(store: ObjectStore, columns: Columns, labels: Mapping[DataFile, str]) -> str:
-    """Return SQL for some ranges of packs that share a layout.
+def _labelled(
+    store: ObjectStore, columns: Columns, labels: Mapping[DataFile, str], name: str = "_partition"
+) -> str:
+    """Return SQL for some ranges of packs that share a layout, with their labels in `name`.
 
     The packs are read whole in one scan, so their rows come in order. A scan for each would keep
     about 2 MB that DuckDB cannot spill.
@@ -297,8 +308,9 @@ def _labelled(store: ObjectStore, columns: Columns, labels: Mapping[DataFile, st
     each = f"SELECT unnest({names}) AS _partition, unnest({sizes})::BIGINT AS size"
     # In two steps, since DuckDB makes the lists of 2,048 runs at once.
     cut = f"SELECT _partition, least(unnest(range(size, 0, -512)), 512) AS size FROM ({each})"
-    by_row = f"SELECT _partition FROM (SELECT _partition, unnest(range(size)) FROM ({cut}))"
-    return f"FROM ({span}) POSITIONAL JOIN ({by_row}) WHERE _partition <> ''"
+    label = identifier(name)
+    by_row = f"SELECT {label} FROM (SELECT _partition AS {label}, unnest(range(size)) FROM ({cut}))"
+    return f"FROM ({span}) POSITIONAL JOIN ({by_row}) WHERE {label} <> ''"
 
 
 def _listed(texts: Iterable[str]) -> str:
