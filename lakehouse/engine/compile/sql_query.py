@@ -1,7 +1,7 @@
 """Queries in DuckDB SQL."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import closing, contextmanager, nullcontext
 from functools import partial
 
 import polars as pl
@@ -82,8 +82,9 @@ class SqlQuery:
         sql = f"FROM ({self._runnable}\n) ORDER BY {identifier(order)}" if order else self._runnable
         widths = (mean_width(rows.files) for rows in inputs.values() if isinstance(rows, FileSet))
         rows = 1 + _FETCHED_BYTES // max(widths, default=mean_width([]))
-        with query_errors(db), _views(db, self._named(inputs)):
-            chunks = map(pl.DataFrame, db.batches(sql, self._params, rows))
+        batches = db.batches(sql, self._params, rows)
+        with query_errors(db), _views(db, self._named(inputs)), closing(batches):
+            chunks = map(pl.DataFrame, batches)
             yield from map(self._as_declared, rebatched(chunks, budget.batch_bytes))
 
     def _named(self, inputs: Relations) -> Relations:

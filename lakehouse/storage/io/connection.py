@@ -1,7 +1,7 @@
 """DuckDB connections that act the same on every machine."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import gettempdir
@@ -96,13 +96,14 @@ class Connection:
 
     def batches(
         self, sql: str, params: Mapping[str, object] | None, rows: int
-    ) -> Iterator["pa.RecordBatch"]:
-        """Run a query, and yield so many of its rows at a time."""
+    ) -> Generator["pa.RecordBatch", None, None]:
+        """Run a query, and yield so many rows at a time. No other can run until this is closed."""
         import duckdb
 
         with self.storage_errors():
             try:
-                yield from self.duckdb.sql(sql, params=params or None).to_arrow_reader(rows)
+                with self.duckdb.sql(sql, params=params or None).to_arrow_reader(rows) as reader:
+                    yield from reader
             except OSError as error:
                 text = str(error).lower()
                 kinds = (kind for start, kind in _STREAM_ERRORS.items() if text.startswith(start))

@@ -46,7 +46,8 @@ def query(release: Release, sql: str) -> Iterator[Answer]:
     damaged: list[str] = []
     lists_tables = any(word.startswith(("show", "information_schema", "duckdb_")) for word in words)
     memory = read_settings().memory
-    with Connection(identity.timezone, release.store, **limited_to(memory)) as db:
+    limits = limited_to(memory)
+    with Connection(identity.timezone, release.store, **limits) as db:
         try:
             refuse_writes(db, sql)
             others = [name for name in (known if lists_tables else named) if name not in scanned]
@@ -62,6 +63,9 @@ def query(release: Release, sql: str) -> Iterator[Answer]:
                 yield Answer([column[0] for column in described], rows)
         except duckdb.Error as error:
             message = one_line(error)
+            if isinstance(error, duckdb.IOException) and limits["temp_directory"] in message:
+                fix = "Free some space, set TMPDIR, or raise LAKEHOUSE_MEMORY."
+                raise StorageError(f"The query cannot spill. {message}. {fix}") from error
             if isinstance(error, duckdb.IOException) and has_damage(release, named):
                 raise StorageError(f"{message.rstrip('.')}. {HOW_TO_REPAIR}") from error
             if isinstance(error, duckdb.InvalidInputException) and set(damaged) & set(named):

@@ -4,6 +4,7 @@ import errno
 import io
 from dataclasses import replace
 from datetime import date
+from types import SimpleNamespace
 
 import duckdb
 import pandera.polars as pa
@@ -18,6 +19,7 @@ from lakehouse.operations.decisions import approve
 from lakehouse.operations.verify import verify
 from lakehouse.reporting.diff import OldAndNew, diff
 from lakehouse.storage.data import spill
+from lakehouse.storage.io.connection import Connection
 from lakehouse_tests.lakes import Lake, schema
 
 TINY = 600_000
@@ -90,6 +92,17 @@ def test_wide_rows_make_smaller_batches(tmp_path):
     lake.build()
     assert sorted(lake.delta("gold.out").rows()) == wide
     assert max(file.rows for file in lake.files("gold.out")["all"]) < 20
+
+
+def test_a_result_that_is_dropped_midway_leaves_the_connection_usable(tmp_path):
+    lake = Lake.of(tmp_path, [gold("SELECT e.* FROM silver.events AS e, range(9000)")])
+    query = lake.workspace.tables.model("gold.out").query
+    inputs = {"silver.events": pl.DataFrame(ROWS, schema=list(TYPES), orient="row")}
+    with Connection("UTC") as db:
+        stream = query.stream(inputs, db, SimpleNamespace(batch_bytes=TINY))
+        next(stream)
+        stream.close()
+        assert db.rows("SELECT 1") == [(1,)]
 
 
 @pytest.mark.parametrize(
