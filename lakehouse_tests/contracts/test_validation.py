@@ -228,6 +228,7 @@ def test_every_verdict_is_in_the_history(shop):
         (None, "cannot be read"),
     ],
 )
+@pytest.mark.usefixtures("file_each")
 def test_check_reads_the_published_files_and_builds_nothing(shop, damage, message):
     shop.trade(1, 2)
     shop.build()
