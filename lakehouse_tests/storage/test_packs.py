@@ -162,3 +162,36 @@ def test_no_filter_on_scattered_ranges_shifts_their_rows(tmp_path, sql):
 
     rows = FileSet(store, tuple(packer.files[2::2]), frames[0].schema).sql()
     assert duckdb.sql(f"WITH t AS NOT MATERIALIZED ({rows}) {total}").fetchall() == expected
+
+
+@pytest.mark.parametrize("chosen", [[1, 2], [1, 4, 25], range(1, 40, 2)], ids=str)
+def test_no_optimization_of_a_query_moves_a_range(tmp_path, chosen):
+    """A range is picked by its rows' positions, so no filter may reach the scan beneath it."""
+    store = LocalStore(tmp_path)
+    packer = packs.Packer(store, "gold/t")
+    parts = [pl.select(n=pl.int_range(n * 9_000, (n + 1) * 9_000), part=n) for n in range(40)]
+    for part in parts:
+        packer.add(part)
+    packer.flush()
+    ranges = FileSet(store, tuple(packer.files[n] for n in chosen), parts[0].schema)
+    db = duckdb.connect()
+    db.register("plain", pl.concat(parts[n] for n in chosen))
+    db.sql(f"CREATE VIEW packed AS {ranges.sql()}")
+    db.sql("CREATE TABLE few AS SELECT unnest([5, 9_001, 17_999, 40_000, 230_000, 350_000]) AS n")
+    db.sql("CREATE TABLE one AS SELECT 17_999::BIGINT AS n")
+
+    for sql in (
+        "FROM {} JOIN few USING (n)",
+        "FROM {} JOIN one USING (n)",
+        "FROM few LEFT JOIN {} USING (n)",
+        "FROM {} WHERE n IN (FROM few)",
+        "FROM {} WHERE n > (FROM one) + 100 AND n % 1000 = 0",
+        "FROM {} WHERE part = 25 AND n % 1000 = 0",
+        "FROM {} ORDER BY n DESC LIMIT 3",
+        "FROM {} ORDER BY n LIMIT 3 OFFSET 10",
+        "SELECT count(*) FROM {}",
+        "SELECT min(n), max(n), count(DISTINCT part) FROM {}",
+        "SELECT count(*) FROM {0} AS a JOIN {0} AS b ON a.n = b.n + 9_000",
+    ):
+        ours, theirs = (db.sql(sql.format(name)).fetchall() for name in ("packed", "plain"))
+        assert Counter(ours) == Counter(theirs), sql
