@@ -15,7 +15,7 @@ from lakehouse.engine.workspace.provenance import BuildRecord, Provenance, calen
 from lakehouse.errors import UsageError, one_line
 from lakehouse.lineage.narrowing import narrowing, resting_on_other_lines
 from lakehouse.quoting import identifier, literal_list
-from lakehouse.storage.data.parquet import with_partition_keys
+from lakehouse.storage.data.file_sets import with_partition_keys
 from lakehouse.storage.data.types import from_delta
 from lakehouse.storage.io.connection import Connection
 from lakehouse.storage.metadata.log import ReleaseLog

@@ -20,7 +20,8 @@ from lakehouse.engine.state.transaction import Transaction
 from lakehouse.engine.workspace.workspace import Workspace
 from lakehouse.errors import one_line
 from lakehouse.progress import Progress, no_progress
-from lakehouse.storage.data.parquet import FileSet, raise_unless_damaged
+from lakehouse.storage.data.file_sets import FileSet
+from lakehouse.storage.data.parquet import raise_unless_damaged
 from lakehouse.storage.data.sizes import batch_bytes
 from lakehouse.storage.data.spill import hash_of_columns, in_shares
 from lakehouse.storage.io.overlay import overlay

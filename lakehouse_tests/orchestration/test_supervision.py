@@ -43,7 +43,7 @@ def retries(run):
 @JOBS
 @pytest.mark.parametrize("memory", ["1GB", "8KB"], ids=["one batch", "several"])
 def test_a_cancel_interrupts_a_query(dagster, monkeypatch, job, memory):
-    lake, frame, timer = dagster.lake, Connection.frame, Timer(0.3, cancel, [dagster])
+    lake, batches, timer = dagster.lake, Connection.batches, Timer(0.3, cancel, [dagster])
     lake.configure(memory=memory)
     deliver(lake, 1, FOR_HOURS)
     deliver(lake, 2, 2)
@@ -52,10 +52,10 @@ def test_a_cancel_interrupts_a_query(dagster, monkeypatch, job, memory):
     def cancelling(db, sql, *arguments):
         if "range(" in sql.lower() and Path("reached-3").exists() and once.acquire(False):
             timer.start()
-        return frame(db, sql, *arguments)
+        return batches(db, sql, *arguments)
 
     once = Lock()
-    monkeypatch.setattr(Connection, "frame", cancelling)
+    monkeypatch.setattr(Connection, "batches", cancelling)
     run = dagster.run(*job)
 
     assert run.dagster_run.status == dg.DagsterRunStatus.CANCELED

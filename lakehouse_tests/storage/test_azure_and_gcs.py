@@ -10,7 +10,8 @@ import lakehouse as lh
 from lakehouse.examples.retail.silver import sales_lines
 from lakehouse.operations.maintain import maintain
 from lakehouse.operations.repair import repair
-from lakehouse.storage.data.parquet import FileSet, write_rows
+from lakehouse.storage.data.file_sets import FileSet
+from lakehouse.storage.data.parquet import write_rows
 from lakehouse.storage.io.bucket_client import BucketClient
 from lakehouse.storage.io.connection import Connection
 from lakehouse.storage.serving import delta

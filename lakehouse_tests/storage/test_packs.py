@@ -15,7 +15,7 @@ from lakehouse.operations.maintain import maintain
 from lakehouse.operations.repair import repair
 from lakehouse.operations.rollback import rollback
 from lakehouse.storage.data import packs
-from lakehouse.storage.data.parquet import FileSet, with_partition_keys
+from lakehouse.storage.data.file_sets import FileSet, with_partition_keys
 from lakehouse.storage.io.connection import Connection, limited_to
 from lakehouse.storage.io.local import LocalStore
 from lakehouse.storage.records import Fingerprint, Version

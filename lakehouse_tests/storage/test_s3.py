@@ -18,7 +18,8 @@ from lakehouse.examples.retail.silver import sales_lines
 from lakehouse.operations.maintain import maintain
 from lakehouse.operations.repair import repair
 from lakehouse.orchestration.definitions import definitions_for
-from lakehouse.storage.data.parquet import FileSet, write_rows
+from lakehouse.storage.data.file_sets import FileSet
+from lakehouse.storage.data.parquet import write_rows
 from lakehouse.storage.gc.vacuum import vacuum
 from lakehouse.storage.io import bucket, bucket_client
 from lakehouse.storage.io.bucket_client import BucketClient

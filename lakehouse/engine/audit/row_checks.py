@@ -15,7 +15,7 @@ from lakehouse.engine.compile.tables import CompiledTable
 from lakehouse.engine.materialize.inputs import read_window
 from lakehouse.engine.runtime.context import Context
 from lakehouse.quoting import identifier
-from lakehouse.storage.data.parquet import FileSet, with_partition_keys
+from lakehouse.storage.data.file_sets import FileSet, with_partition_keys
 from lakehouse.storage.records import CheckDependency, Version
 from lakehouse.tables.contract import Reconcile
 from lakehouse.tables.names import short_name

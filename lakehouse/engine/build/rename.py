@@ -9,13 +9,7 @@ from msgspec.structs import replace
 from lakehouse.engine.state.transaction import Transaction
 from lakehouse.engine.workspace.renames import refused_renames
 from lakehouse.errors import DeclarationError
-from lakehouse.storage.data.parquet import (
-    are_intact,
-    ledger_folder,
-    scan,
-    table_folder,
-    write_rows,
-)
+from lakehouse.storage.data.parquet import are_intact, ledger_folder, scan, table_folder, write_rows
 from lakehouse.storage.records import DataFile, Partition
 from lakehouse.tables.project import Project
 

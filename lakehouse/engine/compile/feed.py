@@ -7,7 +7,7 @@ import polars as pl
 
 from lakehouse.engine.compile.query import Budget
 from lakehouse.errors import MemoryLimitError
-from lakehouse.storage.data.parquet import FileSet
+from lakehouse.storage.data.file_sets import FileSet
 from lakehouse.storage.data.sizes import mean_width
 
 _PIECE_BYTES = 1 << 20  # Polars has many of these under way for each core

@@ -14,7 +14,7 @@ from lakehouse.engine.compile.content import Content
 from lakehouse.engine.compile.feed import Feed
 from lakehouse.engine.compile.query import Budget, QueryError, Relations
 from lakehouse.errors import DeclarationError, StorageError, one_line
-from lakehouse.storage.data.parquet import FileSet, no_rows
+from lakehouse.storage.data.file_sets import FileSet, no_rows
 from lakehouse.storage.data.sizes import rebatched
 from lakehouse.storage.io.connection import Connection
 from lakehouse.tables.table import Table

@@ -7,7 +7,7 @@ from typing import Protocol
 import polars as pl
 
 from lakehouse.errors import one_line
-from lakehouse.storage.data.parquet import FileSet
+from lakehouse.storage.data.file_sets import FileSet
 from lakehouse.storage.io.connection import Connection
 from lakehouse.tables.types import Columns
 

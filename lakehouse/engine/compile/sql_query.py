@@ -14,7 +14,7 @@ from lakehouse.engine.compile.windows.analysis import Shown, bound_plan
 from lakehouse.engine.compile.windows.expressions import Node
 from lakehouse.errors import one_line
 from lakehouse.quoting import identifier, qualified
-from lakehouse.storage.data.parquet import FileSet
+from lakehouse.storage.data.file_sets import FileSet
 from lakehouse.storage.data.sizes import mean_width, rebatched
 from lakehouse.storage.io.connection import Connection
 from lakehouse.tables.names import layer_of

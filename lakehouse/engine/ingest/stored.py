@@ -8,7 +8,8 @@ from lakehouse.engine.compile.tables import DELIVERY_COLUMNS
 from lakehouse.engine.runtime.context import Context
 from lakehouse.sources.chunk import PROBLEM, TYPED
 from lakehouse.sources.parsing.notation import Notation
-from lakehouse.storage.data.parquet import FileSet, in_pieces
+from lakehouse.storage.data.file_sets import FileSet
+from lakehouse.storage.data.parquet import in_pieces
 from lakehouse.storage.records import Delivery, Dialect
 from lakehouse.tables.source import Source
 

@@ -13,7 +13,7 @@ from lakehouse.engine.plan.fingerprints import timeline_ends
 from lakehouse.engine.runtime.context import Context
 from lakehouse.errors import MemoryLimitError
 from lakehouse.quoting import literal
-from lakehouse.storage.data.parquet import FileSet, load_together
+from lakehouse.storage.data.file_sets import FileSet, load_together
 from lakehouse.storage.data.sizes import mean_width, memory_of, whole_or_stream
 from lakehouse.tables.partitioning import WHOLE, PartitionKey, Period
 from lakehouse.tables.windows import PARTITIONS, Window

@@ -16,7 +16,8 @@ from lakehouse.engine.plan.steps import Step
 from lakehouse.engine.runtime.context import Context
 from lakehouse.errors import MemoryLimitError
 from lakehouse.quoting import identifier
-from lakehouse.storage.data.parquet import FileSet, table_folder, write_rows
+from lakehouse.storage.data.file_sets import FileSet
+from lakehouse.storage.data.parquet import table_folder, write_rows
 from lakehouse.storage.data.sizes import rebatched, whole_or_stream
 from lakehouse.storage.data.types import layout_of
 from lakehouse.storage.records import DataFile, Hold, Outcome

@@ -20,13 +20,8 @@ from lakehouse.engine.materialize.large_partition import too_large_for, validate
 from lakehouse.engine.materialize.writer import RejectionsByKey, empty_batch
 from lakehouse.engine.runtime.context import Context
 from lakehouse.errors import one_line
-from lakehouse.storage.data.parquet import (
-    FileSet,
-    are_intact,
-    load_together,
-    no_rows,
-    raise_unless_damaged,
-)
+from lakehouse.storage.data.file_sets import FileSet, load_together, no_rows
+from lakehouse.storage.data.parquet import are_intact, raise_unless_damaged
 from lakehouse.tables.partitioning import PartitionKey
 from lakehouse.tables.verdict import Verdict, Verdicts
 

@@ -10,7 +10,8 @@ from lakehouse.engine.compile.query import Query
 from lakehouse.engine.compile.tables import CompiledSource
 from lakehouse.engine.runtime.context import Context
 from lakehouse.engine.runtime.resources import Runtime
-from lakehouse.storage.data.parquet import FileSet, scan, write_rows
+from lakehouse.storage.data.file_sets import FileSet
+from lakehouse.storage.data.parquet import scan, write_rows
 from lakehouse.storage.data.sizes import mean_width
 from lakehouse.storage.data.spill import hash_of_columns, in_shares
 from lakehouse.storage.io.store import ObjectStore

@@ -8,7 +8,8 @@ import polars as pl
 
 from lakehouse.engine.compile.placement import in_partitions
 from lakehouse.engine.compile.query import ROW
-from lakehouse.storage.data.parquet import FileSet, in_pieces, scan
+from lakehouse.storage.data.file_sets import FileSet
+from lakehouse.storage.data.parquet import in_pieces, scan
 from lakehouse.storage.data.sizes import mean_width, rebatched
 from lakehouse.storage.io.store import ObjectStore
 from lakehouse.storage.metadata.quarantine import EXCEPTIONS

@@ -21,7 +21,8 @@ from lakehouse.engine.runtime.executor import run_each
 from lakehouse.engine.state.links import link
 from lakehouse.hashing import hash_of
 from lakehouse.sources.deliveries import in_order
-from lakehouse.storage.data.parquet import FileSet, are_intact, ledger_folder, write_stream
+from lakehouse.storage.data.file_sets import FileSet
+from lakehouse.storage.data.parquet import are_intact, ledger_folder, write_stream
 from lakehouse.storage.data.ranges import gathered
 from lakehouse.storage.data.sizes import mean_width, rebatched
 from lakehouse.storage.data.spill import in_shares

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from lakehouse.storage.data.parquet import FileSet
+from lakehouse.storage.data.file_sets import FileSet
 from lakehouse.storage.metadata.release import Release, TableState
 from lakehouse.storage.records import DataFile
 from lakehouse.tables.types import Columns

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from lakehouse.errors import UsageError, suggest
 from lakehouse.hashing import hash_of
-from lakehouse.storage.data.parquet import FileSet
+from lakehouse.storage.data.file_sets import FileSet
 from lakehouse.storage.data.ranges import gathered
 from lakehouse.storage.data.types import from_delta
 from lakehouse.storage.io.store import ObjectStore

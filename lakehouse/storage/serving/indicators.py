@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo
 import polars as pl
 
 from lakehouse.quoting import literal, literal_list
-from lakehouse.storage.data.parquet import FileSet, no_rows
+from lakehouse.storage.data.file_sets import FileSet, no_rows
 from lakehouse.storage.metadata.release import Release, TableState
 from lakehouse.tables.names import short_name
 from lakehouse.tables.partitioning import period_of

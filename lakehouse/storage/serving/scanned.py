@@ -9,7 +9,8 @@ from typing import Any
 import duckdb
 
 from lakehouse.quoting import identifier, literal, literal_list, qualified
-from lakehouse.storage.data.parquet import FileSet, verify_files
+from lakehouse.storage.data.file_sets import FileSet
+from lakehouse.storage.data.parquet import verify_files
 from lakehouse.storage.data.ranges import gathered
 from lakehouse.storage.data.types import from_delta, sql_type
 from lakehouse.storage.io.connection import Connection

@@ -240,7 +240,7 @@ def test_a_declared_window_is_widened_unless_it_is_assumed(lake_for, read, expec
     assert any("needs more of silver.orders" in note for note in notes) == is_noted
 
 
-def test_a_table_that_reads_everything_rewrites_only_what_changed(lake_for):
+def test_a_table_that_reads_everything_rewrites_only_what_changed(lake_for, file_each):
     sql = f"SELECT min(day) AS day, sum(amount) AS total FROM {ORDERS} GROUP BY amount"
     firsts = totals("gold.t", SILVER, sql)
     lake = lake_for(totals("gold.u", firsts, "FROM gold.t"))

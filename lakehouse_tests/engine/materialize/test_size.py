@@ -52,10 +52,10 @@ def indexed(shop, monkeypatch):
 
 
 def test_a_late_file_opens_only_the_ledgers_that_share_its_keys(indexed, monkeypatch):
-    opened, to_read = set(), parquet._runs
+    opened, to_read = set(), parquet.scans_of
     monkeypatch.setattr(
         parquet,
-        "_runs",
+        "scans_of",
         lambda store, files: to_read(store, opened.update(files := list(files)) or files),
     )
     entries = indexed.state(SILVER).entries

@@ -33,7 +33,7 @@ from lakehouse.engine.plan.steps import Step
 from lakehouse.engine.plan.strategy import Explain
 from lakehouse.engine.runtime.context import Context
 from lakehouse.engine.state.transaction import LakeState
-from lakehouse.storage.data.parquet import FileSet
+from lakehouse.storage.data.file_sets import FileSet
 from lakehouse.storage.data.sizes import rebatched, whole_or_stream
 from lakehouse.storage.metadata.quarantine import EXCEPTIONS
 from lakehouse.storage.records import Fingerprint, Hold, Outcome, Version

@@ -21,7 +21,8 @@ from lakehouse.engine.runtime.context import Context
 from lakehouse.engine.state.transaction import LakeState
 from lakehouse.hashing import hash_of
 from lakehouse.sources.deliveries import usable
-from lakehouse.storage.data.parquet import FileSet, are_intact, ledger_folder, write_stream
+from lakehouse.storage.data.file_sets import FileSet
+from lakehouse.storage.data.parquet import are_intact, ledger_folder, write_stream
 from lakehouse.storage.data.sizes import mean_width, rebatched
 from lakehouse.storage.data.spill import hash_of_columns, in_shares
 from lakehouse.storage.records import DataFile, Delivery, Outcome, Timeline, Version

@@ -9,7 +9,8 @@ from lakehouse.concurrency import in_parallel
 from lakehouse.engine.materialize.strategies.derived import DerivedStrategy
 from lakehouse.engine.plan.steps import Step
 from lakehouse.engine.runtime.context import Context
-from lakehouse.storage.data.parquet import FileSet, are_intact, ledger_folder, write_rows
+from lakehouse.storage.data.file_sets import FileSet
+from lakehouse.storage.data.parquet import are_intact, ledger_folder, write_rows
 from lakehouse.storage.records import DataFile, Hold, Outcome, Version
 from lakehouse.storage.serving.indicators import EARLIER, watermark
 from lakehouse.tables.types import INSTANT
