@@ -54,8 +54,9 @@ class Runtime:
     def db(self) -> Connection:
         """This thread's connection. Threads share none, since a query's inputs are views in it."""
         if (thread := self._threads.slot) not in self._connections:
-            share = self.memory // (1 if thread == self._owner else self._at_once)  # it works alone
-            limits = limited_to(share, self._resources.enter_context(self._store.temporary()))
+            sharing = 1 if thread == self._owner else self._at_once  # the owner works alone
+            spill = self._resources.enter_context(self._store.temporary())
+            limits = limited_to(self.memory, spill, sharing)
             db = Connection(self._zone.key, self._store, **limits)
             self._connections[thread] = self._resources.enter_context(db)
         return self._connections[thread]

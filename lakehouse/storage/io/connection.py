@@ -29,15 +29,17 @@ _STREAM_ERRORS = {
 }
 
 
-def limited_to(memory: int, spill: Path | None = None) -> dict[str, Any]:
+def limited_to(memory: int, spill: Path | None = None, sharing: int = 1) -> dict[str, Any]:
     """Return the settings with which DuckDB keeps to some bytes, and spills the rest to a folder.
 
     DuckDB makes the folder if it needs one, and removes it. It is a temporary one by default.
+    `sharing` is how many connections work at once. They divide the memory and the cores, since
+    more threads than cores only cost CPU.
     """
-    limit = max(memory * 3 // 4, _LEAST_BYTES)  # it does not count all that it holds
+    limit = max(memory // sharing * 3 // 4, _LEAST_BYTES)  # it does not count all that it holds
     return {
         "memory_limit": f"{limit}B",
-        "threads": min(os.cpu_count() or 1, limit // _BYTES_PER_THREAD),
+        "threads": min(max(1, (os.cpu_count() or 1) // sharing), limit // _BYTES_PER_THREAD),
         "temp_directory": str(spill or Path(gettempdir(), f"lakehouse-{uuid4().hex}")),
     }
 
