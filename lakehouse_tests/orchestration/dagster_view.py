@@ -1,5 +1,6 @@
 """A lake's real Dagster instance, asked the questions that the UI asks."""
 
+import gc
 from contextlib import contextmanager
 
 import dagster as dg
@@ -36,6 +37,9 @@ class Dagster:
     def beside(cls, lake):
         with open_instance(lake.workspace.settings) as instance:
             yield cls(lake, instance)
+            # A sensor's or schedule's context resets Dagster's current instance as it is collected.
+            # If that happened in a later test, it would put back this one, which is gone by then.
+            gc.collect()
 
     @property
     def definitions(self):

@@ -8,7 +8,7 @@ import pytest
 
 import lakehouse as lh
 from lakehouse.engine.compile.polars_query import PolarsQuery
-from lakehouse.storage.data import parquet
+from lakehouse.storage.data import file_sets
 from lakehouse_tests.lakes import schema
 from lakehouse_tests.orders import ORDERS, order, orders, send
 
@@ -45,9 +45,9 @@ def test_each_day_gets_its_own_window(lake_for, read, back, memory):
 
 
 def test_a_file_is_opened_once_for_all_the_windows_that_hold_it(lake_for, monkeypatch):
-    lake, opened, scan = lake_of(lake_for, lh.to_date(orders())), Counter(), parquet.scan
+    lake, opened, scan = lake_of(lake_for, lh.to_date(orders())), Counter(), file_sets.scan
     monkeypatch.setattr(
-        parquet, "scan", lambda store, files: opened.update(files) or scan(store, files)
+        file_sets, "scan", lambda store, files: opened.update(files) or scan(store, files)
     )
     lake.build("gold.t")
 
