@@ -89,12 +89,12 @@ def changed(evidence: Evidence, table: str) -> Iterator[Problem]:
             table,
             tuple(sorted({delivery.day for delivery in new})),
             f"{cause} not yet built",
-            "To bring it up to date, run:",
+            commands.BUILD_ADVICE,
             commands.BUILD,
             deliveries=tuple(f"{table}/{delivery.key}" for delivery in new),
         )
     if edited := [step for step in work if _has_new_declaration(evidence, step)]:
-        advice = "To bring it up to date, run:"
+        advice = commands.BUILD_ADVICE
         try:
             refuse_breaking_changes(evidence.workspace, [table])
         except RefusedError as error:

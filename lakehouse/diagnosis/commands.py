@@ -9,6 +9,7 @@ from lakehouse.tables.calendar import Calendar
 from lakehouse.tables.partitioning import PartitionKey
 
 BUILD, REPAIR = "lakehouse build", "lakehouse repair"
+BUILD_ADVICE = "To bring it up to date, run:"
 
 
 def withdraw(release: Release, source: str, deliveries: Iterable[Delivery], reason: str) -> str:

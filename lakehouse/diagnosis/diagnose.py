@@ -166,5 +166,5 @@ class _Findings:
             step = self.evidence.steps[name].get(first := min(keys))
             state, reason = Mark("stale", step.reason) if step else self.marks[name][first]
             cause = "never built" if reason == "missing" else reason
-            advice = "To bring it up to date, run:"
+            advice = commands.BUILD_ADVICE
             self.add(Problem(state, name, tuple(sorted(keys)), cause, advice, commands.BUILD))

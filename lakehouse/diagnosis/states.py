@@ -116,10 +116,6 @@ class Diagnosis:
     def partition_state(self, table: str, key: PartitionKey) -> State:
         return self.marks[table][key].state if key in self.marks[table] else "good"
 
-    def is_trusted(self, table: str) -> bool:
-        """Return whether a table and all that is upstream of it are good."""
-        return not self.problems_of(*self.project.upstream([table]))
-
 
 def _some(names: Sequence[str], most: int = 8) -> str:
     others = f" and {len(names) - most:,} more" if len(names) > most else ""
