@@ -47,19 +47,15 @@ def outcome(verdicts: Sequence[Verdict]) -> dict[str, Any]:
     }
 
 
-def _figure(verdict: Verdict) -> dg.MetadataValue[Any]:
+def _figure(verdict: Verdict) -> str | float:
     if verdict.observed is None:
-        return dg.MetadataValue.text(f"{verdict.outcome}: {verdict.message}")
-    return dg.MetadataValue.float(float(verdict.observed))
+        return f"{verdict.outcome}: {verdict.message}"
+    return float(verdict.observed)
 
 
 def _evidence(verdict: Verdict) -> dict[str, Any]:
     measured = {"observed": verdict.observed, "threshold": verdict.threshold}
-    metadata: dict[str, Any] = {
-        name: dg.MetadataValue.float(float(value))
-        for name, value in measured.items()
-        if value is not None
-    }
+    metadata: dict[str, Any] = {n: float(v) for n, v in measured.items() if v is not None}
     if verdict.counts:
         counts = [(*reason.partition(": ")[::2], rows) for reason, rows in verdict.counts.items()]
         metadata["failures"] = table_metadata(["column", "rule", "rows"], counts)

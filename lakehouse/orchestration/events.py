@@ -1,13 +1,14 @@
 """The translation of a run report into Dagster events, for each partition and each clause."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import dagster as dg
 
 from lakehouse.orchestration.asset_checks import by_check, outcome
 from lakehouse.orchestration.compat import private
-from lakehouse.orchestration.compat.event_log import BulkEventLog
+from lakehouse.orchestration.compat.event_log import BulkEventLog, store_events
+from lakehouse.orchestration.compat.event_rows import Evaluation, Materialization, Target
 from lakehouse.orchestration.compat.private import Event
 from lakehouse.orchestration.keys import asset_key, partition_key, partitions
 from lakehouse.orchestration.run_report import RunReport, TableChanges, VerdictsByKey
@@ -19,7 +20,7 @@ from lakehouse.tables.partitioning import TABLE_WIDE, WHOLE, Grain, PartitionKey
 _BEFORE_ANY_EVENT = 1
 _BATCH = 1000  # partitions in one query
 _ANY_ASSET = dg.AssetKey("lakehouse")
-_Targets = dict[PartitionKey, private.CheckTarget]
+_Targets = dict[PartitionKey, Target]
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class Reporter:
 
     context: dg.OpExecutionContext
     prefix: str  # the project's key prefix
+    quietly: bool = False  # store events in the log, instead of yielding them
 
     def events(self, report: RunReport) -> Iterator[Event]:
         """Yield all of a report's events."""
@@ -43,7 +45,7 @@ class Reporter:
         """Yield what has changed, then move the bookmark and mark the failed partitions."""
         instance = self.context.instance
         for changes in report.tables:
-            yield from self._materializations(changes)
+            yield from self._send(self._materializations(changes))
             yield from self.evaluations(changes.name, changes.verdicts)
         self._mark_failed(report)
         instance.has_asset_key(_ANY_ASSET)  # a read, so that all the above is written
@@ -63,29 +65,31 @@ class Reporter:
         if TABLE_WIDE in verdicts and (newest := self._newest_materializations(table, [WHOLE])):
             targets[TABLE_WIDE] = newest[WHOLE]
         # A check's headline is its newest evaluation, so failures go last.
-        for key in sorted(verdicts, key=lambda key: any(v.failed for v in verdicts[key])):
-            for name, own in by_check(verdicts[key], key).items():
-                yield dg.AssetCheckEvaluation(
-                    self._asset(table),
-                    name,
-                    target_materialization_data=targets.get(key),
-                    blocking=False,  # the run decides for itself which verdicts fail it
-                    partition=partition_key(key),
-                    **outcome(own),
-                )
+        asset = self._asset(table)
+        yield from self._send(
+            Evaluation(asset, partition_key(key), name, targets.get(key), **outcome(own))
+            for key in sorted(verdicts, key=lambda key: any(v.failed for v in verdicts[key]))
+            for name, own in by_check(verdicts[key], key).items()
+        )
 
     def as_evaluation(self, table: str, result: dg.AssetCheckResult) -> dg.AssetCheckEvaluation:
         """Return a check's result as an evaluation of the table's newest materialization."""
-        return dg.AssetCheckEvaluation(
+        return Evaluation(
             self._asset(table),
+            None,
             str(result.check_name),
-            result.passed,
-            result.metadata,
             self._newest_materializations(table, [WHOLE]).get(WHOLE),
+            result.passed,
             result.severity,
             result.description,
-            blocking=False,
-        )
+            result.metadata,
+        ).to_dagster()
+
+    def _send(self, events: Iterable[Materialization | Evaluation]) -> Iterator[Event]:
+        if self.quietly:
+            store_events(self.context, events)
+        else:
+            yield from (event.to_dagster() for event in events)
 
     def _asset(self, table: str) -> dg.AssetKey:
         return asset_key(table, self.prefix)
@@ -112,16 +116,14 @@ class Reporter:
         shown = instance.get_status_by_partition(asset, keys, definition) or {}
         return {PartitionKey.parse(key): status.name for key, status in shown.items() if status}
 
-    def _materializations(self, changes: TableChanges) -> Iterator[dg.AssetMaterialization]:
+    def _materializations(self, changes: TableChanges) -> Iterator[Materialization]:
         current = {self._asset(p): self._input(p) for p in changes.parents if changes.materialized}
         outdated = dict.fromkeys(current, (_BEFORE_ANY_EVENT, "older"))
         asset = self._asset(changes.name)
         for key, each in changes.materialized.items():
             inputs = outdated if each.is_stale else current
             tags = private.version_tags(each.digest or "empty", each.code_version, inputs)
-            yield dg.AssetMaterialization(
-                asset, partition=partition_key(key), metadata=each.metadata, tags=tags
-            )
+            yield Materialization(asset, partition_key(key), each.metadata, tags)
 
     def _input(self, table: str) -> tuple[int, str]:
         """Return the event id and the data version of an input's newest materialization."""
@@ -148,11 +150,7 @@ class Reporter:
                 page = self.context.instance.fetch_materializations(wanted, len(batch), cursor)
                 for record in page.records:  # newest first
                     key = PartitionKey.parse(str(record.partition_key)) if texts else WHOLE
-                    target = private.CheckTarget(
-                        storage_id=record.storage_id,
-                        run_id=record.run_id,
-                        timestamp=record.timestamp,
-                    )
+                    target = Target(record.storage_id, record.run_id, record.timestamp)
                     targets.setdefault(key, target)
                 if not page.has_more:
                     break

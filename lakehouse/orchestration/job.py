@@ -7,7 +7,6 @@ from typing import Any
 import dagster as dg
 
 from lakehouse.errors import DamagedFileError, LakehouseError, ServiceError
-from lakehouse.orchestration.compat.private import store_event
 from lakehouse.orchestration.events import Reporter
 from lakehouse.orchestration.keys import prefixed
 from lakehouse.orchestration.run_report import RunReport
@@ -32,11 +31,7 @@ def stale_job(
     def build_and_report(context: dg.OpExecutionContext) -> Iterator[Any]:
         with supervise(context), plain_failures():
             report = builder(context)
-            for event in Reporter(context, prefix).events(report):
-                if quietly:
-                    store_event(context, event)
-                else:
-                    yield event
+            yield from Reporter(context, prefix, quietly).events(report)
             fail_on(report.problems, is_transient=report.is_transient)
 
     @dg.job(

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from multiprocessing.connection import Connection
 
 from lakehouse.errors import one_line
-from lakehouse.orchestration.compat.postgres import pooled
+from lakehouse.orchestration.compat.pools import kept_open, pooled
 from lakehouse.orchestration.compat.private import unexpected_error
 from lakehouse.orchestration.instance import open_instance
 from lakehouse.orchestration.job import stale_job
@@ -29,9 +29,11 @@ class Recording:
 
     def record(self, report: RunReport, run_id: str | None, tags: Mapping[str, str]) -> str:
         """Store a report as a run. Return why that failed, or "" if it did not."""
-        run = stale_job(lambda _: report, report.prefix, quietly=True).execute_in_process(
-            _QUIET, self._instance, run_id=run_id, tags=tags, raise_on_error=False
-        )
+        job = stale_job(lambda _: report, report.prefix, quietly=True)
+        with kept_open(self._instance):
+            run = job.execute_in_process(
+                _QUIET, self._instance, run_id=run_id, tags=tags, raise_on_error=False
+            )
         return unexpected_error(run)
 
     def close(self) -> None:

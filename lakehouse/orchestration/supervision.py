@@ -11,7 +11,7 @@ from lakehouse.engine.commit.serving import catch_up
 from lakehouse.engine.workspace.workspace import Workspace
 from lakehouse.errors import LakehouseError, one_line
 from lakehouse.orchestration.bookmarks import bookmark_key
-from lakehouse.orchestration.compat.postgres import pooled
+from lakehouse.orchestration.compat.pools import pooled
 from lakehouse.orchestration.job import plain_failures
 from lakehouse.retries import has_transient_errno
 

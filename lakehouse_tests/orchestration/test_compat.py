@@ -17,10 +17,16 @@ EVENT_LOG = f"{CORE}.storage.event_log:SqliteEventLogStorage"
 MEMBERS = {
     EVENT_LOG: """
         _base_dir _connect _initdb _initialized_dbs _store_asset_event
-        _store_asset_event_tags conn_string_for_shard dispose has_table index_connection
-        run_connection store_asset_check_event store_event
+        conn_string_for_shard dispose get_asset_tags_to_index has_table index_connection
+        path_for_shard run_connection store_asset_check_event store_event
     """,
-    f"{CORE}.storage.event_log:SqlEventLogStorageTable.c": "id event timestamp",
+    f"{CORE}.storage.runs:SqliteRunStorage": "connect",
+    f"{CORE}.storage.event_log:SqlEventLogStorageTable.c": """
+        id run_id step_key event dagster_event_type timestamp asset_key partition
+    """,
+    f"{CORE}.storage.event_log.schema:AssetEventTagsTable.c": """
+        event_id asset_key key value event_timestamp
+    """,
     f"{CORE}.storage.event_log.schema:AssetCheckExecutionsTable.c": """
         asset_key check_name run_id partition execution_status evaluation_event
         evaluation_event_timestamp evaluation_event_storage_id materialization_event_storage_id
@@ -48,13 +54,14 @@ MEMBERS = {
     """,
     "dagster:DagsterInstance": """
         add_run daemon_cursor_storage from_ref get_daemon_statuses get_required_daemon_types
-        report_dagster_event report_run_failed
+        handle_new_event report_dagster_event report_run_failed
     """,
     "dagster:ExecuteInProcessResult": "get_step_failure_events",
     "dagster:JobDefinition": "asset_layer",
     "dagster:OpExecutionContext": "get_step_execution_context op_handle",
 }
 ON_POSTGRES = {"_engine", "_token_provider"}  # set only on a connected storage: test_postgres.py
+OTHERS = {"_conn_string", "_asdict", "_replace"}  # every recorded run uses the first
 
 
 def nodes(path):
@@ -108,7 +115,6 @@ def test_a_name_that_moved_is_noticed(name, tmp_path):
         (f"{EVENT_LOG}._event_to_row", "self event"),
         (f"{EVENT_LOG}._initdb", "self engine"),
         (f"{EVENT_LOG}._store_asset_event", "self conn event event_id"),
-        (f"{EVENT_LOG}._store_asset_event_tags", "self conn events event_ids"),
     ],
 )
 def test_a_private_method_takes_the_same_arguments(method, parameters):
@@ -125,7 +131,7 @@ def test_every_private_attribute_that_compat_uses_is_listed():
     private = {node.attr for node in attributes if re.match("_[a-z]", node.attr)}
 
     assert "_base_dir" in private
-    assert private - ours - set(" ".join(MEMBERS.values()).split()) <= ON_POSTGRES
+    assert private - ours - set(" ".join(MEMBERS.values()).split()) <= ON_POSTGRES | OTHERS
 
 
 def test_only_compat_imports_from_private_dagster_modules():

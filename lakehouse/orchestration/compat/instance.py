@@ -10,7 +10,7 @@ from dagster._core.storage.sqlite_storage import DagsterSqliteStorage
 from filelock import FileLock
 
 from lakehouse.orchestration.compat.event_log import in_bulk
-from lakehouse.orchestration.compat.postgres import pooled
+from lakehouse.orchestration.compat.pools import pooled
 from lakehouse.orchestration.home import prepare_home
 from lakehouse.settings import Settings, read_settings
 

@@ -1,22 +1,18 @@
 """Small functions over the Dagster internals that have no public equivalent."""
 
-import logging
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
 
 import dagster as dg
 from dagster._core.definitions import data_version
-from dagster._core.definitions.asset_checks import asset_check_evaluation
 from dagster._core.definitions.assets.definition.assets_definition import (
     stringify_asset_key_to_input_name,
 )
 from dagster._core.definitions.utils import is_valid_name
-from dagster._core.events import AssetMaterializationPlannedData, StepMaterializationData
+from dagster._core.events import AssetMaterializationPlannedData
 from dagster._core.storage.daemon_cursor import DaemonCursorStorage
 from dagster._core.utils import is_valid_email
 
-CheckTarget = asset_check_evaluation.AssetCheckEvaluationTargetMaterializationData
 DATA_VERSION_TAG = data_version.DATA_VERSION_TAG
 Event = dg.AssetMaterialization | dg.AssetCheckEvaluation
 AssetPartition = tuple[dg.AssetKey, str | None]
@@ -68,20 +64,6 @@ def daemon_cursor(instance: dg.DagsterInstance, key: str) -> str:
         if isinstance(storage := instance.daemon_cursor_storage, DaemonCursorStorage):
             return storage.get_cursor_values({key}).get(key, "")
     return ""
-
-
-def store_event(context: dg.OpExecutionContext, event: Event) -> None:
-    """Write an op's event to the event log. Yielding it also logs it, and takes twice as long."""
-    data: Any
-    if isinstance(event, dg.AssetMaterialization):
-        kind, data = dg.DagsterEventType.ASSET_MATERIALIZATION, StepMaterializationData(event)
-    else:
-        kind, data = dg.DagsterEventType.ASSET_CHECK_EVALUATION, event
-    step = context.get_step_execution_context().step
-    stored = dg.DagsterEvent(
-        kind.value, context.job_name, step.handle, event_specific_data=data, step_key=step.key
-    )
-    context.instance.report_dagster_event(stored, context.run_id, logging.DEBUG)
 
 
 def mark_planned(

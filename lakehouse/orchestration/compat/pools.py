@@ -1,4 +1,4 @@
-"""Connection pools for Dagster's PostgreSQL storage, which otherwise connects each time."""
+"""Connection pools for Dagster's storage, which otherwise connects for each statement."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -6,16 +6,34 @@ from typing import Any
 
 import dagster as dg
 import sqlalchemy
+from dagster._core.storage.runs import SqliteRunStorage
+
+from lakehouse.orchestration.compat.event_log import BulkEventLog
 
 
 @contextmanager
 def pooled(instance: dg.DagsterInstance) -> Iterator[None]:
-    """Reuse the connections that store events and runs. Any other storage is left as it is."""
+    """Reuse the connections to PostgreSQL that store events and runs."""
     with ExitStack() as stack:
         for storage in filter(
             _connects_each_time, (instance.event_log_storage, instance.run_storage)
         ):
             stack.enter_context(_pooled(storage))
+        yield
+
+
+@contextmanager
+def kept_open(instance: dg.DagsterInstance) -> Iterator[None]:
+    """Keep the SQLite files of events and runs open, for the length of one short run."""
+    events, runs = instance.event_log_storage, instance.run_storage
+    with ExitStack() as stack:
+        if isinstance(events, BulkEventLog):
+            stack.enter_context(events.keeping_connections())
+        if type(runs) is SqliteRunStorage:
+            engine = sqlalchemy.create_engine(runs._conn_string, connect_args={"timeout": 60})
+            stack.callback(engine.dispose)
+            vars(runs)["connect"] = engine.begin
+            stack.callback(vars(runs).pop, "connect")
         yield
 
 
