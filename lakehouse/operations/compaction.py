@@ -1,7 +1,8 @@
 """Rewriting files: many small ones as one, and any without the deliveries that have expired."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Set
+from collections.abc import Collection, Iterable, Iterator, Set
+from functools import cache
 from itertools import groupby
 
 import polars as pl
@@ -23,7 +24,7 @@ from lakehouse.storage.data.parquet import (
     write_rows,
     write_stream,
 )
-from lakehouse.storage.data.ranges import by_file
+from lakehouse.storage.data.ranges import by_file, whole_file
 from lakehouse.storage.records import DataFile
 
 _SMALL_ROWS = 50_000
@@ -86,16 +87,22 @@ def compact_ledger(context: Context, table: str) -> int:
 
 def forget_raw_values(context: Context, table: str, expiring: Collection[str]) -> None:
     """Remove expiring deliveries' values from quarantine. Their lines and reasons stay."""
-    merged = dict(context.state(table).merged)
+    merged, store = dict(context.state(table).merged), context.store
     is_expiring = pl.col("_delivery").is_in(list(expiring))
+
+    def pieces(file: DataFile) -> Iterator[pl.LazyFrame]:
+        return (scan(store, cut) for cut in in_pieces([file], context.runtime.batch_bytes))
+
+    @cache
+    def holds_values(file: DataFile) -> bool:
+        found = (is_expiring & pl.col("raw").is_not_null()).any()
+        return any(rows.select(found).collect().item() for rows in pieces(file))
+
     for key, merge in merged.items():
-        if expiring and merge.quarantined and merge.exceptions:
-            cut = in_pieces([merge.exceptions], context.runtime.batch_bytes)
-            pieces = [scan(context.store, ranges) for ranges in cut]
-            if any(rows.select(is_expiring.any()).collect().item() for rows in pieces):
-                kept = (
-                    r.with_columns(raw=pl.when(~is_expiring).then("raw")).collect() for r in pieces
-                )
-                file = write_stream(context.store, ledger_folder(table, "exceptions"), kept)
-                merged[key] = replace(merge, exceptions=file)
+        # A pack is kept whole, so every partition must leave one that has such a value anywhere.
+        if expiring and merge.exceptions and holds_values(whole_file(merge.exceptions)):
+            raw = pl.when(~is_expiring).then("raw")
+            kept = (rows.with_columns(raw=raw).collect() for rows in pieces(merge.exceptions))
+            file = write_stream(store, ledger_folder(table, "exceptions"), kept)
+            merged[key] = replace(merge, exceptions=file)
     context.transaction.update(table, merged=merged)

@@ -192,3 +192,17 @@ def test_expired_deliveries_leave_the_disk_and_what_needs_them_says_so(shop):
     assert result.held == {SILVER: march(1), GOLD: march(1)}
     assert shop.revenue() == {1: 40, 2: 1}
     assert "its raw rows have expired" in result.problems[0]
+
+
+def test_an_expired_value_does_not_stay_in_a_pack_that_another_day_keeps(shop):
+    retain(shop, keep="30d")
+    shop.deliver(1, *(sale(n, 1) for n in range(30)), sale(99, 1, "-77.7"))
+    shop.deliver(2, sale(100, 2))
+    shop.deliver(3, sale(100, 2, "2"))
+    shop.build()
+    assert len({m.exceptions.path for m in shop.state(SILVER).merged.values()}) == 1
+    run_maintain(shop, days_later=31)
+    run_maintain(shop, days_later=8)
+
+    kept = (shop.home / "lake/_ledgers" / SILVER / "exceptions").iterdir()
+    assert {raw for file in kept for raw in pl.read_parquet(file)["raw"]} == {None}

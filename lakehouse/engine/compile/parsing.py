@@ -37,6 +37,7 @@ def read_syntax(sql: DeclaredSql) -> Syntax:
         keeps_together=_keeps_together(tree),
         may_repeat_rows=not sql.reads_source or _may_repeat_rows(tree),
         may_read_origin=not sql.reads_source or _may_read_origin(tree),
+        copies=_copies(tree) if sql.reads_source else None,
     )
 
 
@@ -100,8 +101,43 @@ def _may_repeat_rows(tree: exp.Query) -> bool:
 
 def _may_read_origin(tree: exp.Query) -> bool:
     """Return False only if it reads columns by name alone, and not a delivery's name or time."""
+    named = {column.name.lower() for column in tree.find_all(exp.Column)}
+    return _reads_unnamed_columns(tree) or not _ORIGIN.isdisjoint(named)
+
+
+def _reads_unnamed_columns(tree: exp.Query) -> bool:
     aliases = list(tree.find_all(exp.TableAlias))
     if tree.find(*_UNNAMED_COLUMNS) or any(alias.columns for alias in aliases):
         return True
     whole_rows = {node.name.lower() for node in (*aliases, *tree.find_all(exp.Table))}
-    return any(column.name.lower() in _ORIGIN | whole_rows for column in tree.find_all(exp.Column))
+    return any(column.name.lower() in whole_rows for column in tree.find_all(exp.Column))
+
+
+def _copies(tree: exp.Query) -> dict[str, str] | None:
+    """Return the columns that a query passes on unchanged, if `copies.py` can run it.
+
+    That is one plain SELECT, which uses a row's origin only to group and order a window.
+    """
+    if len(list(tree.find_all(exp.Select))) > 1 or not isinstance(tree, exp.Select):
+        return None
+    names = [name.lower() for name in tree.named_selects]
+    if _may_repeat_rows(tree) or _reads_unnamed_columns(tree) or len(set(names)) < len(names):
+        return None
+    origins = (column for column in tree.find_all(exp.Column) if column.name.lower() in ROW)
+    if not all(map(_only_arranges_a_window, origins)):
+        return None
+    plain = ((each.alias_or_name, each.unalias()) for each in tree.selects)
+    found = {n: c.name for n, c in plain if isinstance(c, exp.Column) and not c.table}
+    return found | {name: name for name in ROW}
+
+
+def _only_arranges_a_window(column: exp.Column) -> bool:
+    """A RANGE frame would measure the distance between two lines."""
+    is_order = column.name.lower() == "_line" and isinstance(column.parent, exp.Ordered)
+    order = column.parent.parent if is_order and column.parent else None
+    if order is None:
+        return column.arg_key == "partition_by"
+    frames = column.root().find_all(exp.WindowSpec)
+    return isinstance(order.parent, exp.Window) and all(
+        str(frame.args.get("kind")).upper() == "ROWS" for frame in frames
+    )

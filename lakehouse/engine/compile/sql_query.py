@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, nullcontext
+from dataclasses import dataclass
 from functools import partial
 
 import polars as pl
 
+from lakehouse.engine.compile.copies import by_position, run_with_copies
 from lakehouse.engine.compile.empty_tables import EmptyTables
 from lakehouse.engine.compile.query import Budget, QueryError, Relations, query_errors
 from lakehouse.engine.compile.row_order import RowOrder, settle_row_order
@@ -70,8 +72,17 @@ class SqlQuery:
             raise QueryError(one_line(error)) from error
 
     def run(self, inputs: Relations, db: Connection) -> pl.DataFrame:
-        with query_errors(db), _views(db, self._named(inputs)):
-            return self._as_declared(db.frame(self._runnable, self._params))
+        with query_errors(db):
+            return self._as_declared(self._run(self._named(inputs), db))
+
+    def _run(self, inputs: Relations, db: Connection) -> pl.DataFrame:
+        if copies := self.syntax.copies:
+            ((name, rows),) = inputs.items()
+            if isinstance(rows, pl.DataFrame) and (numbered := by_position(rows)) is not None:
+                with _views(db, {name: numbered}):
+                    return run_with_copies(db, self._runnable, self._params, copies, rows)
+        with _views(db, inputs):
+            return db.frame(self._runnable, self._params)
 
     def run_each(self, inputs: Sequence[Relations], db: Connection) -> list[pl.DataFrame]:
         return [self.run(each, db) for each in inputs]
@@ -103,11 +114,21 @@ def run_sql(sql: str, inputs: Relations, db: Connection) -> pl.DataFrame:
         return db.frame(sql)
 
 
+@dataclass(frozen=True)
+class _ArrowStream:
+    """A frame that DuckDB reads in place. Given the frame itself, it would copy all its text."""
+
+    rows: pl.DataFrame
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return self.rows.__arrow_c_stream__()
+
+
 @contextmanager
 def _views(db: Connection, inputs: Relations) -> Iterator[None]:
     frames = {f"rows of {n}": rows for n, rows in inputs.items() if not isinstance(rows, FileSet)}
     for name, frame in frames.items():
-        db.duckdb.register(name, frame)
+        db.duckdb.register(name, _ArrowStream(frame))
     layers = {layer_of(name) for name in inputs if "." in name}
     statements = [f"CREATE SCHEMA IF NOT EXISTS {identifier(layer)}" for layer in layers]
     for name, rows in inputs.items():

@@ -45,3 +45,4 @@ class Syntax(Struct, frozen=True):
     keeps_together: tuple[str, ...] | None
     may_repeat_rows: bool
     may_read_origin: bool
+    copies: dict[str, str] | None  # each source column that it passes on, by its name in the output

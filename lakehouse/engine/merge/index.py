@@ -1,6 +1,7 @@
 """Which deliveries have a key, without reading all the keys of a large ledger.
 
-An index is a sorted file of keys and deliveries, which entries share. Small deliveries have none.
+An index is a sorted file of keys' hashes and their deliveries, which entries share. Two keys with
+one hash only cost a needless read. Small deliveries have no index.
 """
 
 from collections.abc import Iterable, Sequence
@@ -9,16 +10,18 @@ import polars as pl
 from msgspec.structs import replace
 
 from lakehouse.concurrency import batches
+from lakehouse.digests import row_hashes
 from lakehouse.engine.compile.tables import CompiledModel
 from lakehouse.engine.runtime.context import Context
 from lakehouse.storage.data.parquet import ledger_folder, scan, write_rows
+from lakehouse.storage.data.types import layout_of
 from lakehouse.storage.io.store import ObjectStore
 from lakehouse.storage.records import DataFile, LedgerEntry
 
+_LAYOUT = layout_of({"_hash": pl.Int64(), "_delivery": pl.String()})
 _FEWEST_ROWS = 20_000
-_GROUP = 8_192
-_KEY_BYTES = 120  # of a key and its delivery, where the width is not recorded
-_FEW_KEYS = 200  # are looked for by the bounds of each group
+_GROUP = 32_768
+_ROW_BYTES = 48  # to sort one row of an index
 
 
 def write_index(
@@ -28,8 +31,8 @@ def write_index(
     if not table.declared.is_keyed or of < _FEWEST_ROWS:
         return []
     keys = rows.select("_key", "_delivery")
-    starts_run = pl.any_horizontal(pl.all().ne_missing(pl.all().shift()))  # as a group's rows do
-    return [_write(context.store, table.name, keys.filter(starts_run).unique())]
+    keys = keys.filter(_starts_run("_key") | _starts_run("_delivery")).drop_nulls()
+    return [_write(context.store, table.name, keys.select(_hashes(keys["_key"]), "_delivery"))]
 
 
 def merge_indexes(
@@ -38,7 +41,7 @@ def merge_indexes(
     """Return the same entries with as few index files as memory allows."""
     files, store = dict.fromkeys(file for entry in entries for file in entry.index), context.store
     merged: dict[DataFile, DataFile] = {}
-    for batch in batches(files, _memory, context.runtime.max_bytes):
+    for batch in batches(files, lambda file: file.rows * _ROW_BYTES, context.runtime.max_bytes):
         if len(batch) > 1:
             merged |= dict.fromkeys(batch, _write(store, table, scan(store, batch).collect()))
     return [
@@ -50,23 +53,32 @@ def may_have(
     store: ObjectStore, entries: Iterable[LedgerEntry], keys: pl.Series
 ) -> list[LedgerEntry]:
     """Return the entries that may have any of these keys."""
-    entries, keys = list(entries), keys.drop_nulls().unique()
-    if not (files := {file for entry in entries for file in entry.index}) or keys.is_empty():
-        return entries if len(keys) else []
-    rows = scan(store, files).filter(
-        pl.col("_key").is_between(pl.lit(keys.min()), pl.lit(keys.max()))
-    )
-    if len(keys) <= _FEW_KEYS:
-        rows = rows.filter(pl.col("_key").is_in(keys.to_list()))
-    else:
-        rows = rows.join(keys.to_frame("_key").lazy(), on="_key", how="semi")
+    entries = list(entries)
+    if not keys.count():
+        return []
+    files = {file for entry in entries if _has_index(entry) for file in entry.index}
+    if not files:
+        return entries
+    distinct = keys.to_frame("_key").filter(_starts_run("_key")).drop_nulls().to_series()
+    wanted = _hashes(distinct)
+    rows = scan(store, files).filter(pl.col("_hash").is_in(wanted.implode()))
     found = set(rows.select("_delivery").unique().collect(engine="streaming")["_delivery"])
-    return [entry for entry in entries if entry.key in found or not entry.index]
+    return [entry for entry in entries if entry.key in found or not _has_index(entry)]
+
+
+def _has_index(entry: LedgerEntry) -> bool:
+    """Format 1 indexed the keys themselves, which is no quicker than reading the ledger's."""
+    return bool(entry.index) and entry.index[0].layout == _LAYOUT
+
+
+def _starts_run(column: str) -> pl.Expr:
+    """A group's rows are mostly neighbours, so this drops most repeats without hashing them."""
+    return pl.col(column).ne_missing(pl.col(column).shift())
+
+
+def _hashes(keys: pl.Series) -> pl.Series:
+    return row_hashes(keys.to_frame()).reinterpret(signed=True).alias("_hash")
 
 
 def _write(store: ObjectStore, table: str, keys: pl.DataFrame) -> DataFile:
-    return write_rows(store, ledger_folder(table, "index"), keys.sort("_key"), group=_GROUP)
-
-
-def _memory(file: DataFile) -> int:
-    return file.rows * (file.width or _KEY_BYTES)
+    return write_rows(store, ledger_folder(table, "index"), keys.sort("_hash"), group=_GROUP)

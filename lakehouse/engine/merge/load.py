@@ -34,7 +34,7 @@ from lakehouse.storage.records import DataFile, Delivery, LedgerEntry
 from lakehouse.tables.partitioning import PartitionKey
 from lakehouse.tables.types import Columns
 
-_SMALL_GROUP = 4_096
+_SMALL_GROUP, _FEW_GROUPS = 4_096, 4
 _EXPIRED = (
     "its raw rows have expired, so it cannot be read with the new code. Deliver it under a new name"
 )
@@ -158,8 +158,9 @@ class _Loader:
                 if tells_copies_apart(self.table):  # before lateness makes a later copy differ
                     sums.update(output_sums(self.table, output, context.calendar.zone))
                 tallies = self._tallies(rows)
-                folder, ordered = ledger_folder(self.table.name), sort_by_partition(rows)
-                file = write_rows(context.store, folder, ordered, group=group)
+                # With few groups there is little to skip, and sorting costs more than it saves.
+                ordered = sort_by_partition(rows) if rows.height > _FEW_GROUPS * group else rows
+                file = write_rows(context.store, ledger_folder(declared.name), ordered, group=group)
                 index = write_index(context, self.table, rows, sum(d.rows for d in batch))
                 for key in {key for key, *_ in tallies}:
                     files[key].append(file)

@@ -1,7 +1,7 @@
 """Working out which of a ledger's rows count in each partition. Only key columns are read."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from typing import NamedTuple
 import polars as pl
 
 from lakehouse.concurrency import batches
-from lakehouse.digests import RunningDigest
+from lakehouse.digests import RunningDigest, digests
 from lakehouse.engine.compile.placement import in_partitions, keys_in, split_by_partition
 from lakehouse.engine.compile.query import ROW
 from lakehouse.engine.compile.tables import CompiledModel
@@ -22,17 +22,20 @@ from lakehouse.engine.state.links import link
 from lakehouse.hashing import hash_of
 from lakehouse.sources.deliveries import in_order
 from lakehouse.storage.data.file_sets import FileSet
+from lakehouse.storage.data.packs import Packer
 from lakehouse.storage.data.parquet import are_intact, ledger_folder, write_stream
 from lakehouse.storage.data.ranges import gathered
 from lakehouse.storage.data.sizes import mean_width, rebatched
 from lakehouse.storage.data.spill import in_shares
+from lakehouse.storage.io.store import ObjectStore
 from lakehouse.storage.metadata.quarantine import EXCEPTIONS
 from lakehouse.storage.metadata.release import TableState
-from lakehouse.storage.records import Delivery, LedgerEntry, MergedPartition
+from lakehouse.storage.records import DataFile, Delivery, LedgerEntry, MergedPartition
 from lakehouse.tables.partitioning import WHOLE, Partitioning, PartitionKey
 
 _KEY_SHARE = 4  # key columns are a small part of a row, so those of so many batches fit in one
 _WERE = dict.fromkeys(["_key", "_partition", "_delivery"], pl.String())
+_LEFT_OUT = ["_delivery", "line", "outcome"]
 # Rows with no key compete with none, so they go anywhere.
 _KEY_HASH = pl.coalesce("_key", pl.col("_line").cast(pl.String)).hash()
 
@@ -82,6 +85,27 @@ class _Tally(NamedTuple):
     outcome: str
     rows: int
     invalid: int
+
+    @property
+    def is_live(self) -> bool:
+        return self.outcome not in ("superseded", "tombstone")
+
+
+def _live_deliveries(tally: Iterable[_Tally]) -> list[str]:
+    return list(dict.fromkeys(each.delivery for each in tally if each.is_live))
+
+
+def _left_out(
+    exceptions: pl.DataFrame, tallies: Mapping[PartitionKey, list[_Tally]]
+) -> dict[PartitionKey, str]:
+    """Return a digest of the rows that each partition leaves out of its live deliveries."""
+    if exceptions.is_empty():
+        return {}
+    pairs = [(str(key), each) for key, own in tallies.items() for each in _live_deliveries(own)]
+    live = pl.DataFrame(pairs, dict.fromkeys(["partition", "_delivery"], pl.String), orient="row")
+    rows = exceptions.join(live, on=live.columns, how="semi").sort("partition")
+    sizes = {key: part.height for key, part in split_by_partition(rows, "partition").items()}
+    return dict(zip(sizes, digests(rows.select(_LEFT_OUT), sizes.values()), strict=True))
 
 
 def _counts(rows: pl.DataFrame) -> pl.DataFrame:
@@ -192,7 +216,7 @@ class _Merge:
             ordered = (exceptions.whole(each).sort("line") for each in sorted(exceptions.sizes))
             tally = _added_up([*counts, *self._settled_counts()])
             frames = rebatched(ordered, runtime.batch_bytes)
-            return [self._record(key, tally, frames)] if tally else [], moves
+            return [self._streamed(key, tally, frames)] if tally else [], moves
 
     def _shares(self, key: PartitionKey) -> Iterator[tuple[pl.DataFrame, pl.DataFrame]]:
         """Yield a share's rows with their outcomes, and its keys as `were_accepted` has them."""
@@ -259,37 +283,51 @@ class _Merge:
     def merged(
         self, batch: list[PartitionKey], resolved: pl.DataFrame
     ) -> Iterator[MergedPartition]:
+        """Yield the record of each partition that has rows. Their exceptions share packs."""
         rows = resolved.filter(in_partitions(batch))
         tallies = defaultdict(list)
         for key, *tally in _counts(rows).sort("_delivery", "outcome").rows():
             tallies[PartitionKey.parse(key)].append(_Tally(*tally))
-        exceptions = split_by_partition(
-            self._exceptions(rows.filter(pl.col("outcome") != "accepted")), "partition"
+        exceptions = self._exceptions(rows.filter(pl.col("outcome") != "accepted"))
+        parts, packer = split_by_partition(exceptions, "partition"), Packer(*self._folder)
+        for part in parts.values():
+            packer.add(part)
+        packer.flush()
+        files, left_out = (
+            dict(zip(parts, packer.files, strict=True)),
+            _left_out(exceptions, tallies),
         )
         for key, tally in tallies.items():
-            yield self._record(key, tally, [exceptions[key]] if key in exceptions else [])
+            yield self._record(key, tally, files.get(key), left_out.get(key, ""))
+
+    @property
+    def _folder(self) -> tuple[ObjectStore, str]:
+        return self.context.store, ledger_folder(self.table.name, "exceptions")
+
+    def _streamed(
+        self, key: PartitionKey, tally: list[_Tally], exceptions: Iterable[pl.DataFrame]
+    ) -> MergedPartition:
+        """Return the record of a partition whose exceptions need not fit in memory."""
+        left_out, is_live = RunningDigest(), pl.col("_delivery").is_in(_live_deliveries(tally))
+
+        def noted(rows: pl.DataFrame) -> pl.DataFrame:
+            left_out.add(rows.filter(is_live).select(_LEFT_OUT))
+            return rows
+
+        file = write_stream(*self._folder, map(noted, exceptions))
+        return self._record(key, tally, file, left_out.value)
 
     def _record(
-        self, key: PartitionKey, tally: list[_Tally], exceptions: Iterable[pl.DataFrame]
+        self, key: PartitionKey, tally: list[_Tally], file: DataFile | None, left_out: str
     ) -> MergedPartition:
         totals: Counter[str] = Counter()
         for each in tally:
             totals[each.outcome] += each.rows
-        live = [each for each in tally if each.outcome not in ("superseded", "tombstone")]
-        deliveries = list(dict.fromkeys(each.delivery for each in live))
-        left_out = RunningDigest()
-
-        def noted(rows: pl.DataFrame) -> pl.DataFrame:
-            relevant = rows.filter(pl.col("_delivery").is_in(deliveries))
-            left_out.add(relevant.select("_delivery", "line", "outcome"))
-            return rows
-
-        folder = ledger_folder(self.table.name, "exceptions")
-        file = write_stream(self.context.store, folder, map(noted, exceptions))
+        live, deliveries = [each for each in tally if each.is_live], _live_deliveries(tally)
         hashes = [self.deliveries[delivery].content for delivery in deliveries]
         return MergedPartition(
             key,
-            basis=hash_of(live, hashes, left_out.value) if live else "",
+            basis=hash_of(live, hashes, left_out) if live else "",
             deliveries=tuple(deliveries),
             inside=key in self.partitioning,
             accepted=totals["accepted"],

@@ -59,11 +59,12 @@ class Converter:
         return value, problem
 
     def _from_text(self, text: pl.Series, name: str, deliveries: pl.Series) -> Converted:
-        kind, nulls, given = (
-            self.source.types[name],
-            nulls_of(name, self.source),
-            text.unique().drop_nulls(),
-        )
+        kind, nulls = self.source.types[name], nulls_of(name, self.source)
+        if kind.is_integer() and not nulls:
+            value = text.cast(kind, strict=False)
+            if value.null_count() == text.null_count():
+                return value, None
+        given = text.unique().drop_nulls()
         # Numbers and times are seldom untidy, so their distinct values are tried first.
         if not (distinct := tidy(given, nulls)).equals(given):
             text, distinct = tidy(text, nulls), distinct.drop_nulls().unique()

@@ -8,11 +8,10 @@ from itertools import accumulate, chain
 from pathlib import Path
 
 import polars as pl
-from msgspec import structs
 
 from lakehouse.quoting import identifier, literal, literal_list
 from lakehouse.storage.data.parquet import in_pieces, scan, scans_of
-from lakehouse.storage.data.ranges import by_file, joined
+from lakehouse.storage.data.ranges import by_file, joined, whole_file
 from lakehouse.storage.data.types import layout_of, sql_type
 from lakehouse.storage.io.local import LocalStore
 from lakehouse.storage.io.store import ObjectStore
@@ -159,7 +158,7 @@ def _labelled(
     packs, runs = [], list[tuple[str, int]]()
     for ranges in by_file(labels).values():
         first, end = ranges[0], 0
-        packs.append(structs.replace(first, start=0, rows=first.pack_rows, pack_rows=0))
+        packs.append(whole_file(first))
         for file in ranges:
             runs += [("", file.start - end), (labels[file], file.rows)]
             end = file.end

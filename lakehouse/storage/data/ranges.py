@@ -41,3 +41,8 @@ def unbroken(ranges: Sequence[DataFile]) -> list[list[DataFile]]:
 def gathered(files: Iterable[DataFile]) -> list[DataFile]:
     """Return the same rows in as few ranges as any order allows."""
     return joined(file for own in by_file(files).values() for file in own)
+
+
+def whole_file(file: DataFile) -> DataFile:
+    """Return the record of all of the pack that a range is in."""
+    return replace(file, start=0, rows=file.pack_rows or file.rows, pack_rows=0, statistics="")
