@@ -37,6 +37,7 @@ class TableDiff:
     changed: int  # by key. With no key, a change is a removal and an addition
     samples: dict[str, list[dict[str, Any]]]  # rows that only the old has, and only the new
     columns: dict[str, dict[str, OldAndNew]]  # totals, null shares and distributions that differ
+    unchanged_columns: list[str]  # whose digests show that each row has the value that it had
 
 
 def diff(old: Release, new: Release, tables: Iterable[str]) -> Iterator[TableDiff]:
@@ -86,6 +87,7 @@ def _table_diff(
     changed = count(in_both) if by_key else 0
     types = [{c: sql_type(t) for c, t in from_delta(s.header.columns).items()} for s in states]
     first_rows = f"ORDER BY {by_key or 'ALL'} LIMIT {_SAMPLES}"
+    unchanged = _unchanged_columns(states[0], states[1], keys)
     return TableDiff(
         name,
         keys,
@@ -95,12 +97,29 @@ def _table_diff(
         removed=count("FROM only_old") - changed,
         changed=changed,
         samples={side: db.frame(f"FROM only_{side} {first_rows}").to_dicts() for side in _SIDES},
-        columns=_column_changes(db, was, now),
+        columns=_column_changes(db, was, now, unchanged),
+        unchanged_columns=unchanged,
     )
 
 
-def _column_changes(db: Connection, was: Columns, now: Columns) -> dict[str, dict[str, OldAndNew]]:
-    old, new = _measures(db, "old", was), _measures(db, "new", now)
+def _unchanged_columns(old: TableState, new: TableState, keys: list[PartitionKey]) -> list[str]:
+    """Return the columns whose own digests are the same in each of these partitions."""
+    pairs = [(old.published.get(key), new.published.get(key)) for key in keys]
+    return [
+        column
+        for column, kind in new.header.columns.items()
+        if pairs and old.header.columns.get(column) == kind
+        if all(a and b and a.digest_of([column]) == b.digest_of([column]) for a, b in pairs)
+    ]
+
+
+def _column_changes(
+    db: Connection, was: Columns, now: Columns, unchanged: list[str]
+) -> dict[str, dict[str, OldAndNew]]:
+    old, new = (
+        _measures(db, side, {name: kind for name, kind in own.items() if name not in unchanged})
+        for side, own in zip(_SIDES, (was, now), strict=True)
+    )
     changes = {name: _changes(old.get(name, {}), new.get(name, {})) for name in {**now, **was}}
     return {column: changed for column, changed in changes.items() if changed}
 

@@ -1,6 +1,6 @@
 """What the lake remembers. These records are its format: add fields with defaults, remove none."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import date, datetime
 from typing import Any, Literal, TypeVar
 
@@ -26,6 +26,8 @@ _COMPRESSION = 4  # about how much larger rows are in memory than in a file
 # Verdicts are most of what the lake records, and a plan needs none. They stay JSON until asked for.
 _NONE = Raw(b"[]")
 _VERDICTS = json.Decoder(tuple[Verdict, ...])
+_NO_COLUMNS = Raw(b"{}")  # so do columns' digests
+_BY_COLUMN = json.Decoder(dict[str, str])
 
 
 def encode(records: object) -> bytes:
@@ -119,6 +121,7 @@ class Version(Record, frozen=True):
     release: int = 0
     published_at: datetime | None = None
     has_derived_windows: bool = False  # False if it was built before windows were derived
+    column_digests: Raw = _NO_COLUMNS  # none in bronze, in format 1, or if its key repeats
 
     @property
     def rows(self) -> int:
@@ -140,6 +143,20 @@ class Version(Record, frozen=True):
 
     def with_verdicts(self, verdicts: Sequence[Verdict]) -> "Version":
         return replace(self, packed_verdicts=Raw(json.encode(verdicts)))
+
+    def with_digests(self, whole: str, columns: Mapping[str, str]) -> "Version":
+        packed = Raw(json.encode(columns)) if columns else _NO_COLUMNS
+        return replace(self, digest=whole, column_digests=packed)
+
+    def digest_of(self, columns: Iterable[str]) -> str:
+        """Return a hash that changes if the rows do, when only these columns are read.
+
+        It is the whole digest if one of them has none of its own, so all columns then count.
+        """
+        known, names = _BY_COLUMN.decode(self.column_digests), sorted(set(columns))
+        if not (known and known.keys() >= set(names)):
+            return self.digest
+        return hash_of([known[name] for name in names], self.rows)
 
 
 class Hold(Record, frozen=True):

@@ -123,6 +123,8 @@ def _print_diff(table: "TableDiff") -> None:
     if table.table.startswith("bronze."):
         print()
         return
+    if table.unchanged_columns:
+        print(printable(f"Unchanged columns: {', '.join(table.unchanged_columns)}"))
     rows = [(name, "type", change.old, change.new) for name, change in table.schema.items()]
     for name, changes in table.columns.items():
         rows += [(name, measure, change.old, change.new) for measure, change in changes.items()]

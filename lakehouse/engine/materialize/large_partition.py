@@ -7,11 +7,18 @@ from datetime import datetime
 import polars as pl
 from msgspec.structs import replace
 
+from lakehouse.column_digests import RunningDigests
 from lakehouse.contracts.rule import Rule
 from lakehouse.contracts.validation import SAMPLES, Rejections, Repeats, unique_keys
-from lakehouse.digests import RunningDigest
 from lakehouse.engine.compile.tables import CompiledModel
-from lakehouse.engine.materialize.writer import empty_batch, outcome_of, statistics_of, write_batch
+from lakehouse.engine.materialize.writer import (
+    digest_key,
+    empty_batch,
+    outcome_of,
+    statistics_of,
+    with_digests,
+    write_batch,
+)
 from lakehouse.engine.plan.steps import Step
 from lakehouse.engine.runtime.context import Context
 from lakehouse.errors import MemoryLimitError
@@ -30,7 +37,7 @@ class LargePartition:
 
     def __init__(self, context: Context, table: CompiledModel, step: Step) -> None:
         self._context, self._table, self._step = context, table, step
-        self._files, self._digest = list[DataFile](), RunningDigest()
+        self._files, self._digests = list[DataFile](), RunningDigests(digest_key(table))
         self._times, self._nulls = list[datetime](), Counter[str]()
 
     @property
@@ -42,7 +49,7 @@ class LargePartition:
         for rows in rebatched(frames, context.runtime.batch_bytes):
             own = rows.drop("_partition")
             self._files.append(write_rows(context.store, table_folder(table.name), own))
-            self._digest.add(own)
+            self._digests.add(own)
             newest, nulls = statistics_of(table, rows, context.calendar.zone)[key]
             self._times += [newest] if newest else []
             self._nulls.update(nulls)
@@ -60,21 +67,20 @@ class LargePartition:
         outcome = outcome_of(context, table, step, verdicts, rejections, all_rejects)
         if isinstance(outcome, Hold):
             return outcome
-        if (record := step.record_in(context.transaction)).approves(step.fingerprint):
+        record = step.record_in(context.transaction)
+        if is_approved := record.approves(step.fingerprint):
             self.add(if_approved)
-        digest = self._digest.value
+        version = with_digests(table, outcome, self._digests.value, verdicts, is_approved)
         files, layout = tuple(self._files), layout_of(table.columns)
         last = None if step.is_forced else record.published
         if (
             files
             and last
-            and (last.digest, *(f.layout for f in last.files[:1])) == (digest, layout)
+            and (last.digest, *(f.layout for f in last.files[:1])) == (version.digest, layout)
         ):
             files = last.files
         newest = max(self._times, default=None)
-        return replace(
-            outcome, digest=digest, files=files, nulls=dict(self._nulls), newest_event=newest
-        )
+        return replace(version, files=files, nulls=dict(self._nulls), newest_event=newest)
 
 
 def write_large(

@@ -10,9 +10,10 @@ from zoneinfo import ZoneInfo
 import polars as pl
 from msgspec.structs import replace
 
+from lakehouse.column_digests import Digests, digests_by_column
+from lakehouse.contracts.catalog import UNIQUE_KEY
 from lakehouse.contracts.conform import as_instant
-from lakehouse.contracts.validation import Rejections, as_warnings
-from lakehouse.digests import digests
+from lakehouse.contracts.validation import Rejections, as_warnings, unique_keys
 from lakehouse.engine.compile.placement import in_partitions, sort_by_partition, split_by_partition
 from lakehouse.engine.compile.tables import CompiledModel
 from lakehouse.engine.plan.steps import Step
@@ -58,7 +59,8 @@ def write_batch(
         rows = sort_by_partition(pl.concat([rows, if_approved.filter(in_partitions(approved))]))
     parts, layout = split_by_partition(rows, drop=True), layout_of(table.columns)
     sizes = [part.height for part in parts.values()]
-    hashed = dict(zip(parts, digests(rows.drop("_partition"), sizes), strict=True))
+    digests = digests_by_column(rows.drop("_partition"), sizes, digest_key(table))
+    hashed = dict(zip(parts, digests, strict=True))
     statistics = statistics_of(table, rows, context.calendar.zone)
 
     outcomes = {
@@ -70,16 +72,32 @@ def write_batch(
         step.partition: last.files
         for step in steps
         if (last := state.published.get(step.partition)) and not step.is_forced
-        if last.digest == hashed.get(step.partition) and last.files[0].layout == layout
+        if step.partition in hashed and last.digest == hashed[step.partition].whole
+        if last.files[0].layout == layout
     }
     new = {key: parts[key] for key in passed if key not in kept}
     files = kept | _write(context, table, new, empty=outcomes.keys() - parts.keys())
     for key, version in passed.items():
         newest, nulls = statistics[key]
-        outcomes[key] = replace(
-            version, digest=hashed[key], files=files[key], nulls=nulls, newest_event=newest
-        )
+        version = with_digests(table, version, hashed[key], verdicts[key], key in approved)
+        outcomes[key] = replace(version, files=files[key], nulls=nulls, newest_event=newest)
     return list(outcomes.values())
+
+
+def digest_key(table: CompiledModel) -> tuple[str, ...]:
+    """Return the columns that are checked to tell a partition's rows apart, if there are any."""
+    is_checked = table.has(UNIQUE_KEY) and not table.declared.books_corrections
+    return next(iter(unique_keys(table.declared, table.rules)), ()) if is_checked else ()
+
+
+def with_digests(
+    table: CompiledModel, version: Version, digests: Digests, verdicts: Verdicts, is_approved: bool
+) -> Version:
+    """Give a version its digests. Its columns get none if the key that they rest on may repeat."""
+    # An approval can add rows that no check saw.
+    is_unique = not is_approved and all(v.passed for v in verdicts if v.check == UNIQUE_KEY.name)
+    is_sound = is_unique or not digest_key(table)
+    return version.with_digests(digests.whole, digests.columns if is_sound else {})
 
 
 def _write(
