@@ -27,9 +27,9 @@ from unittest.mock import patch
 import dagster  # noqa: F401 - once it is imported, commands start no process for it
 import polars as pl
 import pytest
-import typer
 
 from lakehouse import cli
+from lakehouse.cli.app import root_command
 from lakehouse_tests.storage.faults import without_checksum
 
 HERE = Path(__file__).absolute().parent
@@ -59,7 +59,7 @@ def commands(command, name=""):
         yield from commands(inner, f"{name} {own}".strip())
 
 
-COMMANDS = sorted(commands(typer.main.get_command(cli.app)))
+COMMANDS = sorted(commands(root_command()))
 
 
 def objects(value, path):

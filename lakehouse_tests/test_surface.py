@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 import lakehouse as lh
-from lakehouse import cli
+from lakehouse.cli.app import root_command
 from lakehouse.settings import Settings
 
 SURFACE = Path(__file__).with_name("surface.txt")
@@ -32,7 +32,7 @@ def surface():
     component = import_module("lakehouse.orchestration.component").LakehouseProject  # in defs.yaml
     yield " ".join([f"{component.__module__}.{component.__name__}", *component.model_fields])
     yield from (f"LAKEHOUSE_{name.upper()}" for name in Settings.model_fields)
-    yield from _commands("lakehouse", cli.root_command())
+    yield from _commands("lakehouse", root_command())
 
 
 def _parameters(value):

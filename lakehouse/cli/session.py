@@ -1,10 +1,9 @@
 """The functions that open what a command works on, and show its progress."""
 
 import logging
-import os
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, redirect_stdout
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +12,6 @@ from lakehouse.progress import Progress, no_progress
 
 if TYPE_CHECKING:
     from lakehouse.engine.workspace.workspace import Workspace
-    from lakehouse.orchestration.recorder_process import RecorderProcess
     from lakehouse.settings import Settings
     from lakehouse.storage.metadata.log import ReleaseLog
     from lakehouse.storage.records import ProjectIdentity
@@ -68,33 +66,6 @@ def open_session(settings: "Settings | None" = None) -> Iterator[tuple["Workspac
     """Open the workspace inside `working()`, and yield it with the progress callback."""
     with working() as progress:
         yield open_workspace(settings), progress
-
-
-@contextmanager
-def early_recorder(arguments: Sequence[str]) -> Iterator["RecorderProcess | None"]:
-    """Start Dagster's process for a build, before any slow import. A small build waits for it."""
-    command = next((word for word in arguments if not word.startswith("-")), None)
-    is_staged = any(word.startswith("--stage") for word in arguments)
-    if command != "build" or is_staged or {"-h", "--help"} & {*arguments} or not _expects_release():
-        yield None
-        return
-    from lakehouse.orchestration.recorder_process import RecorderProcess
-
-    with closing(RecorderProcess()) as process:
-        yield process
-
-
-def _expects_release() -> bool:
-    """Guess whether a build will publish, without importing anything slow."""
-    home = Path(os.getenv("LAKEHOUSE_HOME") or "data")
-    landing = Path(os.getenv("LAKEHOUSE_LANDING") or home / "landing")
-    if "dagster" in sys.modules or not landing.is_dir():
-        return False
-    try:
-        built = (home / "lakehouse.duckdb").stat().st_mtime
-        return any(folder.stat().st_mtime > built for folder in landing.iterdir())
-    except OSError:
-        return True
 
 
 @contextmanager

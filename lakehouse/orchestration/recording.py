@@ -13,6 +13,7 @@ from lakehouse.orchestration.run_report import RunReport
 from lakehouse.orchestration.run_tags import read_bookmark
 from lakehouse.settings import Settings
 
+_LARGE_RUN = 200  # partitions
 _QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 
 
@@ -30,7 +31,8 @@ class Recording:
     def record(self, report: RunReport, run_id: str | None, tags: Mapping[str, str]) -> str:
         """Store a report as a run. Return why that failed, or "" if it did not."""
         job = stale_job(lambda _: report, report.prefix, quietly=True)
-        with kept_open(self._instance):
+        partitions = sum(len(table.materialized) for table in report.tables)
+        with kept_open(self._instance, is_large=partitions >= _LARGE_RUN):
             run = job.execute_in_process(
                 _QUIET, self._instance, run_id=run_id, tags=tags, raise_on_error=False
             )

@@ -3,6 +3,8 @@
 import ast
 import inspect
 import re
+import subprocess
+import sys
 from pathlib import Path
 from pkgutil import resolve_name
 
@@ -139,3 +141,17 @@ def test_only_compat_imports_from_private_dagster_modules():
 
     assert COMPAT / "event_log.py" in importers
     assert [path for path in sorted(importers) if COMPAT not in path.parents] == []
+
+
+def test_the_recorder_imports_dagsters_daemons_only_if_they_are_asked_for():
+    program = """
+import sys
+from lakehouse.orchestration.compat.startup import import_dagster
+import_dagster()
+import lakehouse.orchestration.recording
+print("dagster._daemon.controller" in sys.modules)
+from dagster._daemon import SensorDaemon
+import rich
+print(SensorDaemon.daemon_type())
+"""
+    assert subprocess.check_output([sys.executable, "-c", program]).split() == [b"False", b"SENSOR"]

@@ -1,9 +1,7 @@
 """The `check`, `contract` and `cost` commands."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from itertools import groupby, pairwise
+from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -21,7 +19,7 @@ from lakehouse.cli.output import (
     write_file,
 )
 from lakehouse.cli.session import open_session
-from lakehouse.errors import UsageError, one_line
+from lakehouse.errors import UsageError
 from lakehouse.quoting import printable
 
 if TYPE_CHECKING:
@@ -74,21 +72,6 @@ def check(
         subject = "The project" if against else f"Release {report.release}"
         print(f"{subject} {'keeps' if passed else 'breaks'} its contracts.")
     return 0 if passed else 1
-
-
-@contextmanager
-def failing_in_junit(arguments: Sequence[str]) -> Iterator[None]:
-    """Write a failure if `check --junit` ends in an error, even one in its other arguments."""
-    try:
-        yield
-    except Exception as error:
-        words = [word for each in arguments for word in each.split("=", each.startswith("--"))]
-        path = next((path for name, path in pairwise(words) if name == "--junit"), None)
-        if path and "check" in words:
-            from lakehouse.reporting.junit import failure_as_junit
-
-            write_file(Path(path), failure_as_junit(one_line(error)))
-        raise
 
 
 def _check_summary(report: "CheckReport") -> dict[str, object]:

@@ -43,6 +43,8 @@ _COLUMNS = {
         evaluation_event_timestamp evaluation_event_storage_id materialization_event_storage_id
     """,
 }
+# An event takes half of a usual page, so large ones save 40% of the time. An empty file has 26.
+_USUAL_PAGE, LARGE_PAGE = 4096, 16384
 _Stored = tuple[int, EventRow, str]  # an event's id, the event, and its time as SQLite has it
 
 
@@ -71,6 +73,7 @@ class BulkEventLog(SqliteEventLogStorage):
         self._pending: list[EventRow] = []
         self._transaction: sqlalchemy.Connection | None = None
         self._kept: dict[str, sqlalchemy.Connection] | None = None
+        self._page_size = _USUAL_PAGE  # of a new run's file
         self._known_tables: set[str] = set()
         self._written: dict[str, dict[str | None, Target]] = defaultdict(dict)  # asset, partition
         # Dagster makes an engine for each event, and a new engine compiles each statement anew.
@@ -130,17 +133,18 @@ class BulkEventLog(SqliteEventLogStorage):
             return {key: target for key, target in written.items() if target.run_id == run_id}
 
     @contextmanager
-    def keeping_connections(self) -> Iterator[None]:
+    def keeping_connections(self, *, is_large: bool) -> Iterator[None]:
         """Keep the files open, since SQLite syncs and removes its journal each time one closes.
 
         This is for a short run. Dagster's UI notices new events only when their file closes.
         """
         self._kept = kept = dict[str, sqlalchemy.Connection]()
+        self._page_size = LARGE_PAGE if is_large else _USUAL_PAGE
         try:
             yield
         finally:
             with self._write_lock:
-                self._kept = None
+                self._kept, self._page_size = None, _USUAL_PAGE
                 for connection in kept.values():
                     connection.close()
 
@@ -209,13 +213,13 @@ class BulkEventLog(SqliteEventLogStorage):
         path = self.path_for_shard(shard)
         with suppress(sqlite3.Error, OSError):  # Dagster's own way then says what is wrong
             if not os.path.exists(path):
-                _copy_schema(self.path_for_shard(INDEX_SHARD_NAME), path)
+                _copy_schema(self.path_for_shard(INDEX_SHARD_NAME), path, self._page_size)
             with closing(sqlite3.connect(path)) as database:
                 return bool(database.execute("SELECT * FROM alembic_version").fetchall())
         return False
 
 
-def _copy_schema(source: str, path: str) -> None:
+def _copy_schema(source: str, path: str, page_size: int) -> None:
     """Create a database with another's tables and revision, and no rows. It appears whole."""
     with closing(sqlite3.connect(source)) as old:
         revisions = old.execute("SELECT version_num FROM alembic_version").fetchall()
@@ -224,7 +228,8 @@ def _copy_schema(source: str, path: str) -> None:
     temporary = f"{path}.{uuid4().hex}"
     try:
         with closing(sqlite3.connect(temporary)) as new:
-            new.executescript(";".join(["PRAGMA journal_mode=WAL", "BEGIN", *statements]))
+            new.executescript(f"PRAGMA page_size = {page_size}; PRAGMA journal_mode = WAL")
+            new.executescript(";".join(["BEGIN", *statements]))
             new.executemany("INSERT INTO alembic_version VALUES (?)", revisions)
             new.commit()
         os.link(temporary, path)  # which fails if another process has made it

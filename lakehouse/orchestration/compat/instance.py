@@ -1,15 +1,17 @@
 """The Dagster instance that keeps a lake's runs. `orchestration.instance` exports it."""
 
+import sqlite3
 from contextlib import ExitStack
 from typing import Any
 
 import dagster as dg
+import sqlalchemy
 from dagster._core.instance.ref import InstanceRef
 from dagster._core.storage.noop_compute_log_manager import NoOpComputeLogManager
 from dagster._core.storage.sqlite_storage import DagsterSqliteStorage
 from filelock import FileLock
 
-from lakehouse.orchestration.compat.event_log import in_bulk
+from lakehouse.orchestration.compat.event_log import LARGE_PAGE, in_bulk
 from lakehouse.orchestration.compat.pools import pooled
 from lakehouse.orchestration.home import prepare_home
 from lakehouse.settings import Settings, read_settings
@@ -54,4 +56,14 @@ def open_instance(settings: Settings) -> dg.DagsterInstance:
     home = prepare_home(settings)
     reference = InstanceRef.from_dir(str(home), overrides={"compute_logs": no_logs})
     with FileLock(home / ".opening"):  # Dagster takes no lock while it creates its tables
-        return dg.DagsterInstance.from_ref(reference)
+        sqlalchemy.event.listen(sqlalchemy.Pool, "connect", _choose_page_size)
+        try:
+            return dg.DagsterInstance.from_ref(reference)
+        finally:
+            sqlalchemy.event.remove(sqlalchemy.Pool, "connect", _choose_page_size)
+
+
+def _choose_page_size(connection: object, _: object) -> None:
+    """Give a new SQLite file large pages. One that exists keeps its own."""
+    if isinstance(connection, sqlite3.Connection):
+        connection.execute(f"PRAGMA page_size = {LARGE_PAGE}")

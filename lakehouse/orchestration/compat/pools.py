@@ -23,12 +23,12 @@ def pooled(instance: dg.DagsterInstance) -> Iterator[None]:
 
 
 @contextmanager
-def kept_open(instance: dg.DagsterInstance) -> Iterator[None]:
+def kept_open(instance: dg.DagsterInstance, *, is_large: bool) -> Iterator[None]:
     """Keep the SQLite files of events and runs open, for the length of one short run."""
     events, runs = instance.event_log_storage, instance.run_storage
     with ExitStack() as stack:
         if isinstance(events, BulkEventLog):
-            stack.enter_context(events.keeping_connections())
+            stack.enter_context(events.keeping_connections(is_large=is_large))
         if type(runs) is SqliteRunStorage:
             engine = sqlalchemy.create_engine(runs._conn_string, connect_args={"timeout": 60})
             stack.callback(engine.dispose)
