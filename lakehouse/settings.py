@@ -34,7 +34,7 @@ class Settings(BaseModel):
     start: date | None = None
     end: date | Literal["open"] | None = None
     memory: ByteSize = ByteSize(2**30)
-    chunk_days: PositiveInt = 400
+    chunk_days: PositiveInt | None = None
     throttle: NonNegativeFloat = 0
     dask_scheduler: str | None = None
     user: str | None = None

@@ -8,6 +8,7 @@ import polars as pl
 import pytest
 
 import lakehouse as lh
+from lakehouse.engine.plan import chunks
 from lakehouse.errors import RefusedError, UsageError
 from lakehouse.examples.retail.gold import daily_revenue
 from lakehouse.examples.retail.silver import sales_lines
@@ -56,6 +57,15 @@ def test_a_long_backfill_is_published_in_chunks_and_resumes_where_it_stopped(sho
     assert result.releases == (3, 4)
     assert result.built[GOLD] == march(7, 8, 9, 10)
     assert shop.revenue() == dict.fromkeys(range(1, 11), 3)
+
+
+@pytest.mark.parametrize(("partitions", "ends"), [(1, [3, 6, 9, 10]), (15, [5, 10]), (30, [10])])
+def test_a_chunk_goes_by_its_partitions_but_has_some_days(shop, monkeypatch, partitions, ends):
+    monkeypatch.setattr(chunks, "_LEAST_DAYS", 3)
+    monkeypatch.setattr(chunks, "_CHUNK_PARTITIONS", partitions)
+    shop.trade(*range(1, 11))
+
+    assert [max(shop.revenue(release=n)) for n in shop.build().releases] == ends
 
 
 def test_atomic_is_one_release_and_so_is_late_data_however_far_apart(shop):

@@ -80,7 +80,8 @@ def backfill(
 
     os.nice(10)
     settings = current_settings()
-    settings = settings.model_copy(update={"chunk_days": min(settings.chunk_days, _CHUNK_DAYS)})
+    days = min(settings.chunk_days or _CHUNK_DAYS, _CHUNK_DAYS)
+    settings = settings.model_copy(update={"chunk_days": days})
     with open_session(settings) as (workspace, progress):
         scope = workspace.scope(chosen(workspace, subject), first, last)
         plan(workspace, scope)  # refuses a changed calendar, which force=True would accept

@@ -29,10 +29,9 @@ def resolve(
     """
     placed = in_partitions(partitioning.keys)
     outside = ~placed & ~pl.col("_deleted") & pl.col("_reason").is_null()
+    ranked = pl.Enum([delivery.key for delivery in in_order])
     rows = rows.with_columns(
-        _rank=pl.col("_delivery").replace_strict(
-            {delivery.key: rank for rank, delivery in enumerate(in_order)}, return_dtype=pl.Int64
-        ),
+        _rank=pl.col("_delivery").cast(ranked).to_physical().cast(pl.Int64),
         _origin=pl.col("_partition"),
         _reason=pl.when(outside).then(pl.lit(OUTSIDE)).otherwise("_reason"),
         # Being late or outside the calendar is no fault of a row's values.

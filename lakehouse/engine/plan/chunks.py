@@ -9,24 +9,33 @@ from lakehouse.engine.plan.scope import Scope
 from lakehouse.engine.state.transaction import LakeState
 from lakehouse.tables.partitioning import Period
 
-_CHUNK_ROWS = 20_000_000
+_CHUNK_ROWS, _CHUNK_PARTITIONS = 20_000_000, 10_000
+_LEAST_DAYS = 400  # however many partitions they have. A table that reads all days is built in each
 
 
 def first_chunk(
-    planner: Planner, lake: LakeState, scope: Scope, upstream: Set[str], max_days: int, force: bool
+    planner: Planner,
+    lake: LakeState,
+    scope: Scope,
+    upstream: Set[str],
+    max_days: int | None,
+    force: bool,
 ) -> Period:
     """Return the start of a scope's period. Only days with something to build count."""
     partitioning, rows = planner.calendar.partitioning("day"), Counter[date | None]()
     for name in upstream:
         for key, merged in lake.table(name).merged.items():
             rows[key.day] += merged.accepted
-    days = partitioning.within(scope.period)
-    if len(days) <= max_days and sum(rows[key.day] for key in days) <= _CHUNK_ROWS:
+    days, least = partitioning.within(scope.period), max_days or _LEAST_DAYS
+    if len(days) <= least and sum(rows[key.day] for key in days) <= _CHUNK_ROWS:
         return scope.period
     steps = (step for name in scope.tables for step in planner.stale(name, lake).values())
-    due, total = {step.partition.day for step in steps if step.action == "build"}, 0
+    due = Counter(step.partition.day for step in steps if step.action == "build")
+    total = partitions = 0
     for count, key in enumerate(key for key in days if force or key.day in due):
         total += rows[key.day]
-        if count and (count == max_days or total > _CHUNK_ROWS):
+        partitions += due[key.day] or len(scope.tables)
+        is_long = count >= least and (max_days or partitions > _CHUNK_PARTITIONS)
+        if count and (is_long or total > _CHUNK_ROWS):
             return Period(scope.period.start, partitioning.period(key).start)
     return scope.period

@@ -126,5 +126,9 @@ class Converter:
         value = pl.when(problem.is_null()).then("value")
         meanings = meanings.hstack(converted).select(*cells.columns, value=value, problem=problem)
         meanings = meanings if meanings["problem"].count() else meanings.drop("problem")
-        found = cells.join(meanings, on=cells.columns, how="left", maintain_order="left")
+        if readings.is_plain:  # a third of the cost of a join
+            places = text.cast(pl.Enum(meanings["text"])).to_physical()
+            found = meanings.drop("text").select(pl.all().gather(places))
+        else:
+            found = cells.join(meanings, on=cells.columns, how="left", maintain_order="left")
         return found["value"], found.get_column("problem", default=None)
