@@ -14,6 +14,7 @@ from lakehouse.engine.state.transaction import Transaction
 from lakehouse.engine.workspace.workspace import Workspace
 from lakehouse.errors import DamagedFileError
 from lakehouse.operations.recovery import keep_unrecorded, with_later_deliveries
+from lakehouse.operations.repair_earlier import repair_earlier
 from lakehouse.progress import Progress, no_progress
 from lakehouse.sources.connectors import connector_for
 from lakehouse.storage.metadata.inventory import Damage, StoredFile, damaged_record, find_damage
@@ -47,7 +48,10 @@ def repair(
                 result, found, left = _rebuild(workspace, progress, is_recovery=True)
             unrecorded = [damaged_record(name, "unrecorded") for name in keep_unrecorded(log)]
             notes, found, left = [*notes, *how], found + unrecorded, left + unrecorded
-    result = dataclasses.replace(result, notes=(*notes, *result.notes))
+    mended = [
+        f"Pointed {name} at undamaged copies of its rows." for name in repair_earlier(workspace)
+    ]
+    result = dataclasses.replace(result, notes=(*notes, *result.notes, *mended))
     return result, [*(damaged_record(name, "altered") for name in records), *found], left
 
 

@@ -12,6 +12,7 @@ def in_full(release: Release) -> dict[str, Any]:
     fields = ("release", "published_at", "run_id", "checkout", "libraries", "decisions", "held")
     return {
         **{name: getattr(manifest, name) for name in fields},
+        "rewrites": manifest.rewrites,
         "tables": {
             name: {"code": code, "partitions": list(_partitions(release, name))}
             for name, code in manifest.code.items()

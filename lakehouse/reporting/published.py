@@ -1,5 +1,6 @@
 """Read access to one release as data frames, for a program that must always get the same rows."""
 
+import logging
 from collections.abc import Sequence
 from datetime import UTC, date, datetime
 from os import PathLike
@@ -15,9 +16,11 @@ from lakehouse.storage.records import Pin
 from lakehouse.tables.durations import parse_day
 from lakehouse.tables.inputs import Named, name_of
 
+logger = logging.getLogger(__name__)
+
 
 class PublishedRelease:
-    """One release, as `open_release` returns it. Its rows and their order never change."""
+    """One release, as `open_release` returns it. Only a rewrite changes its rows or their order."""
 
     def __init__(self, settings: Settings, log: ReleaseLog, release: Release) -> None:
         self._settings, self._log, self._release = settings, log, release
@@ -91,4 +94,9 @@ def open_release(
     if release is not None and str(release) in log.candidates():
         problem = f"{release} is a candidate, which may yet change. Publish it first."
         raise UsageError(problem, value=release)
-    return PublishedRelease(settings, log, log.chosen(release))
+    chosen = log.chosen(release)
+    for each in chosen.manifest.rewrites:
+        logger.warning(
+            "Release %d was rewritten by %s: %s", chosen.number, each.action, each.reason
+        )
+    return PublishedRelease(settings, log, chosen)

@@ -542,6 +542,7 @@ class Manifest(Record, frozen=True):
     libraries: dict[str, str] = {}
     dropped: dict[str, int] = {}  # names that are no longer published, and since which release
     is_lost: bool = False  # it stands in for a manifest that was damaged
+    rewrites: tuple[Decision, ...] = ()  # each time that some of its files were replaced
 
     def check_results(self) -> list[CheckResult]:
         return decode(self.checks, list[CheckResult])

@@ -12,7 +12,7 @@ from lakehouse.operations.drill import drill
 from lakehouse.operations.maintain import maintain
 from lakehouse.operations.repair import repair
 from lakehouse.operations.rollback import rollback
-from lakehouse.storage.metadata.inventory import inventory
+from lakehouse.storage.metadata.inventory import find_damage, inventory
 from lakehouse_tests.lakes import BRONZE, GOLD, SILVER, as_text, sale, schema
 
 
@@ -158,15 +158,48 @@ def test_a_delivery_that_is_wholly_lost_holds_its_own_day_and_the_rest_is_repair
     assert "2011-03-01.csv is lost" in result.notes[0]
 
 
-def test_an_earlier_release_that_is_damaged_says_that_repair_is_not_for_it(shop):
-    shop.trade(1)
+def test_repair_points_earlier_releases_pins_and_candidates_at_the_rebuilt_rows(shop, caplog):
+    shop.trade(1, 2)
     shop.build()
-    (shop.home / "lake" / shop.files(GOLD)["2011-03-01"][0].path).unlink()
-    repaired = shop.cli("repair")
-    assert repaired.status == 0
-    assert "Repaired 1 of 1 file" in repaired.out
+    lh.open_release(lake=shop.home / "lake").pin("close")
+    shop.trade(3)
+    shop.build()
+    shop.trade(4)
+    shop.build(candidate="next")
+    for table in (BRONZE, GOLD):
+        (shop.home / "lake" / shop.files(table)["2011-03-01"][0].path).unlink()
 
+    repaired = shop.cli("repair")
+    maintain(shop.workspace, dry_run=False)
+
+    assert repaired.status == 0
+    assert "Pointed candidate next at undamaged copies" in repaired.out
+    assert shop.revenue(1) == {1: 3, 2: 3}
+    for name, days in (("close", 2), (2, 3), ("next", 4)):
+        sql = f"SELECT sum(revenue)::INT AS a, (SELECT count(*) FROM {BRONZE}) AS b FROM {GOLD}"
+        ran = shop.cli("query", sql, "--release", name, "--json")
+        assert ran.json == [{"a": 3 * days, "b": 3 * days}]
+        assert find_damage(shop.workspace.log.named(str(name)), [BRONZE, GOLD]) == []
+    assert shop.rows("SELECT release FROM meta.releases WHERE len(rewrites) = 1") == [(1,), (2,)]
+    assert "rewritten by repair" in " ".join(shop.cli("releases").out.split())
+    assert "Rewritten by repair" in shop.cli("releases", "close").out
+    assert lh.open_release("close", lake=shop.home / "lake").polars(GOLD).height == 2
+    assert "Release 1 was rewritten by repair" in caplog.text
+    assert shop.cli("repair").out == "No file is damaged.\n"
+
+
+def test_rows_that_only_an_earlier_release_has_need_a_backup(shop):
+    shop.trade(1, 2)
+    shop.build()
+    pack = shop.home / "lake" / shop.files(GOLD)["2011-03-01"][0].path
+    shop.deliver(3, sale(1, 2, "9"))
+    shop.build()
+    pack.unlink()
+
+    assert "Pointed release 1 at" in shop.cli("repair").out
+
+    assert shop.value(f"SELECT revenue FROM {GOLD} WHERE day = '2011-03-01'", 1) == 3
     ran = shop.cli("query", f"FROM {GOLD}", "--release", 1)
     assert ran.status == 3
-    assert "An earlier one needs a backup" in ran.err
-    assert lh.open_release(lake=shop.home / "lake").polars(daily_revenue).height == 1
+    assert "only an earlier release has need a backup" in ran.err
+    assert lh.open_release(lake=shop.home / "lake").polars(daily_revenue).height == 2

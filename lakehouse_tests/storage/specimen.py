@@ -8,10 +8,15 @@ from tempfile import TemporaryDirectory
 import msgspec
 
 import lakehouse as lh
+from lakehouse.engine.commit.packs import substitute
+from lakehouse.engine.state.transaction import Transaction
 from lakehouse.monitoring.monitor import monitor
 from lakehouse.operations.attest import attest
 from lakehouse.operations.drill import drill
+from lakehouse.storage.data.packs import repack
 from lakehouse.storage.metadata.checksums import with_checksum
+from lakehouse.storage.metadata.log import manifest_name
+from lakehouse.storage.metadata.rewrite import rewriting
 from lakehouse.storage.records import FORMAT_VERSION, Failure, Pin
 from lakehouse_tests.lakes import Lake, schema
 from lakehouse_tests.orders import SOURCE, order, orders, send, totals
@@ -51,6 +56,15 @@ def write(home):
     monitor(lake.workspace, [])
     send(lake, 3, order("f", 3, 9))
     lake.build(candidate="next")
+    with rewriting(log, lake.workspace.decide("repair", "rows", "damaged files")) as rewriter:
+        rewriter.rewrite(manifest_name(1), with_totals_copied)
+
+
+def with_totals_copied(release):
+    edit, files = Transaction(release, release.store), release.table("gold.totals").filled.values()
+    group = [file for version in files for file in version.files]
+    substitute(edit, "gold.totals", repack(release.store, "gold/totals", [group]))
+    return edit.tables
 
 
 if __name__ == "__main__":
@@ -60,7 +74,7 @@ if __name__ == "__main__":
         lake = shutil.copytree(
             f"{folder}/lake", LAKES / f"format_{FORMAT_VERSION}", ignore=left_out
         )
-        for file in Path(lake).rglob("*.json"):
+        for file in (*Path(lake).rglob("*.json"), *Path(lake).glob("_originals/*")):
             if folder in file.read_text():
                 record = without_checksum(file).replace(folder, "/srv/shop")
                 file.write_bytes(with_checksum(msgspec.Raw(record.encode())))

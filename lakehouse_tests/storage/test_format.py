@@ -63,6 +63,23 @@ def test_an_upgrade_rebuilds_nothing(old):
     assert old.build().built == {}
 
 
+def test_a_rebuild_gives_the_digests_of_columns_that_format_2_recorded(tmp_path):
+    shutil.copytree(LAKES / "format_2", tmp_path / "lake")
+    lake = declared(tmp_path)
+
+    def recorded():
+        versions = (v for name in (ORDERS, "gold.totals") for v in lake.state(name).filled.values())
+        return [json.loads(bytes(version.column_digests)) for version in versions]
+
+    before = recorded()
+    assert lake.build(days=(1, 2), force=True).built
+    assert all(before)
+    assert recorded() == before
+    assert [each.action for each in lake.workspace.log.named("march").manifest.rewrites] == [
+        "repair"
+    ]
+
+
 def test_a_newer_format_is_refused_clearly(old):
     manifest = old.home / "lake" / "_releases" / "0000000002.json"
     manifest.write_text(json.dumps({"format": 99, "release": "in another shape"}))

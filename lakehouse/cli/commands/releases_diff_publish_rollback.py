@@ -46,6 +46,7 @@ def releases(
             "built": manifest.built,
             "held": manifest.held,
             "decisions": manifest.decisions,
+            "rewrites": manifest.rewrites,
             "pins": (names := [name for name in pins if pins[name] == manifest.release]),
             "expired": manifest.release < latest.manifest.kept_from and not names,
         }
@@ -57,6 +58,7 @@ def releases(
     rows = []
     for each in plain(listed):
         remarks = ["{action} {subject}, by {by}: {reason}".format(**d) for d in each["decisions"]]
+        remarks += ["rewritten by {action}: {reason}".format(**d) for d in each["rewrites"]]
         remarks += [f"pinned as {name}" for name in each["pins"]] + ["expired"] * each["expired"]
         remarks += ["lost to damage"] * log.release(each["release"]).manifest.is_lost
         built, held = (sum(map(len, each[kind].values())) for kind in ("built", "held"))
@@ -76,6 +78,8 @@ def _show(release: "Release", as_json: bool) -> None:
     manifest, checkout = release.manifest, release.manifest.checkout
     git = revision(checkout.git_revision, checkout.git_dirty) if checkout else "not recorded"
     print(f"Release {release.number}, of {manifest.published_at:%Y-%m-%d %H:%M:%S} UTC.")
+    for each in manifest.rewrites:
+        print(f"Rewritten by {each.action} on {each.at:%Y-%m-%d}: {printable(each.reason)}")
     print(f"Run: {manifest.run_id}\nGit: {git}")
     print(f"Libraries: {', '.join(map(' '.join, manifest.libraries.items()))}\n")
     rows = []

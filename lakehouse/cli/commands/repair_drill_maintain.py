@@ -21,7 +21,7 @@ def repair(as_json: Json = False) -> int:
         rebuilt = {"release": result.release, "built": result.built, "notes": result.notes}
         print_json({**rebuilt, "damaged": [*map(str, found)], "unrepaired": [*map(str, left)]})
     elif not found and not result.release:
-        print("No file is damaged.")
+        print_lines(result.notes or ["No file is damaged."], "see `lakehouse releases`.")
     else:
         print_lines([f"{damage}{', and cannot be rebuilt' * (damage in left)}" for damage in found])
         print_lines([*result.notes, *result.problems], "see `lakehouse status`.")

@@ -22,7 +22,7 @@ from lakehouse.storage.records import ROW_BYTES, DataFile, Usage
 LEDGERS = "_ledgers"
 ROW_GROUP = 65_536
 _WIDE_GROUP_BYTES = 8 << 20  # for rows that are wider than most. A reader holds several groups
-HOW_TO_REPAIR = "`lakehouse repair` fixes the current release. An earlier one needs a backup."
+HOW_TO_REPAIR = "`lakehouse repair` fixes it. Rows that only an earlier release has need a backup."
 
 
 def table_folder(table: str) -> str:

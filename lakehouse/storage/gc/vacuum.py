@@ -9,11 +9,13 @@ from itertools import chain
 from lakehouse.errors import DamagedFileError, UsageError
 from lakehouse.storage.data.parquet import LEDGERS, ledger_folder, table_folder
 from lakehouse.storage.io.store import SUSPECTS
+from lakehouse.storage.metadata.checksums import read_record
 from lakehouse.storage.metadata.inventory import inventory
 from lakehouse.storage.metadata.log import ReleaseLog
 from lakehouse.storage.metadata.pages import PAGES
 from lakehouse.storage.metadata.release import Release
-from lakehouse.storage.records import RAW
+from lakehouse.storage.metadata.rewrite import ORIGINALS
+from lakehouse.storage.records import RAW, Manifest
 from lakehouse.tables.names import INDICATORS
 
 logger = logging.getLogger(__name__)
@@ -21,7 +23,7 @@ logger = logging.getLogger(__name__)
 # The lake's own files. No name is used twice, so one that nothing needs never will be needed.
 # Whatever else someone has put there is not ours to remove.
 _OURS = re.compile(r"[0-9a-f]{32}(\.parquet|\.json\.gz)?")
-_FOLDERS = (PAGES, RAW, LEDGERS, "bronze", "silver", "gold", INDICATORS)
+_FOLDERS = (ORIGINALS, PAGES, RAW, LEDGERS, "bronze", "silver", "gold", INDICATORS)
 
 
 def vacuum(log: ReleaseLog, kept_from: int | None, *, dry_run: bool) -> tuple[int, int]:
@@ -36,6 +38,8 @@ def vacuum(log: ReleaseLog, kept_from: int | None, *, dry_run: bool) -> tuple[in
         needed = _needed(log, kept_from, min(lease.release for lease in leases))
         is_alone = [lease.owner for lease in leases] == [log.store.owner]
         writers = [] if is_alone else leases
+        # Whoever read a manifest before it was rewritten is done, if no other writer is running.
+        _add_originals(log, needed, but={each.name for each in listed if is_alone})
         files = size = 0
         for each in listed:
             is_ours = _OURS.fullmatch(each.name.rpartition("/")[2])
@@ -91,3 +95,11 @@ def _needed(log: ReleaseLog, kept_from: int | None, oldest_in_use: int) -> _Need
     for number in range(max(min(oldest_in_use, log.finished_number()), 1), first):
         needed.add(log.release(number), is_kept=False)
     return needed
+
+
+def _add_originals(log: ReleaseLog, needed: _Needed, but: set[str]) -> None:
+    """Spare what manifests named before they were rewritten, which a rollback may be publishing."""
+    for name in {each.name for each in log.store.walk(ORIGINALS)} - but:
+        needed.names.add(name)
+        with suppress(DamagedFileError, FileNotFoundError):
+            needed.add(Release(log.store, read_record(log.store, name, Manifest)), is_kept=False)

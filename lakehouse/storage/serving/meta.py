@@ -166,6 +166,7 @@ def _releases(release: Release) -> str:
         "held": "MAP(TEXT, TEXT[])",
         "decisions": _DECISIONS,
         "libraries": "MAP(TEXT, TEXT)",
+        "rewrites": _DECISIONS,
     }
     return f"SELECT * FROM {_log(release, [RELEASES], columns)} ORDER BY release"
 

@@ -82,6 +82,11 @@ def test_a_large_result_is_written_in_pieces(tmp_path, sql, options):
     assert sorted(tiny.delta("gold.out").rows()) == by_duckdb(sql)
     assert max(map(len, tiny.files("gold.out").values())) > 1
     assert tiny.digests() == roomy.digests()
+    for table in (EVENTS.name, "gold.out"):
+        for one, other in zip(
+            *(k.state(table).filled.values() for k in (tiny, roomy)), strict=True
+        ):
+            assert one.digest != one.digest_of(["note"]) == other.digest_of(["note"])
     assert tiny.check().passed()
     assert verify(tiny.workspace, tiny.scope(), None, seed=0).passed
 
