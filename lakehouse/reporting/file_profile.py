@@ -11,14 +11,14 @@ from msgspec import structs
 
 from lakehouse.errors import UsageError
 from lakehouse.reporting.profile import ColumnProfile, Profile, describe
-from lakehouse.sources.chunk import LINE, PROBLEM, TYPED, is_typed, text_of
+from lakehouse.sources.chunk import LINE, PROBLEM, TYPED, frame_of, is_typed, text_of
+from lakehouse.sources.formats.inference import Notation
 from lakehouse.sources.formats.limits import AmbiguousError, UnreadableError
 from lakehouse.sources.formats.looks import fits
 from lakehouse.sources.formats.naming import Names
 from lakehouse.sources.formats.reader import read_delivery
 from lakehouse.sources.formats.rows import Reading
 from lakehouse.sources.parsing.column_faults import AMBIGUOUS_VALUE
-from lakehouse.sources.parsing.notation import Notation
 from lakehouse.sources.parsing.numbers import TOO_LARGE, too_precise
 from lakehouse.sources.parsing.text import tidy
 from lakehouse.sources.parsing.times import HAS_TIME_OF_DAY
@@ -62,7 +62,7 @@ def _read(
     path: Path, columns: dict[str, Column], settings: dict[str, Any]
 ) -> tuple[list[pl.DataFrame], Reading]:
     reading = Reading(Names(Source("bronze.file", columns=columns, **settings)), _MAX_CELLS)
-    return list(read_delivery(path, path.name, reading)), reading
+    return list(map(frame_of, read_delivery(path, path.name, reading))), reading
 
 
 def _profile(path: Path, zone: ZoneInfo, settings: dict[str, Any]) -> Profile:
@@ -143,7 +143,7 @@ def _infer(
     stated = reading.types.get(name, pl.String() if has_types and typed is None else None)
     for kind in _candidates(values, stated):
         source = Source("bronze.file", columns={"value": kind}, nulls=words)
-        (notation := Notation(source)).add(cells)
+        (notation := Notation(source)).add(cells.to_arrow())
         converter = Converter(source, zone, {"": (dialect := notation.added_to(reading.dialect))})
         converted = converter.typed(cells)
         faults, misfits = converter.faults, converted[PROBLEM].count()

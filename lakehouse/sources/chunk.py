@@ -1,13 +1,26 @@
-"""The columns that the engine adds to a chunk of delivered rows, and how to find the others."""
+"""The columns that the engine adds to a chunk of delivered rows, and how to find the others.
+
+On its way to bronze a chunk is an Arrow table, since one call to Polars costs as much as parsing
+200 lines, and most deliveries need nothing that Arrow cannot do.
+"""
 
 import json
+from typing import TYPE_CHECKING
 
 import polars as pl
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 LINE, PROBLEM = "_line", "_problem"
 TEXT = "_text"  # of a row that has no clear cells
 TYPED = "_typed"  # a JSON list of the row's columns whose values came with a type
 ADDED = (LINE, PROBLEM, TEXT, TYPED)
+
+
+def frame_of(chunk: "pa.Table") -> pl.DataFrame:
+    """Return a chunk as a frame, column by column, since a table's names would end at a NUL."""
+    return pl.DataFrame(list(map(pl.Series, chunk.column_names, chunk.columns)))
 
 
 def column(rows: pl.DataFrame, name: str) -> pl.Expr:

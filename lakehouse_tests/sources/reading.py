@@ -38,7 +38,7 @@ def read(name, content, columns, **settings):
     with TemporaryDirectory() as folder:
         path = Path(folder) / "raw"
         path.write_bytes(content.encode() if isinstance(content, str) else content)
-        chunks = list(read_delivery(path, name, reading))
+        chunks = list(map(pl.DataFrame, read_delivery(path, name, reading)))
     blank = pl.DataFrame(
         schema={**dict.fromkeys([*columns, "_problem"], pl.String), "_line": pl.Int64}
     )

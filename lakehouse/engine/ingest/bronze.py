@@ -1,25 +1,19 @@
 """Each delivery's rows as text, read from the bytes that the lake keeps."""
 
 from collections.abc import Container, Iterable, Set
-from typing import Any
 
 import polars as pl
 from msgspec.structs import replace
 
-from lakehouse.engine.compile.tables import ARRIVAL_DAY, BRONZE_COLUMNS, CompiledSource
+from lakehouse.engine.compile.tables import BRONZE_COLUMNS, CompiledSource
 from lakehouse.engine.ingest.misread import SoundDeliveries, was_misread
 from lakehouse.engine.runtime.context import Context
 from lakehouse.engine.runtime.executor import run_in_batches
-from lakehouse.errors import StorageError, one_line
+from lakehouse.errors import StorageError
 from lakehouse.sources.deliveries import in_order
-from lakehouse.sources.formats.limits import UnreadableError
-from lakehouse.sources.formats.naming import Names
-from lakehouse.sources.formats.rows import Reading
-from lakehouse.sources.formats.text import storable
-from lakehouse.storage.data.packs import Packer
-from lakehouse.storage.data.parquet import are_intact, table_folder
+from lakehouse.storage.data.parquet import are_intact
 from lakehouse.storage.data.types import to_delta
-from lakehouse.storage.records import Delivery, Usage
+from lakehouse.storage.records import Delivery
 from lakehouse.tables.partitioning import PartitionKey
 from lakehouse.tables.source import Source
 
@@ -52,10 +46,14 @@ def read_deliveries(context: Context, source: CompiledSource, reread: Set[Partit
 
 
 def _read_all(context: Context, source: CompiledSource, todo: list[Delivery]) -> list[Delivery]:
+    if not todo:
+        return []
+    from lakehouse.engine.ingest.parse import parse_batch  # slow to import
+
     found = run_in_batches(
         context,
         source.name,
-        _read,
+        parse_batch,
         {(d.key, d.sha256, d.arrived_at, d.day): d for d in todo},
         size=lambda delivery: delivery.size + _PER_FILE,
         limit=_BATCH_BYTES,
@@ -120,47 +118,3 @@ def _is_lost(context: Context, source: CompiledSource, delivery: Delivery) -> bo
         problem = f"The lake's copy of {delivery.name} is damaged. {fix}"
         raise StorageError(problem, table=source.name, value=delivery.name)
     return True
-
-
-def _read(context: Context, name: str, deliveries: list[Delivery]) -> list[dict[str, Any]]:
-    source = context.tables.source(name)
-    names = Names(source.declared, context.state(name).header.columns)
-    packer = Packer(context.store, table_folder(name), bounds=False)
-    found = [_parse(context, names, delivery, packer) for delivery in deliveries]
-    packer.flush()
-    return [{**fields, "files": tuple(packer.files[n] for n in own)} for fields, own in found]
-
-
-def _parse(
-    context: Context, names: Names, delivery: Delivery, packer: Packer
-) -> tuple[dict[str, Any], list[int]]:
-    """Pack one delivery's rows. Returns the fields of its record, and its places in the packer."""
-    from lakehouse.sources.formats.reader import folder_values, read_delivery  # slow to import
-
-    origin = {"_delivery": delivery.key, "_arrived_at": delivery.arrived_at}
-    constants = pl.DataFrame({**origin, ARRIVAL_DAY: delivery.day.day})
-    context.store.traffic.count(Usage(bytes_read=delivery.size))
-    reading, places, count, columns = Reading(names), [], 0, dict[str, None]()
-    try:
-        with context.store.local_copy(delivery.raw_path) as path:
-            for rows in read_delivery(path, delivery.name, reading):
-                columns |= dict.fromkeys(n for n in rows.columns if n not in BRONZE_COLUMNS)
-                rows = rows.hstack([column.new_from_index(0, rows.height) for column in constants])
-                places.append(packer.add(rows))
-                count += rows.height
-    except (OSError, MemoryError, StorageError):
-        raise
-    except (Exception, pl.exceptions.PanicException) as error:  # no file may stop the others
-        is_foreseen = isinstance(error, UnreadableError)
-        reason = str(error) if is_foreseen else f"{type(error).__name__}: {one_line(error)}"
-        nothing = {"rows": 0, "columns": (), "notes": (), "skipped": {}}
-        return {**nothing, "dialect": reading.dialect, "error": storable(reason)}, []
-    return {
-        "rows": count,
-        "columns": tuple(columns),
-        "notes": tuple(dict.fromkeys(reading.notes)),
-        "dialect": reading.dialect,
-        "skipped": dict(reading.skipped),
-        "folder_values": tuple(sorted(folder_values(delivery.name, names).items())),
-        "error": "",
-    }, places

@@ -7,7 +7,6 @@ import polars as pl
 from lakehouse.engine.compile.tables import DELIVERY_COLUMNS
 from lakehouse.engine.runtime.context import Context
 from lakehouse.sources.chunk import PROBLEM, TYPED
-from lakehouse.sources.parsing.notation import Notation
 from lakehouse.storage.data.file_sets import FileSet
 from lakehouse.storage.data.parquet import in_pieces
 from lakehouse.storage.records import Delivery, Dialect
@@ -29,7 +28,9 @@ def dialect_of(context: Context, source: Source, delivery: Delivery) -> Dialect:
     """Return a delivery's dialect. The first release stored none, so its notation is found anew."""
     if delivery.dialect is not None:
         return delivery.dialect
+    from lakehouse.sources.formats.inference import Notation  # slow to import
+
     notation = Notation(source)
     for rows in bronze_text(context, source, [delivery]):
-        notation.add(rows)
+        notation.add(rows.to_arrow())
     return notation.added_to(Dialect(), delivery.point)

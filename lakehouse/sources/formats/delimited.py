@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain
 
-import polars as pl
+import pyarrow as pa
 
 from lakehouse.sources.formats.delimited_rows import Body, Syntax
 from lakehouse.sources.formats.header import (
@@ -31,23 +31,23 @@ _RULE = re.compile(r"(?=.*---)[-+,;|\s]+")  # under a header, as database shells
 _SEPARATOR_LINE = re.compile(rb'"?sep=(.)"?[,;\t]*(\r\n?|\n)', re.IGNORECASE)
 
 
-def read_delimited(member: Member, reading: Reading) -> Iterator[pl.DataFrame]:
-    """Find a file's separator, quoting and header, and yield its rows as chunks of text."""
+def read_delimited(member: Member, reading: Reading) -> Iterator[pa.Table]:
+    """Find a file's separator, quoting and header now, and return its rows as chunks of text."""
     return only_rows(_read(member, reading), reading)
 
 
-def _read(member: Member, reading: Reading) -> Iterator[pl.DataFrame]:
+def _read(member: Member, reading: Reading) -> Iterator[pa.Table]:
     names, source = reading.names, reading.source
     blocks = whole_lines(utf8(member.blocks, source.encoding))
     first = next(blocks, b"")
     stated, line = _SEPARATOR_LINE.match(first), 1
     top = max(source.skip_top or 0, bool(stated))
-    while line <= top or not first.strip():
+    while line <= top or not first or first.isspace():
         dropped = first_lines(first, top - line + 1 if line <= top else len(first))
         reading.skipped.update("title" for text in dropped if text.strip())
         first, line = first[sum(map(len, dropped)) :] or next(blocks, b""), line + len(dropped)
         if not first:
-            return
+            return iter(())
 
     raw = first_lines(first, HEAD_ROWS)
     lines = [decoded(text).rstrip("\r\n") for text in raw]
@@ -74,10 +74,9 @@ def _read(member: Member, reading: Reading) -> Iterator[pl.DataFrame]:
         header_rows=len(rows),
     )
     header = Header(cells, reading)
-    yield from chunks(header.above(head[:start], lines[:start], line), header.columns)
-
+    above = chunks(header.above(head[:start], lines[:start], line), header.columns)
     rest = chain([first[sum(map(len, raw[: start + used])) :]], blocks)
-    yield from Body(rest, line + start + used, header, syntax, source.quote is None).frames()
+    return chain(above, Body(rest, line + start + used, header, syntax, reading).chunks())
 
 
 def _layout(

@@ -5,19 +5,16 @@ import re
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import chain, islice
 from typing import Any
 
-import polars as pl
 import pyarrow as pa
-import pyarrow.compute as pc
-from pyarrow.csv import ConvertOptions, ParseOptions, ReadOptions, read_csv
 
+from lakehouse.sources.formats.blocks import Layout, Parsed
 from lakehouse.sources.formats.header import Header
 from lakehouse.sources.formats.limits import MAX_ROW_BYTES, AmbiguousError
-from lakehouse.sources.formats.rows import Row, chunks, rejected, with_line_numbers
+from lakehouse.sources.formats.rows import Reading, Row, chunks, rejected, with_line_numbers
 from lakehouse.sources.formats.text import decoded, has_bad_bytes, with_line_feeds
-
-_FEW_LINES, _BYTES_PER_QUOTED_LINE = 100, 500
 
 csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_BYTES))
 
@@ -63,66 +60,37 @@ class Body:
     """Reads the rows below the header, block by block."""
 
     def __init__(
-        self,
-        blocks: Iterator[bytes],
-        line: int,
-        header: Header,
-        syntax: Syntax,
-        doubts_quotes: bool,
+        self, blocks: Iterator[bytes], line: int, header: Header, syntax: Syntax, reading: Reading
     ) -> None:
         self._blocks, self._line, self._header, self._syntax = blocks, line, header, syntax
-        self._doubts_quotes, self._lines = doubts_quotes, deque[str]()
-        mark, quote = (rf"\x{{{ord(c):x}}}" for c in (syntax.separator, syntax.quote or '"'))
-        quoted = rf"{quote}(?:[^{quote}\n]|{quote}{quote})*{quote}"
-        cell = rf"(?:{quoted}| *(?:[^{quote} \n{mark}][^\n{mark}]*)?)"
-        self._plainly_quoted = rf"\A{cell}(?:[\n{mark}]{cell})*\z"
+        self._doubts_quotes, self._lines = reading.source.quote is None, deque[str]()
+        self._parser = reading.parser
+        self._layout = Layout(
+            reading.source,
+            **vars(syntax),
+            columns=tuple(header.columns),
+            header=header.cells,
+            names=reading.declared_names(),
+        )
         ends = re.escape(syntax.separator)
         self._padding = re.compile(rf"(?<={re.escape(syntax.quote)}) +(?=[{ends}\r\n])")
 
-    def frames(self) -> Iterator[pl.DataFrame]:
-        for block in filter(None, self._blocks):
-            rows = self._one_row_a_line(with_line_feeds(block))
-            if rows is None:
+    def chunks(self) -> Iterator[pa.Table]:
+        """Return the rows. The first block is submitted now, to be parsed with other files'."""
+        parsed = ((block, self._submit(block)) for block in filter(None, self._blocks))
+        return self._chunks(chain(list(islice(parsed, 1)), parsed))
+
+    def _submit(self, block: bytes) -> Parsed:
+        return self._parser.submit(with_line_feeds(block), self._layout)
+
+    def _chunks(self, blocks: Iterator[tuple[bytes, Parsed]]) -> Iterator[pa.Table]:
+        for block, parsed in blocks:
+            if (rows := parsed()) is None:
                 self._take(block)
                 yield from chunks(self._row_by_row(), self._header.columns)
             else:
-                yield rows
-                self._line += rows.height
-
-    def _one_row_a_line(self, block: bytes) -> pl.DataFrame | None:
-        """Read a block with Arrow, or return None if any line is not exactly one plain row."""
-        columns, syntax = self._header.columns, self._syntax
-        has_escapes = syntax.escape and syntax.escape.encode() in block
-        if has_escapes or not syntax.separator.isascii() or not self._is_plainly_quoted(block):
-            return None
-        read = ReadOptions(use_threads=False, block_size=len(block) + 1, column_names=columns)
-        parse = ParseOptions(
-            delimiter=syntax.separator, quote_char=syntax.quote or False, ignore_empty_lines=False
-        )
-        types = dict.fromkeys(columns, pa.string())
-        convert = ConvertOptions(column_types=types, null_values=[""], strings_can_be_null=True)
-        try:
-            table = read_csv(pa.BufferReader(block), read, parse, convert)
-        except pa.ArrowInvalid:
-            return None
-        # Only a row that starts like the header, or with nothing, can be the header again or empty.
-        starts = pc.utf8_lower(pc.utf8_trim(table.column(0).fill_null(""), " \t\xa0\ufeff"))
-        doubtful = pc.is_in(starts, pa.array(["", self._header.first_word]))
-        for batch in table.filter(doubtful).to_batches(1000) if pc.any(doubtful).as_py() else ():
-            for cells in zip(*(column.fill_null("").to_pylist() for column in batch), strict=True):
-                if not any(map(str.strip, cells)) or self._header.is_repeated_by(cells):
-                    return None
-        return with_line_numbers(pl.DataFrame(table), self._line)
-
-    def _is_plainly_quoted(self, block: bytes) -> bool:
-        """Return whether Arrow would read a block's quotes correctly.
-
-        It reads `"a"b` as `ab`, and does not count the lines in a cell.
-        """
-        if not (quote := self._syntax.quote.encode()) or quote not in block:
-            return True
-        quoted = pa.scalar(_lines_with(quote, block), pa.binary())
-        return bool(pc.match_substring_regex(quoted, self._plainly_quoted).as_py())
+                yield with_line_numbers(rows, self._line)
+                self._line += rows.num_rows
 
     def _take(self, block: bytes) -> None:
         self._lines.extend(map(decoded, block.splitlines(keepends=True)))
@@ -179,14 +147,3 @@ class Body:
             taken.append(self._lines.popleft())
             size += len(taken[-1])
             yield taken[-1]
-
-
-def _lines_with(mark: bytes, block: bytes) -> bytes:
-    """Return a block's lines that have a mark. Once those are dense, all the rest come too."""
-    lines, end = list[bytes](), 0
-    while (found := block.find(mark, end)) >= 0:
-        start, end = block.rfind(b"\n", 0, found) + 1, block.find(b"\n", found) + 1
-        is_dense = not end or len(lines) > _FEW_LINES + end // _BYTES_PER_QUOTED_LINE
-        end = len(block) if is_dense else end
-        lines.append(block[start:end])
-    return b"".join(lines)

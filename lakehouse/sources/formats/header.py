@@ -8,9 +8,8 @@ from typing import NamedTuple
 
 from lakehouse.sources.chunk import LINE
 from lakehouse.sources.formats.looks import fits, kinds_of
-from lakehouse.sources.formats.naming import UNNAMED, Names
+from lakehouse.sources.formats.naming import UNNAMED, Names, as_name, is_header
 from lakehouse.sources.formats.rows import Reading, Row, rejected
-from lakehouse.sources.formats.text import storable
 
 HEAD_ROWS = 100  # the header is among these
 _PAGE_NUMBER = re.compile(r"\W*page \d+ (of|/) \d+\W*", re.IGNORECASE)
@@ -119,9 +118,8 @@ class Header:
 
     def __init__(self, cells: Sequence[str], reading: Reading) -> None:
         self.columns, self._reading = reading.columns(cells), reading
-        self._cells = [_as_name(cell) for cell in cells] if reading.dialect.header_rows else []
+        self.cells = tuple(map(as_name, cells)) if reading.dialect.header_rows else ()
         self._titles = set[str]()  # which a report repeats on each page
-        self.first_word = storable(self._cells[0]) if self._cells else ""
         named = [n for n, name in enumerate(self.columns, start=1) if not name.startswith(UNNAMED)]
         self._needed, self._kinds = max(named, default=0), kinds_of(reading.source)
 
@@ -132,7 +130,7 @@ class Header:
         if filled == 1 < self._needed and self._is_page_title("".join(cells).strip()):
             self._reading.skipped["title"] += 1
             return None
-        if self.is_repeated_by(cells):
+        if is_header(cells, self.cells):
             self._reading.skipped["header"] += 1
             return None
         row: Row = {name: cell or None for name, cell in zip(self.columns, cells, strict=False)}
@@ -161,11 +159,3 @@ class Header:
         pairs = zip(map(self._kinds.get, self.columns), cells, strict=False)
         is_wide = self._needed <= len(cells) <= len(self.columns)
         return is_wide and all(fits(cell, kind) for kind, cell in pairs if kind and cell.strip())
-
-    def is_repeated_by(self, cells: Sequence[str]) -> bool:
-        is_alike = len(cells) == len(self._cells) and _as_name(cells[0]) == self._cells[0]
-        return is_alike and list(map(_as_name, cells)) == self._cells
-
-
-def _as_name(cell: str) -> str:
-    return cell.strip().lstrip("\ufeff").lower()

@@ -11,6 +11,7 @@ from typing import Any
 
 import ijson
 import polars as pl
+import pyarrow as pa
 
 from lakehouse.errors import one_line
 from lakehouse.sources.chunk import LINE, PROBLEM, TYPED
@@ -36,13 +37,13 @@ class _Number(str):
     __slots__ = ()
 
 
-def read_json(member: Member, reading: Reading) -> Iterator[pl.DataFrame]:
+def read_json(member: Member, reading: Reading) -> Iterator[pa.Table]:
     """Find a file's records, and yield them as chunks of text.
 
     Keys are matched to columns once all are known, so that a later exact name wins too.
     """
     spool = reading.spool(chunks(_records(member, reading)))
-    keys = list({name: None for chunk in spool for name in chunk.columns if name[0] == _STEP})
+    keys = list({name: None for chunk in spool for name in chunk.column_names if name[0] == _STEP})
     if not keys and any(True for _ in spool):
         raise UnreadableError("it has no JSON object that can be read")
 
@@ -53,8 +54,8 @@ def read_json(member: Member, reading: Reading) -> Iterator[pl.DataFrame]:
     empty = {name for each, name in reading.names.exact.items() if each.startswith(parents)}
     if keys and reading.source.columns and not (empty or reading.names.named_by(given)):
         raise reading.names.not_found(given, " or records=")
-    for chunk in spool:
-        yield _with_columns(chunk, columns, empty, reading)
+    for chunk in spool.frames():
+        yield _with_columns(chunk, columns, empty, reading).to_arrow()
 
 
 def _name(key: str) -> str:

@@ -20,6 +20,17 @@ def plain_name(name: str) -> str:
     return re.sub(r"[\s_.\-\ufeff]+", "", unicodedata.normalize("NFC", name).casefold())
 
 
+def as_name(cell: str) -> str:
+    """Return a header's cell without what may differ each time that a file repeats it."""
+    return cell.strip().lstrip("\ufeff").lower()
+
+
+def is_header(cells: Sequence[str], header: tuple[str, ...]) -> bool:
+    """Return whether a row repeats a header, whose cells are as `as_name` gives them."""
+    is_alike = len(cells) == len(header) and as_name(cells[0]) == header[0]
+    return is_alike and tuple(map(as_name, cells)) == header
+
+
 class Names:
     """Maps delivered names to one source's columns.
 

@@ -15,7 +15,7 @@ from lakehouse.sources.chunk import TYPED
 from lakehouse.sources.formats import limits
 from lakehouse.sources.formats.limits import MIB, UnreadableError, WrongTableError
 from lakehouse.sources.formats.parquet_values import Field, children_of, fields_of
-from lakehouse.sources.formats.rows import Reading, with_line_numbers
+from lakehouse.sources.formats.rows import STRING, Reading, with_constants, with_line_numbers
 from lakehouse.sources.formats.spool import Spool
 from lakehouse.sources.formats.unpacking import Member
 
@@ -24,7 +24,7 @@ _CHUNK_BYTES = 32 * MIB
 _WORST_BATCH_BYTES = 512 * MIB
 
 
-def read_parquet(member: Member, reading: Reading) -> Iterator[pl.DataFrame]:
+def read_parquet(member: Member, reading: Reading) -> Iterator[pa.Table]:
     """Yield a file's rows as chunks of text. It has no lines, so rows count from 1."""
     reading.learn(format="parquet")
     with member.on_disk() as path:
@@ -110,18 +110,18 @@ def _decoded_size(array: pa.Array) -> int:
 
 def _chunks(
     batches: Iterator[pa.RecordBatch], tops: list[int], columns: dict[str, Field], reading: Reading
-) -> Iterator[pl.DataFrame]:
+) -> Iterator[pa.Table]:
     types, line = reading.source.types, 1
     reading.types |= {name: field.type for name, field in columns.items() if field.type is not None}
     typed = (name for name, field in columns.items() if field.type != pl.String)
-    mark = pl.lit(reading.typed_mark(typed, has_typed_text=True), pl.String).alias(TYPED)
+    mark = {TYPED: pa.scalar(reading.typed_mark(typed, has_typed_text=True), STRING)}
     for batch in _gathered(batches):
         found = {}
         for name, field in columns.items():
             found[name] = field.text(batch.column(tops.index(field.path[0])), types.get(name))
             limits.check_row_size(found[name].str.len_bytes().max() or 0)  # type: ignore[arg-type]
-        rows = with_line_numbers(pl.DataFrame(found), line).with_columns(mark)
-        line += rows.height
+        rows = with_constants(with_line_numbers(pl.DataFrame(found).to_arrow(), line), mark)
+        line += rows.num_rows
         yield rows
 
 

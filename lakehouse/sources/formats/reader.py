@@ -1,26 +1,30 @@
 """Reading one delivery's bytes as rows of text, each with its line in the file."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, islice
 from pathlib import Path, PurePosixPath
+from typing import TypeVar
 from urllib.parse import unquote
 
-import polars as pl
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from lakehouse.sources.chunk import LINE
 from lakehouse.sources.formats.delimited import read_delimited
+from lakehouse.sources.formats.inference import Notation
 from lakehouse.sources.formats.json_records import read_json
 from lakehouse.sources.formats.limits import UnreadableError, WrongTableError
 from lakehouse.sources.formats.naming import UNNAMED, Names
 from lakehouse.sources.formats.parquet_file import read_parquet
-from lakehouse.sources.formats.rows import Reading
+from lakehouse.sources.formats.rows import STRING, Reading, with_constants
 from lakehouse.sources.formats.unpacking import Member, members, peeked
 from lakehouse.sources.formats.workbook import read_workbook
-from lakehouse.sources.parsing.notation import Notation
 
 logger = logging.getLogger(__name__)
 
-Reader = Callable[[Member, Reading], Iterator[pl.DataFrame]]
+T = TypeVar("T")
+Reader = Callable[[Member, Reading], Iterator[pa.Table]]
 
 _READERS: dict[str, Reader] = {
     **dict.fromkeys(["csv", "tsv", "tab", "psv", "txt"], read_delimited),
@@ -31,23 +35,40 @@ _READERS: dict[str, Reader] = {
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
-def read_delivery(path: Path, name: str, reading: Reading) -> Iterator[pl.DataFrame]:
-    """Yield a delivery's rows as chunks of text. Raises UnreadableError if that cannot be done.
+def read_delivery(path: Path, name: str, reading: Reading) -> Iterator[pa.Table]:
+    """Return a delivery's rows as chunks of text. Taking them may raise UnreadableError.
 
-    The files in a zip are one delivery, and their lines run on from one to the next.
+    A delimited file's header is read now, so the files that are opened in a row with one parser
+    are parsed together. The files in a zip are one delivery, and their lines run on.
     """
+    tables = ((each.name, _caught(_read_member, each, reading)) for each in members(path, name))
+    return _rows(chain(_caught(lambda: list(islice(tables, 1))), tables), name, reading)
+
+
+def _caught(start: Callable[..., Iterable[T]], *arguments: object) -> Iterable[T]:
+    """Call a function now, and leave any error for whoever goes through what it returns."""
+
+    def raising(error: Exception) -> Iterator[T]:
+        yield from ()
+        raise error
+
+    try:
+        return start(*arguments)
+    except Exception as error:
+        return raising(error)
+
+
+def _rows(
+    tables: Iterable[tuple[str, Iterable[pa.Table]]], name: str, reading: Reading
+) -> Iterator[pa.Table]:
     offset, skipped, has_table, notation = 0, [], False, Notation(reading.source)
-    for member in members(path, name):
+    for member, chunks in tables:
         last = offset
         try:
-            for rows in (rows for rows in _read_member(member, reading) if rows.height):
-                given = folder_values(f"{PurePosixPath(name).parent}/{member.name}", reading.names)
-                added = [pl.lit(v, pl.String).alias(n) for n, v in given.items() if n not in rows]
-                unnamed = (column for column in rows if column.name.startswith(UNNAMED))
-                empty = [column.name for column in unnamed if not column.count()]
-                if added or empty or offset:
-                    rows = rows.drop(empty).with_columns(pl.col(LINE) + offset, *added)
-                last = rows[LINE][-1]
+            given = folder_values(f"{PurePosixPath(name).parent}/{member}", reading.names)
+            for chunk in (chunk for chunk in chunks if chunk.num_rows):
+                rows = _completed(chunk, given, offset)
+                last = rows[LINE][-1].as_py()
                 notation.add(rows)
                 yield rows
             has_table = True
@@ -56,13 +77,25 @@ def read_delivery(path: Path, name: str, reading: Reading) -> Iterator[pl.DataFr
         except WrongTableError as error:
             if last != offset:
                 raise UnreadableError(str(error)) from error
-            skipped.append((member.name, error))
+            skipped.append((member, error))
         offset = last
     if skipped and not has_table:
         raise skipped[0][1]
     reading.dialect = notation.added_to(reading.dialect)
     for left_out, _ in skipped:
         reading.notes.append(f"its member {left_out} is not this table, and was left out")
+
+
+def _completed(rows: pa.Table, given: dict[str, str | None], offset: int) -> pa.Table:
+    """Drop a chunk's empty unnamed columns, add those that its path gives, and move its lines."""
+    names = rows.column_names
+    if offset:
+        rows = rows.set_column(names.index(LINE), LINE, pc.add(rows[LINE], offset))
+    added = {name: pa.scalar(text, STRING) for name, text in given.items() if name not in names}
+    rows = with_constants(rows, added)
+    unnamed = (name for name in names if name.startswith(UNNAMED))
+    empty = [name for name in unnamed if rows[name].null_count == rows.num_rows]
+    return rows.drop_columns(empty) if empty else rows
 
 
 def folder_values(name: str, names: Names) -> dict[str, str | None]:
@@ -75,11 +108,11 @@ def folder_values(name: str, names: Names) -> dict[str, str | None]:
     }
 
 
-def _read_member(member: Member, reading: Reading) -> Iterator[pl.DataFrame]:
+def _read_member(member: Member, reading: Reading) -> Iterator[pa.Table]:
     first, member = peeked(member)
     if not first:
-        return
-    source = reading.names.source
+        return iter(())
+    source, reading.held = reading.names.source, len(first)
     reader = _READERS.get(member.extension) or _READERS.get(source.format or "")
     if first.startswith(b"\xd0\xcf\x11\xe0"):
         raise WrongTableError("it is an old or encrypted Office file. Save it as plain .xlsx")
@@ -89,4 +122,4 @@ def _read_member(member: Member, reading: Reading) -> Iterator[pl.DataFrame]:
             "or leave it out with files="
         )
     logger.debug("%s: reading %r with %s", source.name, member.name, reader.__name__)
-    yield from reader(member, reading)
+    return reader(member, reading)

@@ -3,15 +3,17 @@
 import json
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date, time, timedelta
 from typing import Any
 
 import polars as pl
+import pyarrow as pa
 from msgspec.structs import replace
 
 from lakehouse.sources.chunk import ADDED, LINE, PROBLEM, TEXT
+from lakehouse.sources.formats.blocks import BlockParser
 from lakehouse.sources.formats.limits import MIB, check_columns
 from lakehouse.sources.formats.naming import Names
 from lakehouse.sources.formats.spool import Spool
@@ -21,7 +23,7 @@ from lakehouse.tables.source import Source
 
 _CHUNK_CELLS = 1_000_000
 _CHUNK_CHARACTERS = 32 * MIB
-_NO_PROBLEM = pl.Series(PROBLEM, [None], pl.String)
+STRING = pa.large_string()  # as Polars gives its text
 
 Row = dict[str, str | int | None]
 
@@ -32,6 +34,8 @@ class Reading:
 
     names: Names
     max_cells: float = math.inf  # to read only the start of a large file
+    parser: BlockParser = field(default_factory=BlockParser)  # which deliveries may share
+    held: int = 0  # the bytes that were read to find the header
     is_partial: bool = False  # it has more cells than that
     dialect: Dialect = field(default_factory=Dialect)
     notes: list[str] = field(default_factory=list)
@@ -53,16 +57,21 @@ class Reading:
         self.delivered |= {name: label for label, name in columns.items()}
         return list(columns.values())
 
-    def spool(self, chunks: Iterator[pl.DataFrame]) -> Spool:
+    def declared_names(self) -> frozenset[str]:
+        """Return the file's names for the declared columns, in lower case."""
+        declared = self.source.columns
+        return frozenset(given.lower() for n, given in self.delivered.items() if n in declared)
+
+    def spool(self, chunks: Iterator[pa.Table]) -> Spool:
         """Read a file's chunks to their end, or until there are enough cells."""
 
-        def limited() -> Iterator[pl.DataFrame]:
+        def limited() -> Iterator[pa.Table]:
             cells = 0
             for chunk in chunks:
                 if cells >= self.max_cells:
                     self.is_partial = True
                     return
-                cells += chunk.height * chunk.width
+                cells += chunk.num_rows * chunk.num_columns
                 yield chunk
 
         return Spool(limited())
@@ -82,8 +91,8 @@ def rejected(line: int, problem: str, text: str) -> Row:
     return {LINE: line, PROBLEM: f"row: {problem}", TEXT: storable(text)}
 
 
-def chunks(rows: Iterable[Row | None], columns: Iterable[str] = ()) -> Iterator[pl.DataFrame]:
-    """Gather rows into frames. A column is kept even if it first shows in the last row."""
+def chunks(rows: Iterable[Row | None], columns: Iterable[str] = ()) -> Iterator[pa.Table]:
+    """Gather rows into chunks. A column is kept even if it first shows in the last row."""
     seen = dict.fromkeys([*columns, PROBLEM])
     waiting: list[Row] = []
     characters = 0
@@ -96,22 +105,28 @@ def chunks(rows: Iterable[Row | None], columns: Iterable[str] = ()) -> Iterator[
         waiting.append(row)
         characters += sum(len(value) for value in row.values() if isinstance(value, str))
         if len(waiting) * len(seen) >= _CHUNK_CELLS or characters >= _CHUNK_CHARACTERS:
-            yield _frame(waiting, seen)
+            yield _chunk(waiting, seen)
             waiting, characters = [], 0
     if waiting:
-        yield _frame(waiting, seen)
+        yield _chunk(waiting, seen)
 
 
-def _frame(rows: list[Row], columns: Iterable[str]) -> pl.DataFrame:
-    schema = {name: pl.Int64 if name == LINE else pl.String for name in columns}
-    return pl.DataFrame({name: [row.get(name) for row in rows] for name in schema}, schema)
+def _chunk(rows: list[Row], columns: Iterable[str]) -> pa.Table:
+    types = {name: pa.int64() if name == LINE else STRING for name in columns}
+    return pa.table({n: pa.array([row.get(n) for row in rows], kind) for n, kind in types.items()})
 
 
-def with_line_numbers(rows: pl.DataFrame, first: int) -> pl.DataFrame:
+def with_line_numbers(rows: pa.Table, first: int) -> pa.Table:
     """Return the rows as a chunk with no problems, with one line each from `first` on."""
-    # With no expression, since one costs as much as reading 400 lines.
-    lines = pl.DataFrame(height=rows.height).with_row_index(LINE).to_series().cast(pl.Int64)
-    return rows.hstack([lines + first, _NO_PROBLEM.new_from_index(0, rows.height)])
+    rows = rows.append_column(LINE, pa.arange(first, first + rows.num_rows))
+    return rows.append_column(PROBLEM, pa.nulls(rows.num_rows, STRING))
+
+
+def with_constants(rows: pa.Table, values: Mapping[str, pa.Scalar]) -> pa.Table:
+    """Add columns that have the same value in each row."""
+    for name, value in values.items():
+        rows = rows.append_column(name, pa.repeat(value, rows.num_rows))
+    return rows
 
 
 def as_text(value: object) -> str | None:

@@ -67,7 +67,7 @@ def with_sums(
 ) -> Iterator[SummedRow]:
     """Yield the rows on some lines, and then an empty one that is below the `last` line."""
     carried = Sums({})
-    for chunk in (chunk.filter(pl.col(LINE) <= last) for chunk in spool):
+    for chunk in (chunk.filter(pl.col(LINE) <= last) for chunk in spool.frames()):
         named = {_ROWS: pl.repeat(1, pl.len())}
         for name in (name for name in numeric if name in chunk):
             point, comma = numbers.readings(column(chunk, name).str.strip_chars())

@@ -4,16 +4,18 @@ import re
 from collections.abc import Iterator, Mapping
 from itertools import pairwise
 
-import polars as pl
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from lakehouse.sources.chunk import ADDED, LINE, PROBLEM, TEXT
-from lakehouse.sources.formats.labels import STEMS, is_label
+from lakehouse.sources.formats.labels import is_label
 from lakehouse.sources.formats.limits import AmbiguousError
 from lakehouse.sources.formats.looks import Kind, fits, kinds_in, kinds_of
 from lakehouse.sources.formats.rows import Reading
 from lakehouse.sources.formats.shape import Row, cells_of
 from lakehouse.sources.formats.spool import Spool
-from lakehouse.sources.formats.totals import find_totals, rows_with
+from lakehouse.sources.formats.survey import odd_cells
+from lakehouse.sources.formats.totals import find_totals, may_be_total, rows_with
 
 _SAMPLE, _TAIL, _MAX_SUSPECTS = 200, 60, 200  # rows
 _SIGN_OFF = re.compile(  # no row starts like this
@@ -33,59 +35,68 @@ _SUMMARY = re.compile(r"\W*(summary|totals)\b", re.IGNORECASE)
 _WORDS_IN_A_SENTENCE = 4
 
 
-def only_rows(chunks: Iterator[pl.DataFrame], reading: Reading) -> Iterator[pl.DataFrame]:
+def only_rows(chunks: Iterator[pa.Table], reading: Reading) -> Iterator[pa.Table]:
     """Yield a table's chunks without the lines that are not rows, and account for those."""
     spool, source = reading.spool(chunks), reading.source
-    if not (tail := _tail(spool, (source.skip_end or 0) + _TAIL)):
+    if not spool.rows:
         return
     kinds = kinds_of(source) if source.columns else _kinds_shown(spool)
+    header_words, labels = _odd_cells(spool, reading)
+    if not (header_words or labels or source.skip_end) and _ends_with_a_row(spool, kinds):
+        yield from spool
+        return
+    tail = _tail(spool, (source.skip_end or 0) + _TAIL)
     count = min(source.skip_end or 0, len(tail))
     end = tail[-count][LINE] if count else tail[-1][LINE] + 1
-    header_words, labels = _odd_cells(spool, reading)
     _refuse_second_header(spool, header_words, end, reading)
     if source.skip_end is None and not reading.is_partial and (count := _footer(tail, kinds)):
         end, text = tail[-count][LINE], " ".join(cells_of(tail[-count]).values())
         reading.notes.append(f"its footer from line {end}, {text[:40]!r}, was left out")
     reading.skipped.update(["footer"] * count)
     totals = find_totals(spool, labels, tail[: len(tail) - count], kinds, reading)
-    is_row = (pl.col(LINE) < end) & ~pl.col(LINE).is_in(totals)
-    yield from (chunk.filter(is_row) if count or totals else chunk for chunk in spool)
+    yield from (_without(chunk, totals, end) if count or totals else chunk for chunk in spool)
+
+
+def _without(chunk: pa.Table, lines: list[int], end: int) -> pa.Table:
+    """Return a chunk without some lines, and without those from `end` on."""
+    is_listed = pc.is_in(chunk[LINE], pa.array(lines, pa.int64()))
+    return chunk.filter(pc.and_not(pc.less(chunk[LINE], end), is_listed))
 
 
 def _tail(spool: Spool, count: int) -> list[Row]:
     rows: list[Row] = []
     for chunk in reversed(spool):
-        rows[:0] = chunk.tail(count - len(rows)).to_dicts()
+        rows[:0] = chunk[len(rows) - count :].to_pylist()
         if len(rows) >= count:
             break
     return rows
 
 
 def _odd_cells(spool: Spool, reading: Reading) -> tuple[list[str], list[str]]:
-    """Return the cells that repeat a declared column's name, and those that say "total".
-
-    Most files have neither, so one quick search serves for both.
-    """
-    declared = (
-        given for name, given in reading.delivered.items() if name in reading.source.columns
-    )
-    names, found = {given.lower() for given in declared}, set[str]()
+    """Return the cells that repeat a declared column's name, and those that say "total"."""
+    names, found = reading.declared_names(), set[str]()
     for chunk in spool:
-        cells = pl.concat(
-            [pl.Series(dtype=pl.String), *(c for c in chunk if c.name in reading.delivered)]
-        )
-        near = cells.filter(cells.str.contains_any([*names, *STEMS], ascii_case_insensitive=True))
-        found.update(
-            cell for cell in near.unique() if cell.strip().lower() in names or is_label(cell)
-        )
+        found.update(odd_cells(chunk, reading.delivered.keys() & chunk.column_names, names))
     return [cell for cell in found if cell.strip().lower() in names], list(filter(is_label, found))
+
+
+def _ends_with_a_row(spool: Spool, kinds: Mapping[str, Kind]) -> bool:
+    """Return whether the last row alone shows that no footer or unlabelled total ends a table."""
+    chunk = next(reversed(spool))
+    last, count = chunk[-1:].to_pylist()[0], min(spool.rows, _TAIL)
+    lines = chunk[LINE][-count:].to_pylist()
+    has_no_gaps = lines == list(range(last[LINE] + 1 - count, last[LINE] + 1))
+    return (
+        has_no_gaps and not _is_prose(last, kinds, is_apart=False) and not may_be_total(last, kinds)
+    )
 
 
 def _kinds_shown(spool: Spool) -> dict[str, Kind]:
     """Return the columns that look like numbers or times, for when none is declared."""
-    sample = next((chunk.head(_SAMPLE) for chunk in spool if chunk[PROBLEM].has_nulls()), ())
-    own = (c for c in sample if c.name not in ADDED)
-    return kinds_in({cells.name: list(filter(None, cells)) for cells in own})
+    sample: dict[str, list[str]] = next(
+        (c[:_SAMPLE].to_pydict() for c in spool if c[PROBLEM].null_count), {}
+    )
+    return kinds_in({n: list(filter(None, cells)) for n, cells in sample.items() if n not in ADDED})
 
 
 def _footer(tail: list[Row], kinds: Mapping[str, Kind]) -> int:
@@ -148,12 +159,12 @@ def _refuse_second_header(spool: Spool, words: list[str], end: int, reading: Rea
     """Raise AmbiguousError if a row below the header names the declared columns too."""
     names, first = reading.names, reading.dialect.header_line
     wanted = {name for name in reading.delivered if name in names.source.columns}
-    for chunk in spool if words and len(wanted) > 1 else ():
+    for chunk in spool.frames() if words and len(wanted) > 1 else ():
         for row in rows_with(chunk, words).head(_MAX_SUSPECTS).to_dicts():
             cells = [*cells_of(row).values(), *re.split(r'[,;|\t"]', row.get(TEXT) or "")]
             if row[LINE] < end and names.named_by(cells) >= (wanted & names.required or wanted):
-                rest = sum((each[LINE] >= row[LINE]).sum() for each in spool)
-                is_larger = rest * 2 > sum(each.height for each in spool)
+                rest = sum((each[LINE] >= row[LINE]).sum() for each in spool.frames())
+                is_larger = rest * 2 > sum(each.num_rows for each in spool)
                 raise AmbiguousError(
                     f"line {row[LINE]} is a second header, unlike that on line {first}. Set "
                     f"skip_top={row[LINE] - 1} to start there, or skip_end={rest} to stop above it",

@@ -3,6 +3,7 @@
 import codecs
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import chain, islice, pairwise
 
 from lakehouse.sources.formats.limits import MIB, UnreadableError, check_row_size
@@ -73,9 +74,12 @@ def _detected(blocks: Iterator[bytes]) -> Iterator[bytes]:
 
 def _sample(block: bytes) -> bytes | None:
     """Return the bytes to show chardet, or None if the block is valid UTF-8."""
-    text, size = codecs.utf_8_decode(block, "ignore", len(block) < MIB)
-    if not (invalid := size - len(text.encode())):
+    is_whole = len(block) < MIB  # or else it may end within a character
+    with suppress(UnicodeDecodeError):
+        codecs.utf_8_decode(block, "strict", is_whole)
         return None
+    text, size = codecs.utf_8_decode(block, "ignore", is_whole)
+    invalid = size - len(text.encode())
     valid = re.sub(r"[\0-\x7f]+", "", text)  # to chardet, one invalid byte would rule out UTF-8
     return valid.encode() if len(valid) >= invalid else _words(block)
 

@@ -48,6 +48,16 @@ def rows_with(chunk: pl.DataFrame, cells: list[str]) -> pl.DataFrame:
     return chunk.filter(pl.any_horizontal(each.is_in(cells) for each in own))
 
 
+def may_be_total(last: Row, kinds: Mapping[str, Kind]) -> bool:
+    """Return whether a last row may be a total, whichever cells the rows above it fill."""
+    shape = Shape(kinds, [name for name in last if name not in ADDED], last[LINE])
+    return shape.is_sparse(last) or _is_labelled(last, shape)
+
+
+def _is_labelled(row: Row, shape: Shape) -> bool:
+    return any(labels.is_label(cell) or labels.is_count(cell) for cell in shape.words(row).values())
+
+
 def find_totals(
     spool: Spool,
     label_cells: list[str],
@@ -97,10 +107,12 @@ def _verdicts(
 ) -> list[tuple[Row, Verdict]]:
     """Judge the rows that may be totals. Most files have none, and are not summed."""
     last = tail[-1]
-    found = (rows_with(chunk, label_cells)[LINE] for chunk in (spool if label_cells else ()))
+    found = (
+        rows_with(chunk, label_cells)[LINE] for chunk in (spool.frames() if label_cells else ())
+    )
     lines = {line for each in found for line in each if line <= shape.last_line}
     lines |= shape.closing
-    if any(labels.is_label(cell) or labels.is_count(cell) for cell in shape.words(last).values()):
+    if _is_labelled(last, shape):
         lines.add(shape.last_line)
     if not lines:
         return []
@@ -122,7 +134,7 @@ def _lines_like(last: Row, spool: Spool, shape: Shape) -> set[int]:
     if not shape.is_sparse(last):
         return set()
     name = shape.gaps(last)[-1]
-    empty = (chunk[LINE].filter(chunk[name].is_null()) for chunk in spool if name in chunk)
+    empty = (chunk[LINE].filter(chunk[name].is_null()) for chunk in spool.frames() if name in chunk)
     lines = pl.concat(empty)
     return set(lines.filter(lines < shape.last_line)) if len(lines) <= _MAX_UNLABELLED else set()
 

@@ -7,9 +7,11 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from io import BytesIO
 from itertools import chain, islice
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
+from typing import IO
 
 import pyarrow as pa
 from isal import igzip, isal_zlib
@@ -21,7 +23,15 @@ from lakehouse.sources.formats.limits import MIB, UnreadableError, check_expansi
 BLOCK = 8 * MIB
 _CODECS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd"}
 _COMPRESSED = re.compile(r"\.(gz|gzip|zst|zstd)$", re.IGNORECASE)
-_DAMAGE = (zipfile.BadZipFile, zlib.error, isal_zlib.error, EOFError, RuntimeError, OSError)
+_DAMAGE = (
+    zipfile.BadZipFile,
+    zlib.error,
+    isal_zlib.error,
+    EOFError,
+    RuntimeError,
+    OSError,
+    ValueError,
+)
 
 
 @dataclass(frozen=True)
@@ -50,7 +60,9 @@ class Member:
 
 def members(path: Path, name: str) -> Iterator[Member]:
     """Yield each file in a delivery, decompressed. Only a zip has more than one."""
-    with path.open("rb") as file:
+    size = path.stat().st_size
+    # Many small deliveries are read at once, which must not keep as many files open.
+    with BytesIO(path.read_bytes()) if size <= BLOCK else path.open("rb") as file:
         start = file.read(4)
         file.seek(0)
         codec = next((codec for magic, codec in _CODECS.items() if start.startswith(magic)), None)
@@ -60,7 +72,7 @@ def members(path: Path, name: str) -> Iterator[Member]:
         elif codec:
             yield Member(name, _blocks(pa.CompressedInputStream(file, codec).read, file.tell))
         elif start.startswith(b"PK") and (start[2:] in (b"\x03\x04", b"\x05\x06")):
-            yield from _zipped(path, name)
+            yield from _zipped(file, size, path, name)
         else:
             yield Member(name, iter(lambda: file.read(BLOCK), b""), path)
 
@@ -71,10 +83,9 @@ def peeked(member: Member) -> tuple[bytes, Member]:
     return first, Member(member.name, chain([first], member.blocks), member.path)
 
 
-def _zipped(path: Path, name: str) -> Iterator[Member]:
-    with _damage_as_unreadable(), zipfile.ZipFile(path) as archive:
+def _zipped(file: IO[bytes], size: int, path: Path, name: str) -> Iterator[Member]:
+    with _damage_as_unreadable(), zipfile.ZipFile(file) as archive:
         files = [info for info in archive.infolist() if info.filename and not info.is_dir()]
-        size = path.stat().st_size
         check_expansion(size, sum(info.file_size for info in files))
         if "[Content_Types].xml" in archive.namelist():  # an Office file is a zip too
             yield Member(f"{name}.xlsx", iter([b"PK"]), path)

@@ -8,7 +8,7 @@ from functools import cache, partial
 from itertools import chain, islice, repeat
 from typing import Any
 
-import polars as pl
+import pyarrow as pa
 
 from lakehouse.errors import one_line, suggest
 from lakehouse.sources.chunk import PROBLEM, TYPED
@@ -41,7 +41,7 @@ class _Typed(str):
 warnings.filterwarnings("ignore", category=UserWarning, module="openpyxl")  # styles that it skips
 
 
-def read_workbook(member: Member, reading: Reading) -> Iterator[pl.DataFrame]:
+def read_workbook(member: Member, reading: Reading) -> Iterator[pa.Table]:
     """Find the sheet that has the source's columns, and yield its rows as chunks of text."""
     import openpyxl  # slow to import, and seldom needed
 
@@ -81,7 +81,7 @@ def _lacks_values(archive: zipfile.ZipFile) -> bool:
     return False
 
 
-def _read_sheet(book: Any, formulas: Any, reading: Reading) -> Iterator[pl.DataFrame]:
+def _read_sheet(book: Any, formulas: Any, reading: Reading) -> Iterator[pa.Table]:
     names, wanted, top = reading.names, reading.source.sheet, reading.source.skip_top or 0
     sheets = {sheet.title: sheet for sheet in book.worksheets}
 
