@@ -8,6 +8,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from lakehouse.engine.build import BuildResult, apply_change
+from lakehouse.engine.commit.packs import rewrite_broken_packs
 from lakehouse.engine.plan.scope import NO_DAYS, Scope
 from lakehouse.engine.state.change import Change
 from lakehouse.engine.state.transaction import Transaction
@@ -62,7 +63,10 @@ def _rebuild(
     tables = tuple(workspace.tables)
     scope = Scope(tables) if is_recovery else Scope(tables, NO_DAYS, quiet_for=None)
     found = find_damage(workspace.published_release(), tables, progress)
-    if not found and not is_recovery:
+    # A pack that lost a range while it was damaged, and was then restored, is yet to be copied.
+    states = map(workspace.published_release().table, tables)
+    parts = (file for state in states for file in state.rows(workspace.log.store).files)
+    if not (found or is_recovery or any(file.pack_rows for file in parts)):
         return BuildResult(run_id=""), [], []
     files, url = [damage.item for damage in found], workspace.log.store.url
     untried, beyond_repair = {url(file.path) for file in files}, list[StoredFile]()
@@ -97,6 +101,7 @@ def _change(
     # Earlier versions verified nothing, so whatever read a damaged file may be wrong.
     suspects = set(_readers(workspace, release, damaged))
     for name in workspace.tables:
+        rewrite_broken_packs(edit, name)
         _expire_lost(edit, name, paths, lost)
         suspects |= {(name, key) for key in _forget_ledger(edit, name, paths)}
     for name, key in suspects.difference(_readers(workspace, release, beyond_repair)):

@@ -56,12 +56,16 @@ def test_a_delta_reader_can_skip_by_date(shop, table, column):
     assert len(list(dataset.get_fragments(ds.field(column) == date(2011, 3, 6)))) == 1
 
 
-def test_a_delta_reader_fails_on_a_damaged_pack_that_has_lost_a_day(shop):
+@pytest.mark.parametrize("is_restored", [False, True])
+def test_a_delta_reader_fails_on_a_damaged_pack_that_has_lost_a_day(shop, is_restored):
     file = shop.home / "lake" / shop.files(GOLD)["2011-03-06"][0].path
+    backup = file.read_bytes()
     pl.read_parquet(file).write_parquet(file, compression="snappy")  # its rows are all still there
     shop.configure()
     shop.deliver("late.csv", sale("777", 6))
     shop.build()
+    if is_restored:
+        file.write_bytes(backup)
     with pytest.raises(FileNotFoundError):
         shop.delta(GOLD)
 

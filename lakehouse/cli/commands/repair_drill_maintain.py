@@ -22,6 +22,9 @@ def repair(as_json: Json = False) -> int:
         print_json({**rebuilt, "damaged": [*map(str, found)], "unrepaired": [*map(str, left)]})
     elif not found and not result.release:
         print_lines(result.notes or ["No file is damaged."], "see `lakehouse releases`.")
+    elif not found:
+        print_lines([*result.notes, *result.problems], "see `lakehouse status`.")
+        print(f"No file is damaged now. Published release {result.release}.")
     else:
         print_lines([f"{damage}{', and cannot be rebuilt' * (damage in left)}" for damage in found])
         print_lines([*result.notes, *result.problems], "see `lakehouse status`.")
