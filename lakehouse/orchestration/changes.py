@@ -2,6 +2,7 @@
 
 from collections.abc import Container, Iterator
 from contextlib import suppress
+from functools import lru_cache
 
 from lakehouse.diagnosis import Diagnosis, diagnose
 from lakehouse.diagnosis.states import in_words
@@ -28,6 +29,7 @@ from lakehouse.tables.table import Table
 from lakehouse.tables.verdict import Verdict, Verdicts
 
 
+@lru_cache(maxsize=256)
 def code_version(code: str, contract: str) -> str:
     """Return a table's code version for Dagster.
 

@@ -10,9 +10,9 @@ from lakehouse.engine.build import BuildResult
 from lakehouse.engine.workspace.workspace import Workspace
 from lakehouse.errors import StorageError
 from lakehouse.orchestration.bookmarks import bookmark, bookmark_key, is_recorded, mark_recorded
-from lakehouse.orchestration.recorder_process import RecorderProcess
 
 if TYPE_CHECKING:
+    from lakehouse.orchestration.recorder_process import RecorderProcess
     from lakehouse.orchestration.recording import Recording
 
 logger = logging.getLogger(__name__)
@@ -23,7 +23,7 @@ _INTERVAL = 10  # seconds between the runs of a process that goes on building
 class Recorder:
     """A recorder of builds. It uses a second process unless Dagster is already imported."""
 
-    def __init__(self, workspace: Workspace, process: RecorderProcess | None = None) -> None:
+    def __init__(self, workspace: Workspace, process: "RecorderProcess | None" = None) -> None:
         self._workspace, self._process = workspace, process
         self._recording: Recording | RecorderProcess | None = None
 
@@ -34,6 +34,8 @@ class Recorder:
 
             self._recording = Recording(self._workspace.settings)
         elif self._recording is None:
+            from lakehouse.orchestration.recorder_process import RecorderProcess
+
             self._recording = self._process = self._process or RecorderProcess()
             self._process.open(self._workspace.settings)
         return self._recording

@@ -197,6 +197,7 @@ def first_day_of(grain: Grain | None, day: date) -> date:
     return first_day(day) if first_day else day
 
 
+@lru_cache(maxsize=1 << 14)
 def midnight(day: date, zone: ZoneInfo) -> datetime:
     """Return the start of a local day, in UTC."""
     return datetime.combine(day, time(), zone).astimezone(UTC)

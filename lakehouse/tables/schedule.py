@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
+from functools import lru_cache
 from zoneinfo import ZoneInfo
 
 from lakehouse.errors import DeclarationError
@@ -42,8 +43,7 @@ class DeliverySchedule:
         """Return whether a day is a day off for every source."""
         if not self.days_off or not all(self.days_off):
             return False
-        names = (_WEEKDAYS[day.weekday()], str(day), str(day)[5:])
-        return not any(days.isdisjoint(names) for days in self.days_off)
+        return _is_off(self.days_off, day)
 
     def between(self, start: datetime, end: datetime) -> timedelta:
         """Return the time from one instant to another, without days off."""
@@ -53,3 +53,9 @@ class DeliverySchedule:
             total += timedelta() if self.is_off(day) else until - start
             start, day = until, day + timedelta(days=1)
         return total
+
+
+@lru_cache(maxsize=1 << 14)  # each check on each table asks about the same days
+def _is_off(days_off: tuple[frozenset[str], ...], day: date) -> bool:
+    names = (_WEEKDAYS[day.weekday()], str(day), str(day)[5:])
+    return not any(days.isdisjoint(names) for days in days_off)

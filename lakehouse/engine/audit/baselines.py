@@ -10,12 +10,13 @@ from statistics import median
 from msgspec.structs import replace
 
 from lakehouse.contracts.catalog import NULL_RATE, VOLUME
+from lakehouse.contracts.check import Check
 from lakehouse.engine.audit.forecast import WEEK, Forecast, forecast
 from lakehouse.engine.audit.row_checks import Finding
 from lakehouse.engine.compile.tables import CompiledTable
 from lakehouse.storage.records import CheckDependency, Version
 from lakehouse.tables.calendar import Calendar
-from lakehouse.tables.partitioning import PartitionKey, is_coarser, key_of
+from lakehouse.tables.partitioning import PartitionKey, Period, is_coarser, key_of
 from lakehouse.tables.verdict import Verdict
 
 _WEEKS = 8
@@ -35,7 +36,8 @@ class Baselines:
     def findings(self, key: PartitionKey, version: Version) -> Iterator[Finding]:
         """Yield the verdicts on one partition."""
         keys = self._before(key) if self._reach else {}
-        earlier = {ago: v.rows for ago, other in keys.items() if (v := self.sound.get(other))}
+        sound, rows = self.sound, self._rows
+        earlier = {ago: rows(other) for ago, other in keys.items() if other in sound}
         if self.table.has(VOLUME) and self.table.grain:  # snapshots are judged as they are built
             verdict = self._volume(key, version.rows, earlier)
             ends = [(keys[max(keys)], keys[min(keys)])] if keys else []
@@ -60,6 +62,15 @@ class Baselines:
         ]
 
     @cached_property
+    def _rows(self) -> Callable[[PartitionKey], int]:
+        """A function that counts a sound partition's rows. Each is in dozens of baselines."""
+        return cache(lambda key: self.sound[key].rows)
+
+    @cached_property
+    def _days(self) -> Period:
+        return self.calendar.days(self.calendar.start, self.calendar.last_day)
+
+    @cached_property
     def _is_long(self) -> bool:
         return is_coarser(self.table.grain, "day")
 
@@ -71,8 +82,9 @@ class Baselines:
         return _WEEKS * WEEK if self.table.has(VOLUME) and not self._is_long else WEEK
 
     @cached_property
-    def _nullable(self) -> list[str]:
-        return [term.columns[0] for term in self.table.terms_of(NULL_RATE)]
+    def _nullable(self) -> dict[str, Check]:
+        columns = (term.columns[0] for term in self.table.terms_of(NULL_RATE))
+        return {column: NULL_RATE.of(column) for column in columns}
 
     def _before(self, key: PartitionKey) -> dict[int, PartitionKey]:
         """Return the working days before a day, or the same hour on each, by how many days ago.
@@ -103,9 +115,8 @@ class Baselines:
 
     def _is_cut_short(self, key: PartitionKey) -> bool:
         """Return whether the calendar starts or ends inside a partition's period."""
-        calendar = self.calendar
+        calendar, days = self.calendar, self._days
         period = calendar.partitioning(self.table.grain).period(key)
-        days = calendar.days(calendar.start, calendar.last_day)
         return period.start < days.start or (calendar.end is not None and days.end < period.end)
 
     def _volume(self, key: PartitionKey, rows: int, earlier: Mapping[int, int]) -> Verdict:
@@ -148,16 +159,20 @@ class Baselines:
 
     def _null_rates(self, version: Version, week: list[Version]) -> Iterator[Verdict]:
         declared, rows = self.table.contract.max_nulls, version.rows
-        for column in self._nullable:
-            check, share = NULL_RATE.of(column), version.nulls.get(column, 0) / rows
+        for column, check in self._nullable.items():
+            share = version.nulls.get(column, 0) / rows
             fault = f"{column} is null in {{}} of its rows"
-            shares = (other.nulls.get(column, 0) / other.rows for other in week)
-            usual = [each for each in shares if each <= _ALL_BUT_EMPTY]  # a fault is no baseline
-            is_usually_filled = rows >= _FEWEST_ROWS and usual and median(usual) < 0.5
             if column in declared:
                 yield check.judge(share, declared[column], fault, blocking=True)
-            elif share <= _ALL_BUT_EMPTY or is_usually_filled:
+            elif share <= _ALL_BUT_EMPTY or (rows >= _FEWEST_ROWS and _is_filled(column, week)):
                 yield check.judge(share, _ALL_BUT_EMPTY, fault)
             else:
                 why = "it is empty, and there is too little to tell whether that is usual"
                 yield replace(check.unmeasured(why, _ALL_BUT_EMPTY), observed=share)
+
+
+def _is_filled(column: str, week: list[Version]) -> bool:
+    """Return whether a column usually has values in some partitions."""
+    shares = (other.nulls.get(column, 0) / other.rows for other in week)
+    usual = [each for each in shares if each <= _ALL_BUT_EMPTY]  # a fault is no baseline
+    return bool(usual) and median(usual) < 0.5

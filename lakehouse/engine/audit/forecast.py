@@ -7,7 +7,7 @@ extremes, so that one bad day does not make the next ones look wrong.
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from math import copysign, exp, log, sqrt
+from math import copysign, exp, fsum, log, sqrt
 from statistics import fmean, median
 
 WEEK = 7
@@ -82,4 +82,5 @@ def _weekday_offsets(logs: Mapping[int, float]) -> dict[int, list[float]]:
 def _trimmed_mean(values: Iterable[float]) -> float:
     """Return the mean without the highest and the lowest, if that leaves any."""
     ordered = sorted(values)
-    return fmean(ordered[1:-1] or ordered)
+    kept = ordered[1:-1] or ordered
+    return fsum(kept) / len(kept)

@@ -1,6 +1,6 @@
 """Checks on how far a table is behind the clock. Days off do not count."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from datetime import datetime, timedelta
 from functools import cache
 
@@ -11,7 +11,9 @@ from lakehouse.contracts.check import Check
 from lakehouse.engine.compile.tables import CompiledTable
 from lakehouse.engine.materialize.strategies import strategy_for
 from lakehouse.engine.runtime.context import Context
+from lakehouse.engine.state.caching import cached_by_identity
 from lakehouse.sources.deliveries import usable
+from lakehouse.storage.records import Delivery
 from lakehouse.tables.partitioning import is_coarser, period_of
 from lakehouse.tables.verdict import Verdict
 
@@ -53,9 +55,9 @@ class Freshness:
     def _quietest_source(self, table: CompiledTable) -> tuple[str, datetime | None]:
         sources, newest = self._context.workspace.project.sources_of(table.name), {}
         for source in [source for source in sources if source.cadence is not None] or sources:
-            if not (deliveries := usable(self._context.state(source.name).deliveries.values())):
+            if not (known_at := _last_delivered(self._context.state(source.name).deliveries)):
                 return source.name, None
-            newest[source.name] = max(delivery.known_at for delivery in deliveries)
+            newest[source.name] = known_at
         return min(newest.items(), key=lambda item: item[1])
 
     def _find_newest_event(self, name: str) -> datetime | None:
@@ -77,8 +79,7 @@ class Freshness:
             return given and min(given, built) if self._waiting_since(name) else given
         is_long = is_coarser(table.grain, "day") and column == table.declared.partition_by
         if is_long and table.declared.source:  # else one row would keep it fresh for a whole year
-            delivered = usable(self._context.state(table.declared.source).deliveries.values())
-            given = max((delivery.known_at for delivery in delivered), default=None)
+            given = _last_delivered(self._context.state(table.declared.source).deliveries)
         end = period_of(table.grain if is_long and table.grain else "day", own, calendar.zone).end
         last = given and period_of("day", given - timedelta(microseconds=1), calendar.zone).end
         return min(end, last or end)
@@ -87,3 +88,8 @@ class Freshness:
         return min(
             strategy_for(self._context.tables[name]).waiting_since(self._context), default=None
         )
+
+
+@cached_by_identity
+def _last_delivered(deliveries: Mapping[str, Delivery]) -> datetime | None:
+    return max((delivery.known_at for delivery in usable(deliveries.values())), default=None)

@@ -4,18 +4,19 @@ A partition that has no input is left out, which stands for the empty hash.
 """
 
 from bisect import bisect_left
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from itertools import accumulate
 
 from msgspec.structs import replace
 
+from lakehouse.engine.state.caching import cached_by_identity
 from lakehouse.engine.state.deliveries import deliveries_by_day, delivery_faults
 from lakehouse.engine.state.transaction import LakeState
 from lakehouse.hashing import hash_of
 from lakehouse.sources.deliveries import usable
 from lakehouse.storage.metadata.release import TableState
-from lakehouse.storage.records import CheckDependency, Fingerprint, Version
+from lakehouse.storage.records import CheckDependency, Delivery, Fingerprint, Version
 from lakehouse.tables.calendar import Calendar
 from lakehouse.tables.partitioning import WHOLE, Grain, PartitionKey, Period
 from lakehouse.tables.windows import PARTITIONS, Window
@@ -25,9 +26,14 @@ InputHashes = dict[PartitionKey, str]
 
 def delivery_hashes(state: TableState) -> InputHashes:
     """Hash the deliveries that are filed under each day of a source."""
+    return dict(_delivery_hashes(state.deliveries))
+
+
+@cached_by_identity
+def _delivery_hashes(deliveries: Mapping[str, Delivery]) -> InputHashes:
     return {
-        day: hash_of([(d.key, d.sha256, d.reading, d.withdrawn) for d in deliveries])
-        for day, deliveries in deliveries_by_day(state).items()
+        day: hash_of([(d.key, d.sha256, d.reading, d.withdrawn) for d in filed])
+        for day, filed in deliveries_by_day(TableState(deliveries=deliveries)).items()
     }
 
 

@@ -6,10 +6,11 @@ from collections.abc import Mapping
 from msgspec.structs import replace
 
 from lakehouse.contracts.validation import DeliveryFault
+from lakehouse.engine.state.caching import cached_by_identity
 from lakehouse.errors import NotFoundError, UsageError
 from lakehouse.sources.deliveries import mixed_currencies
 from lakehouse.storage.metadata.release import Release, TableState
-from lakehouse.storage.records import Delivery
+from lakehouse.storage.records import Delivery, LedgerEntry, MergedPartition
 from lakehouse.tables.names import short_name
 from lakehouse.tables.partitioning import PartitionKey
 
@@ -38,30 +39,39 @@ def has_other_source(state: TableState, deliveries: Mapping[str, Delivery]) -> b
 
 def delivery_faults(
     state: TableState, source: TableState
-) -> dict[PartitionKey, list[DeliveryFault]]:
+) -> Mapping[PartitionKey, list[DeliveryFault]]:
     """Return, by partition, the deliveries behind it that have a fault or rows with no time."""
+    return _faults(state.entries, state.merged, source.deliveries)
+
+
+@cached_by_identity
+def _faults(
+    entries: Mapping[str, LedgerEntry],
+    merges: Mapping[PartitionKey, MergedPartition],
+    deliveries: Mapping[str, Delivery],
+) -> Mapping[PartitionKey, list[DeliveryFault]]:
     found = defaultdict(list)
-    counted = (source.deliveries.get(key) for key, entry in state.entries.items() if entry.counts)
+    counted = (deliveries.get(key) for key, entry in entries.items() if entry.counts)
     mixed = mixed_currencies(filter(None, counted))
-    for key, entry in sorted(state.entries.items()):
+    for key, entry in sorted(entries.items()):
         entry = replace(entry, fault=entry.fault or mixed[key]) if key in mixed else entry
-        unplaced = state.merged.get(entry.arrival.unplaced)
+        unplaced = merges.get(entry.arrival.unplaced)
         count = unplaced.invalid.get(key, 0) if unplaced else 0
-        if not entry.counts or not (count or entry.fault) or key not in source.deliveries:
+        if not entry.counts or not (count or entry.fault) or key not in deliveries:
             continue
-        merged = filter(None, map(state.merged.get, entry.partitions))
+        merged = filter(None, map(merges.get, entry.partitions))
         affected = {merge.key for merge in merged if merge.inside and key in merge.deliveries}
         if affected or count or not entry.files:  # else later deliveries have replaced all of it
-            delivery = source.deliveries[key]
+            delivery = deliveries[key]
             affected = (affected if entry.files else set(entry.partitions)) or {entry.arrival}
             # Bad bytes under an old name must not empty the days that the old bytes filled.
             revisions = (replace(delivery, revision=n).key for n in range(1, delivery.revision))
-            for earlier in filter(None, map(state.entries.get, revisions)):
+            for earlier in filter(None, map(entries.get, revisions)):
                 affected.update(earlier.partitions)
             fault = DeliveryFault(delivery.name, key, count / max(entry.rows, 1), entry.fault)
             for partition in affected:
                 found[partition].append(fault)
-    return found
+    return dict(found)
 
 
 def deliveries_by_day(source: TableState) -> dict[PartitionKey, list[Delivery]]:

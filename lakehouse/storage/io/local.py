@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from itertools import accumulate
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from uuid import uuid4
@@ -23,7 +24,7 @@ class LocalStore(ObjectStore):
 
     def __init__(self, root: Path) -> None:
         super().__init__(str(root), root)
-        self._unsynced: set[Path] = set()
+        self._unsynced: set[str] = set()
 
     def etag(self, name: str) -> str | None:
         with suppress(FileNotFoundError, NotADirectoryError):
@@ -62,7 +63,7 @@ class LocalStore(ObjectStore):
     def create(self, name: str, content: bytes | Path) -> None:
         path = self._prepare(name, content)
         content.replace(path) if isinstance(content, Path) else path.write_bytes(content)
-        self._unsynced.add(path)
+        self._unsynced.add(str(path))
 
     def write_if_absent(self, name: str, content: bytes) -> bool:
         with self._durable_copy(content) as copy:
@@ -143,19 +144,21 @@ class LocalStore(ObjectStore):
 
     def _prepare(self, name: str, content: bytes | Path) -> Path:
         """Make the folder for a file that is about to be written, and return the file's path."""
-        path = self.local_root / name
-        path.parent.mkdir(parents=True, exist_ok=True)
+        # As text, since paths are slow and deliveries may be many.
+        folders = list(accumulate(name.split("/")[:-1], "{}/{}".format, initial=self.location))
+        if not os.path.isdir(folders[-1]):
+            os.makedirs(folders[-1], exist_ok=True)
         self._count_write(content)
-        self._unsynced.update(self.local_root / folder for folder in Path(name).parents)
-        return path
+        self._unsynced.update(folders)
+        return self.local_root / name
 
 
-def _sync_if_present(path: Path) -> None:
+def _sync_if_present(path: str) -> None:
     with suppress(FileNotFoundError):  # vacuumed, since the build that wrote it published nothing
         sync_path(path)
 
 
-def sync_path(path: Path) -> None:
+def sync_path(path: Path | str) -> None:
     """Flush a file or a folder to disk."""
     descriptor = os.open(path, os.O_RDONLY)
     try:

@@ -1,8 +1,8 @@
 """A table's records, in immutable files that releases share."""
 
 import gzip
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
 from zlib import crc32
 
 import msgspec
@@ -19,6 +19,8 @@ from lakehouse.storage.records import (
     decode,
     encode,
 )
+
+T = TypeVar("T")
 
 PAGES = "_pages"
 _USUAL_SIZE = 256
@@ -39,21 +41,39 @@ class Pages:
     def __init__(self, store: ObjectStore) -> None:
         self._store = store
         self._records: dict[str, list[Any]] = {}
+        self._joined: dict[tuple[str, ...], dict[Any, Any]] = {}  # by the pages' names
+        self._derived: dict[str, dict[object, Any]] = {}  # by page, and then by function
 
     def only(self, names: Iterable[str]) -> "Pages":
         """Return a cache of only the named pages, for the next release to reuse."""
         kept = Pages(self._store)
         kept._records = {name: self._records[name] for name in names if name in self._records}
+        kept._derived = {name: self._derived.setdefault(name, {}) for name in kept._records}
+        joined = self._joined.copy().items()
+        kept._joined = {own: each for own, each in joined if kept._records.keys() >= {*own}}
         return kept
 
-    def read(self, table: str, kind: str, names: Sequence[str]) -> dict[Any, Any]:
-        """Return the records in some pages, by their keys."""
-        for name in (name for name in names if name not in self._records):
+    def read(self, table: str, kind: str, names: Sequence[str]) -> Mapping[Any, Any]:
+        """Return the records in some pages, by their keys. The same pages give the same object."""
+        if (own := tuple(names)) not in self._joined:
+            pages = (self._page(table, kind, name) for name in names)
+            self._joined[own] = {record.key: record for page in pages for record in page}
+        return self._joined[own]
+
+    def derive(self, table: str, kind: str, name: str, function: Callable[[list[Any]], T]) -> T:
+        """Return what a pure function gives for a page's records, calling it once for each page."""
+        known: dict[object, T] = self._derived.setdefault(name, {})
+        if function not in known:
+            known[function] = function(self._page(table, kind, name))
+        return known[function]
+
+    def _page(self, table: str, kind: str, name: str) -> list[Any]:
+        if name not in self._records:
             try:
                 self._records[name] = decode(igzip.decompress(self._store.read(name)), _KINDS[kind])
             except _UNREADABLE:
                 raise DamagedFileError(self._store.url(name), table=table) from None
-        return {record.key: record for name in names for record in self._records[name]}
+        return self._records[name]
 
     def write(self, kind: str, records: Mapping[Any, Any], were: Sequence[str]) -> tuple[str, ...]:
         """Store records, and return their pages' names. Unchanged pages in `were` are reused."""

@@ -2,6 +2,7 @@
 
 import glob
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import polars as pl
 from msgspec import json
@@ -13,7 +14,7 @@ from lakehouse.storage.metadata.journal import CHECKS
 from lakehouse.storage.metadata.log import RELEASES
 from lakehouse.storage.metadata.quarantine import quarantine_files
 from lakehouse.storage.metadata.release import Release
-from lakehouse.storage.records import Usage, encode
+from lakehouse.storage.records import Delivery, Partition, Usage, encode
 from lakehouse.storage.serving.indicators import indicator_history, indicators
 from lakehouse.tables.types import INSTANT, Columns
 
@@ -29,10 +30,13 @@ _MAX_RECORD_BYTES = 256 << 20
 
 def partitions(release: Release) -> pl.DataFrame:
     """Return one row for each partition that is published or held."""
+    return _page_by_page(release, "partitions", _partitions)
+
+
+def _partitions(parts: Sequence[Partition]) -> pl.DataFrame:
     rows = [
         (
-            name,
-            key,
+            part.key,
             "held" if part.hold else "rolled back" if part.rolled_back_from else "published",
             version.rows if version else None,
             version.rejected if version else None,
@@ -46,12 +50,11 @@ def partitions(release: Release) -> pl.DataFrame:
             part.gaps,
             part.open_until,
         )
-        for name in release.manifest.tables
-        for key, part in release.table(name).partitions.items()
+        for part in parts
         if (version := part.published) or part.hold
     ]
     columns = {
-        **dict.fromkeys(["table_name", "partition", "status"], TEXT),
+        **dict.fromkeys(["partition", "status"], TEXT),
         **dict.fromkeys(["rows", "rejected"], NUMBER),
         **dict.fromkeys(["digest", "fingerprint", "code_version"], TEXT),
         "release": NUMBER,
@@ -65,18 +68,21 @@ def partitions(release: Release) -> pl.DataFrame:
 
 def deliveries(release: Release) -> pl.DataFrame:
     """Return one row for each revision of each delivery."""
+    return _page_by_page(release, "deliveries", _deliveries)
+
+
+def _deliveries(records: Sequence[Delivery]) -> pl.DataFrame:
     rows = [
         (
-            *(name, d.name, d.sha256, d.day),
+            *(d.name, d.sha256, d.day),
             *(d.revision, d.size, d.rows, d.release),
             *(d.arrived_at, d.seen_at, d.error or None, d.withdrawn, d.expired, list(d.columns)),
             *(d.dialect and json.encode(d.dialect).decode(), json.encode(d.skipped).decode()),
         )
-        for name in release.manifest.tables
-        for d in release.table(name).deliveries.values()
+        for d in records
     ]
     columns = {
-        **dict.fromkeys(["table_name", "delivery", "sha256", "partition"], TEXT),
+        **dict.fromkeys(["delivery", "sha256", "partition"], TEXT),
         **dict.fromkeys(["revision", "bytes", "rows", "release"], NUMBER),
         **dict.fromkeys(["arrived_at", "seen_at"], INSTANT),
         "error": TEXT,
@@ -106,6 +112,21 @@ def arrivals(release: Release) -> pl.DataFrame:
         "arrived_at": INSTANT,
     }
     return _frame(rows, columns)
+
+
+def _page_by_page(
+    release: Release, kind: str, to_frame: Callable[[Sequence[Any]], pl.DataFrame]
+) -> pl.DataFrame:
+    """Return every table's records of one kind. A backfill's releases share most of the work."""
+    pages = [
+        (table, release.pages.derive(table, kind, name, to_frame))
+        for table, header in release.manifest.tables.items()
+        for name in header.pages.get(kind, ())
+    ]
+    names = pl.Series(
+        "table_name", [table for table, page in pages for _ in range(len(page))], TEXT
+    )
+    return names.to_frame().hstack(pl.concat([page for _, page in pages] or [to_frame([])]))
 
 
 def _frame(rows: Sequence[Sequence[object]], columns: Columns) -> pl.DataFrame:
