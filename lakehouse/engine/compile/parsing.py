@@ -12,7 +12,7 @@ from lakehouse.engine.compile.hours import has_written_units, truncate_instants
 from lakehouse.engine.compile.origins import carry_origins
 from lakehouse.engine.compile.query import ROW
 from lakehouse.engine.compile.sql_checks import check_sql, full_name
-from lakehouse.engine.compile.syntax import DeclaredSql, Syntax
+from lakehouse.engine.compile.syntax import Copies, DeclaredSql, Syntax
 from lakehouse.errors import DeclarationError, one_line
 from lakehouse.tables.windows import PARTITIONS
 
@@ -113,8 +113,8 @@ def _reads_unnamed_columns(tree: exp.Query) -> bool:
     return any(column.name.lower() in whole_rows for column in tree.find_all(exp.Column))
 
 
-def _copies(tree: exp.Query) -> dict[str, str] | None:
-    """Return the columns that a query passes on unchanged, if `copies.py` can run it.
+def _copies(tree: exp.Query) -> Copies | None:
+    """Return the columns that a query only copies or numbers, if `copies.py` can run it.
 
     That is one plain SELECT, which uses a row's origin only to group and order a window.
     """
@@ -126,9 +126,26 @@ def _copies(tree: exp.Query) -> dict[str, str] | None:
     origins = (column for column in tree.find_all(exp.Column) if column.name.lower() in ROW)
     if not all(map(_only_arranges_a_window, origins)):
         return None
-    plain = ((each.alias_or_name, each.unalias()) for each in tree.selects)
-    found = {n: c.name for n, c in plain if isinstance(c, exp.Column) and not c.table}
-    return found | {name: name for name in ROW}
+    given = {each.alias_or_name: each.unalias() for each in tree.selects}
+    plain = {name: each.name for name, each in given.items() if _is_bare(each)}
+    numbered = {name: own for name, each in given.items() if (own := _numbered_within(each))}
+    # QUALIFY drops rows after they are numbered.
+    return Copies(
+        plain | {name: name for name in ROW}, {} if tree.args.get("qualify") else numbered
+    )
+
+
+def _is_bare(node: exp.Expr) -> bool:
+    return isinstance(node, exp.Column) and not node.table
+
+
+def _numbered_within(node: exp.Expr) -> list[str]:
+    """Return the columns of `row_number() OVER (PARTITION BY columns ORDER BY _line)`."""
+    parts = node.args.get("partition_by") or []
+    listed = ", ".join(part.sql("duckdb") for part in parts)
+    form = f"row_number() OVER (PARTITION BY {listed} ORDER BY _line)"
+    is_so = all(map(_is_bare, parts)) and node.sql("duckdb").lower() == form.lower()
+    return [part.name for part in parts] if is_so else []
 
 
 def _only_arranges_a_window(column: exp.Column) -> bool:

@@ -33,6 +33,13 @@ class DeclaredSql(Struct, frozen=True):
         )
 
 
+class Copies(Struct, frozen=True):
+    """The output columns of a query on a source that need not go through DuckDB, by name."""
+
+    plain: dict[str, str]  # the source's column that each one is
+    numbered: dict[str, list[str]]  # a row's place among those of its delivery with these columns
+
+
 class Syntax(Struct, frozen=True):
     """All that the engine needs from a query's syntax tree. `Query` explains most of it."""
 
@@ -45,4 +52,4 @@ class Syntax(Struct, frozen=True):
     keeps_together: tuple[str, ...] | None
     may_repeat_rows: bool
     may_read_origin: bool
-    copies: dict[str, str] | None  # each source column that it passes on, by its name in the output
+    copies: Copies | None

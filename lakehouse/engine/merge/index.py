@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from lakehouse.concurrency import batches
 from lakehouse.digests import row_hashes
 from lakehouse.engine.compile.tables import CompiledModel
+from lakehouse.engine.merge.runs import starts_run
 from lakehouse.engine.runtime.context import Context
 from lakehouse.storage.data.parquet import ledger_folder, scan, write_rows
 from lakehouse.storage.data.types import layout_of
@@ -31,7 +32,7 @@ def write_index(
     if not table.declared.is_keyed or of < _FEWEST_ROWS:
         return []
     keys = rows.select("_key", "_delivery")
-    keys = keys.filter(_starts_run("_key") | _starts_run("_delivery")).drop_nulls()
+    keys = keys.filter(starts_run("_key", "_delivery")).drop_nulls()
     return [_write(context.store, table.name, keys.select(_hashes(keys["_key"]), "_delivery"))]
 
 
@@ -59,7 +60,7 @@ def may_have(
     files = {file for entry in entries if _has_index(entry) for file in entry.index}
     if not files:
         return entries
-    distinct = keys.to_frame("_key").filter(_starts_run("_key")).drop_nulls().to_series()
+    distinct = keys.to_frame("_key").filter(starts_run("_key")).drop_nulls().to_series()
     wanted = _hashes(distinct)
     rows = scan(store, files).filter(pl.col("_hash").is_in(wanted.implode()))
     found = set(rows.select("_delivery").unique().collect(engine="streaming")["_delivery"])
@@ -69,11 +70,6 @@ def may_have(
 def _has_index(entry: LedgerEntry) -> bool:
     """Format 1 indexed the keys themselves, which is no quicker than reading the ledger's."""
     return bool(entry.index) and entry.index[0].layout == _LAYOUT
-
-
-def _starts_run(column: str) -> pl.Expr:
-    """A group's rows are mostly neighbours, so this drops most repeats without hashing them."""
-    return pl.col(column).ne_missing(pl.col(column).shift())
 
 
 def _hashes(keys: pl.Series) -> pl.Series:

@@ -221,7 +221,7 @@ class _Loader:
 
         def typed() -> Iterator[pl.DataFrame]:
             for rows in map(converter.typed, self._text(batch)):
-                found.append(rows.filter(pl.col(PROBLEM).is_not_null()).select(*ROW, PROBLEM))
+                found.append(rows.select(*ROW, PROBLEM).drop_nulls(PROBLEM))
                 yield pl.DataFrame([rows[name] for name in self.source.columns])
 
         outputs: Iterable[pl.DataFrame]

@@ -9,6 +9,7 @@ import polars as pl
 
 from lakehouse.engine.compile.placement import in_partitions
 from lakehouse.engine.compile.query import ROW
+from lakehouse.engine.merge.runs import runs_of
 from lakehouse.storage.records import Delivery
 from lakehouse.tables.partitioning import Partitioning
 from lakehouse.tables.table import Table
@@ -59,7 +60,7 @@ def resolve(
 
 def _mark_superseded(rows: pl.DataFrame, table: Table, valid: pl.Expr) -> pl.DataFrame:
     """Mark the rows that lose to a higher version, a later delivery, or else a later line."""
-    if not table.is_keyed:
+    if not table.is_keyed or _has_no_rivals(rows, table):
         return rows.with_columns(_superseded=pl.lit(False))
     arrival = pl.col("_rank") if table.group else pl.col("_rank") * 2**40 + pl.col("_line")
     rows = rows.with_columns(_arrival=arrival)
@@ -75,6 +76,13 @@ def _mark_superseded(rows: pl.DataFrame, table: Table, valid: pl.Expr) -> pl.Dat
             .otherwise(beaten)
         )
     return rows.with_columns(_superseded=beaten.fill_null(False))
+
+
+def _has_no_rivals(rows: pl.DataFrame, table: Table) -> bool:
+    """Return True if each group came in one delivery, where that settles everything."""
+    if not table.group or table.version or table.lateness:
+        return False
+    return not runs_of(rows, "_key", "_rank").drop("len").unique()["_key"].is_duplicated().any()
 
 
 def _reject_changes_to_closed(

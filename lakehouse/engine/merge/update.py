@@ -16,6 +16,7 @@ from lakehouse.engine.compile.tables import CompiledModel
 from lakehouse.engine.merge.index import may_have
 from lakehouse.engine.merge.ledger import Ledger
 from lakehouse.engine.merge.resolve import KEY_COLUMNS, resolve
+from lakehouse.engine.merge.runs import runs_of
 from lakehouse.engine.runtime.context import Context
 from lakehouse.engine.runtime.executor import run_each
 from lakehouse.engine.state.links import link
@@ -109,7 +110,9 @@ def _left_out(
 
 
 def _counts(rows: pl.DataFrame) -> pl.DataFrame:
-    return rows.group_by("_partition", "_delivery", "outcome").agg(pl.len(), pl.sum("_invalid"))
+    by, size = ["_partition", "_delivery", "outcome"], pl.col("len")
+    runs = runs_of(rows, *by, "_invalid")
+    return runs.group_by(by).agg(size.sum(), _invalid=size.filter("_invalid").sum())
 
 
 def _added_up(parts: Iterable[tuple[str, str, int, int]]) -> list[_Tally]:

@@ -19,6 +19,7 @@ ROWS = pl.DataFrame(
         "price": pl.Series([Decimal("1.50")] * 5, dtype=pl.Decimal(9, 2)),
         "day": [date(2011, 7, 1)] * 5,
         "seen": [datetime(2011, 7, 1, 23, 30, tzinfo=UTC)] * 5,
+        "zero": [0.0, -0.0, 0.0, float("nan"), -float("nan")],
         "clock": [time(9)] * 5,
         "_delivery": ["b", "b", "b", "a", "a"],
         "_line": [2, 3, 7, 2, 4],
@@ -39,6 +40,13 @@ def syntax(sql):
         "SELECT n + 1 AS more, more AS again, n FROM bronze.s WHERE n > 1 ORDER BY n DESC",
         "SELECT s.n, id FROM bronze.s WHERE false",
         f"SELECT id, row_number() {OVER} DESC) AS place, n FROM bronze.s",
+        f"SELECT row_number() {OVER}) AS place FROM bronze.s",
+        f"SELECT row_number() {OVER}) AS place FROM bronze.s WHERE n <> 3",
+        f"SELECT row_number() {OVER}) AS place FROM bronze.s QUALIFY place = 2",
+        f"SELECT n % 2 AS id, row_number() {OVER}) AS place FROM bronze.s",
+        "SELECT n % 2 AS odd, row_number() OVER (PARTITION BY _delivery, odd ORDER BY _line) AS a,"
+        " row_number() OVER (PARTITION BY _delivery, price, seen, zero ORDER BY _line) AS b"
+        " FROM bronze.s",
         f"SELECT sum(n) {OVER} ROWS 1 PRECEDING) AS total, n FROM bronze.s QUALIFY total > 2",
     ],
 )
@@ -75,3 +83,9 @@ def test_a_query_that_can_see_an_origins_value_is_run_as_it_is(columns):
 def test_rows_out_of_order_are_not_numbered():
     assert by_position(ROWS.reverse()) is None
     assert by_position(ROWS[[0, 3, 1]]) is None
+
+
+def test_rows_are_numbered_without_duckdbs_sort():
+    found = syntax(f"SELECT Id, row_number() {OVER}) AS place FROM bronze.s").copies
+
+    assert found.numbered == {"place": ["_delivery", "id"]}
