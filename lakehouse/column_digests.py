@@ -89,18 +89,22 @@ class _Hasher:
     ) -> list[_Sums]:
         """Add up the hashes of each run of rows, which are given as `as_words` gives them."""
         width, ordered = len(self._order), [self._words[n] for n in self._order]
-        frame = with_row_hash(with_states(words, self._words, "state"), f"state {width}")
-        frame, state = frame.with_columns(run=_run_numbers(sizes)).set_sorted("run"), "state"
+        frame, state = words.with_columns(run=_run_numbers(sizes)).set_sorted("run"), "state"
         lengths = [self._key_length or width] * len(sizes)
         if self._key_length:
             frame, state = with_states(frame, ordered[: self._key_length], "key"), "key"
         elif searches and min(sizes) <= _SEARCHED_ROWS:
-            states = frame.collect(engine="in-memory")
-            frame, lengths = states.lazy(), _shortest_keys(states, sizes, width)
-        totals = _with_column_hashes(frame, ordered, state, lengths).group_by(
-            "run", maintain_order=True
-        )
-        each_run = zip(sizes, lengths, totals.sum().collect(engine="in-memory").rows(), strict=True)
+            frame = frame.collect(engine="in-memory").lazy()  # so that text is hashed once
+            lengths = _shortest_keys(frame, ordered, sizes)
+        frame = with_row_hash(with_states(frame, self._words, "state"), f"state {width}")
+        key, hashes = _column_hashes(ordered, state, lengths)
+        frame = frame.with_columns(length=pl.lit(pl.Series(lengths)).gather(pl.col("run")))
+        runs = frame.with_columns(key=key).group_by("run", maintain_order=True)
+        totals = runs.agg(pl.sum("hash"), *(h.sum().alias(str(n)) for n, h in enumerate(hashes)))
+        # Polars would keep what an expression uses twice, for every column at once.
+        one_by_one = pl.QueryOptFlags(comm_subexpr_elim=False)
+        found = totals.collect(engine="in-memory", optimizations=one_by_one).rows()
+        each_run = zip(sizes, lengths, found, strict=True)
         return [_Sums(size, whole, length, own) for size, length, (_, whole, *own) in each_run]
 
     def digests(self, sums: _Sums) -> Digests:
@@ -117,17 +121,17 @@ class _Hasher:
         return Digests(digest_of(self._types, sums.whole, sums.rows), columns)
 
 
-def _with_column_hashes(
-    frame: pl.LazyFrame, columns: Sequence[Sequence[str]], state: str, lengths: Sequence[int]
-) -> pl.LazyFrame:
-    """Return each row's `run`, its `hash`, and a hash for each column.
+def _column_hashes(
+    columns: Sequence[Sequence[str]], state: str, lengths: Sequence[int]
+) -> tuple[pl.Expr, list[pl.Expr]]:
+    """Return the hash of a row's key, and a hash for each column that expects that as `key`.
 
     A run's key is as many of the first columns as `lengths` says. Each of those is hashed with the
     ones before it, which `state` has done already, and each of the others with all of the key.
     """
     shortest, longest = min(lengths), max(lengths)
-    length = pl.lit(pl.Series(lengths)).gather(pl.col("run"))
-    key, hashes = pl.col(f"{state} {longest}"), {}
+    length = pl.col("length")
+    key, hashes = pl.col(f"{state} {longest}"), []
     for other in set(lengths) - {longest}:
         key = pl.when(length == other).then(f"{state} {other}").otherwise(key)
     for n, words in enumerate(columns):
@@ -135,11 +139,10 @@ def _with_column_hashes(
         if n < longest:
             in_key = pl.col(f"{state} {n + 1}")
             own = in_key if n < shortest else pl.when(length > n).then(in_key).otherwise(own)
-        hashes[str(n)] = own
-    # Without this product a sum would be nearly linear, and two changes could cancel out. The
-    # addition is for hashes whose low bits are all 0, as a round float's is under a null key.
-    scrambled = ((each + ODD[1]) * (each // _PRIME) for each in map(pl.col, hashes))
-    return frame.with_columns(key=key).select("run", "hash", **hashes).with_columns(scrambled)
+        # Without this product a sum would be nearly linear, and two changes could cancel out. The
+        # addition is for hashes whose low bits are all 0, as a round float's is under a null key.
+        hashes.append((own + ODD[1]) * (own // _PRIME))
+    return key, hashes
 
 
 def _run_numbers(sizes: Sequence[int]) -> pl.Series:
@@ -147,14 +150,17 @@ def _run_numbers(sizes: Sequence[int]) -> pl.Series:
     return pl.select(numbers).to_series()
 
 
-def _shortest_keys(states: pl.DataFrame, sizes: Sequence[int], width: int) -> list[int]:
+def _shortest_keys(
+    words: pl.LazyFrame, columns: Sequence[Sequence[str]], sizes: Sequence[int]
+) -> list[int]:
     """Return how many of the first columns tell each run's rows apart, or else the width."""
-    lengths = [0 if size == 1 else width for size in sizes]
+    lengths = [0 if size == 1 else len(columns) for size in sizes]
     open_runs = {run for run, size in enumerate(sizes) if 1 < size <= _SEARCHED_ROWS}
-    for length in range(1, min(width, _SEARCHED_COLUMNS + 1)):
+    for length in range(1, min(len(columns), _SEARCHED_COLUMNS + 1)):
         if open_runs:
+            states = with_states(words, columns[:length], "state")
             counts = states.group_by("run").agg(pl.n_unique(f"state {length}"))
-            for run, count in counts.iter_rows():
+            for run, count in counts.collect(engine="in-memory").iter_rows():
                 if run in open_runs and count == sizes[run]:
                     lengths[run] = length
                     open_runs.remove(run)
