@@ -3,7 +3,8 @@
 import os
 import shutil
 import signal
-from contextlib import suppress
+import threading
+from contextlib import nullcontext, suppress
 
 import duckdb
 import polars as pl
@@ -169,3 +170,25 @@ def test_finding_the_current_release_does_not_cost_more_as_the_log_grows(shop, m
     short = cost(10)
     assert short > 0
     assert cost(10_000) == short
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_a_sync_waits_for_one_that_was_started_earlier(tmp_path, monkeypatch, fails):
+    store, synced, may_sync = LocalStore(tmp_path), set(), threading.Event()
+    for number in range(100):
+        store.create(f"raw/{number}", b"")
+    unlucky = (tmp_path / "raw/7").stat().st_ino
+
+    def fsync(file):
+        assert may_sync.wait(60)
+        if fails and os.fstat(file).st_ino == unlucky:
+            raise OSError(IO_ERROR, "lost")
+        synced.add(os.fstat(file).st_ino)
+
+    monkeypatch.setattr(os, "fsync", fsync)
+    store.start_sync()
+    may_sync.set()
+    with pytest.raises(OSError, match="lost") if fails else nullcontext():
+        store.sync()
+
+    assert (synced == {path.stat().st_ino for path in (tmp_path, *tmp_path.rglob("*"))}) != fails

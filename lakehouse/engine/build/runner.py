@@ -38,6 +38,8 @@ class BuildRunner:
                 strategy_for(self.context.tables[name]).ingest(
                     self.context, reread.get(name, set())
                 )
+            if self.context.request.mode == "build":
+                self.context.store.start_sync()
 
     def build(self, requested: PartitionSet, forced: PartitionSet) -> None:
         """Build what is forced, what is requested and stale, and what those then make stale."""

@@ -9,7 +9,7 @@ from lakehouse.engine.plan.scope import Scope
 from lakehouse.engine.state.transaction import LakeState
 from lakehouse.tables.partitioning import Period
 
-_CHUNK_ROWS, _CHUNK_PARTITIONS = 20_000_000, 10_000
+_CHUNK_ROWS, _CHUNK_PARTITIONS = 20_000_000, 20_000
 _LEAST_DAYS = 400  # however many partitions they have. A table that reads all days is built in each
 
 
@@ -27,7 +27,10 @@ def first_chunk(
         for key, merged in lake.table(name).merged.items():
             rows[key.day] += merged.accepted
     days, least = partitioning.within(scope.period), max_days or _LEAST_DAYS
-    if len(days) <= least and sum(rows[key.day] for key in days) <= _CHUNK_ROWS:
+    grains = (planner.tables[name].grain for name in scope.tables)
+    most = sum(max(len(planner.calendar.partitioning(g).keys), len(days)) for g in grains)
+    is_short = len(days) <= least or (not max_days and most <= _CHUNK_PARTITIONS)
+    if is_short and sum(rows[key.day] for key in days) <= _CHUNK_ROWS:
         return scope.period
     steps = (step for name in scope.tables for step in planner.stale(name, lake).values())
     due = Counter(step.partition.day for step in steps if step.action == "build")

@@ -184,7 +184,7 @@ class BulkEventLog(SqliteEventLogStorage):
                 return
             self.flush()
             if self._kept is not None and shard not in self._kept:
-                self._kept[shard] = self._engine(shard).connect()
+                self._kept[shard] = self._open(shard)
             kept = (self._kept or {}).get(shard)
             if kept is not None and not kept.in_transaction():
                 with kept.begin():
@@ -192,6 +192,14 @@ class BulkEventLog(SqliteEventLogStorage):
             else:
                 with self._engine(shard).begin() as connection:
                     yield connection
+
+    def _open(self, shard: str) -> sqlalchemy.Connection:
+        """Open a file to keep. A run's is synced when it closes, and the index at each commit."""
+        connection = self._engine(shard).connect()
+        if shard != INDEX_SHARD_NAME:  # a bookmark vouches only for the index
+            with connection.begin():
+                connection.exec_driver_sql("PRAGMA synchronous = NORMAL")
+        return connection
 
     def _new_engine(self, shard: str) -> sqlalchemy.Engine:
         engine = sqlalchemy.create_engine(

@@ -3,8 +3,8 @@
 import fcntl
 import hashlib
 import os
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from itertools import accumulate
 from pathlib import Path
@@ -25,6 +25,7 @@ class LocalStore(ObjectStore):
     def __init__(self, root: Path) -> None:
         super().__init__(str(root), root)
         self._unsynced: set[str] = set()
+        self._syncing: list[Future[None]] = []
 
     def etag(self, name: str) -> str | None:
         with suppress(FileNotFoundError, NotADirectoryError):
@@ -81,13 +82,22 @@ class LocalStore(ObjectStore):
         with self.temporary() as away, suppress(FileNotFoundError):  # so it goes all at once
             (self.local_root / folder).rename(away)
 
+    def start_sync(self) -> None:
+        if len(self._unsynced) >= _SYNCED_AT_ONCE:  # a file system commits them together
+            paths, self._unsynced = list(self._unsynced), set()
+            pool = ThreadPoolExecutor(_SYNCED_AT_ONCE)
+            shares = (paths[n::_SYNCED_AT_ONCE] for n in range(_SYNCED_AT_ONCE))
+            self._syncing += [pool.submit(_sync_each, share) for share in shares]
+            pool.shutdown(wait=False)
+
     def sync(self) -> None:
+        self.start_sync()
         paths, self._unsynced = self._unsynced, set()
-        if len(paths) < _SYNCED_AT_ONCE:
-            list(map(_sync_if_present, paths))
-        else:  # a file system commits them together
-            with ThreadPoolExecutor(_SYNCED_AT_ONCE) as pool:
-                list(pool.map(_sync_if_present, paths))
+        _sync_each(paths)
+        syncing, self._syncing = self._syncing, []
+        wait(syncing)
+        for each in syncing:
+            each.result()
 
     @contextmanager
     def delta_folder(self, folder: str) -> Iterator[str]:
@@ -153,9 +163,10 @@ class LocalStore(ObjectStore):
         return self.local_root / name
 
 
-def _sync_if_present(path: str) -> None:
-    with suppress(FileNotFoundError):  # vacuumed, since the build that wrote it published nothing
-        sync_path(path)
+def _sync_each(paths: Iterable[str]) -> None:
+    for path in paths:
+        with suppress(FileNotFoundError):  # vacuumed, since its build published nothing
+            sync_path(path)
 
 
 def sync_path(path: Path | str) -> None:

@@ -153,6 +153,9 @@ class ObjectStore(ABC):
     def sync(self) -> None:  # noqa: B027
         """Make all that was written so far survive a power cut."""
 
+    def start_sync(self) -> None:  # noqa: B027
+        """Begin what `sync` will wait for, so that the disk works while the build does."""
+
     def attach(self, db: "DuckDBPyConnection", on_error: OnError) -> None:  # noqa: B027
         """Let DuckDB read what `url` names. `on_error` is given the errors that DuckDB hides."""
 

@@ -83,7 +83,7 @@ class Pages:
             name = earlier.get(page[0].key)
             if name is None or self._records[name] != page:
                 name, content = f"{PAGES}/{self._store.new_name()}.json.gz", encode(page)
-                self._store.create(name, gzip.compress(content, compresslevel=3, mtime=0))
+                self._store.create(name, igzip.compress(content, mtime=0))
                 self._records[name] = decode(content, _KINDS[kind])  # as any reader gets them
             names.append(name)
         return tuple(names)
