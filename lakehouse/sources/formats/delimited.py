@@ -84,17 +84,14 @@ def _layout(
 ) -> tuple[Syntax, list[list[str]], Place]:
     """Return the syntax that gives the best header, the split lines, and the header's place."""
     declared = len(names.source.columns) if names.source.header_rows is None else 0
-    if separators == _USUAL_SEPARATORS and declared:
-        marks = Counter(re.findall(r'[^\w"\0\udc80-\udcff]', "".join(lines[:10])[:10_000]))
-        separators += "".join(mark for mark, _ in marks.most_common(8) if mark not in separators)
-    elif separators == _USUAL_SEPARATORS:
-        separators += _RARE_SEPARATORS
+    others = _other_marks(lines) if declared else _RARE_SEPARATORS
+    marks = chain(separators, others if separators == _USUAL_SEPARATORS else ())
     best = syntax, list[list[str]](), Place(0)
-    for separator in (mark for mark in separators if mark not in (syntax.quote, syntax.escape)):
+    for separator in (mark for mark in marks if mark not in (syntax.quote, syntax.escape)):
         syntax = replace(syntax, separator=separator)
         if declared and len(names.named_by(syntax.split(lines[0]))) == declared:
-            return syntax, [syntax.split(line) for line in lines[:_SAMPLE_ROWS]], Place(declared)
-        head = [syntax.split(line) for line in lines]
+            return syntax, syntax.split_each(lines[:_SAMPLE_ROWS]), Place(declared)
+        head = syntax.split_each(lines)
         if (place := find_header(head, names)).score > best[2].score:
             best = syntax, head, place
     if not best[2].score:
@@ -103,6 +100,12 @@ def _layout(
             first_line, ", separator= or encoding=, or header_rows=0 if it has no header"
         )
     return best
+
+
+def _other_marks(lines: list[str]) -> Iterator[str]:
+    """Yield the commonest marks in the first lines, in case no usual separator fits."""
+    marks = Counter(re.findall(r'[^\w"\0\udc80-\udcff]', "".join(lines[:10])[:10_000]))
+    yield from (mark for mark, _ in marks.most_common(8) if mark not in _USUAL_SEPARATORS)
 
 
 def _has_backslash_escapes(block: bytes, syntax: Syntax) -> bool:

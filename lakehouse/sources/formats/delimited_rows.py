@@ -4,6 +4,7 @@ import csv
 import re
 from collections import deque
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 from typing import Any
@@ -46,6 +47,13 @@ class Syntax:
     def split(self, line: str) -> list[str]:
         """Return a line's cells, however it is quoted."""
         return next(self.reader([line.rstrip("\r\n")]), [])
+
+    def split_each(self, lines: list[str]) -> list[list[str]]:
+        """Return what `split` does for each of some lines, which have no line ends."""
+        with suppress(csv.Error):  # one reader is quicker, unless it has run two lines together
+            if len(rows := list(self.reader(lines))) == len(lines):
+                return rows
+        return list(map(self.split, lines))
 
     def parse(self, lines: Iterable[str]) -> list[str] | None:
         """Return the cells of the first record in some lines, or None if a quote is astray."""

@@ -20,6 +20,7 @@ _ACCEPTED = ("utf-8", "cp1252")
 _REFUSED = ("cp874", "cp932", "cp949", "cp1251", "cp1253", "cp1255", "cp1256", "gb18030", "koi8-r")
 # What chardet is shown: words of non-ASCII bytes, or of Shift-JIS pairs. On a lone £ it guesses.
 _WORDS = rb"([\xa1-\xff])(?!\1)[\xa1-\xff]{3,}|([\x81-\x9f][\x40-\xff])+[\x82\x83\x88-\x8f][@-\xff]"
+_HEAD_BYTES = 16_384  # about a hundred lines
 _LINE_END = re.compile(rb"\r\n?|\n")
 _NOT_UTF8 = re.compile("[\udc80-\udcff]")
 
@@ -120,5 +121,7 @@ def with_line_feeds(block: bytes) -> bytes:
 
 def first_lines(block: bytes, count: int) -> list[bytes]:
     """Return a block's first lines, each with its own line end."""
-    ends = [0, *(found.end() for found in islice(_LINE_END.finditer(block), count))]
-    return [block[start:end] for start, end in pairwise(ends)]
+    size = _HEAD_BYTES
+    while len(lines := block[:size].splitlines(keepends=True)) <= count and size < len(block):
+        size *= 8
+    return lines[:count]
