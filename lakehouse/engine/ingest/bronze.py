@@ -18,7 +18,7 @@ from lakehouse.tables.partitioning import PartitionKey
 from lakehouse.tables.source import Source
 
 _BATCH_BYTES = 4 << 20
-_PER_FILE = 100_000  # opening a file costs as much as reading that many bytes
+_PER_FILE = 25_000  # opening a file costs as much as reading that many bytes
 
 
 def read_deliveries(context: Context, source: CompiledSource, reread: Set[PartitionKey]) -> None:

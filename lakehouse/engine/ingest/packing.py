@@ -27,16 +27,16 @@ class ChunkPacker:
 
     def __init__(self, store: ObjectStore, folder: str) -> None:
         self._store, self._folder = store, folder
-        self._waiting, self._weight = list[tuple[pa.Table, Delivery]](), 0
+        self._waiting, self._weight = list[tuple[pa.Table, Delivery, int]](), 0
         self.files: list[DataFile] = []
 
     def add(self, rows: pa.Table, delivery: Delivery) -> int:
         """Take a chunk of a delivery, and return where its record will be in `files`."""
-        own = weight(rows.num_rows, rows.nbytes)
+        own = weight(rows.num_rows, size := rows.nbytes)
         is_full = self._weight + own > PACK_ROWS
         if self._waiting and (is_full or rows.schema != self._waiting[0][0].schema):
             self.flush()
-        self._waiting.append((rows, delivery))
+        self._waiting.append((rows, delivery, size))
         self._weight += own
         return len(self.files) + len(self._waiting) - 1
 
@@ -45,22 +45,25 @@ class ChunkPacker:
         waiting, self._waiting, self._weight = self._waiting, [], 0
         if not waiting:
             return
-        chunks, deliveries = zip(*waiting, strict=True)
+        chunks, deliveries, sizes = zip(*waiting, strict=True)
         ends = list(accumulate(rows.num_rows for rows in chunks))
-        file = self._write(pa.concat_tables(chunks), _origins(deliveries), ends)
+        file = self._write(pa.concat_tables(chunks), _origins(deliveries), ends, sum(sizes))
         whole, bare = file.rows if len(chunks) > 1 else 0, replace(file, statistics="")
         self.files += [
             replace(bare if start else file, start=start, rows=end - start, pack_rows=whole)
             for start, end in pairwise([0, *ends])
         ]
 
-    def _write(self, rows: pa.Table, origins: pa.RecordBatch, ends: list[int]) -> DataFile:
+    def _write(
+        self, rows: pa.Table, origins: pa.RecordBatch, ends: list[int], size: int
+    ) -> DataFile:
         """Write a pack. Each row of `origins` applies to the rows up to one of `ends`."""
         for name, values in zip(origins.column_names, origins.columns, strict=True):
             runs = pa.RunEndEncodedArray.from_arrays(pa.array(ends, pa.int64()), values)
             rows = rows.append_column(name, pc.run_end_decode(runs))
         texts = sum(map(pa.types.is_large_string, rows.schema.types))
-        width, buffer = rows.nbytes // rows.num_rows + texts * _VIEW_BYTES, pa.BufferOutputStream()
+        width = size // rows.num_rows + origins.nbytes // origins.num_rows + texts * _VIEW_BYTES
+        buffer = pa.BufferOutputStream()
         write_table(
             rows,
             buffer,

@@ -86,5 +86,6 @@ class Connector(ABC):
 def keep_raw(store: ObjectStore, file: Path) -> str:
     """Move a delivery's bytes into the lake, and return their path there."""
     name = store.new_name()
-    store.create(path := f"{RAW}/{name[:2]}/{name}", file)
+    # The names of one build end alike, so it has one folder to make and to sync.
+    store.create(path := f"{RAW}/{name[-2:]}/{name}", file)
     return path

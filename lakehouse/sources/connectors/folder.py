@@ -1,5 +1,6 @@
 """A landing folder on this machine."""
 
+import io
 import os
 import time
 from collections.abc import Iterable, Iterator
@@ -34,8 +35,9 @@ class _LocalFile(LandedFile):
         return not quiet_for or was_renamed or age >= quiet_for.total_seconds()
 
     def copy_to(self, target: Path) -> str | None:
-        with suppress(FileNotFoundError), open(self.path, "rb") as source:
-            sha256 = copy_blocks(iter(lambda: source.read(_BLOCK), b""), target)
+        step = min(_BLOCK, self.size + io.DEFAULT_BUFFER_SIZE)  # each read reserves that much
+        with suppress(FileNotFoundError), open(self.path, "rb", buffering=0) as source:
+            sha256 = copy_blocks(iter(lambda: source.read(step), b""), target)
             return sha256 if _etag(os.stat(self.path)) == self.etag else None
         return None
 

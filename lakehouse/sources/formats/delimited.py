@@ -85,15 +85,16 @@ def _layout(
     """Return the syntax that gives the best header, the split lines, and the header's place."""
     declared = len(names.source.columns) if names.source.header_rows is None else 0
     others = _other_marks(lines) if declared else _RARE_SEPARATORS
-    marks = chain(separators, others if separators == _USUAL_SEPARATORS else ())
-    best = syntax, list[list[str]](), Place(0)
+    marks, tried = chain(separators, others if separators == _USUAL_SEPARATORS else ()), []
     for separator in (mark for mark in marks if mark not in (syntax.quote, syntax.escape)):
-        syntax = replace(syntax, separator=separator)
-        if declared and len(names.named_by(syntax.split(lines[0]))) == declared:
-            return syntax, syntax.split_each(lines[:_SAMPLE_ROWS]), Place(declared)
-        head = syntax.split_each(lines)
+        tried.append(each := replace(syntax, separator=separator))
+        if declared and len(names.named_by(each.split(lines[0]))) == declared:
+            return each, each.split_each(lines[:_SAMPLE_ROWS]), Place(declared)
+    best = syntax, list[list[str]](), Place(0)
+    for each in tried:
+        head = each.split_each(lines)
         if (place := find_header(head, names)).score > best[2].score:
-            best = syntax, head, place
+            best = each, head, place
     if not best[2].score:
         first_line = [line for line in lines if line.strip()][:1]
         raise names.not_found(

@@ -1,5 +1,6 @@
 """Inferring what `1.234` or `01/02/2011` means in one delivery, from the values around it."""
 
+import json
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from zoneinfo import ZoneInfo
@@ -35,11 +36,11 @@ class Notation:
         if rows[PROBLEM].null_count < rows.num_rows:
             rows = rows.filter(rows[PROBLEM].is_null())
         names = set(rows.column_names)
+        marks = rows[TYPED].unique().to_pylist() if TYPED in names else []
+        typed = [json.loads(mark or "[]") for mark in marks]
         for name, pattern in plain_patterns(self._source).items():
             if name in names:
-                self._add_column(
-                    self._untyped(rows, name) if TYPED in names else rows, name, pattern
-                )
+                self._add_column(self._untyped(rows, name, typed), name, pattern)
 
     def added_to(self, dialect: Dialect, point: str | None = None) -> Dialect:
         """Return a dialect with what was found. `point` is as in `Delivery.point`."""
@@ -66,7 +67,12 @@ class Notation:
         }
         return replace(dialect, decimal=decimal, dates=dates, currencies=currencies)
 
-    def _untyped(self, rows: pa.Table, name: str) -> pa.Table:
+    def _untyped(self, rows: pa.Table, name: str, typed: list[list[str]]) -> pa.Table:
+        """Leave out a column's typed values. `typed` has each list of columns that a row marks."""
+        if not any(name in columns for columns in typed):
+            return rows
+        if self._source.types[name].is_numeric() and all(name in columns for columns in typed):
+            return rows[:0]
         text, _ = split_typed(frame_of(rows.select([name, TYPED])), name, self._source)
         return pa.table({name: text.to_arrow()})
 
@@ -105,13 +111,16 @@ def _infer_ways(
     `signs` counts each column's values by their sign: see `Readings.signs`.
     """
     ways: dict[str, Way | None] = {}
+    of_kind = {True: Counter[str](), False: Counter[str]()}  # all numbers' signs, and all times'
+    for column, own in signs.items():
+        for sign in ("first", "second"):
+            of_kind[source.types[column].is_numeric()][sign] += own[sign]
     for column, own in signs.items():
         is_number = source.types[column].is_numeric()
         if own["numbered"] > own["first"] + own["second"] + own["either"] + own["dotted"]:
             ways[column] = "numbered"
             continue
-        kin = (c for name, c in signs.items() if source.types[name].is_numeric() == is_number)
-        evidence = own if own["first"] or own["second"] else sum(kin, Counter())
+        evidence = own if own["first"] or own["second"] else of_kind[is_number]
         first, second = evidence["first"], evidence["second"]
         if is_number and point != "unsure":
             first += own["dotted"]

@@ -100,6 +100,8 @@ def _completed(rows: pa.Table, given: dict[str, str | None], offset: int) -> pa.
 
 def folder_values(name: str, names: Names) -> dict[str, str | None]:
     """Return the values that folders like `day=2011-03-05` give to declared columns."""
+    if "=" not in name:
+        return {}
     pairs = (folder.partition("=") for folder in PurePosixPath(name).parent.parts if "=" in folder)
     return {
         min(columns): None if value == _HIVE_NULL else unquote(value)

@@ -82,13 +82,13 @@ def _odd_cells(spool: Spool, reading: Reading) -> tuple[list[str], list[str]]:
 
 def _ends_with_a_row(spool: Spool, kinds: Mapping[str, Kind]) -> bool:
     """Return whether the last row alone shows that no footer or unlabelled total ends a table."""
-    chunk = next(reversed(spool))
-    last, count = chunk[-1:].to_pylist()[0], min(spool.rows, _TAIL)
-    lines = chunk[LINE][-count:].to_pylist()
-    has_no_gaps = lines == list(range(last[LINE] + 1 - count, last[LINE] + 1))
-    return (
-        has_no_gaps and not _is_prose(last, kinds, is_apart=False) and not may_be_total(last, kinds)
-    )
+    chunk, count = next(reversed(spool)), min(spool.rows, _TAIL)
+    last = {
+        n: cells[-1].as_py() for n, cells in zip(chunk.column_names, chunk.columns, strict=True)
+    }
+    if len(chunk) < count or last[LINE] - chunk[LINE][-count].as_py() >= count:  # there is a gap
+        return False
+    return not _is_prose(last, kinds, is_apart=False) and not may_be_total(last, kinds)
 
 
 def _kinds_shown(spool: Spool) -> dict[str, Kind]:

@@ -4,7 +4,7 @@ import codecs
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from itertools import chain, islice, pairwise
+from itertools import chain
 
 from lakehouse.sources.formats.limits import MIB, UnreadableError, check_row_size
 
