@@ -15,6 +15,8 @@ from contextlib import ExitStack, closing, suppress
 from types import FrameType
 from typing import NoReturn
 
+from lakehouse.bytecode import cached_bytecode
+
 _interrupted = threading.Event()
 
 
@@ -71,7 +73,8 @@ def main() -> NoReturn:
     gc.set_threshold(200_000)  # a command makes many small objects, and few cycles
     signal.signal(signal.SIGINT, _stop)
     try:
-        exit_status = run(sys.argv[1:])
+        with cached_bytecode("commands"):
+            exit_status = run(sys.argv[1:])
     except KeyboardInterrupt:  # before the command began
         exit_status = 130
     if _interrupted.is_set():

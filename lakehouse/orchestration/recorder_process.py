@@ -15,9 +15,11 @@ logger = logging.getLogger(__name__)
 _PROGRAM = """
 import gc, os, sys
 gc.disable()
-from lakehouse.orchestration.compat.startup import import_dagster
-import_dagster()
-from lakehouse.orchestration.recording import serve
+from lakehouse.bytecode import cached_bytecode
+with cached_bytecode("dagster"):
+    from lakehouse.orchestration.compat.startup import import_dagster
+    import_dagster()
+    from lakehouse.orchestration.recording import serve
 gc.freeze(), gc.set_threshold(200_000), gc.enable()
 serve(int(sys.argv[1]))
 os._exit(0)

@@ -31,7 +31,8 @@ def installed(name, *requirements):
 
 
 def environment_for(landing, last_day):
-    ours = ("LAKEHOUSE", "DAGSTER")
+    # The last would keep `lakehouse.bytecode` from caching, as it does for a user by default.
+    ours = ("LAKEHOUSE", "DAGSTER", "PYTHONDONTWRITEBYTECODE")
     return {name: v for name, v in os.environ.items() if not name.startswith(ours)} | {
         "LAKEHOUSE_LANDING": str(landing),
         "LAKEHOUSE_START": str(FIRST_DAY),
