@@ -1,6 +1,7 @@
 """Generated methods are compiled once, and their cache can never change what they do."""
 
 import sys
+import typing
 from collections import namedtuple
 from dataclasses import FrozenInstanceError, make_dataclass
 
@@ -19,6 +20,7 @@ def cache(tmp_path, monkeypatch):
 def declare(default=1):
     with bytecode.cached_bytecode("test"):
         point = make_dataclass("Point", ["x", ("y", int, default)], frozen=True)
+        assert typing.get_type_hints(make_dataclass("Line", [("end", "int")])) == {"end": int}
         return point, namedtuple("Pair", "a b")
 
 
