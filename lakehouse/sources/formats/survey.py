@@ -32,8 +32,8 @@ def surveyed(
         notes = {} if is_odd else {_NOT_ODD: b""}
         if field.name in patterns:
             cells = distinct[field.name].drop_null()
-            points = _plain_points(cells, cells, patterns[field.name])
-            notes |= {_POINTS: b"all" if points else b"none"} if points in (0, len(cells)) else {}
+            if (points := _plain_points(cells, cells, patterns[field.name])) in (0, len(cells)):
+                notes[_POINTS] = b"all" if points else b"none"
         fields.append(field.with_metadata(notes))
     return pa.Table.from_arrays(rows.columns, schema=pa.schema(fields))
 

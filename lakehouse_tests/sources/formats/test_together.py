@@ -5,7 +5,7 @@ import csv
 import pytest
 
 import lakehouse as lh
-from lakehouse.sources.formats import blocks
+from lakehouse.sources.formats import blocks, spool, unpacking
 from lakehouse.sources.formats.limits import UnreadableError
 from lakehouse.sources.formats.naming import Names
 from lakehouse.sources.formats.reader import read_delivery
@@ -74,3 +74,12 @@ def test_plain_files_are_parsed_once_and_keep_their_own_lines(tmp_path, monkeypa
     for content, (rows, *_) in zip(contents, found, strict=True):
         expected = enumerate(csv.DictReader(content.splitlines()), start=2)
         assert rows == [{**row, "_line": line, "_problem": None} for line, row in expected]
+
+
+@pytest.mark.parametrize("content", OTHERS.values(), ids=OTHERS)
+def test_chunks_come_back_the_same_from_disk(tmp_path, monkeypatch, content):
+    monkeypatch.setattr(unpacking, "BLOCK", 24)
+    in_memory = read_together(tmp_path, [content])
+    monkeypatch.setattr(spool, "_IN_MEMORY", 0)
+
+    assert read_together(tmp_path, [content]) == in_memory
