@@ -35,7 +35,7 @@ MEMBERS = {
     """,
     f"{CORE}.storage.sqlite_storage:DagsterSqliteStorage": "config_type from_config_value",
     f"{CORE}.storage.daemon_cursor:DaemonCursorStorage": "get_cursor_values",
-    f"{CORE}.instance.ref:InstanceRef": "config_defaults from_dir",
+    f"{CORE}.instance.ref:InstanceRef": "config_defaults defs_state_storage from_dir",
     f"{CORE}.definitions.data_version": """
         CODE_VERSION_TAG DATA_VERSION_IS_USER_PROVIDED_TAG DATA_VERSION_TAG
         get_input_data_version_tag get_input_event_pointer_tag

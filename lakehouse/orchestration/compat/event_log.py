@@ -20,6 +20,7 @@ import sqlalchemy
 from dagster._core.storage.event_log import SqliteEventLogStorage
 from dagster._core.storage.event_log.sqlite.sqlite_event_log import INDEX_SHARD_NAME
 
+from lakehouse.concurrency import in_parallel
 from lakehouse.orchestration.compat.event_rows import (
     EVALUATION,
     MATERIALIZATION,
@@ -145,8 +146,7 @@ class BulkEventLog(SqliteEventLogStorage):
         finally:
             with self._write_lock:
                 self._kept, self._page_size = None, _USUAL_PAGE
-                for connection in kept.values():
-                    connection.close()
+                list(in_parallel(sqlalchemy.Connection.close, kept.values()))
 
     def has_table(self, table_name: str) -> bool:
         if table_name not in self._known_tables and super().has_table(table_name):

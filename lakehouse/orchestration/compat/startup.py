@@ -12,7 +12,7 @@ _OPTIONAL = ("pygments", "rich")
 
 
 def import_dagster() -> None:
-    """Import Dagster's storage without its daemons, and have it read its migrations only once."""
+    """Import Dagster's storage without its daemons or anything else that a recording never uses."""
     hidden: dict[str, Any] = {name: None for name in _OPTIONAL if name not in sys.modules}
     sys.modules.update(hidden)
     try:
@@ -21,9 +21,17 @@ def import_dagster() -> None:
     finally:
         for name in hidden:
             del sys.modules[name]
+    from dagster._core.instance.ref import InstanceRef
+
+    # Only a process that loads definitions needs their stored state, which imports fsspec.
+    InstanceRef.defs_state_storage = None  # type: ignore[assignment,method-assign]
+    _read_migrations_once()
+
+
+def _read_migrations_once() -> None:
+    """Each database would load them all, to check its revision, and again if it is new."""
     from alembic.script import ScriptDirectory
 
-    # Each database would load them all, to check its revision, and again if it is new.
     scripts: Any = ScriptDirectory
     load, known = scripts.from_config, dict[str, Any]()
 

@@ -1,6 +1,7 @@
 """The interface to a lake's files, wherever they are."""
 
 import copy
+import os
 import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -224,8 +225,9 @@ class ObjectStore(ABC):
     @contextmanager
     def temporary(self) -> Iterator[Path]:
         """Provide a local path for a file or folder, which is removed afterwards."""
-        path = self.local_root / TEMPORARY / self.new_name()
-        path.parent.mkdir(parents=True, exist_ok=True)
+        if not os.path.isdir(folder := f"{self.local_root}/{TEMPORARY}"):
+            os.makedirs(folder, exist_ok=True)
+        path = Path(folder, self.new_name())
         try:
             yield path
         finally:
