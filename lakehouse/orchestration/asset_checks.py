@@ -11,6 +11,7 @@ from lakehouse.tables.verdict import Verdict
 
 # These clauses check each partition, and also the whole table under a second name.
 BY_PARTITION = ("completeness", "schema")
+_WARN, _ERROR = dg.AssetCheckSeverity.WARN, dg.AssetCheckSeverity.ERROR
 
 
 def check_name(clause: str, partition: PartitionKey) -> str:
@@ -24,9 +25,12 @@ def by_check(verdicts: Iterable[Verdict], partition: PartitionKey) -> dict[str, 
     A clause with nothing measured is left out, so that it does not show as passed.
     """
     groups: dict[str, list[Verdict]] = {}
+    measured = set()
     for verdict in verdicts:
-        groups.setdefault(check_name(verdict.contract, partition), []).append(verdict)
-    return {name: own for name, own in groups.items() if any(v.passed is not None for v in own)}
+        groups.setdefault(verdict.contract, []).append(verdict)
+        if verdict.passed is not None:
+            measured.add(verdict.contract)
+    return {check_name(name, partition): own for name, own in groups.items() if name in measured}
 
 
 def worst(verdicts: Iterable[Verdict]) -> Verdict:
@@ -36,14 +40,15 @@ def worst(verdicts: Iterable[Verdict]) -> Verdict:
 
 def outcome(verdicts: Sequence[Verdict]) -> dict[str, Any]:
     """Return the arguments that `AssetCheckEvaluation` and `AssetCheckResult` share."""
-    shown = worst(verdicts)
-    faults = "; ".join(verdict.message for verdict in verdicts if verdict.failed)
+    failures = [verdict for verdict in verdicts if verdict.failed]
+    shown = worst(failures) if failures else None
+    faults = "; ".join([verdict.message for verdict in failures])
     figures = {verdict.check: _figure(verdict) for verdict in verdicts}
     return {
-        "passed": not shown.failed,
-        "severity": dg.AssetCheckSeverity["WARN" if shown.failed and not shown.blocks else "ERROR"],
+        "passed": shown is None,
+        "severity": _WARN if shown and not shown.blocks else _ERROR,
         "description": markdown_code(faults) if faults else None,
-        "metadata": figures | (_evidence(shown) if shown.failed else {}),
+        "metadata": figures | _evidence(shown) if shown else figures,
     }
 
 

@@ -60,6 +60,13 @@ def result_of(
     for name in scope.tables:
         keys = context.calendar.partitioning(context.tables[name].grain).within(scope.period)
         covered.update((name, key) for key in keys)
+    # Bronze is never held, so its failures are in what is published.
+    doubtful = (
+        (name, key)
+        for name, key in covered
+        if (part := lake.table(name).partitions.get(key))
+        if part.hold or (layer_of(name) == "bronze" and any(v.blocks for v in part.verdicts))
+    )
     checks = (check for manifest in manifests for check in manifest.check_results())
     failed = [
         c
@@ -82,9 +89,8 @@ def result_of(
         held_because={name: {key: holds[name][key].reason for key in held[name]} for name in held},
         failed=tuple(
             CheckResult(name, key, verdict)
-            for name, key in sorted(covered)
-            if (part := lake.table(name).partition(key)).hold or layer_of(name) == "bronze"
-            for verdict in part.verdicts
+            for name, key in sorted(doubtful)
+            for verdict in lake.table(name).partition(key).verdicts
             if verdict.blocks
         ),
         warnings=tuple(c for c in failed if c.partition == TABLE_WIDE or not c.verdict.blocking),

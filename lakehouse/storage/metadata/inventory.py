@@ -4,6 +4,8 @@ from collections.abc import Iterable, Iterator, Set
 from dataclasses import dataclass
 from typing import Literal
 
+from msgspec import Struct
+
 from lakehouse.concurrency import in_parallel
 from lakehouse.progress import Progress, no_progress
 from lakehouse.storage.metadata.release import Release
@@ -15,8 +17,7 @@ Problem = Literal["missing", "altered", "unrecorded"]
 _LEDGER = PartitionKey.parse("ledger")  # in place of a partition, since its files serve many
 
 
-@dataclass(frozen=True)
-class StoredFile:
+class StoredFile(Struct, frozen=True, gc=False):
     """A file that a release refers to, with its recorded hash and what it belongs to."""
 
     path: str
