@@ -28,10 +28,15 @@ def run(arguments: Sequence[str]) -> int:
             from lakehouse.orchestration.recorder_process import RecorderProcess
 
             with suppress(OSError):  # the build tries again, and reports it
-                recorder = stack.enter_context(closing(RecorderProcess()))
+                recorder = stack.enter_context(closing(RecorderProcess(_prepare_to_print)))
         from lakehouse.cli.dispatch import dispatch
 
         return dispatch(arguments, recorder, _interrupted)
+
+
+def _prepare_to_print() -> None:
+    import rich.console
+    import rich.table  # noqa: F401
 
 
 def _expects_release(arguments: Sequence[str]) -> bool:

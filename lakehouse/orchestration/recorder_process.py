@@ -4,6 +4,7 @@ import logging
 import socket
 import subprocess
 import sys
+from collections.abc import Callable
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -27,9 +28,13 @@ os._exit(0)
 
 
 class RecorderProcess:
-    """A proxy for a `Recording` in a child process, which touches nothing until `open`."""
+    """A proxy for a `Recording` in a child process, which touches nothing until `open`.
 
-    def __init__(self) -> None:
+    `meanwhile` is work for this process to do while the child stores a run.
+    """
+
+    def __init__(self, meanwhile: Callable[[], object] = lambda: None) -> None:
+        self._meanwhile = meanwhile
         logger.debug("Starting a process for Dagster")
         ours, theirs = socket.socketpair()
         with theirs:
@@ -64,6 +69,8 @@ class RecorderProcess:
     def _call(self, method: str, *arguments: Any) -> str:
         try:
             self._connection.send((method, arguments))
+            if method == "record":
+                self._meanwhile()
             answer, fault = self._connection.recv()
         except (EOFError, ConnectionError):
             answer, fault = "", "its process ended"

@@ -41,9 +41,14 @@ def tie_breaker(name: str) -> tuple[Any, str]:
 
     So `-05` comes before `-05-fix`, and `-9` before `-10`.
     """
-    from natsort import natsort_key  # slow to import, and ties are rare
+    stem = _EXTENSION.sub("", name, count=1)
+    if stem.isascii() and stem:  # as natsort has it, without its slow import
+        parts = re.split(r"(\d+)", stem)
+        parts = parts if parts[-1] else parts[:-1]
+        return tuple(int(part) if n % 2 else part for n, part in enumerate(parts)), name
+    from natsort import natsort_key
 
-    return natsort_key(_EXTENSION.sub("", name, count=1)), name
+    return natsort_key(stem), name
 
 
 def _declared_time(name: str, pattern: str, zone: ZoneInfo) -> datetime | None:

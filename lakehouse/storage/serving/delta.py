@@ -2,12 +2,12 @@
 
 import json
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from urllib.parse import quote, unquote
 
 import polars as pl
-import tenacity
 from deltalake import DeltaTable, Schema
 from deltalake.exceptions import DeltaError, TableNotFoundError
 
@@ -28,7 +28,8 @@ def update_delta_log(release: Release, table: str) -> None:
     """Commit to a table's Delta log whatever it lacks of a release."""
     try:
         with release.store.delta_folder(table_folder(table)) as url:
-            _commit_difference(release.store, url, table, release.table(table))
+            state = release.table(table)
+            _with_retries(partial(_commit_difference, release.store, url, table, state))
     except (DeltaError, OSError) as error:
         if getattr(error, "errno", None):
             raise
@@ -46,12 +47,22 @@ def _is_transient(error: BaseException) -> bool:
     return is_network_error or isinstance(error, DeltaError)
 
 
-@tenacity.retry(
-    retry=tenacity.retry_if_exception(_is_transient),
-    stop=tenacity.stop_after_attempt(12) | tenacity.stop_after_delay(90),
-    wait=tenacity.wait_random_exponential(0.01, max=0.5),
-    reraise=True,
-)
+def _with_retries(commit: Callable[[], None]) -> None:
+    try:
+        return commit()
+    except Exception as error:
+        if not _is_transient(error):
+            raise
+    import tenacity  # slow to import, and few commits need a second attempt
+
+    return tenacity.Retrying(
+        retry=tenacity.retry_if_exception(_is_transient),
+        stop=tenacity.stop_after_attempt(11) | tenacity.stop_after_delay(90),
+        wait=tenacity.wait_random_exponential(0.01, max=0.5),
+        reraise=True,
+    )(commit)
+
+
 def _commit_difference(store: ObjectStore, url: str, table: str, state: TableState) -> None:
     """Write the next commit. If a rival takes its number, work out the difference again."""
     folder, release, lost = table_folder(table), state.header.release, None
