@@ -10,6 +10,9 @@ from pkgutil import resolve_name
 
 import pytest
 
+from lakehouse.orchestration.instance import open_instance
+from lakehouse.settings import Settings
+
 PACKAGE = Path(__file__).parents[2] / "lakehouse"
 COMPAT = PACKAGE / "orchestration" / "compat"
 CORE = "dagster._core"
@@ -22,6 +25,7 @@ MEMBERS = {
         conn_string_for_shard dispose get_asset_tags_to_index has_table index_connection
         path_for_shard run_connection store_asset_check_event store_event
     """,
+    f"{CORE}.storage.sql": "check_alembic_revision get_alembic_config",
     f"{CORE}.storage.runs:SqliteRunStorage": "connect",
     f"{CORE}.storage.event_log:SqlEventLogStorageTable.c": """
         id run_id step_key event dagster_event_type timestamp asset_key partition
@@ -155,3 +159,23 @@ import rich
 print(SensorDaemon.daemon_type())
 """
     assert subprocess.check_output([sys.executable, "-c", program]).split() == [b"False", b"SENSOR"]
+
+
+def test_the_recorder_sets_up_an_instance_as_dagster_does_and_then_needs_no_alembic(tmp_path):
+    program = """
+import sys
+from lakehouse.orchestration.compat.startup import import_dagster
+import_dagster()
+from lakehouse.orchestration.recording import Recording
+from lakehouse.settings import Settings
+Recording(Settings(home=sys.argv[1])).bookmark("any")
+print("alembic" in sys.modules)
+"""
+    command = [sys.executable, "-c", program, tmp_path]
+    printed = [subprocess.check_output(command, text=True) for _ in range(2)]
+
+    assert printed == ["True\n", "False\n"]
+    with open_instance(Settings(home=tmp_path)) as instance:
+        for storage in (instance.run_storage, instance.event_log_storage):
+            revision, newest = storage.alembic_version()
+            assert revision == newest

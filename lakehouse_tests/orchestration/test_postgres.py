@@ -50,3 +50,21 @@ def test_a_year_is_recorded_over_a_handful_of_connections(shop, initdb, monkeypa
             assert len(Dagster(shop, reader).statuses(GOLD)) == 365
             assert Dagster(shop, reader).evaluation(GOLD, "schema", "2011-03-01").passed
     assert used <= (80 if through == "a run" else 15)  # a run's start and end are Dagster's own
+
+
+def test_the_commands_second_process_sets_up_an_empty_database(shop, initdb, monkeypatch):
+    shop.trade(1)
+    (home := Path("home").absolute()).mkdir()
+    monkeypatch.setenv("DAGSTER_HOME", str(home))
+
+    with postgresql(initdb, "secret") as url:
+        storage = {"postgres": {"postgres_url": url.replace("postgresql:", "postgresql+psycopg2:")}}
+        config = {"storage": storage, "telemetry": {"enabled": False}}
+        (home / "dagster.yaml").write_text(yaml.safe_dump(config))
+        ran = shop.run("lakehouse", "build", "--select", f"+{GOLD}")
+
+        assert ran.status == 0, ran.err
+        with dg.DagsterInstance.from_config(str(home)) as reader:
+            assert Dagster(shop, reader).evaluation(GOLD, "schema", "2011-03-01").passed
+            revision, newest = reader.run_storage.alembic_version()
+            assert revision == newest
