@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from lakehouse.tables.source import Column, Database, Source
     from lakehouse.tables.table import Table
     from lakehouse.tables.time import History, Lateness
+    from lakehouse.tables.view import View
 
 __all__ = [
     "Column",
@@ -34,6 +35,7 @@ __all__ = [
     "Source",
     "Table",
     "Trial",
+    "View",
     "as_known",
     "covering",
     "dagster_definitions",
@@ -58,6 +60,7 @@ _MODULES = {
     "tables.source": ["Column", "Database", "Source"],
     "tables.table": ["Table"],
     "tables.time": ["History", "Lateness"],
+    "tables.view": ["View"],
 }
 
 if not TYPE_CHECKING:  # or a type checker would accept any misspelt name

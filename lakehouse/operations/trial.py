@@ -15,6 +15,7 @@ from lakehouse.contracts.conform import as_instant
 from lakehouse.digests import digest
 from lakehouse.engine.build import apply_change
 from lakehouse.engine.compile.placement import assign_partitions, split_by_partition
+from lakehouse.engine.compile.project import compiled
 from lakehouse.engine.plan.scope import Scope
 from lakehouse.engine.state.change import Change
 from lakehouse.engine.workspace.workspace import Workspace
@@ -69,7 +70,7 @@ def trial(project: Project, table: Named | str, inputs: Mapping[Any, Rows]) -> T
             source's rows are one delivery. An input that is left out is empty, and a column that
             is left out is null.
     """
-    project = project.with_table(table) if isinstance(table, Table) else project
+    project = compiled(project.with_table(table) if isinstance(table, Table) else project).project
     name, given = name_of(table), {name_of(key): rows for key, rows in inputs.items()}
     if (declared := project.models.get(name)) is None:
         raise UsageError(f"The project builds no table {name}. {suggest(name, project.tables)}")

@@ -65,7 +65,12 @@ def _all_faults(
         except DeclarationError as error:
             found.faults.append(error)
     faults, unchecked = find_faults(found.sound_part) if found.sound_part else ([], [])
-    return combine([*(found.faults or [first]), *faults], [*found.unchecked, *unchecked])
+    # SQL that names a faulty table finds it missing from the rest of the project.
+    missing = {*found.unchecked, *(fault.subject for fault in found.faults)}
+    waiting = [fault for fault in faults if fault.value in missing]
+    faults = [fault for fault in faults if fault not in waiting]
+    unchecked = [*found.unchecked, *unchecked, *(fault.subject for fault in waiting)]
+    return combine([*(found.faults or [first]), *faults], unchecked)
 
 
 def _import(location: str) -> ModuleType:

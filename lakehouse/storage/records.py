@@ -521,6 +521,15 @@ class Attestation(Record, frozen=True):
     note: str = ""
 
 
+class StoredView(Record, frozen=True):
+    """A view's query, with any views that it reads written out."""
+
+    sql: str
+    tables: tuple[str, ...] = ()  # that it reads
+    description: str = ""
+    reads_source: bool = False  # whose typed values exist only while a table is built
+
+
 class Manifest(Record, frozen=True):
     """One release: every table's header, and what was built, checked and decided for it."""
 
@@ -531,6 +540,7 @@ class Manifest(Record, frozen=True):
     days: tuple[date, date | None] | None = None  # its calendar's start and end
     run_id: str = ""
     tables: dict[str, TableHeader] = {}
+    views: dict[str, StoredView] = {}
     built: dict[str, tuple[PartitionKey, ...]] = {}
     held: dict[str, tuple[PartitionKey, ...]] = {}
     checks: Raw = _NONE

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import date, datetime
-from typing import Literal
+from typing import Literal, Self
 
 import pandera.polars as pa
 
@@ -11,7 +11,7 @@ from lakehouse.quoting import identifier, qualified
 from lakehouse.tables.contract import Contract
 from lakehouse.tables.faults import fault_of, makes_declaration
 from lakehouse.tables.names import INDICATORS
-from lakehouse.tables.partitioning import is_coarser
+from lakehouse.tables.source import Source
 from lakehouse.tables.table import Table
 from lakehouse.tables.thresholds import Thresholds
 
@@ -32,10 +32,17 @@ class Indicator(Table):
 
     aggregate: str
     limits: Thresholds
+    empty: str
 
     @property
     def thresholds(self) -> Thresholds:
         return self.limits
+
+    def of(self, table: Table | Source) -> Self:
+        """Return it with the query for its table, whose grain is now known."""
+        _check_table(self.name, table)
+        sql = _query(table, self.aggregate, self.limits.window, self.empty)
+        return self if sql == self.sql else self.changed(sql=sql)
 
 
 @makes_declaration
@@ -68,8 +75,7 @@ def indicator(
     full = f"{INDICATORS}.{name}"
     if fault := fault_of(table):
         raise fault
-    if not isinstance(table, Table) or is_coarser(table.grain, than="day"):
-        raise DeclarationError(full, "give it a Table that has daily or hourly partitions.")
+    _check_table(full, table)
     if window not in ("hour", "day") or empty not in ("zero", "gap"):
         raise DeclarationError(full, "window is 'hour' or 'day', and empty is 'zero' or 'gap'.")
     if not isinstance(bounds, tuple | list) or len(bounds) != 2:
@@ -80,6 +86,7 @@ def indicator(
         inputs=[table],
         sql=_query(table, value, window, empty),
         aggregate=value,
+        empty=empty,
         limits=Thresholds(window, *bounds, anomaly),
         description=description or f"{value} of {table.name}, by the {window}.",
         contract=Contract(owner=table.contract.owner, volume=None, compatibility=None),
@@ -87,7 +94,12 @@ def indicator(
     )
 
 
-def _query(table: Table, value: str, window: str, empty: str) -> str:
+def _check_table(name: str, table: object) -> None:
+    if not isinstance(table, Table) or not (table.awaits_grain or table.grain in ("hour", "day")):
+        raise DeclarationError(name, "give it a Table that has daily or hourly partitions.")
+
+
+def _query(table: Table | Source, value: str, window: str, empty: str) -> str:
     day, time = f"{identifier(str(table.partition_by))}::DATE", identifier(str(table.time_column))
     if window == "hour":
         start = f"date_trunc('hour', {time})"

@@ -11,13 +11,16 @@ from graphlib import CycleError, TopologicalSorter
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from lakehouse.errors import DeclarationError, NotFoundError, combine, suggest
+from lakehouse.errors import DeclarationError, NotFoundError, UsageError, combine, suggest
 from lakehouse.tables.durations import parse_day, parse_duration, parse_zone
 from lakehouse.tables.faults import caller, collected, fault_of, parts_of
 from lakehouse.tables.inputs import Input
 from lakehouse.tables.schedule import DeliverySchedule
 from lakehouse.tables.source import Source
 from lakehouse.tables.table import Table
+from lakehouse.tables.view import View
+
+_DECLARED = (Table, Source, View)
 
 
 @dataclass(frozen=True, init=False, eq=False)
@@ -25,7 +28,7 @@ class Project:
     """Tables and the calendar that they share.
 
     Args:
-        tables: The project's tables. Whatever they read comes along.
+        tables: The project's sources, tables and views. What their `inputs` list comes along.
         start: The first day.
         end: The last day. Without one, the calendar includes today.
         timezone: The zone of its days, and of times that come with no offset.
@@ -37,6 +40,7 @@ class Project:
     """
 
     tables: Mapping[str, Table | Source]  # each after its inputs
+    views: Mapping[str, View]
     start: date
     end: date | None
     zone: ZoneInfo
@@ -47,7 +51,7 @@ class Project:
 
     def __init__(
         self,
-        tables: Sequence[Table | Source],
+        tables: Sequence[Table | Source | View],
         *,
         start: date | str,
         end: date | str | None = None,
@@ -57,9 +61,10 @@ class Project:
         key_prefix: str | None = None,
     ) -> None:
         try:
-            found = _collect(tables)
-            faults = _faults(found)
+            found, views = _collect(tables)
+            faults = _faults(found, views)
             collected().faults += faults.values()
+            object.__setattr__(self, "views", {n: v for n, v in views.items() if n not in faults})
             object.__setattr__(self, "tables", _in_build_order(_without(found, faults)))
             object.__setattr__(self, "start", parse_day(start, "Project", "start"))
             last = None if end is None else parse_day(end, "Project", "end")
@@ -84,9 +89,21 @@ class Project:
 
     def with_table(self, table: Table | Source) -> "Project":
         """Return a copy in which a table, and all that it reads, replace their namesakes."""
-        other, tables = copy(self), {**self.tables, **_collect([table])}
-        if faults := _faults(tables):
+        tables, views = _collect([table])
+        return self.replacing(tables, views)
+
+    def replacing(
+        self, tables: Mapping[str, Table | Source], views: Mapping[str, View] | None = None
+    ) -> "Project":
+        """Return a copy with other tables and views under some names."""
+        other, tables, views = (
+            copy(self),
+            {**self.tables, **tables},
+            {**self.views, **(views or {})},
+        )
+        if faults := _faults(tables, views):
             raise combine(faults.values())
+        object.__setattr__(other, "views", views)
         object.__setattr__(other, "tables", _in_build_order(tables))
         return other
 
@@ -115,6 +132,9 @@ class Project:
         for pattern in (part.strip() for given in patterns for part in given.split(",")):
             name = pattern.strip("+").replace("/", ".")
             matches = {table for table in self.tables if fnmatchcase(table, name)}
+            if not matches and name in self.views:
+                fix = "Select the tables that read it."
+                raise UsageError(f"{name} is a view, which is never built. {fix}", value=name)
             if not matches:
                 raise NotFoundError("table", name, self.tables)
             chosen |= matches
@@ -182,16 +202,18 @@ def _parse_prefix(given: object) -> str:
     raise DeclarationError("Project", problem, value=given)
 
 
-def _collect(tables: Sequence[Table | Source]) -> dict[str, Table | Source]:
-    """Return the tables by name, with all that they read or refer to."""
+def _collect(
+    tables: Sequence[Table | Source | View],
+) -> tuple[dict[str, Table | Source], dict[str, View]]:
+    """Return the tables and the views by name, with all that they read or refer to."""
     if not isinstance(tables, list | tuple) or not tables:
         raise DeclarationError("Project", "give its tables as a list.")
-    found: dict[str, Table | Source] = {}
+    found: dict[str, Any] = {}
     waiting: list[Any] = list(tables)
     for table in waiting:
-        if not isinstance(table, Table | Source) and not fault_of(table):
-            raise DeclarationError("Project", f"{table!r} is not a Table or a Source.")
-        if not isinstance(found.get(name := str(table.name)), Table | Source):
+        if not isinstance(table, _DECLARED) and not fault_of(table):
+            raise DeclarationError("Project", f"{table!r} is not a Table, a Source or a View.")
+        if not isinstance(found.get(name := str(table.name)), _DECLARED):
             found[name] = table
             waiting += _brought_along(table)
         elif found[name] is not table and not fault_of(table) and not fault_of(found[name]):
@@ -199,25 +221,32 @@ def _collect(tables: Sequence[Table | Source]) -> dict[str, Table | Source]:
                 f"two tables have this name. Rename it, or the one at {found[name].declared_at}."
             )
             raise DeclarationError(name, problem).at(table.declared_at)
-    return found
+    views = {name: each for name, each in found.items() if isinstance(each, View)}
+    return {name: each for name, each in found.items() if name not in views}, views
 
 
-def _brought_along(table: Table | Source) -> list[object]:
+def _brought_along(table: Table | Source | View) -> list[object]:
     """Return the tables that one reads or refers to, except those that it only names."""
+    if isinstance(table, View):
+        return []
     if fault_of(table):  # its arguments may be anything
         parts = (part.table if isinstance(part, Input) else part for part in parts_of(table))
-        return [part for part in parts if isinstance(part, Table | Source)]
+        return [part for part in parts if isinstance(part, _DECLARED)]
     named = [*(read.table for read in table.reads), *table.contract.references.values()]
     return [other for other in named if not isinstance(other, str)]
 
 
-def _faults(tables: Mapping[str, Table | Source]) -> dict[str, DeclarationError]:
+def _faults(
+    tables: Mapping[str, Table | Source], views: Mapping[str, View]
+) -> dict[str, DeclarationError]:
     """Return the error of each table that kept one, needs a missing one, or claims a used name."""
-    faults, owners = {}, {name: name for name in tables}
+    faults = {name: fault for name, view in views.items() if (fault := fault_of(view))}
+    known = {*tables, *views}
+    owners = {name: name for name in known}
     for name, table in tables.items():
         if fault := fault_of(table):
             faults[name] = fault
-        elif parent := next((each for each in needs(table) if each not in tables), None):
+        elif parent := next((each for each in needs(table) if each not in known), None):
             problem = f"its input {parent} is not in the project. Add it, or fix the name."
             fault = DeclarationError(name, f"{problem} {suggest(parent, tables)}", value=parent)
             faults[name] = fault.at(table.declared_at)
@@ -234,14 +263,14 @@ def _without(
     """Return the tables that are not faulty, and need none that is."""
     while faulty:
         tables = {name: table for name, table in tables.items() if name not in faulty}
-        faulty = [name for name in tables if not tables.keys() >= set(needs(tables[name]))]
+        faulty = [name for name in tables if not set(faulty).isdisjoint(needs(tables[name]))]
     return tables
 
 
 def _in_build_order(tables: Mapping[str, Table | Source]) -> dict[str, Table | Source]:
     graph = TopologicalSorter({name: needs(table) for name, table in tables.items()})
     try:
-        return {name: tables[name] for name in graph.static_order()}
+        return {name: tables[name] for name in graph.static_order() if name in tables}
     except CycleError as error:
         path = error.args[1]
         problem = f"it feeds itself: {' -> '.join(path)}. Remove one of these inputs."

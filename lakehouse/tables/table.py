@@ -1,9 +1,10 @@
 """A silver or gold table: its inputs, query, schema and contract."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from contextlib import suppress
+from dataclasses import KW_ONLY, dataclass, field, fields
 from functools import cached_property
-from typing import ClassVar, NoReturn
+from typing import Any, ClassVar, NoReturn, Self, cast
 
 import pandera.polars as pa
 import polars as pl
@@ -14,10 +15,14 @@ from lakehouse.tables.faults import caller, checks_declaration
 from lakehouse.tables.inputs import Input
 from lakehouse.tables.names import INDICATORS, as_names, check_former_name, check_name, layer_of
 from lakehouse.tables.partitioning import GRAINS, Grain
+from lakehouse.tables.schemas import grain_of, with_types
 from lakehouse.tables.source import Source
 from lakehouse.tables.thresholds import Thresholds
 from lakehouse.tables.time import History, Lateness
+from lakehouse.tables.types import Columns
+from lakehouse.tables.view import View
 
+_BY_COLUMNS = cast(Grain, "auto")  # a table's grain until its query's columns are known
 _DEFAULT_MAX_INVALID = 0.05
 _DELIVERY_ARGUMENTS = ("group", "version", "deleted", "lateness", "history")
 
@@ -28,17 +33,19 @@ class Table:
 
     Args:
         name: "silver.<name>" or "gold.<name>".
-        schema: A `pandera.polars` model or schema.
-        inputs: What the query reads. Of a bare table, SQL gets what it needs and a function
-            the same period. See `trailing`, `covering`, `to_date`, `whole`, `as_known` and
-            `previous` for more.
+        schema: A `pandera.polars` model or schema, for some columns or all. The others have the
+            types that the query gives them.
+        inputs: What the query reads. By default, what its SQL names. Of a bare table, SQL gets
+            what it needs and a function the same period. See `trailing`, `covering`, `to_date`,
+            `whole`, `as_known` and `previous` for more.
         sql: A DuckDB SELECT that names its inputs, with no date filter.
         polars: Or a function that takes one LazyFrame for each input, in order.
         params: Values for `$name` in SQL, or keyword arguments for the function.
         lineage: For a function: each column's input columns, and under "*" those that only
             filter, join or group. It is derived from SQL, unless it is given.
         key: The columns that identify a row. Read from a source, a key's latest row wins.
-        grain: "hour", "day", "week", "month", "quarter", "year", or None for no partitions.
+        grain: "hour", "day", "week", "month", "quarter", "year", or None for no partitions. By
+            default, the one that a date or time column is named for, if any is.
         partition_by: The date or time column that places a row. By default, the grain's name.
         event_time: A finer time than `partition_by`, for the watermark.
         group: Columns whose rows are replaced as a whole, such as an invoice's number.
@@ -53,14 +60,14 @@ class Table:
 
     name: str
     _: KW_ONLY
-    schema: type[pa.DataFrameModel] | pa.DataFrameSchema
-    inputs: Sequence["Table | Source | Input | str"]
+    schema: type[pa.DataFrameModel] | pa.DataFrameSchema | None = None
+    inputs: Sequence["Table | Source | View | Input | str"] = ()
     sql: str | None = None
     polars: Callable[..., pl.LazyFrame | pl.DataFrame] | None = None
     params: Mapping[str, object] = field(default_factory=dict)
     lineage: Mapping[str, str | Sequence[str]] = field(default_factory=dict)
     key: Sequence[str] = ()
-    grain: Grain | None = "day"
+    grain: Grain | None = _BY_COLUMNS
     partition_by: str | None = None
     event_time: str | None = None
     group: Sequence[str] = ()
@@ -72,6 +79,8 @@ class Table:
     contract: Contract = field(default_factory=Contract)
     renamed_from: str | None = None
     declared_at: FileLine = field(default_factory=caller, init=False, repr=False, compare=False)
+    # All its columns in order, once its query has shown that its schema leaves some types open.
+    inferred: Columns = field(default_factory=dict, init=False, repr=False)
 
     # What only a source can have, so that callers need not tell the two apart.
     database: ClassVar[None] = None
@@ -84,21 +93,49 @@ class Table:
 
     @checks_declaration
     def __post_init__(self) -> None:
+        self._settle()
+
+    def changed(self, **values: Any) -> Self:
+        """Return a copy with other values. Unlike `replace`, it keeps where it was declared."""
+        other = object.__new__(type(self))
+        vars(other).update({each.name: getattr(self, each.name) for each in fields(self)} | values)
+        try:
+            other._settle()
+        except DeclarationError as error:
+            raise error.at(self.declared_at) from None
+        return other
+
+    @property
+    def awaits_grain(self) -> bool:
+        """Whether only its query's columns can tell its grain."""
+        return self.grain == _BY_COLUMNS
+
+    def _settle(self) -> None:
+        """Fill in the defaults that follow from its arguments, and refuse those that conflict."""
         check_name(self.name, [INDICATORS] if self.thresholds else ["silver", "gold"])
         check_former_name(self.name, self.renamed_from)
         object.__setattr__(self, "key", as_names(self.key))
         object.__setattr__(self, "group", as_names(self.group))
         if self.history:
-            if self.grain not in ("day", None):
+            if self.grain not in ("day", None, _BY_COLUMNS):
                 self._refuse("a table with history has no partitions. Remove grain=.")
             if self.event_time not in (None, self.history.changed_at):
                 self._refuse("a table with history is timed by valid_from. Remove event_time=.")
             object.__setattr__(self, "grain", None)
-        if self.grain not in (*GRAINS, None):
+        if self.awaits_grain and (self.partition_by or self._declares_a_day()):
+            object.__setattr__(self, "grain", "day")
+        if self.grain not in (*GRAINS, None, _BY_COLUMNS):
             known = ", ".join(map(repr, GRAINS))
             self._refuse(f"{self.grain!r} is not a valid grain. Use {known} or None.", self.grain)
-        object.__setattr__(self, "partition_by", self.partition_by or self.grain)
+        if not self.awaits_grain:
+            object.__setattr__(self, "partition_by", self.partition_by or self.grain)
         self._check_arguments()
+
+    def _declares_a_day(self) -> bool:
+        with suppress(DeclarationError):  # which is reported when the table is compiled
+            columns = self.pandera.columns.items()
+            return grain_of({n: getattr(c.dtype, "type", None) for n, c in columns}) == "day"
+        return False
 
     @cached_property
     def arguments(self) -> tuple[Input, ...]:
@@ -119,8 +156,13 @@ class Table:
 
     @cached_property
     def pandera(self) -> pa.DataFrameSchema:
-        if isinstance(self.schema, pa.DataFrameSchema):
-            return self.schema
+        """Its schema, with the columns that were inferred."""
+        schema = self._given_schema()
+        return with_types(schema, self.inferred, self.partition_by) if self.inferred else schema
+
+    def _given_schema(self) -> pa.DataFrameSchema:
+        if self.schema is None or isinstance(self.schema, pa.DataFrameSchema):
+            return self.schema or pa.DataFrameSchema()
         if not (isinstance(self.schema, type) and issubclass(self.schema, pa.DataFrameModel)):
             self._refuse("schema must be a DataFrameModel or DataFrameSchema from pandera.polars.")
         try:
@@ -168,10 +210,10 @@ class Table:
     def _check_arguments(self) -> None:
         if (self.sql is None) == (self.polars is None):
             self._refuse("give its query as sql= or as polars=, and not both.")
-        if not isinstance(self.inputs, list | tuple) or not self.reads:
+        if not isinstance(self.inputs, list | tuple) or (self.polars and not self.reads):
             self._refuse("give inputs as a list of the tables that its query reads.")
         for read in self.reads:
-            if not isinstance(read.table, Table | Source | str):
+            if not isinstance(read.table, Table | Source | View | str):
                 self._refuse(
                     f"the input {read.table!r} is not a table, a source or a table's name."
                 )
@@ -191,8 +233,14 @@ class Table:
             self._refuse("gold allows no invalid rows. Remove max_invalid, or clean in silver.")
         if self.source:
             self._check_delivery_arguments()
-        elif given := next((name for name in _DELIVERY_ARGUMENTS if getattr(self, name)), None):
-            self._refuse(f"{given}= is about deliveries. Set it on the table that reads bronze.")
+        elif self.reads and not any(isinstance(read.table, View) for read in self.reads):
+            self.check_with_inputs()
+
+    def check_with_inputs(self) -> None:
+        """Refuse the arguments that do not suit its inputs, once those are all known."""
+        given = [name for name in _DELIVERY_ARGUMENTS if getattr(self, name)]
+        if given and not self.source:
+            self._refuse(f"{given[0]}= is about deliveries. Set it on the table that reads bronze.")
 
     def _check_delivery_arguments(self) -> None:
         if len(self.reads) > 1 or self.reads[0].window != "same":

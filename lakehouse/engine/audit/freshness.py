@@ -40,8 +40,8 @@ class Freshness:
             yield age(EVENT_LAG, newest, "its newest event is {} old", "it has no rows")
         source, arrived = self._quietest_source(table)
         who = "it" if source == table.name else source
-        fault, absent = f"{who} has delivered nothing for {{}}", f"{who} has never delivered"
-        yield age(INPUT_AGE, arrived, fault, absent)
+        absent = f"{who} has never delivered" if source else "it reads no source"
+        yield age(INPUT_AGE, arrived, f"{who} has delivered nothing for {{}}", absent)
         ancestry = context.workspace.project.ancestry(table.name)
         since, name = min((self._waiting_since(name) or now, name) for name in ancestry)
         waited, limit = max(0.0, (now - since).total_seconds()), table.limits[BACKLOG.name]
@@ -58,7 +58,7 @@ class Freshness:
             if not (known_at := _last_delivered(self._context.state(source.name).deliveries)):
                 return source.name, None
             newest[source.name] = known_at
-        return min(newest.items(), key=lambda item: item[1])
+        return min(newest.items(), key=lambda item: item[1], default=("", None))
 
     def _find_newest_event(self, name: str) -> datetime | None:
         """Return a table's newest event. A date counts to its end, but not past its inputs'."""

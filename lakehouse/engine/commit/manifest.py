@@ -25,9 +25,9 @@ def has_changes(context: Context) -> bool:
     old, new = base.identity, context.workspace.identity(transaction.base)
     has_new_calendar = old and old != replace(new, location=old.location, landing=old.landing)
     has_expired = transaction.kept_from != base.kept_from
-    return bool(
-        transaction.changed or transaction.change.decision or has_new_calendar or has_expired
-    )
+    has_new_views = base.tables and context.tables.views != base.views
+    has_new_settings = has_new_calendar or has_expired or has_new_views
+    return bool(transaction.changed or transaction.change.decision or has_new_settings)
 
 
 def prepare_manifest(context: Context, steps: Sequence[Step]) -> Manifest:
@@ -80,6 +80,7 @@ def prepare_manifest(context: Context, steps: Sequence[Step]) -> Manifest:
         # The project may have changed since a candidate was staged.
         identity=candidate.identity if candidate else workspace.identity(transaction.base),
         code=candidate.code if candidate else _code(context, builds),
+        views=candidate.views if candidate else context.tables.views,
         checkout=candidate.checkout if candidate else workspace.files.keep(transaction.store),
         libraries=candidate.libraries if candidate else library_versions(),
     )

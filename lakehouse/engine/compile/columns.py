@@ -13,7 +13,7 @@ from lakehouse.tables.table import Table
 from lakehouse.tables.types import Columns, plain_type, stored_type
 
 
-def _control_columns(table: Table) -> dict[str, str]:
+def control_columns(table: Table) -> dict[str, str]:
     """Return the columns that steer the engine and need not be in the schema, by argument."""
     named = {"version": table.version, "deleted": table.deleted}
     if table.history:
@@ -25,18 +25,16 @@ def declared_columns(table: Table) -> Columns:
     """Return a schema's columns as they are stored. Refuses a schema that cannot be honoured."""
     check_options(table)
     columns = table.pandera.columns.items()
-    return {
-        name: stored_type(getattr(c.dtype, "type", None), table.name, name) for name, c in columns
-    }
+    return {name: stored_type(c.dtype.type, table.name, name) for name, c in columns if c.dtype}
 
 
 def resolve_columns(table: Table, declared: Columns, output: Columns) -> Columns:
     """Return the schema's columns as they are stored, once the query's output is seen to fit."""
-    expected = {*declared, *_control_columns(table).values()}
+    expected = {*declared, *control_columns(table).values()}
     for name in output:
         if name not in expected and not (table.source and name in DELIVERY_COLUMNS):
             problem = (
-                f"its query gives a column {name} that its schema lacks. Add it to the schema, or "
+                f"its query gives a column {name} that its strict schema lacks. Add it there, or "
                 f"rename or drop it. {suggest(name, declared)}"
             )
             if table.pandera.strict == "filter":
@@ -82,7 +80,7 @@ def check_named_columns(table: Table, columns: Columns, output: Columns) -> None
         *(("partition_by", table.partition_by), ("event_time", table.event_time)),
         *(("reverse", name) for name in (table.lateness.reverse if table.lateness else ())),
     ]
-    for known, named in ((columns, in_schema), (output, _control_columns(table).items())):
+    for known, named in ((columns, in_schema), (output, control_columns(table).items())):
         for argument, name in named:
             if name and name not in known:
                 fix = " For no partitions, set grain=None." if argument == "partition_by" else ""

@@ -16,6 +16,7 @@ from lakehouse.engine.compile.contract import check_contract, check_severities
 from lakehouse.engine.compile.empty_tables import EmptyTables
 from lakehouse.engine.compile.hashes import contract_hash, model_hash, source_hash
 from lakehouse.engine.compile.idle_options import refuse_idle_options
+from lakehouse.engine.compile.inference import completed
 from lakehouse.engine.compile.polars_query import PolarsQuery
 from lakehouse.engine.compile.query import Query, QueryError
 from lakehouse.engine.compile.row_order import RowOrder
@@ -32,6 +33,7 @@ from lakehouse.engine.compile.windows.analysis import Shown, analyse
 from lakehouse.engine.compile.windows.derive import Windows, derive_windows
 from lakehouse.errors import DeclarationError, suggest
 from lakehouse.tables.contract import Contract
+from lakehouse.tables.indicator import Indicator
 from lakehouse.tables.names import as_names
 from lakehouse.tables.schedule import DeliverySchedule
 from lakehouse.tables.source import Source
@@ -75,10 +77,14 @@ def _compile_source(source: Source, schedule: DeliverySchedule) -> CompiledSourc
 def _compile_model(
     table: Table, tables: Tables, schedule: DeliverySchedule, db: EmptyTables
 ) -> CompiledModel:
+    if isinstance(table, Indicator):
+        table = table.of(tables[table.reads[0].name].declared)
     _check_inputs(table, tables)
     declared = declared_columns(table)
     query = _query(table, schedule.zone, db)
     output = _output_types(table, query, declared, tables)
+    if (whole := completed(table, declared, output)) is not table:
+        return _compile_model(whole, tables, schedule, db)
     columns = resolve_columns(table, declared, output)
     check_named_columns(table, columns, output)
     rules = Rules(table, columns, schedule.zone)
@@ -114,6 +120,9 @@ def _graded(contract: Contract, terms: Iterable[Term]) -> list[Term]:
 
 
 def _check_inputs(table: Table, tables: Tables) -> None:
+    if table.previous and not table.pandera.columns:
+        problem = "it reads its own partition before, so give it a schema for the columns it reads."
+        raise DeclarationError(table.name, problem)
     for read in table.reads:
         given, problem = tables[read.name], ""
         if table.source and given.declared.database and not table.is_keyed:
@@ -169,7 +178,8 @@ def _output_types(table: Table, query: Query, own: Columns, tables: Tables) -> C
         return query.output_types(inputs)
     except QueryError as error:
         listed = "; ".join(f"{r.name} has {', '.join(inputs[r.name])}" for r in table.reads)
-        problem = f"its query cannot run: {str(error).rstrip('.')}. Fix it: {listed}."
+        fix = f"Fix it: {listed}." if listed else "Fix it."
+        problem = f"its query cannot run: {str(error).rstrip('.')}. {fix}"
         raise DeclarationError(table.name, problem) from error
 
 

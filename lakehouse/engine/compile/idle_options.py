@@ -19,7 +19,8 @@ def refuse_idle_options(table: CompiledTable, tables: Tables) -> None:
 
 
 def _volume(table: CompiledTable, tables: Tables) -> Iterator[str]:
-    if table.reads and table.contract.declares_volume and not table.has(VOLUME):
+    is_model = isinstance(table, CompiledModel)
+    if is_model and table.contract.declares_volume and not table.has(VOLUME):
         yield (
             "volume compares partitions or snapshots, and it has neither. "
             "Remove it, or bound the rows with checks=."

@@ -12,7 +12,7 @@ from lakehouse.engine.compile.hours import has_written_units, truncate_instants
 from lakehouse.engine.compile.origins import carry_origins
 from lakehouse.engine.compile.query import ROW
 from lakehouse.engine.compile.sql_checks import check_sql, full_name
-from lakehouse.engine.compile.syntax import Copies, DeclaredSql, Syntax
+from lakehouse.engine.compile.syntax import Copies, DeclaredSql, Mention, Outline, Role, Syntax
 from lakehouse.errors import DeclarationError, one_line
 from lakehouse.tables.windows import PARTITIONS
 
@@ -25,7 +25,7 @@ def read_syntax(sql: DeclaredSql) -> Syntax:
     text, (tree, tokens) = sql.text, parse(sql.name, sql.text)
     check_sql(sql, tree)
     tokens = [token for token in tokens if text[token.start] != ";"]
-    statement = text[: tokens[-1].end + 1]  # a comment at its end could hide a bracket
+    statement = _statement(text, tokens)
     analysed = carry_origins(statement) if sql.reads_source else statement
     return Syntax(
         code=_code(text, tokens),
@@ -39,6 +39,28 @@ def read_syntax(sql: DeclaredSql) -> Syntax:
         may_read_origin=not sql.reads_source or _may_read_origin(tree),
         copies=_copies(tree) if sql.reads_source else None,
     )
+
+
+def read_outline(table: str, text: str) -> Outline:
+    """Parse some SQL, and find the tables that it names. Raises DeclarationError."""
+    tree, tokens = parse(table, text)
+    local, found = {PARTITIONS, *(cte.alias.lower() for cte in tree.find_all(exp.CTE))}, []
+
+    def note(parts: Sequence[exp.Expr], role: Role) -> None:
+        name = ".".join(part.name for part in parts).lower()
+        if parts and all(isinstance(part, exp.Identifier) for part in parts) and name not in local:
+            found.append(Mention(name, parts[0].meta["start"], parts[-1].meta["end"] + 1, role))
+
+    for node in tree.find_all(exp.Table):
+        note(node.parts, "aliased table" if node.alias else "table")
+    for column in tree.find_all(exp.Column):
+        note(column.parts[:2] if len(column.parts) > 2 else [], "qualifier")
+    return Outline(_statement(text, tokens), sorted(found, key=lambda each: each.start))
+
+
+def _statement(text: str, tokens: Sequence[Token]) -> str:
+    """Cut off what follows the last word, since a comment there could hide a bracket."""
+    return text[: max(token.end for token in tokens if text[token.start] != ";") + 1]
 
 
 def placeholders(text: str) -> list[tuple[str, int, int]]:

@@ -1,7 +1,7 @@
 """Queries in DuckDB SQL."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
 
@@ -31,7 +31,7 @@ class SqlQuery:
 
     def __init__(self, table: Table, empty: EmptyTables) -> None:
         sql, self._empty = DeclaredSql.of(table), empty
-        self.syntax = syntax = empty.memo.recall(Syntax, sql, lambda: _read_syntax(sql))
+        self.syntax = syntax = read_syntax(sql, empty)
         self.code, self.reads_partitions = syntax.code, syntax.reads_partitions
         self.keeps_together, self.may_repeat_rows = syntax.keeps_together, syntax.may_repeat_rows
         self.may_read_origin = syntax.may_read_origin
@@ -110,7 +110,7 @@ class SqlQuery:
 
 def run_sql(sql: str, inputs: Relations, db: Connection) -> pl.DataFrame:
     """Run SQL over some named inputs. Raises QueryError if the SQL or its rows are at fault."""
-    with query_errors(db), _views(db, inputs) if inputs else nullcontext():
+    with query_errors(db), _views(db, inputs):
         return db.frame(sql)
 
 
@@ -126,6 +126,9 @@ class _ArrowStream:
 
 @contextmanager
 def _views(db: Connection, inputs: Relations) -> Iterator[None]:
+    if not inputs:
+        yield
+        return
     frames = {f"rows of {n}": rows for n, rows in inputs.items() if not isinstance(rows, FileSet)}
     for name, frame in frames.items():
         db.duckdb.register(name, _ArrowStream(frame))
@@ -143,10 +146,15 @@ def _views(db: Connection, inputs: Relations) -> Iterator[None]:
             db.duckdb.unregister(name)
 
 
-def _read_syntax(sql: DeclaredSql) -> Syntax:
-    from lakehouse.engine.compile.parsing import read_syntax
+def read_syntax(sql: DeclaredSql, empty: EmptyTables) -> Syntax:
+    """Parse and check some SQL, unless that has been done before. Raises DeclarationError."""
 
-    return read_syntax(sql)
+    def read() -> Syntax:
+        from lakehouse.engine.compile import parsing
+
+        return parsing.read_syntax(sql)
+
+    return empty.memo.recall(Syntax, sql, read)
 
 
 def _placeholders(text: str) -> list[tuple[str, int, int]]:

@@ -1,10 +1,12 @@
 """What goes into parsing a table's SQL and what comes out, as plain data that a memo can keep."""
 
-from typing import Self
+from typing import Literal, Self
 
 from msgspec import Struct
 
 from lakehouse.tables.table import Table
+
+Role = Literal["table", "aliased table", "qualifier"]  # the last is a column's, as in silver.t.id
 
 
 class DeclaredSql(Struct, frozen=True):
@@ -13,11 +15,11 @@ class DeclaredSql(Struct, frozen=True):
     name: str
     text: str
     inputs: list[str]  # its own name among them, if it reads its previous partition
-    as_known: list[str]
-    params: list[str]
-    reads_source: bool
-    reads_previous: bool
-    has_partitions: bool
+    as_known: list[str] = []
+    params: list[str] = []
+    reads_source: bool = False
+    reads_previous: bool = False
+    has_partitions: bool = False
 
     @classmethod
     def of(cls, table: Table) -> Self:
@@ -53,3 +55,23 @@ class Syntax(Struct, frozen=True):
     may_repeat_rows: bool
     may_read_origin: bool
     copies: Copies | None
+
+
+class Mention(Struct, frozen=True):
+    """A table's name, and where it stands in some SQL."""
+
+    name: str
+    start: int
+    end: int
+    role: Role
+
+
+class Outline(Struct, frozen=True):
+    """A SELECT without what follows its last word, and each table that it names, in order."""
+
+    statement: str
+    mentions: list[Mention]
+
+    @property
+    def names(self) -> list[str]:
+        return list(dict.fromkeys(m.name for m in self.mentions if m.role != "qualifier"))

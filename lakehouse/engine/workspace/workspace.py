@@ -32,7 +32,7 @@ def system_clock() -> datetime:
 class Workspace:
     """What every command works on."""
 
-    project: Project
+    declared: Project
     settings: Settings
     location: str | None = None  # where the project was loaded from
     clock: Clock = system_clock
@@ -59,7 +59,15 @@ class Workspace:
 
     @cached_property
     def tables(self) -> CompiledProject:
-        return compiled(self.project)
+        return compiled(self.declared)
+
+    @cached_property
+    def project(self) -> Project:
+        """The project, with the inputs and grains that follow from its queries."""
+        if self.tables.is_complete:
+            return self.declared
+        with self.tables.remembering(self.settings.memo_path, writes=False):
+            return self.tables.project
 
     @cached_property
     def files(self) -> ProjectFiles:
@@ -120,7 +128,7 @@ class Workspace:
         days = self.settings.model_copy(
             update={"start": calendar.start, "end": calendar.end or "open"}
         )
-        return Workspace(self.project, days, self.location, lambda: calendar.now)
+        return Workspace(self.declared, days, self.location, lambda: calendar.now)
 
     def scope(
         self,

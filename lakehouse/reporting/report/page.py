@@ -140,7 +140,7 @@ def _watermark(workspace: Workspace, release: Release, name: str) -> datetime | 
     project = workspace.project
     own = watermark(release.table(name), project.zone)
     is_long = project.tables[name].grain not in ("hour", "day", None)  # its end may be far off
-    if not is_long and project.sources_of(name)[0].name in (name, *project.parents(name)):
+    if not is_long and (name in project.sources or project.tables[name].source):
         return own
     inputs = (_watermark(workspace, release, parent) for parent in project.parents(name))
     return min(filter(None, [own, max(filter(None, inputs), default=None)]), default=None)

@@ -40,9 +40,11 @@ def query(release: Release, sql: str) -> Iterator[Answer]:
     known = view_names(release)
     # Defining a view reads its table's records, so leave out those that cannot be meant.
     words = set("".join(c if c.isalnum() or c == "_" else " " for c in sql.lower()).split())
-    named, headers = [n for n in known if short_name(n) in words], release.manifest.tables
-    meta = [name for name in named if name not in headers]
-    scanned = [n for n in named if n in headers and headers[n].columns and not headers[n].retired]
+    headers, views = release.manifest.tables, release.manifest.views
+    behind = {table for n in views if short_name(n) in words for table in views[n].tables}
+    named = [name for name in known if short_name(name) in words or name in behind]
+    whole = [name for name in named if name not in headers or name in behind]
+    scanned = [n for n in named if n not in whole and headers[n].columns and not headers[n].retired]
     damaged: list[str] = []
     lists_tables = any(word.startswith(("show", "information_schema", "duckdb_")) for word in words)
     memory = read_settings().memory
@@ -51,7 +53,7 @@ def query(release: Release, sql: str) -> Iterator[Answer]:
         try:
             refuse_writes(db, sql)
             others = [name for name in (known if lists_tables else named) if name not in scanned]
-            damaged = create_views(db, release, others, verified=meta)
+            damaged = create_views(db, release, others, verified=whole)
             narrow_views(db, release, scanned, sql)
             forbid_changes(db)
             with memory_errors(None, memory), db.storage_errors():

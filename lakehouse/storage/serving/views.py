@@ -15,7 +15,7 @@ from lakehouse.storage.io.local import sync_path
 from lakehouse.storage.metadata.inventory import find_damage
 from lakehouse.storage.metadata.log import ReleaseLog
 from lakehouse.storage.metadata.release import Release
-from lakehouse.storage.records import TableHeader
+from lakehouse.storage.records import StoredView, TableHeader
 from lakehouse.storage.serving import meta
 from lakehouse.tables.names import layer_of, short_name
 
@@ -23,7 +23,9 @@ logger = logging.getLogger(__name__)
 
 
 def view_names(release: Release) -> list[str]:
-    return [*release.manifest.tables, *meta.VIEWS]
+    """Return all that a query may name, each after those that it reads."""
+    manifest = release.manifest
+    return list(dict.fromkeys([*manifest.tables, *manifest.views, *meta.VIEWS]))
 
 
 def create_views(
@@ -39,6 +41,9 @@ def create_views(
     for schema in {"internal", *map(layer_of, names)}:
         db.rows(f"CREATE SCHEMA {identifier(schema)}")
     for name in names:
+        if view := release.manifest.views.get(name):
+            _create_declared(db, name, view)
+            continue
         header = release.manifest.tables.get(name, TableHeader())
         try:
             query = _definition(db, release if name in verified else unverified, name)
@@ -52,6 +57,21 @@ def create_views(
             db.rows(f"CREATE VIEW {qualified(name)} AS {query}")
             damaged.append(name)
     return damaged
+
+
+def _create_declared(db: Connection, name: str, view: StoredView) -> None:
+    """Create one of the project's own views, or one that says why it cannot be read."""
+    import duckdb
+
+    problem = f"{name} reads a source, so only a table's query can read it."
+    if not view.reads_source:
+        try:
+            db.rows(f"CREATE VIEW {qualified(name)} AS {view.sql}")
+            db.rows(f"COMMENT ON VIEW {qualified(name)} IS {literal(view.description)}")
+            return
+        except (duckdb.CatalogException, duckdb.BinderException):
+            problem = f"{name} does not fit what is published. Build {', '.join(view.tables)}."
+    db.rows(f"CREATE VIEW {qualified(name)} AS {_refusing(problem, {})}")
 
 
 def _definition(db: Connection, release: Release, name: str) -> str:
