@@ -6,7 +6,7 @@ AZURITE := $(abspath $(VENV))/azurite
 KERNEL_POM := lakehouse_tests/storage/jvm_reader/pom.xml
 
 # The markers of the tests that need more than Python. pyproject.toml describes them.
-EXTERNAL := server or browser or real_year
+EXTERNAL := server or browser or real_year or dbt
 # The tests write many small files, so use a memory file system if it has 2 GB free.
 TEST_TMPDIR ?= $(shell df -Pk /dev/shm 2>/dev/null | awk 'NR == 2 && $$4 > 2000000 { print "/dev/shm" }')
 PYTEST = $(if $(TEST_TMPDIR),TMPDIR=$(TEST_TMPDIR)) $(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal
@@ -27,7 +27,7 @@ test-external: programs bytecode
 
 # Installs what Debian lacks: SeaweedFS if micromamba is there, Delta Kernel if Maven is, and
 # Azurite if npm is. Names whatever else is missing.
-programs: $(VENV)/.installed-dev
+programs: $(VENV)/.installed-dev $(VENV)/dbt/.installed
 	@cmp -s $(KERNEL_POM) $(KERNEL)/pom.xml || ! command -v mvn >/dev/null || { rm -rf $(KERNEL) \
 		&& mvn -B -q -f $(KERNEL_POM) dependency:copy-dependencies -DoutputDirectory=$(KERNEL) \
 		&& cp $(KERNEL_POM) $(KERNEL); }
@@ -61,3 +61,10 @@ $(VENV)/.installed: pyproject.toml | $(BIN)/python
 $(VENV)/.installed-dev: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable '.[dev]'
 	touch $@ $(VENV)/.installed
+
+# dbt and mypy want different versions of pathspec, so the tests have dbt in an environment apart.
+$(VENV)/dbt/.installed: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m venv $(VENV)/dbt
+	$(BIN)/python -c 'import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))["project"]["optional-dependencies"]["dbt"], sep="\n")' \
+		| $(VENV)/dbt/bin/python -m pip install --quiet -r /dev/stdin
+	touch $@

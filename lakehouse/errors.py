@@ -60,7 +60,7 @@ class DeclarationError(LakehouseError):
     def __init__(
         self, subject: str, problem: str, *, column: str | None = None, value: object = None
     ) -> None:
-        table = subject if re.fullmatch(r"(bronze|silver|gold|indicator)\.\w+", subject) else None
+        table = subject if re.fullmatch(r"[a-z]\w*\.(?!py$)\w+", subject) else None
         super().__init__(f"{subject}: {problem}", table=table, column=column, value=value)
         self.subject, self.problem = subject, problem
         self.declared_at: FileLine | None = None

@@ -37,6 +37,8 @@ class Settings(BaseModel):
     chunk_days: PositiveInt | None = None
     throttle: NonNegativeFloat = 0
     dask_scheduler: str | None = None
+    dbt_python: str | None = None
+    dbt_vars: str = ""
     user: str | None = None
     alerts: SecretStr | None = None
     openlineage: str | None = None

@@ -49,6 +49,7 @@ NULL_RATE = Check("null_rate", "completeness", "share", "The rows in which a col
 REFERENCES = Check("references", "completeness", "count", "Rows that refer to no key.", True)
 RECONCILED = Check("reconciled", "completeness", "share", "How far from the input's total.", True)
 OWN_SQL = Check("sql", "completeness", "count", "Rows that a check in SQL selects.", True)
+TEST = Check("test", "completeness", "count", "Rows that a test of the whole table finds.", True)
 GAPS = Check("gaps", "completeness", "count", "Partitions that are missing, held or empty.")
 SEQUENCE = Check("sequence", "completeness", "count", "Numbers that a sequence skips.")
 ACCOUNTED = Check(
@@ -186,6 +187,9 @@ def _partition_terms(table: Table, rules: Rules, schedule: DeliverySchedule) -> 
             yield Term(RECONCILED.of(own), each.tolerance, f"{other} of {each.name}")
     for name, sql in contract.checks.items():
         yield Term(OWN_SQL.of(name), 0, " ".join(sql.split()))
+    for test in table.tests:
+        check = replace(TEST.of(test.name), is_error=test.error_if is not None)
+        yield Term(check, 0, f"{test.measure} {test.error_if or test.warn_if}")
 
 
 def _delay_terms(contract: Contract, schedule: DeliverySchedule) -> Iterator[Term]:

@@ -1,5 +1,6 @@
 """Fitting a query's output to its schema's types, without ever changing a value."""
 
+from collections.abc import Container
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -25,7 +26,7 @@ def fits(given: Any, wanted: Any) -> bool:
     if isinstance(wanted, pl.Decimal):
         return whole or (isinstance(given, pl.Decimal) and given.scale <= wanted.scale)
     if isinstance(wanted, pl.List):
-        return isinstance(given, pl.List) and fits(given.inner, wanted.inner)
+        return isinstance(given, pl.List | pl.Array) and fits(given.inner, wanted.inner)
     if isinstance(wanted, pl.Struct):
         inner, theirs = wanted.to_schema(), given.to_schema() if given == pl.Struct else {}
         return list(inner) == list(theirs) and all(fits(theirs[n], inner[n]) for n in inner)
@@ -38,9 +39,12 @@ def fits(given: Any, wanted: Any) -> bool:
 
 
 def conform(
-    rows: pl.DataFrame, columns: Columns, zone: ZoneInfo
+    rows: pl.DataFrame, columns: Columns, zone: ZoneInfo, untyped: Container[str] = ()
 ) -> tuple[pl.DataFrame, dict[Breach, pl.Series]]:
-    """Cast rows to their stored types. Return them, and a mask of the rows for each breach."""
+    """Cast rows to their stored types. Return them, and a mask of the rows for each breach.
+
+    A float must be finite, unless its column is among those declared with no type.
+    """
     stored, broken = [], {}
     for name, kind in columns.items():
         given = rows[name]
@@ -54,7 +58,7 @@ def conform(
         elif kind.is_nested() and given.dtype != kind:
             if (lost := lost_by_cast(given, value)).any():
                 broken[Breach(name, rule)] = lost
-        elif kind.is_float() and not value.is_finite().all():
+        elif kind.is_float() and name not in untyped and not value.is_finite().all():
             broken[Breach(name, "is not a finite number")] = ~value.is_finite()
     return rows.with_columns(stored), broken
 

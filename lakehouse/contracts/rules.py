@@ -18,7 +18,7 @@ from lakehouse.contracts.options import joint_uniques
 from lakehouse.contracts.rule import Breach, Rule
 from lakehouse.errors import DeclarationError, one_line
 from lakehouse.tables.table import Table
-from lakehouse.tables.types import Columns
+from lakehouse.tables.types import INSTANT, Columns
 
 
 class Rules:
@@ -111,7 +111,7 @@ class Rules:
         for name, stored in self._columns.items():
             declared, column = self._table.pandera.columns[name].dtype, pl.col(name)
             kind = declared.type
-            if stored == pl.Datetime and (checked is None or name in checked):
+            if stored == INSTANT and (checked is None or name in checked):
                 own_zone = getattr(kind, "time_zone", None)
                 column = column.dt.convert_time_zone(own_zone or self._zone.key)
                 column = column if own_zone else column.dt.replace_time_zone(None)

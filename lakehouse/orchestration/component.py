@@ -8,11 +8,11 @@ from pathlib import Path
 import dagster as dg
 from pydantic import BaseModel, Field
 
-from lakehouse.engine.compile.project import CompiledProject
-from lakehouse.engine.workspace.workspace import Workspace
+from lakehouse.engine.workspace.workspace import Workspace, project_at
 from lakehouse.errors import UsageError
 from lakehouse.orchestration.definitions import NIGHTLY, definitions_for
-from lakehouse.projects.python import configured_location, is_path, load_project
+from lakehouse.projects.dbt import is_dbt_project
+from lakehouse.projects.python import configured_location, is_path
 from lakehouse.settings import read_settings
 
 
@@ -65,8 +65,12 @@ class LakehouseProject(dg.Component, dg.Model, dg.Resolvable):
         settings = read_settings(**{name: _under(root, p) for name, p in paths.items() if p})
         if not (location := self.project or defaults.project or configured_location(root)):
             raise UsageError("Name a project: set `project` in defs.yaml to a module or .py file.")
-        location = _under(root, location) if is_path(location) else location
-        project = load_project(location, lambda part: CompiledProject(part).faults)
+        location = (
+            _under(root, location)
+            if is_path(location) or is_dbt_project(root / location)
+            else location
+        )
+        project = project_at(location, settings)
         workspace = Workspace(project, settings, location)
         _ = workspace.files  # now, since the next project's file is imported under the same name
         return workspace

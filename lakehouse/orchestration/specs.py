@@ -48,6 +48,7 @@ def asset_spec(
         group_name=prefixed(layer_of(table.name), prefix),
         owners=[_owner(str(owner))] if owner else [],
         kinds=kinds,
+        tags={re.sub(r"[^\w.-]", "_", tag, flags=re.ASCII)[:63]: "" for tag in declared.tags},
         code_version=code_version(table.code_hash, table.contract_hash),
         partitions_def=partitions_def,
         metadata={

@@ -47,7 +47,8 @@ class Project:
     name: str | None
     keep_releases: timedelta | None
     key_prefix: str  # "" if it has none
-    module: str  # in which it was made
+    module: str  # in which it was made, or the name of the one file in `recorded`
+    recorded: Mapping[str, bytes]  # what a loader made it from, if it was not made in Python
 
     def __init__(
         self,
@@ -77,6 +78,7 @@ class Project:
             raise
         object.__setattr__(self, "name", name)
         object.__setattr__(self, "module", sys._getframe(1).f_globals.get("__name__", ""))
+        object.__setattr__(self, "recorded", {})
         object.__setattr__(self, "keep_releases", keep)
         for source in self.sources.values():
             if source.keep is not None and keep is None:
@@ -126,12 +128,15 @@ class Project:
     def select(self, patterns: Iterable[str]) -> tuple[str, ...]:
         """Return the tables that match names or globs, in build order. No patterns select all.
 
-        `+name` adds what is upstream, and `name+` what is downstream.
+        A name may lack its layer, and `tag:word` goes by tags. `+name` adds what is upstream, and
+        `name+` what is downstream.
         """
         chosen: set[str] = set()
-        for pattern in (part.strip() for given in patterns for part in given.split(",")):
+        for pattern in (
+            part for given in patterns for part in re.split(r"\s*,\s*|\s+", given.strip())
+        ):
             name = pattern.strip("+").replace("/", ".")
-            matches = {table for table in self.tables if fnmatchcase(table, name)}
+            matches = self._matching(name)
             if not matches and name in self.views:
                 fix = "Select the tables that read it."
                 raise UsageError(f"{name} is a view, which is never built. {fix}", value=name)
@@ -143,6 +148,15 @@ class Project:
             if pattern.endswith("+"):
                 chosen |= self.downstream(matches)
         return tuple(name for name in self.tables if name in chosen or not chosen)
+
+    def _matching(self, pattern: str) -> set[str]:
+        if pattern.startswith("tag:"):
+            tag, tags = pattern[4:], {t for table in self.tables.values() for t in table.tags}
+            if tag not in tags:
+                raise NotFoundError("tag", tag, tags)
+            return {name for name, table in self.tables.items() if tag in table.tags}
+        found = {name for name in self.tables if fnmatchcase(name, pattern)}
+        return found or {n for n, t in self.tables.items() if fnmatchcase(t.nickname, pattern)}
 
     def contracted(self, names: Iterable[str]) -> tuple[str, ...]:
         """Return the names without those of indicators."""
@@ -190,7 +204,8 @@ class Project:
 def needs(table: Table | Source) -> list[str]:
     """Return the tables to build before this one. It may refer to its own key."""
     dimensions = (name for name in table.contract.dimensions.values() if name != table.name)
-    return [*(read.name for read in table.reads), *dimensions]
+    tested = (name for test in table.tests for name in test.reads)
+    return [*(read.name for read in table.reads), *dimensions, *tested]
 
 
 def _parse_prefix(given: object) -> str:

@@ -16,12 +16,14 @@ import polars as pl
 from lakehouse.errors import DeclarationError, FileLine
 from lakehouse.tables.contract import Contract
 from lakehouse.tables.durations import Duration, parse_duration, parse_zone
+from lakehouse.tables.extract import Extract
 from lakehouse.tables.faults import caller, checks_declaration
 from lakehouse.tables.inputs import Input
 from lakehouse.tables.languages import is_language
 from lakehouse.tables.names import as_names, check_former_name, check_name, short_name
 from lakehouse.tables.partitioning import Grain
 from lakehouse.tables.schedule import parse_days_off
+from lakehouse.tables.table_test import TableTest
 from lakehouse.tables.types import OPEN_DECIMAL, Columns, delivered_type
 
 Format = Literal["csv", "json", "parquet", "xlsx"]
@@ -192,7 +194,10 @@ class Source:
     declared_at: FileLine = field(default_factory=caller, init=False, repr=False, compare=False)
 
     # What a `Table` may have and a source never does, so that callers need not tell them apart.
-    grain: ClassVar[Grain] = "day"
+    grain: ClassVar[Grain | None] = "day"
+    extract: ClassVar[Extract | None] = None
+    tags: ClassVar[tuple[str, ...]] = ()
+    tests: ClassVar[tuple[TableTest, ...]] = ()
     reads: ClassVar[tuple[Input, ...]] = ()
     key: ClassVar[tuple[str, ...]] = ()
     source = sql = partition_by = time_column = history = lateness = thresholds = None
@@ -220,6 +225,11 @@ class Source:
     def path(self) -> PurePosixPath:
         """Its folder, relative to the landing folder."""
         return PurePosixPath(self.folder or short_name(self.name))
+
+    @property
+    def nickname(self) -> str:
+        """What `--select` also knows it by."""
+        return short_name(self.name)
 
     @cached_property
     def described(self) -> Mapping[str, Column]:

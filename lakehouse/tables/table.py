@@ -13,10 +13,18 @@ from lakehouse.errors import DeclarationError, FileLine, one_line
 from lakehouse.tables.contract import Contract
 from lakehouse.tables.faults import caller, checks_declaration
 from lakehouse.tables.inputs import Input
-from lakehouse.tables.names import INDICATORS, as_names, check_former_name, check_name, layer_of
+from lakehouse.tables.names import (
+    INDICATORS,
+    as_names,
+    check_former_name,
+    check_name,
+    layer_of,
+    short_name,
+)
 from lakehouse.tables.partitioning import GRAINS, Grain
 from lakehouse.tables.schemas import grain_of, with_types
 from lakehouse.tables.source import Source
+from lakehouse.tables.table_test import TableTest
 from lakehouse.tables.thresholds import Thresholds
 from lakehouse.tables.time import History, Lateness
 from lakehouse.tables.types import Columns
@@ -54,6 +62,7 @@ class Table:
         lateness: What to do with rows for a closed partition. By default, revise it.
         history: Keep each key's changes, as a type 2 dimension. Such a table has no partitions.
         description: For Dagster, the report and the exported contract.
+        tags: Words to choose it by, as in `--select tag:finance`.
         contract: What it promises. Each clause has a default.
         renamed_from: The name that it is published under. It takes over that table's data.
     """
@@ -76,6 +85,7 @@ class Table:
     lateness: Lateness | None = None
     history: History | None = None
     description: str = ""
+    tags: Sequence[str] = ()
     contract: Contract = field(default_factory=Contract)
     renamed_from: str | None = None
     declared_at: FileLine = field(default_factory=caller, init=False, repr=False, compare=False)
@@ -85,6 +95,19 @@ class Table:
     # What only a source can have, so that callers need not tell the two apart.
     database: ClassVar[None] = None
     after: ClassVar[tuple[str, ...]] = ()
+
+    # Whether it must equal another tool's table. Then it may be in any layer, and loses no row.
+    is_imported: ClassVar[bool] = False
+
+    @property
+    def nickname(self) -> str:
+        """What `--select` also knows it by."""
+        return short_name(self.name)
+
+    @property
+    def tests(self) -> Sequence[TableTest]:
+        """The checks that see all of its partitions at once."""
+        return ()
 
     @property
     def thresholds(self) -> Thresholds | None:
@@ -112,7 +135,9 @@ class Table:
 
     def _settle(self) -> None:
         """Fill in the defaults that follow from its arguments, and refuse those that conflict."""
-        check_name(self.name, [INDICATORS] if self.thresholds else ["silver", "gold"])
+        if not self.is_imported:
+            check_name(self.name, [INDICATORS] if self.thresholds else ["silver", "gold"])
+        object.__setattr__(self, "tags", as_names(self.tags))
         check_former_name(self.name, self.renamed_from)
         object.__setattr__(self, "key", as_names(self.key))
         object.__setattr__(self, "group", as_names(self.group))
@@ -160,6 +185,12 @@ class Table:
         schema = self._given_schema()
         return with_types(schema, self.inferred, self.partition_by) if self.inferred else schema
 
+    @cached_property
+    def untyped(self) -> frozenset[str]:
+        """The columns that have the types, and any of the values, that its query gives."""
+        typed = {name for name, column in self._given_schema().columns.items() if column.dtype}
+        return frozenset(self.inferred.keys() - typed)
+
     def _given_schema(self) -> pa.DataFrameSchema:
         if self.schema is None or isinstance(self.schema, pa.DataFrameSchema):
             return self.schema or pa.DataFrameSchema()
@@ -183,7 +214,7 @@ class Table:
     @property
     def quarantines(self) -> bool:
         """Whether invalid rows are set aside, as in silver. In gold they are a bug."""
-        return layer_of(self.name) == "silver"
+        return layer_of(self.name) == "silver" and not self.is_imported
 
     @property
     def max_invalid(self) -> float:

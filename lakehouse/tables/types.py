@@ -12,6 +12,7 @@ from lakehouse.errors import DeclarationError
 Columns = Mapping[str, pl.DataType]
 
 INSTANT = pl.Datetime("us", "UTC")
+WALL_TIME = pl.Datetime("us")  # what a clock shows. Only a column that is inferred is kept so
 OPEN_DECIMAL = pl.Decimal(28, 0)  # what Pandera makes of a bare `Decimal`
 
 _FROM_PYTHON: dict[object, pl.DataType] = {
@@ -35,6 +36,11 @@ _SIGNED: dict[object, pl.DataType] = {  # Delta has no unsigned integers
     pl.UInt32: pl.Int64(),
     pl.UInt64: pl.Int64(),
 }
+_INFERRED: dict[object, pl.DataType] = {
+    pl.Decimal(38, 0): pl.Int64(),  # as DuckDB's sum of integers comes out
+    pl.UInt64(): pl.Decimal(20, 0),
+    pl.Null(): pl.Int32(),
+}
 _AS_THEY_ARE = (
     *(pl.Int8, pl.Int16, pl.Int32, pl.Int64, pl.Float32, pl.Float64, pl.Decimal),
     *(pl.String, pl.Boolean, pl.Date),
@@ -42,7 +48,7 @@ _AS_THEY_ARE = (
 
 
 def stored_type(declared: object, table: str, column: str) -> pl.DataType:
-    """Return the type in which the lake keeps a declared column. Every time is an instant."""
+    """Return the type in which the lake keeps a declared column. A time is an instant."""
     kind = _FROM_PYTHON.get(declared, declared)
     if isinstance(kind, type) and issubclass(kind, pl.DataType) and not kind.is_nested():
         kind = pl.String() if kind is pl.Enum else kind()
@@ -61,9 +67,20 @@ def stored_type(declared: object, table: str, column: str) -> pl.DataType:
     raise DeclarationError(
         table,
         f"column {column} has the type {declared}, which the lake cannot hold. "
-        "Use text, a number, a boolean, a date, a datetime, or a list or struct of those.",
+        "Cast it to text, a number, a boolean, a date, a datetime, or a list or struct of those.",
         column=column,
     )
+
+
+def inferred_type(given: object, table: str, column: str) -> pl.DataType:
+    """Return the type in which the lake keeps a query's column that has none declared."""
+    if isinstance(given, pl.Datetime) and not given.time_zone:
+        return WALL_TIME
+    if isinstance(given, pl.List | pl.Array):
+        return pl.List(inferred_type(given.inner, table, column))
+    if isinstance(given, pl.Struct):
+        return pl.Struct({f.name: inferred_type(f.dtype, table, column) for f in given.fields})
+    return _INFERRED.get(given) or stored_type(given, table, column)
 
 
 def delivered_type(declared: object, source: str, column: str) -> pl.DataType:
@@ -76,4 +93,6 @@ def plain_type(kind: pl.DataType) -> str:
     """Return a type's short name, for people to read."""
     if isinstance(kind, pl.Decimal):
         return f"Decimal({kind.precision}, {kind.scale})"
-    return "Datetime" if kind == pl.Datetime else str(kind)
+    if kind == pl.Datetime:
+        return "Datetime with no zone" if kind == WALL_TIME else "Datetime"
+    return str(kind)

@@ -1,6 +1,7 @@
 """A view: a named query that is stored nowhere."""
 
 from dataclasses import KW_ONLY, dataclass, field
+from typing import ClassVar
 
 from lakehouse.errors import DeclarationError, FileLine
 from lakehouse.tables.faults import caller, checks_declaration
@@ -26,8 +27,11 @@ class View:
     description: str = ""
     declared_at: FileLine = field(default_factory=caller, init=False, repr=False, compare=False)
 
+    is_imported: ClassVar[bool] = False  # as for a table
+
     @checks_declaration
     def __post_init__(self) -> None:
-        check_name(self.name, ["silver", "gold"])
+        if not self.is_imported:
+            check_name(self.name, ["silver", "gold"])
         if not isinstance(self.sql, str):
             raise DeclarationError(self.name, "give its query as sql=.")

@@ -16,11 +16,13 @@ from lakehouse_tests.benchmarks import (
     volume,
     wide,
     windows,
+    with_dbt,
 )
 
 PARTS = {
     "peers": peers,
     "tpch": tpch,
+    "dbt": with_dbt,
     "memory": memory,
     "growth": growth,
     "partitions": partitions,

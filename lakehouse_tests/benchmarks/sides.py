@@ -96,9 +96,11 @@ def sqlmesh():
 
 
 def dbt():
-    days = f"--event-time-start {FIRST_DAY} --event-time-end 2011-12-10"
-    requirements = ["dbt-core==1.11.16", "dbt-duckdb==1.12.0"]
-    return Peer("dbt", "dbt", requirements, {FRESH: f"dbt run --profiles-dir . {days}"})
+    run = "dbt run --profiles-dir . --event-time-start {} --event-time-end 2011-12-10"
+    commands = {FRESH: run.format(FIRST_DAY), IDLE: run.format(LAST_DAY)}
+    # Nothing tells it the late row's day, so it has to do every day again.
+    commands[LATE] = commands[FRESH]
+    return Peer("dbt", "dbt", ["dbt-core==1.11.16", "dbt-duckdb==1.12.0"], commands)
 
 
 def bare_duckdb():

@@ -1,8 +1,21 @@
 """The `verify` command."""
 
-from lakehouse.cli.options import Every, First, Json, Last, Sample, Seed, Select, seed_or_random
+from typing import Annotated
+
+from lakehouse.cli.options import (
+    Every,
+    First,
+    Json,
+    Last,
+    Sample,
+    Seed,
+    Select,
+    flag,
+    seed_or_random,
+)
 from lakehouse.cli.output import Count, counted, plain, print_json, print_lines, print_table
 from lakehouse.cli.session import open_session
+from lakehouse.errors import UsageError
 
 
 def verify(
@@ -12,9 +25,14 @@ def verify(
     sample: Sample = 5,
     every: Every = False,
     seed: Seed = None,
+    against_dbt: Annotated[bool, flag("--against-dbt", "Compare with dbt, run on a copy.")] = False,
     as_json: Json = False,
 ) -> int:
     """Rebuild partitions one at a time from bronze, compare, and account for every row."""
+    if against_dbt:
+        if first or last:
+            raise UsageError("--against-dbt compares whole tables. Remove --from and --to.")
+        return _against_dbt(select, as_json)
     from lakehouse.operations.verify import verify
 
     seed = seed_or_random(seed)
@@ -38,3 +56,20 @@ def verify(
     differing = len(found.mismatches) or "none"
     print(f"Rebuilt {rebuilt} of release {found.release}{sampled}: {differing} differ.")
     return 0 if found.passed else 1
+
+
+def _against_dbt(select: list[str] | None, as_json: bool) -> int:
+    from lakehouse.operations.against_dbt import compare_with_dbt
+
+    with open_session() as (workspace, _):
+        found = compare_with_dbt(workspace, select)
+    passed = all(each.passed for each in found)
+    if as_json:
+        print_json({"passed": passed, "models": found})
+        return 0 if passed else 1
+    for each in (each for each in found if each.outcome != "equal"):
+        said = ": ".join(filter(None, [each.table or each.node, each.outcome, each.detail]))
+        print_lines([said, *(f"  {row}" for row in each.samples)])
+    equal = sum(each.outcome == "equal" for each in found)
+    print(f"{equal:,} of {counted(len(found), 'table')} equal dbt's.")
+    return 0 if passed else 1

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence, Set
+from itertools import chain
 
 from msgspec.structs import replace
 
@@ -9,6 +10,7 @@ from lakehouse.contracts.catalog import UNIQUE_ACROSS, VOLUME, graded
 from lakehouse.contracts.validation import as_warnings
 from lakehouse.engine.audit.baselines import Baselines
 from lakehouse.engine.audit.row_checks import Finding, RowChecks
+from lakehouse.engine.audit.table_tests import findings_of_tests
 from lakehouse.engine.compile.tables import CompiledTable
 from lakehouse.engine.materialize.writer import hold_for
 from lakehouse.engine.runtime.context import Context
@@ -32,7 +34,11 @@ def audit_partitions(context: Context, table: CompiledTable, outcomes: Outcomes)
             verdicts = as_warnings(verdicts)
         # A key that a dimension has is seldom taken away. A baseline moves with any late file.
         pairs = zip(findings, verdicts, strict=True)
-        watched = (f for f, v in pairs if v.blocks or (v.blocking and v.check == VOLUME.name))
+        watched = (
+            f
+            for f, v in pairs
+            if f.is_watched or v.blocks or (v.blocking and v.check == VOLUME.name)
+        )
         dependencies = (*version.dependencies, *(d for f in watched for d in f.dependencies))
         both = (*version.verdicts, *verdicts)
         hold = (
@@ -43,7 +49,8 @@ def audit_partitions(context: Context, table: CompiledTable, outcomes: Outcomes)
         return replace(hold or version.with_verdicts(both), dependencies=dependencies)
 
     found = defaultdict(list)
-    for finding in RowChecks(context, table, passing).findings():
+    tested = findings_of_tests(context, table, passing)
+    for finding in chain(RowChecks(context, table, passing).findings(), tested):
         found[finding.partition].append(finding)
     sound = {key: version for key, version in _sound(state).items() if key not in outcomes}
     baselines = Baselines(table, context.calendar, sound)

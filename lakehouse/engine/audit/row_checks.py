@@ -34,6 +34,7 @@ class Finding:
     partition: PartitionKey
     verdict: Verdict
     dependencies: tuple[CheckDependency, ...] = ()
+    is_watched: bool = False  # it is checked again when those change, even if it passed
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,12 @@ from lakehouse.errors import DeclarationError, suggest
 from lakehouse.tables.table import Table
 from lakehouse.tables.types import Columns, plain_type, stored_type
 
+# Any name with a leading underscore is the engine's. Another tool's table must avoid only these.
+_ENGINE_COLUMNS = {
+    *(*DELIVERY_COLUMNS, "_problem", "_partition", "_partition_end", "_reason", "_file", "_newest"),
+    *("_key", "_version", "_deleted", "_event", "_known", "_late", "_oldest"),
+}
+
 
 def control_columns(table: Table) -> dict[str, str]:
     """Return the columns that steer the engine and need not be in the schema, by argument."""
@@ -23,6 +29,8 @@ def control_columns(table: Table) -> dict[str, str]:
 
 def declared_columns(table: Table) -> Columns:
     """Return a schema's columns as they are stored. Refuses a schema that cannot be honoured."""
+    if table.inferred:  # its schema was looked at before that
+        return table.inferred
     check_options(table)
     columns = table.pandera.columns.items()
     return {name: stored_type(c.dtype.type, table.name, name) for name, c in columns if c.dtype}
@@ -49,7 +57,8 @@ def resolve_columns(table: Table, declared: Columns, output: Columns) -> Columns
 def _resolve(
     table: Table, name: str, wanted: pl.DataType, given: pl.DataType | None
 ) -> pl.DataType:
-    if name.startswith("_") or name in added_columns(table):
+    is_reserved = name in _ENGINE_COLUMNS if table.is_imported else name.startswith("_")
+    if is_reserved or name in added_columns(table):
         problem = f"the engine uses the name {name}. Choose another."
     elif re.fullmatch(r"\*|\^.*\$", name):
         problem = f"Polars and Pandera take the name {name} for a pattern. Choose another."

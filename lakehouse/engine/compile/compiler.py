@@ -30,13 +30,14 @@ from lakehouse.engine.compile.tables import (
     added_columns,
 )
 from lakehouse.engine.compile.windows.analysis import Shown, analyse
-from lakehouse.engine.compile.windows.derive import Windows, derive_windows
+from lakehouse.engine.compile.windows.derive import ExplainedWindow, Windows, derive_windows
 from lakehouse.errors import DeclarationError, suggest
 from lakehouse.tables.contract import Contract
 from lakehouse.tables.indicator import Indicator
 from lakehouse.tables.names import as_names
 from lakehouse.tables.schedule import DeliverySchedule
 from lakehouse.tables.source import Source
+from lakehouse.tables.spans import Span
 from lakehouse.tables.table import Table
 from lakehouse.tables.types import Columns
 from lakehouse.tables.windows import PARTITIONS
@@ -90,6 +91,8 @@ def _compile_model(
     rules = Rules(table, columns, schedule.zone)
     source_code = tables[table.source].code_hash if table.source else None
     windows = _windows(table, query, output, columns, tables, schedule.zone)
+    if table.is_imported and table.grain and any(map(_may_hide_rows, windows.inputs)):
+        return _compile_model(table.changed(grain=None, partition_by=None), tables, schedule, db)
     code_hash = partial(model_hash, table, query, source_code, columns, rules, schedule.zone)
     spelt_out = [window.spelt_out for window in windows.inputs]
     return CompiledModel(
@@ -108,6 +111,11 @@ def _compile_model(
         output_columns=output,
         declared_lineage=_declared_lineage(table, output, tables),
     )
+
+
+def _may_hide_rows(window: ExplainedWindow) -> bool:
+    """Return whether a row for a day outside the calendar could go unseen by every batch."""
+    return not (window.shape.is_own_period or window.spans in (None, (Span(),)))
 
 
 def _graded(contract: Contract, terms: Iterable[Term]) -> list[Term]:

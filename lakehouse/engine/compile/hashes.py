@@ -7,6 +7,8 @@ published partitions stale. Add a new setting only when it is not at its default
 from collections.abc import Sequence
 from zoneinfo import ZoneInfo
 
+import msgspec
+
 from lakehouse.contracts.catalog import CHECKS, keys_across
 from lakehouse.contracts.rule import Rule
 from lakehouse.contracts.rules import Rules
@@ -96,6 +98,7 @@ def contract_hash(
             for name, value in sorted(vars(contract).items())
             if name not in _ACCOUNTED_FOR and value != unset[name]
         ),
+        *map(msgspec.to_builtins, table.tests),
         *(("unique_across", key) for key in keys_across(table, rules) if key != table.key),
     ]
     return hash_of(options, rules.unique, _rules(rules.for_partitions, table))

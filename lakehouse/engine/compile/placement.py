@@ -9,7 +9,7 @@ import polars as pl
 from lakehouse.contracts.conform import as_instant
 from lakehouse.tables.partitioning import WHOLE, PartitionKey, key_of, period_of
 from lakehouse.tables.table import Table
-from lakehouse.tables.types import INSTANT
+from lakehouse.tables.types import INSTANT, WALL_TIME
 
 # Python's own dates end at years 1 and 9999. Times beyond these are outside any calendar anyway.
 EARLIEST, LATEST = datetime(1000, 1, 2, tzinfo=UTC), datetime(9998, 1, 2, tzinfo=UTC)
@@ -22,6 +22,8 @@ def assign_partitions(rows: pl.DataFrame, table: Table, zone: ZoneInfo) -> pl.Da
             _partition=pl.lit(str(WHOLE)), _partition_end=pl.lit(None, INSTANT)
         )
     times = rows[table.partition_by]
+    if times.dtype == WALL_TIME:  # which may be one that never happened
+        times = times.dt.date()
     if times.dtype == pl.Datetime:  # every zone's hours start on a quarter of an hour
         times = times.dt.truncate("15m")
     distinct = times.drop_nulls().unique()

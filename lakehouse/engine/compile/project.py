@@ -19,6 +19,7 @@ from lakehouse.errors import DeclarationError, combine
 from lakehouse.storage.io.connection import Connection
 from lakehouse.storage.records import StoredView
 from lakehouse.tables.project import Project
+from lakehouse.tables.table import Table
 
 logger = logging.getLogger(__name__)
 
@@ -40,13 +41,13 @@ class CompiledProject(Mapping[str, CompiledTable]):
     def is_complete(self) -> bool:
         """Whether the declarations already say all that `project` does."""
         tables = self._declared.models.values()
-        return not self._declared.views and all(t.reads and not t.awaits_grain for t in tables)
+        return not self._declared.views and all(t.reads and not _is_open(t) for t in tables)
 
     @cached_property
     def project(self) -> Project:
         """The project, with each table's inputs and grain."""
         _ = self.views  # so that a view's fault is not put down to a table that reads it
-        unknown = [name for name, table in self._project.models.items() if table.awaits_grain]
+        unknown = [name for name, table in self._project.models.items() if _is_open(table)]
         return self._project.replacing({name: self[name].declared for name in unknown})
 
     @cached_property
@@ -135,6 +136,11 @@ class CompiledProject(Mapping[str, CompiledTable]):
         db = Connection(self._declared.zone.key)
         db.rows("SET threads = 1; SET GLOBAL enable_optimizer = false")  # it is shown no rows
         return db
+
+
+def _is_open(table: Table) -> bool:
+    """Return whether compiling a table may change its grain."""
+    return table.awaits_grain or (table.is_imported and table.grain is not None)
 
 
 @lru_cache(maxsize=4)

@@ -114,7 +114,7 @@ class CompiledTable(ABC):
         if read.window == "as_known":
             return Shown(self.columns_for(read), "known_from")
         placed_by, time = self.declared.partition_by, self.declared.time_column
-        is_instant = self.columns.get(time or "") == pl.Datetime and time != placed_by
+        is_instant = self.columns.get(time or "") == INSTANT and time != placed_by
         return Shown(self.columns, placed_by, self.windows.links, time if is_instant else None)
 
     def has(self, check: Check) -> bool:
@@ -142,7 +142,8 @@ class CompiledSource(CompiledTable):
 
     @cached_property
     def header(self) -> TableHeader:
-        return TableHeader(to_delta(BRONZE_COLUMNS), "day", ARRIVAL_DAY)  # deliveries add columns
+        columns = to_delta(BRONZE_COLUMNS)  # deliveries add more
+        return TableHeader(columns, self.grain, ARRIVAL_DAY if self.grain else None)
 
     @property
     def dictionary(self) -> list[DescribedColumn]:

@@ -23,7 +23,7 @@ _PER_FILE = 25_000  # opening a file costs as much as reading that many bytes
 
 def read_deliveries(context: Context, source: CompiledSource, reread: Set[PartitionKey]) -> None:
     """Read the deliveries that are new or were misread, or whose settings or day have changed."""
-    state, days = context.state(source.name), context.calendar.partitioning("day")
+    state, days = context.state(source.name), context.calendar.partitioning(source.grain)
     deliveries = dict(state.deliveries)
     deliveries |= {d.key: replace(d, was_misread=True) for d in _misread(context, source)}
     kept = [delivery for delivery in deliveries.values() if not delivery.expired]

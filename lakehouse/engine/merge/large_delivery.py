@@ -30,7 +30,7 @@ def run_in_pieces(
     """Spill all chunks to disk, and then return the query's output in pieces."""
     runtime = context.runtime
     in_utc = cs.datetime().dt.convert_time_zone("UTC")
-    files = [write_rows(scratch, "typed", rows.with_columns(in_utc)) for rows in chunks]
+    files = [write_rows(scratch, "_typed", rows.with_columns(in_utc)) for rows in chunks]
     together = query.keeps_together
     if together == ():
         pieces: Iterable[pl.LazyFrame] | None = (scan(scratch, [file]) for file in files)

@@ -34,7 +34,7 @@ class RowPreparer:
     def ledger_rows(self, output: pl.DataFrame) -> pl.DataFrame:
         """Return the query's output as ledger rows. Its `_problem` says what did not convert."""
         declared, zone = self.table.declared, self.calendar.zone
-        rows, broken = conform(output, self.table.schema_columns, zone)
+        rows, broken = conform(output, self.table.schema_columns, zone, declared.untyped)
         rows = assign_partitions(rows, declared, zone).with_columns(self._controls(rows))
         broken |= self.table.rules.broken_by(rows, "_delivery") | self._missing_controls(rows)
         # A delete needs its key and its version, and nothing else.

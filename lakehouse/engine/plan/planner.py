@@ -19,6 +19,8 @@ from lakehouse.storage.records import Fingerprint, Partition
 from lakehouse.tables.calendar import Calendar
 from lakehouse.tables.partitioning import WHOLE, PartitionKey
 
+_IN_A_GROUP = "it goes with a partition that is being built"
+
 
 @dataclass(frozen=True)
 class Planner:
@@ -111,6 +113,12 @@ class Planner:
             if any(stale[key].is_work for key in group & chosen):
                 stale |= {key: _with_its_group(stale[key], state) for key in group & stale.keys()}
                 chosen |= group
+        if table.declared.tests and any(stale[key].is_work for key in chosen & stale.keys()):
+            # A test sees the whole table, so what it held may pass beside what is built now.
+            held = (k for k, hold in state.holds.items() if hold.cause == "check" and k in stale)
+            for key in (key for key in held if stale[key].action == "stay_held"):
+                stale[key] = replace(stale[key], action="build", reason=_IN_A_GROUP)
+                chosen.add(key)
         return [step for key, step in stale.items() if key in chosen]
 
     def steps_to_recheck(
@@ -231,5 +239,5 @@ def _with_its_group(step: Step, state: TableState) -> Step:
     hold = state.partition(step.partition).hold
     is_held_by_link = step.action == "stay_held" and hold and hold.cause == "link"
     if is_held_by_link or step.action == "stay_rolled_back":
-        return replace(step, action="build", reason="it goes with a partition that is being built")
+        return replace(step, action="build", reason=_IN_A_GROUP)
     return step

@@ -17,10 +17,9 @@ from lakehouse.engine.compile.project import compiled
 from lakehouse.engine.runtime.context import Context, open_context
 from lakehouse.engine.state.change import Change
 from lakehouse.engine.state.transaction import Transaction
-from lakehouse.engine.workspace.workspace import Workspace
+from lakehouse.engine.workspace.workspace import Workspace, project_at
 from lakehouse.errors import LakehouseError, ServiceError, UsageError, one_line
 from lakehouse.installation import library_versions, missing_extra
-from lakehouse.projects.python import load_project
 from lakehouse.settings import Settings
 from lakehouse.storage.metadata.log import open_log
 from lakehouse.storage.metadata.release import Release
@@ -146,7 +145,7 @@ def _run(task: Callable[[Context, str, T], R], shared: bytes, item: bytes) -> by
 def _workspace(job: _Job) -> Workspace:
     """Load the worker's own copy of the project, and check that it is the same."""
     with _LOADING:
-        workspace = Workspace(_project(job.location), job.settings).at(job.calendar)
+        workspace = Workspace(_project(job.location, job.settings), job.settings).at(job.calendar)
     ours = _identity(workspace, job.table) if job.table in workspace.tables else {}
     for what, wanted in job.identity.items():
         if ours.get(what) != wanted:
@@ -156,9 +155,9 @@ def _workspace(job: _Job) -> Workspace:
 
 
 @cache
-def _project(location: str) -> Project:
+def _project(location: str, settings: Settings) -> Project:
     try:
-        project = load_project(location)
+        project = project_at(location, settings)
     except UsageError:
         raise UsageError(f"it cannot find {location}. Start it in the project's folder.") from None
     compiled(project).check()  # while its files still say what it runs

@@ -35,6 +35,8 @@ class ProjectFiles:
 
     @classmethod
     def of(cls, project: Project) -> "ProjectFiles":
+        if project.recorded:
+            return cls(project.module, {}, project.recorded, None)
         main = sys.modules.get(project.module)
         package = getattr(main, "__package__", None) or project.module
         modules, files = {}, dict[str, Path]()
@@ -108,6 +110,10 @@ def import_recorded(store: ObjectStore, checkout: CodeArchive, folder: Path) -> 
     if hashlib.sha256(archive).hexdigest() != checkout.files:
         raise DamagedFileError(_archive_path(checkout.files), "Restore it from a backup.")
     recorded = json.loads(archive)
+    if not recorded["modules"] and checkout.module in recorded["files"]:
+        from lakehouse.projects.dbt.declarations import declare_recorded
+
+        return declare_recorded(recorded["files"][checkout.module].encode())
     for name, text in recorded["files"].items():
         if (path := (folder / name).resolve()).is_relative_to(folder.resolve()):
             path.parent.mkdir(parents=True, exist_ok=True)

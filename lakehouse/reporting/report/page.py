@@ -81,7 +81,7 @@ def render(workspace: Workspace) -> str:
 def _rank(name: str, rating: Trust, found: Sequence[Concern]) -> tuple[object, ...]:
     """Return a table's place in the list: worst first, and a cause before its effects."""
     is_effect = all(concern.table != name for concern in found if concern.doubts_rows)
-    layer = _LAYERS.index(layer_of(name))
+    layer = _LAYERS.index(layer_of(name)) if layer_of(name) in _LAYERS else 0
     return LEVELS.index(rating.level), STATES.index(rating.state), is_effect, layer, name
 
 

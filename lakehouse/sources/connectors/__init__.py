@@ -18,6 +18,10 @@ def connector_for(source: Source, settings: Settings) -> Connector:
         from lakehouse.sources.connectors.database import DatabaseConnector
 
         return DatabaseConnector(source, source.database)
+    if source.extract:
+        from lakehouse.sources.connectors.extract import ExtractConnector
+
+        return ExtractConnector(source, source.extract, settings.memory)
     if isinstance(landing := settings.landing_path, Path):
         return FolderConnector(source, landing)
     require_bucket_extra(landing)

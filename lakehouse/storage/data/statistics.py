@@ -14,7 +14,7 @@ import polars as pl
 from msgspec import Raw, json
 
 from lakehouse.storage.data.types import to_delta
-from lakehouse.tables.names import INDICATORS
+from lakehouse.tables.types import WALL_TIME
 
 _MAX_COLUMNS = 32  # Delta's own default
 _MAX_CHARACTERS = 32
@@ -35,7 +35,7 @@ def measured_columns(path: str, columns: Mapping[str, pl.DataType]) -> list[str]
     if layer == "bronze":
         return [name for name in _BRONZE_COLUMNS if name in columns]
     flat = [name for name, kind in columns.items() if not kind.is_nested()]
-    return flat[:_MAX_COLUMNS] if layer in ("silver", "gold", INDICATORS) else []
+    return flat[:_MAX_COLUMNS] if not layer.startswith("_") else []
 
 
 def measure(path: str, rows: pl.DataFrame) -> str:
@@ -64,7 +64,7 @@ def _bounds(column: pl.Series) -> tuple[object, object]:
     values = column.to_physical() if kind.is_temporal() else column
     low: Any = values.min()
     high: Any = values.nan_max() if kind.is_float() else values.max()
-    if low is None or kind == pl.Boolean:
+    if low is None or kind in (pl.Boolean, WALL_TIME):
         return None, None
     if isinstance(low, str):
         if len(high) > _MAX_CHARACTERS:

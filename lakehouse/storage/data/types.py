@@ -9,7 +9,7 @@ import polars as pl
 
 from lakehouse.hashing import hash_of
 from lakehouse.quoting import identifier
-from lakehouse.tables.types import INSTANT, Columns
+from lakehouse.tables.types import INSTANT, WALL_TIME, Columns
 
 _SCALARS: list[tuple[pl.DataType, str, str]] = [
     (pl.String(), "string", "VARCHAR"),
@@ -22,6 +22,7 @@ _SCALARS: list[tuple[pl.DataType, str, str]] = [
     (pl.Boolean(), "boolean", "BOOLEAN"),
     (pl.Date(), "date", "DATE"),
     (INSTANT, "timestamp", "TIMESTAMPTZ"),
+    (WALL_TIME, "timestamp_ntz", "TIMESTAMP"),
     # Only a source has these, and bronze keeps them as text.
     (pl.Binary(), "binary", "BLOB"),
     (pl.Time(), "time", "TIME"),

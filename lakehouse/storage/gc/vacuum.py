@@ -16,7 +16,7 @@ from lakehouse.storage.metadata.pages import PAGES
 from lakehouse.storage.metadata.release import Release
 from lakehouse.storage.metadata.rewrite import ORIGINALS
 from lakehouse.storage.records import RAW, Manifest
-from lakehouse.tables.names import INDICATORS
+from lakehouse.tables.names import INDICATORS, layer_of
 
 logger = logging.getLogger(__name__)
 
@@ -33,7 +33,9 @@ def vacuum(log: ReleaseLog, kept_from: int | None, *, dry_run: bool) -> tuple[in
     """
     with log.lease():
         # In this order: a listed file's writer has a lease, or has put it in a release, or is dead.
-        listed = [each for folder in _FOLDERS for each in log.store.walk(folder)]
+        manifest = log.latest().manifest  # a dbt project has layers of its own
+        folders = {*_FOLDERS, *map(layer_of, (*manifest.tables, *manifest.dropped))}
+        listed = [each for folder in sorted(folders) for each in log.store.walk(folder)]
         leases = log.store.live_leases()
         needed = _needed(log, kept_from, min(lease.release for lease in leases))
         is_alone = [lease.owner for lease in leases] == [log.store.owner]

@@ -109,8 +109,7 @@ def _difference(
         and delta.schema() == Schema.from_json(json.dumps(delta_struct(header.columns)))
     )
     yield from actions.opening(header.release)
-    if not delta:
-        yield actions.PROTOCOL
+    yield from actions.protocol(header, delta.protocol().min_reader_version if delta else None)
     if is_redefined:
         yield actions.metadata(header, delta.metadata() if delta else None)
     yield from (actions.remove(uri) for path, uri in present.items() if path not in wanted)

@@ -23,7 +23,7 @@ from lakehouse.storage.records import DataFile, TableHeader
 Action = dict[str, Any]
 
 APP = "lakehouse"
-PROTOCOL: Action = {"protocol": {"minReaderVersion": 1, "minWriterVersion": 2}}
+_WALL_TIMES = "timestampNtz"
 CONFIGURATION = {"delta.enableExpiredLogCleanup": "false", "lakehouse.logFormat": DELTA_FORMAT}
 
 
@@ -32,6 +32,15 @@ def opening(release: int) -> Iterator[Action]:
     about = {"operation": "WRITE", "operationParameters": {}, "engineInfo": APP}
     yield {"commitInfo": {"timestamp": _now_ms(), **about}}
     yield {"txn": {"appId": APP, "version": release}}
+
+
+def protocol(header: TableHeader, reader_version: int | None) -> Iterator[Action]:
+    """Yield what a table needs of its readers, if that is new. Most need only the first version."""
+    if '"timestamp_ntz"' in json.dumps(list(header.columns.values())) and reader_version != 3:
+        features = {"readerFeatures": [_WALL_TIMES], "writerFeatures": [_WALL_TIMES]}
+        yield {"protocol": {"minReaderVersion": 3, "minWriterVersion": 7, **features}}
+    elif reader_version is None:
+        yield {"protocol": {"minReaderVersion": 1, "minWriterVersion": 2}}
 
 
 def metadata(header: TableHeader, before: Metadata | None) -> Action:

@@ -39,7 +39,7 @@ def create_views(
 
     damaged, unverified = [], Release(release.store.unverified(), release.manifest, release.pages)
     for schema in {"internal", *map(layer_of, names)}:
-        db.rows(f"CREATE SCHEMA {identifier(schema)}")
+        db.rows(f"CREATE SCHEMA IF NOT EXISTS {identifier(schema)}")
     for name in names:
         if view := release.manifest.views.get(name):
             _create_declared(db, name, view)

@@ -1,10 +1,12 @@
 """A query is enough: its inputs, columns and grain follow from it."""
 
-from datetime import date
+import math
+from datetime import date, datetime
 
 import pandera.polars as pa
 import polars as pl
 import pytest
+from deltalake import DeltaTable
 
 import lakehouse as lh
 from lakehouse.errors import DeclarationError, RefusedError
@@ -55,6 +57,21 @@ def test_the_grain_is_the_one_that_a_date_or_time_is_named_for(lake_for, columns
 
     assert lake.workspace.project.tables["gold.t"].grain == grain
     assert lake.value("SELECT sum(amount) FROM gold.t") == 10
+
+
+def test_an_inferred_column_keeps_what_duckdb_gives(lake_for):
+    sql = """SELECT date_trunc('month', day) AS month, TIMESTAMP '2011-03-27 01:30' AS skipped,
+        1 / 0 AS infinite, NULL AS nothing, 18446744073709551615::UBIGINT AS large
+        FROM silver.orders GROUP BY ALL"""
+    after = lh.Table("gold.after", sql="SELECT month, skipped::TEXT AS text FROM gold.t")
+    lake = built(lake_for, gold(sql), after)
+    expected = (datetime(2011, 3, 1), datetime(2011, 3, 27, 1, 30), math.inf, None, 2**64 - 1)  # noqa: DTZ001
+
+    assert lake.rows("FROM gold.t") == [expected]
+    assert lake.value("SELECT text FROM gold.after") == "2011-03-27 01:30:00"
+    (row,) = DeltaTable(lake.home / "lake/gold/t").to_pyarrow_table().to_pylist()
+    assert tuple(row.values()) == expected
+    assert lake.workspace.tables["gold.after"].windows.inputs[0].shape.is_own_period
 
 
 def test_a_query_may_read_nothing(lake_for):

@@ -17,6 +17,7 @@ from lakehouse.engine.compile.windows.limits import (
     INSTANT,
     SAMPLE,
     SIDES,
+    WALL,
     Limit,
     Limits,
     Rule,
@@ -36,7 +37,7 @@ from lakehouse.tables.types import Columns
 
 logger = logging.getLogger(__name__)
 
-_TYPES = {"DATE": DATE, "TIMESTAMPTZ": INSTANT}
+_TYPES = {"DATE": DATE, "TIMESTAMP": WALL, "TIMESTAMPTZ": INSTANT}
 _LENGTHS = {
     "day": Interval(days=1),
     "week": Interval(days=7),
@@ -103,7 +104,7 @@ def analyse(
     uses: dict[str, list[Use]] = defaultdict(list)
 
     def scan(name: str, values: Expressions) -> Relation:
-        name = name.removeprefix("main.")
+        name = name if name in inputs else name.removeprefix("main.")
         return _scan(inputs[name], values, uses[name], zone)
 
     try:
@@ -159,14 +160,14 @@ def _scan(shown: Shown, values: Expressions, uses: list[Use], zone: ZoneInfo) ->
             name: values.column(name, _TYPES.get(sql_type(kind), ""), is_required=name in required)
             for name, kind in shown.columns.items()
         }
+        # Links and partitions go by instants, even for a column that is kept as a clock shows it.
+        stored = {name: _as_stored(value) or value for name, value in named.items()}
         for source, target, side, moves in (
             each for each in shown.links if {*each[:2]} <= {*named}
         ):
-            named[source].rules.append(Rule(named[source], named[target], side, moves))
-        placing, columns = (
-            named.get(shown.placed_by or "") or values.column("", ""),
-            list(named.values()),
-        )
+            stored[source].rules.append(Rule(stored[source], stored[target], side, moves))
+        placing = stored.get(shown.placed_by or "") or values.column("", "")
+        columns = list(named.values())
 
     def ask(limits: Limits, causes: Causes) -> None:
         found = implied(limits, (), zone)

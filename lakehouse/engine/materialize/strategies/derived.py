@@ -15,7 +15,7 @@ from lakehouse.contracts.catalog import SCHEMA
 from lakehouse.contracts.conform import conform
 from lakehouse.contracts.rules import reasons
 from lakehouse.contracts.validation import Rejections, summarised
-from lakehouse.engine.compile.placement import assign_partitions
+from lakehouse.engine.compile.placement import assign_partitions, keys_in
 from lakehouse.engine.compile.query import QueryError
 from lakehouse.engine.materialize.batching import shared_sizes
 from lakehouse.engine.materialize.inputs import (
@@ -225,10 +225,12 @@ class DerivedStrategy(ModelStrategy):
         `owners` has the group that each row was computed for, if there were several runs.
         """
         table, declared, zone = self.table, self.table.declared, context.calendar.zone
-        rows, broken = conform(output, table.columns, zone)
+        rows, broken = conform(output, table.columns, zone, declared.untyped)
         rows = assign_partitions(rows, declared, zone).with_columns(_reason=reasons(broken))
         if rows["_partition"].has_nulls():
             raise QueryError(f"it gives rows whose {declared.partition_by} is empty")
+        if declared.is_imported and table.grain:
+            self._refuse_rows_outside(context, rows)
         group_of = {str(key): number for number, keys in enumerate(groups) for key in keys}
         found = rows["_partition"].replace_strict(group_of, default=-1, return_dtype=pl.Int64)
         is_own = found == (0 if owners is None else owners)
@@ -240,6 +242,14 @@ class DerivedStrategy(ModelStrategy):
                 "Declare how far it looks, with lh.trailing, lh.to_date or lh.whole"
             )
         return rows.filter(is_own).select(*table.columns, "_partition", "_reason")
+
+    def _refuse_rows_outside(self, context: Context, rows: pl.DataFrame) -> None:
+        partitioning = context.calendar.partitioning(self.table.grain)
+        if outside := sorted(key for key in keys_in(rows["_partition"]) if key not in partitioning):
+            raise QueryError(
+                f"it gives rows for {outside[0]}, outside the calendar, {context.calendar}. "
+                "Set LAKEHOUSE_START or LAKEHOUSE_END, or give it the meta `partitioned: false`"
+            )
 
     def _sees_only_its_period(self, context: Context) -> bool:
         reads = (read for read in self.table.declared.arguments if read.window != "as_known")

@@ -1,0 +1,124 @@
+"""Loading a dbt project: from the cache if that holds, and else by having dbt compile it."""
+
+import logging
+import re
+import shutil
+from datetime import UTC, date, datetime
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from msgspec.structs import replace
+
+from lakehouse.errors import DeclarationError
+from lakehouse.hashing import hash_of
+from lakehouse.projects.dbt.cache import (
+    Cached,
+    code_hash,
+    environment_hash,
+    read_cached,
+    write_cached,
+)
+from lakehouse.projects.dbt.compilation import Manifest, compile_project
+from lakehouse.projects.dbt.declarations import declare
+from lakehouse.projects.dbt.translation import Translation
+from lakehouse.projects.extracts import file_stamps, stamp_of
+from lakehouse.projects.python import FindFaults
+from lakehouse.settings import Settings
+from lakehouse.tables.project import Project
+
+logger = logging.getLogger(__name__)
+
+_READS_THE_CLOCK = re.compile(r"run_started_at|modules\.datetime")
+
+
+def load_dbt_project(
+    folder: Path, settings: Settings, find_faults: FindFaults, start: date | None
+) -> Project:
+    """Return a dbt project's declarations, and warn of all that they leave out.
+
+    `start` is the first day of the lake's calendar, if it has one.
+    """
+    from filelock import FileLock
+
+    folder, today = folder.resolve(), datetime.now(UTC).date()
+    store = settings.home.expanduser().absolute() / ".dbt"
+    store.mkdir(parents=True, exist_ok=True)
+    with FileLock(store / "lock"):  # so that two processes do not both compile
+        code, variables = code_hash(folder, settings)
+        cached = read_cached(path := store / "translation.json")
+        stamps = dict(cached.stamps) if cached else None
+        if not (cached and cached.holds(code, today)):
+            cached, stamps = _compile(folder, store, settings, code, variables, today), None
+            _leave_out_faulty(cached.translation, find_faults, today)
+        if cached.stamps != stamps:
+            write_cached(path, cached)
+    translation = cached.translation
+    _warn(folder, translation)
+    return declare(translation, min(filter(None, [start, translation.start, today])))
+
+
+def _compile(
+    folder: Path, store: Path, settings: Settings, code: str, variables: list[str], today: date
+) -> Cached:
+    from lakehouse.projects.dbt.translate import Translator  # it imports DuckDB and sqlglot
+
+    logger.info("Compiling %s with dbt", folder)
+    with TemporaryDirectory(dir=store) as name:
+        manifest, compilation = compile_project(folder, scratch := Path(name), settings)
+        seeds = {file.name: _keep_seed(file, store / "seeds") for file in scratch.glob("seed.*")}
+    for unused in {*store.glob("seeds/*")} - {*seeds.values()}:
+        unused.unlink()
+    translation = Translator(folder, manifest, compilation, seeds, today).translate(code)
+    stamps = {name: stamp_of(extract) for name, extract in translation.extracts.items()}
+    if compilation.reads_rows:
+        extracts = translation.extracts.items()
+        translation.extracts = {name: replace(each, stamp=stamps[name]) for name, each in extracts}
+    own = (n.original_file_path for n in manifest.nodes.values() if n.resource_type == "seed")
+    watched = [*(str(folder / path) for path in own), *map(str, seeds.values())]
+    variables = sorted({*variables, *compilation.variables})
+    # What failed may work once a file or a table that it lacks is there.
+    watched += [compilation.warehouse] if compilation.warehouse and translation.left_out else []
+    is_dated = compilation.reads_rows or _reads_the_clock(manifest) or translation.left_out
+    return Cached(
+        translation,
+        code,
+        file_stamps(watched),
+        variables,
+        environment_hash(variables),
+        stamps,
+        today if is_dated else None,
+    )
+
+
+def _keep_seed(file: Path, folder: Path) -> Path:
+    """Keep a seed's rows under a name for their content, so that an unchanged one is left alone."""
+    folder.mkdir(exist_ok=True)
+    kept = folder / f"{hash_of(file.read_bytes().hex())}.parquet"
+    return kept if kept.exists() else Path(shutil.move(file, kept))
+
+
+def _reads_the_clock(manifest: Manifest) -> bool:
+    """Return whether some node's Jinja, or a macro that it calls, may put a date into its SQL."""
+    nodes, seen = list(manifest.nodes.values()), set[str]()
+    for node in nodes:
+        called = {*node.depends_on.macros} - seen
+        seen |= called
+        nodes += filter(None, map(manifest.macros.get, called))
+    return any(_READS_THE_CLOCK.search(node.raw_code + node.macro_sql) for node in nodes)
+
+
+def _leave_out_faulty(translation: Translation, find_faults: FindFaults, today: date) -> None:
+    """Leave out what the engine refuses, so that the rest can be built."""
+    while translation.models and (faults := find_faults(declare(translation, today))[0]):
+        if stray := [fault for fault in faults if fault.subject not in translation.models]:
+            raise stray[0]
+        for fault in faults:
+            translation.leave_out(fault.subject, fault.problem)
+
+
+def _warn(folder: Path, translation: Translation) -> None:
+    lines = [f"{name} is not built: {why}" for name, why in translation.left_out.items()]
+    if not translation.models:
+        raise DeclarationError(str(folder), " ".join(["it has nothing that can be built.", *lines]))
+    for line in (*lines, *translation.notes):
+        logger.warning("%s", line)

@@ -1,0 +1,2 @@
+name: money
+version: "1.0.0"
