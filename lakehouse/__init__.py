@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from lakehouse.engine.workspace.loading import load_project
     from lakehouse.errors import LakehouseError
     from lakehouse.operations.trial import Trial, trial
     from lakehouse.orchestration.definitions import dagster_definitions
@@ -40,6 +41,7 @@ __all__ = [
     "covering",
     "dagster_definitions",
     "indicator",
+    "load_project",
     "open_release",
     "previous",
     "to_date",
@@ -50,6 +52,7 @@ __all__ = [
 
 _MODULES = {
     "errors": ["LakehouseError"],
+    "engine.workspace.loading": ["load_project"],
     "reporting.published": ["PublishedRelease", "open_release"],
     "operations.trial": ["Trial", "trial"],
     "orchestration.definitions": ["dagster_definitions"],

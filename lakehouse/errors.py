@@ -5,7 +5,7 @@ attributes, never by the message.
 """
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -47,6 +47,7 @@ class FileLine(NamedTuple):
     file: str
     line: int
     called_from: "FileLine | None" = None
+    narrow: "Callable[[DeclarationError], FileLine] | None" = None  # to the line of one error
 
     def __str__(self) -> str:
         path, here = Path(self.file), Path.cwd()
@@ -77,7 +78,8 @@ class DeclarationError(LakehouseError):
 
     def at(self, place: FileLine | None) -> Self:
         """Note where the declaration is, unless that is known, and return the error."""
-        self.declared_at = self.declared_at or place
+        if place and not self.declared_at:
+            self.declared_at = place.narrow(self) if place.narrow else place
         return self
 
 
@@ -159,7 +161,8 @@ class DamagedFileError(StorageError):
 def suggest(word: str, known: Iterable[str]) -> str:
     """Return a sentence that points from a wrong name to the right ones."""
     names = list(known)
-    if close := get_close_matches(word, names, n=1, cutoff=0.75):
+    swapped = [name for name in names if name != word and sorted(name) == sorted(word)]
+    if close := get_close_matches(word, names, n=1, cutoff=0.75) or swapped:
         return f"Did you mean {close[0]}?"
     more = ", ..." if len(names) > 12 else ""
     return f"Choose from {', '.join(names[:12])}{more}." if names else "There are none."

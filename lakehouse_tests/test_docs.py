@@ -8,8 +8,8 @@ A fenced block's opening line says what is done with it:
     python add=FILE      is added to that file, above its `project = ` line
     diff edit=FILE       its `-` lines are replaced by its `+` lines in that file
 
-Other blocks are not run. In shown output, `...` stands for any text. Every page but the README
-and the recipes starts from the folder that the tutorial leaves.
+Other blocks are not run. In shown output, `...` stands for any text. Every page but the README,
+the tutorial and the recipes starts from the folder that python.md leaves.
 """
 
 import doctest
@@ -37,7 +37,7 @@ from lakehouse.cli import run
 from lakehouse_tests.lakes import CHECKOUT, Lake
 
 README, TUTORIAL = CHECKOUT / "README.md", CHECKOUT / "docs" / "tutorial.md"
-RECIPES = CHECKOUT / "docs" / "recipes.md"
+RECIPES, IN_PYTHON = CHECKOUT / "docs" / "recipes.md", CHECKOUT / "docs" / "python.md"
 PAGES = [README, *sorted(CHECKOUT.glob("docs/*.md"))]
 BLOCK = re.compile(r"^ *```(\w*)(?: (\w+)=(\S+))?\n(.*?)^ *```", re.DOTALL | re.MULTILINE)
 COMMAND = re.compile(r"^\$ ((?:.*\\\n)*.*)\n((?:(?!\$ ).*\n)*)", re.MULTILINE)
@@ -69,6 +69,9 @@ def execute(command):
     program, *arguments = shlex.split(command.replace("\\\n", ""))
     if program == "export":
         os.environ.update(argument.split("=", 1) for argument in arguments)
+        return 0, ""
+    if program == "cd":
+        os.chdir(*arguments)
         return 0, ""
     if program == "lakehouse":
         with redirect_stdout(StringIO()) as output, redirect_stderr(output):
@@ -111,6 +114,7 @@ def follow(page):
     for language, action, name, indented in BLOCK.findall(page.read_text()):
         file, block = Path(name), indented if language == "diff" else dedent(indented)
         if action == "write":
+            file.parent.mkdir(exist_ok=True)
             file.write_text(block)
         elif action == "add":
             above, below = file.read_text().split("\nproject = ")
@@ -136,23 +140,28 @@ def own_environment(isolated):
 
 
 @pytest.fixture
-def after_tutorial(tmp_path, tmp_path_factory):
-    """Fill the working folder as the tutorial does, following it only once in each process."""
-    saved = tmp_path_factory.getbasetemp() / "after-tutorial"
+def in_python(tmp_path, tmp_path_factory):
+    """Fill the working folder as python.md does, following it only once in each process."""
+    saved = tmp_path_factory.getbasetemp() / "in-python"
     if saved.exists():
         shutil.copytree(saved, tmp_path, dirs_exist_ok=True)
         os.environ["LAKEHOUSE_PROJECT"] = "rides.py"
     else:
-        follow(TUTORIAL)
+        follow(IN_PYTHON)
         shutil.copytree(tmp_path, saved, ignore=shutil.ignore_patterns("dagster", "__pycache__"))
 
 
 def test_the_readme_prints_what_it_shows():
     follow(README)
+    lake = Lake(Path("in_python").absolute(), runpy.run_path("rides.py")["project"])
+    lake.configure(end="2025-03-01")
+    lake.land("rides/2025-03-01.csv", "ride,started", "r1,2025-03-01 08:10")
+    lake.build()
+    assert lake.value("SELECT rides FROM gold.rides") == 1
 
 
-def test_the_tutorial_prints_what_it_shows(after_tutorial):
-    """The fixture compares the output. This runs the test that the tutorial ends with."""
+def test_the_tutorial_prints_what_it_shows():
+    follow(TUTORIAL)
     runpy.run_path("test_rides.py")["test_a_citys_fares_are_added_up"]()
 
 
@@ -161,11 +170,12 @@ def test_the_tutorial_prints_what_it_shows(after_tutorial):
     [
         p
         for p in PAGES
-        if p not in (README, TUTORIAL, RECIPES) and re.search("```(console|pycon)", p.read_text())
+        if p not in (README, TUTORIAL, RECIPES, IN_PYTHON)
+        and re.search("```(console|pycon)", p.read_text())
     ],
     ids=lambda page: page.name,
 )
-def test_a_page_prints_what_it_shows(page, after_tutorial):
+def test_a_page_prints_what_it_shows(page, in_python):
     follow(page)
 
 

@@ -253,6 +253,7 @@ def commands_that_do_not_end(session):
 
 def first_steps(session):
     session.run("init new")
+    session.run("jsonschema")
     mark = Path("demo/landing/.lakehouse-demo")  # a demo that began lately has few days to build
     mark.parent.mkdir(parents=True)
     mark.write_text(str(datetime.now(UTC).date() - timedelta(days=3)))

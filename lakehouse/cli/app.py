@@ -11,7 +11,7 @@ from lakehouse.cli import commands
 
 # Each is a function, or a group's `app`, in the file of `commands/` that has it in its name.
 _PANELS = {
-    "Get started": ["demo", "init", "ui"],
+    "Get started": ["demo", "init", "jsonschema", "ui"],
     "Build": ["plan", "build", "watch", "eta"],
     "Inspect": ["status", "query", "verify"],
     "Health": ["report", "doctor", "monitor", "indicators"],

@@ -6,6 +6,8 @@ from typing import Annotated, Any
 
 import typer
 
+from lakehouse.errors import UsageError
+
 
 def flag(name: str, help: str) -> Any:
     """Return an option that takes no value, and has no `--no-` form."""
@@ -29,6 +31,15 @@ def _parse_day(text: str) -> date:
         raise typer.BadParameter(f"{text} is not a valid date. Write it as YYYY-MM-DD.") from None
 
 
+def _parse_zone(name: str) -> str:
+    from zoneinfo import available_timezones
+
+    if name not in available_timezones():
+        problem = f"{name} is not a valid time zone. Use an IANA name, such as Europe/London."
+        raise UsageError(problem, value=name)
+    return name
+
+
 def seed_or_random(seed: int | None) -> int:
     return random.randrange(10_000) if seed is None else seed
 
@@ -47,3 +58,4 @@ ReleaseName = Annotated[str | None, option("N", _RELEASE, "--release")]
 Sample = Annotated[int, option("N", "How many partitions of each table.", min=1)]
 Every = Annotated[bool, flag("--all", "Every partition, not a sample.")]
 Seed = Annotated[int | None, option("N", "Repeat the sample that had this seed.")]
+Zone = Annotated[str, option("ZONE", "The zone of a file's times.", callback=_parse_zone)]

@@ -49,8 +49,8 @@ def _example_if_meant(settings: "Settings", recorded: "ProjectIdentity | None") 
     ):
         return EXAMPLE
     raise UsageError(
-        f"There is no project in {here}. Start one with `lakehouse init DIR`, or draft one from a "
-        "file with `lakehouse profile FILE --draft`. If you have one, set LAKEHOUSE_PROJECT to it."
+        f"There is no project in {here}. Start one with `lakehouse init DIR`, or from your own "
+        "files with `lakehouse init DIR --from FILES`. Or set LAKEHOUSE_PROJECT to yours."
     )
 
 

@@ -60,6 +60,8 @@ def _holds(wide: Any, narrow: Any) -> bool:
     """Return whether every value of `narrow` is exactly a value of `wide`."""
     if isinstance(wide, pl.List) and isinstance(narrow, pl.List):
         return _holds(wide.inner, narrow.inner)
+    if isinstance(wide, pl.Map) and isinstance(narrow, pl.Map):
+        return _holds(wide.key, narrow.key) and _holds(wide.value, narrow.value)
     if isinstance(wide, pl.Struct) and isinstance(narrow, pl.Struct):
         ours = wide.to_schema()
         return all(f.name in ours and _holds(ours[f.name], f.dtype) for f in narrow.fields)

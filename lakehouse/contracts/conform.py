@@ -27,6 +27,8 @@ def fits(given: Any, wanted: Any) -> bool:
         return whole or (isinstance(given, pl.Decimal) and given.scale <= wanted.scale)
     if isinstance(wanted, pl.List):
         return isinstance(given, pl.List | pl.Array) and fits(given.inner, wanted.inner)
+    if isinstance(wanted, pl.Map):
+        return given == pl.Map and given.key == wanted.key and fits(given.value, wanted.value)
     if isinstance(wanted, pl.Struct):
         inner, theirs = wanted.to_schema(), given.to_schema() if given == pl.Struct else {}
         return list(inner) == list(theirs) and all(fits(theirs[n], inner[n]) for n in inner)

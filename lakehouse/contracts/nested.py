@@ -56,6 +56,8 @@ def _nulls(value: pl.Expr, kind: Any) -> pl.Expr:
     """Count the nulls in each value. A null list or struct counts as one."""
     if isinstance(kind, pl.List):
         inside = value.list.eval(_nulls(pl.element(), kind.inner)).list.sum()
+    elif isinstance(kind, pl.Map):
+        inside = _nulls(value.map.values(), pl.List(kind.value))
     elif isinstance(kind, pl.Struct):
         inside = pl.sum_horizontal(_nulls(value.struct.field(f.name), f.dtype) for f in kind.fields)
     else:

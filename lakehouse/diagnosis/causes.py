@@ -41,7 +41,7 @@ def unread(evidence: Evidence, source: str) -> Iterator[Problem]:
         own = [latest[name] for name in sorted(names)]
         if names <= lasting:
             advice = "Land a readable file under the same name, and build. To do without it, run:"
-            command = commands.withdraw(release, source, own, "cannot be read")
+            command = commands.withdraw(release, [(source, d) for d in own], "cannot be read")
         else:
             advice, command = (
                 "It, or its source, has changed since. To read it, run:",

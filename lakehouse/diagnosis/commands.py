@@ -12,11 +12,13 @@ BUILD, REPAIR = "lakehouse build", "lakehouse repair"
 BUILD_ADVICE = "To bring it up to date, run:"
 
 
-def withdraw(release: Release, source: str, deliveries: Iterable[Delivery], reason: str) -> str:
-    known = release.table(source).deliveries
-    # A bare name means the latest revision.
-    names = (f"{d.name}#1" if f"{d.key}#2" in known else d.key for d in deliveries)
-    return _command("withdraw", *(f"{source}/{name}" for name in names), "--reason", reason)
+def withdraw(release: Release, deliveries: Iterable[tuple[str, Delivery]], reason: str) -> str:
+    """Return the command for some deliveries, each of which comes with its source."""
+    names = (  # a bare name means the latest revision
+        f"{source}/{d.key}{'#1' * (f'{d.key}#2' in release.table(source).deliveries)}"
+        for source, d in deliveries
+    )
+    return _command("withdraw", *names, "--reason", reason)
 
 
 def approve(release: Release, table: str, keys: Sequence[PartitionKey], reason: str) -> str:

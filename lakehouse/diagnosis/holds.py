@@ -14,6 +14,7 @@ from lakehouse.diagnosis.states import Problem
 from lakehouse.engine.merge.snapshots import Snapshots
 from lakehouse.engine.state.deliveries import delivery_faults
 from lakehouse.storage.metadata.release import TableState
+from lakehouse.storage.metadata.sources import Sources
 from lakehouse.storage.records import Hold
 from lakehouse.tables.partitioning import PartitionKey
 
@@ -57,8 +58,8 @@ class _Holds:
         return self.evidence.release.table(self.table)
 
     @property
-    def source(self) -> str:
-        return self.state.header.source or ""
+    def sources(self) -> Sources:
+        return Sources(self.evidence.release, self.state.header.sources)
 
     def remedy(self, key: PartitionKey) -> _Remedy:
         if (step := self.evidence.steps[self.table].get(key)) and step.is_work:
@@ -72,7 +73,7 @@ class _Holds:
     def problem(self, remedy: _Remedy, keys: Sequence[PartitionKey]) -> Problem:
         release, holds = self.evidence.release, [self.by_key[key] for key in keys]
         failed = [verdict for hold in holds for verdict in hold.verdicts if verdict.blocks]
-        faulty = sorted({name for key in keys for name in self.faulty[key]})
+        faulty = list(map(self.sources.origin, sorted({n for k in keys for n in self.faulty[k]})))
         blames_code = remedy == "edit" or any(map(self._has_new_code, keys))
         problem = Problem(
             "held",
@@ -81,17 +82,14 @@ class _Holds:
             holds[0].reason,
             _ADVICE[remedy],
             commands.BUILD,
-            deliveries=tuple(f"{self.source}/{name}" for name in faulty) or self._news(keys),
+            deliveries=tuple(f"{source}/{d.key}" for source, d in faulty) or self._news(keys),
             code=self.evidence.declared_at(self.table) if blames_code else None,
             samples=tuple(sample for verdict in failed for sample in verdict.samples)[:_SAMPLES],
         )
         checks = ", ".join(dict.fromkeys(verdict.check for verdict in failed))
         if remedy == "withdraw":
-            deliveries = map(release.table(self.source).deliveries.__getitem__, faulty)
             reason = f"fails {checks} in {self.table}"
-            return replace(
-                problem, command=commands.withdraw(release, self.source, deliveries, reason)
-            )
+            return replace(problem, command=commands.withdraw(release, faulty, reason))
         if remedy == "approve":
             reason = f"accepted despite {checks}"
             return replace(problem, command=commands.approve(release, self.table, keys, reason))
@@ -100,13 +98,13 @@ class _Holds:
     @cached_property
     def faulty(self) -> dict[PartitionKey, set[str]]:
         """The keys of the deliveries whose own faults hold each partition."""
-        state, source = self.state, self.evidence.release.table(self.source)
+        state, sources = self.state, self.sources
         found: dict[PartitionKey, set[str]] = {key: set() for key in self.by_key}
-        if not self.source:
+        if not sources.names:
             return found
         table, faults = (
             self.evidence.workspace.tables.model(self.table),
-            delivery_faults(state, source),
+            delivery_faults(state, sources),
         )
         for key, hold in self.by_key.items():
             failed = {verdict.check for verdict in hold.verdicts if verdict.blocks}
@@ -115,8 +113,9 @@ class _Holds:
             for fault in faults.get(key, ()) if DELIVERIES.name in failed else ():
                 if fault.problem or fault.unplaced_share > table.declared.max_invalid:
                     found[key].add(fault.key)
+            source = self.evidence.release.table(sources.names[0])  # snapshots have only one
             found[key].update(Snapshots.of(table, state, source).holding)
-        return {key: names & source.deliveries.keys() for key, names in found.items()}
+        return {key: names & sources.deliveries.keys() for key, names in found.items()}
 
     def _is_mostly_bad(self, delivery: str) -> bool:
         """Return whether withdrawing a delivery would take out few rows that are published."""

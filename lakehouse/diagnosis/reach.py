@@ -5,6 +5,7 @@ from collections.abc import Iterable, Set
 from itertools import accumulate
 
 from lakehouse.diagnosis.evidence import Evidence
+from lakehouse.storage.metadata.sources import Sources
 from lakehouse.tables.partitioning import TABLE_WIDE, PartitionKey
 
 
@@ -59,13 +60,11 @@ def delivered_to(
     needed = defaultdict[str, set[PartitionKey]](set, {table: set(keys)})
     for name in (name for name in reversed(evidence.tables) if name in needed):
         state, grain = release.table(name), tables[name].grain
-        if source := state.header.source:
-            merged = filter(None, map(state.merged.get, needed[name]))
-            behind = {key for each in merged for key in each.deliveries}
-            deliveries = filter(None, map(release.table(source).deliveries.get, behind))
-            found.update(f"{source}/{d.key}" for d in deliveries if d.release > since)
-            continue
-        for window in tables[name].windows.inputs:
+        sources = Sources(release, state.header.sources)
+        merged = filter(None, map(state.merged.get, needed[name]))
+        behind = {key for each in merged for key in each.deliveries} & sources.deliveries.keys()
+        found.update(f"{n}/{d.key}" for n, d in map(sources.origin, behind) if d.release > since)
+        for window in (w for w in tables[name].windows.inputs if w.name not in sources.names):
             theirs = tables[window.name].grain
             needed[window.name] |= window.keys(needed[name], grain, theirs, evidence.calendar)
     return tuple(sorted(found))

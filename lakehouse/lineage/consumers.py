@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from lakehouse.engine.workspace.provenance import BuildRecord, Provenance, deliveries_behind
 from lakehouse.storage.metadata.log import ReleaseLog
 from lakehouse.storage.metadata.release import Release
+from lakehouse.storage.metadata.sources import Sources
 from lakehouse.storage.records import Delivery, Pin
 
 
@@ -51,16 +52,16 @@ def consumer(log: ReleaseLog, name: str, pin: Pin) -> Consumer:
         tables.append(SeenTable(table, sum(v.rows for v in filled.values()), state.digest, code))
         seen |= {(table, d.name, d.revision, d.sha256) for d in state.deliveries.values()}
         for record in () if state.deliveries else provenance.ancestry(release, table, filled):
-            if record.source:
-                behind = [*deliveries_behind(record, release), *_deleting(record, release)]
-                seen |= {(record.source, d.name, d.revision, d.sha256) for d in behind}
-            is_complete &= record.home is not None or record.source is not None
+            behind = [*deliveries_behind(record, release), *_deleting(record, release)]
+            seen |= {(source, d.name, d.revision, d.sha256) for source, d in behind}
+            is_complete &= record.home is not None or not record.inputs
     return Consumer(name, pin, tables, [SeenDelivery(*each) for each in sorted(seen)], is_complete)
 
 
-def _deleting(record: BuildRecord, release: Release) -> list[Delivery]:
+def _deleting(record: BuildRecord, release: Release) -> list[tuple[str, Delivery]]:
     """Return every delivery that may hold a delete, since a delete leaves no row to trace."""
     lake = record.home or release
-    state, known = lake.table(record.table), lake.table(str(record.source)).deliveries
+    state, known = lake.table(record.table), Sources(lake, record.sources)
     keys = {key for key, merge in state.merged.items() if merge.tombstones}
-    return [known[e.key] for e in state.entries.values() if e.counts and keys & e.partitions.keys()]
+    entries = (e for e in state.entries.values() if e.counts and keys & e.partitions.keys())
+    return [known.origin(entry.key) for entry in entries]

@@ -20,6 +20,7 @@ from lakehouse.storage.data.types import from_delta
 from lakehouse.storage.io.connection import Connection
 from lakehouse.storage.metadata.log import ReleaseLog
 from lakehouse.storage.metadata.release import Release
+from lakehouse.storage.metadata.sources import Sources
 from lakehouse.storage.records import Delivery
 from lakehouse.tables.partitioning import WHOLE, PartitionKey, nests
 
@@ -137,17 +138,18 @@ class _Tracer:
             ((chosen,),) = self._db.rows(f"SELECT count(*) FROM {own}")
             self._found.chain.append(_link(record, chosen))
             if record.code.language == "source":
-                self._note_lines(release, table, f"SELECT _delivery, _line FROM {own}")
+                self._note_lines(Sources(release, (table,)), f"SELECT _delivery, _line FROM {own}")
             elif record.home is None:
                 self._found.incomplete_because.append(
                     f"{table} {record.keys[0]} was built from inputs that only release "
                     f"{record.manifest.release} had, which has expired"
                 )
-            elif record.source:
+            elif record.sources:
                 self._to_lines(record, record.home, own)
+                self._to_inputs(record, record.home, own, is_whole=False)
                 header = record.manifest.tables[record.table]
                 columns = header.columns if used is None else sorted(used)
-                if wider := resting_on_other_lines(record.code, columns, record.source):
+                if wider := resting_on_other_lines(record.code, columns, record.sources[0]):
                     reason = f"{table}: {', '.join(wider)} may rest on other lines of a delivery"
                     self._found.incomplete_because.append(reason)
             else:
@@ -168,11 +170,11 @@ class _Tracer:
             self._found.deliveries.append(found)
 
     def _to_inputs(self, record: BuildRecord, home: Release, own: str, *, is_whole: bool) -> None:
-        """Follow a derived table's rows, `own`, to the matching rows of each input."""
+        """Follow a table's rows, `own`, to the matching rows of each input but its sources."""
         reads, headers = record.code.inputs, home.manifest.tables
         inputs = {read.name: headers[read.name] for read in reads if read.name in headers}
         header = record.manifest.tables[record.table]
-        for read in reads:
+        for read in record.inputs:
             if not (keys := record.read(read)):
                 continue
             found = narrowing(record.code, header, inputs, read.name)
@@ -196,7 +198,7 @@ class _Tracer:
 
     def _to_lines(self, record: BuildRecord, home: Release, own: str) -> None:
         """Follow a merged table's rows, `own`, through its ledger to the delivered lines."""
-        state, source = home.table(record.table), str(record.source)
+        state, sources = home.table(record.table), Sources(home, record.sources)
         ledger, columns = Ledger(state, home.store), list(state.header.columns)
         exceptions = ledger.exceptions(record.keys)
         if record.code.has_history:
@@ -208,19 +210,20 @@ class _Tracer:
             self._db.duckdb.register("ledger", rows.select(*ROW, *columns).collect())
             same = (f"ledger.{c} IS NOT DISTINCT FROM own.{c}" for c in map(identifier, columns))
             matching = f"ledger SEMI JOIN {own} AS own ON {' AND '.join(same)}"
-            self._note_lines(home, source, f"SELECT _delivery, _line FROM {matching}")
+            self._note_lines(sources, f"SELECT _delivery, _line FROM {matching}")
         if (reversals := exceptions.filter(pl.col("outcome") == "reversal")).height:
             self._db.duckdb.register("ledger", reversals)
-            self._note_lines(home, source, "SELECT _delivery, line FROM ledger")
+            self._note_lines(sources, "SELECT _delivery, line FROM ledger")
             self._note_superset(record, "it gives every line that is reversed there")
 
     def _note_superset(self, record: BuildRecord, reason: str) -> None:
         self._found.superset_because.append(f"{record.table}: {reason}")
 
-    def _note_lines(self, release: Release, source: str, sql: str) -> None:
+    def _note_lines(self, sources: Sources, sql: str) -> None:
         for key, line in self._db.rows(sql):
-            self._lines[source, key].add(line)
-            self._deliveries[source, key] = release.table(source).deliveries[key]
+            source, delivery = sources.origin(key)
+            self._lines[source, delivery.key].add(line)
+            self._deliveries[source, delivery.key] = delivery
 
 
 def _link(record: BuildRecord, rows: int) -> Link:

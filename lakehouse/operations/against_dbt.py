@@ -15,11 +15,15 @@ from lakehouse.projects.dbt import is_dbt_project
 from lakehouse.projects.dbt.cache import OWN_FOLDERS
 from lakehouse.projects.dbt.compilation import run_driver
 from lakehouse.projects.dbt.declarations import DbtTable
+from lakehouse.projects.dbt.landing import landed
 from lakehouse.quoting import identifier, literal
 from lakehouse.storage.io.connection import Connection, limited_to
 from lakehouse.storage.metadata.release import Release
+from lakehouse.tables.names import layer_of
 
-Outcome = Literal["equal", "differs", "depends on the time", "not built", "dbt fails"]
+Outcome = Literal[
+    "equal", "differs", "depends on the time", "depends on ties", "not built", "dbt fails"
+]
 
 _FLOATS = ("FLOAT", "DOUBLE")
 _ROUNDED = "printf('%.11g', {} + 0.0)"
@@ -38,7 +42,7 @@ class Comparison:
 
     @property
     def passed(self) -> bool:
-        return self.outcome in ("equal", "depends on the time")
+        return self.outcome in ("equal", "depends on the time", "depends on ties")
 
 
 def compare_with_dbt(workspace: Workspace, select: Sequence[str] | None) -> list[Comparison]:
@@ -54,7 +58,15 @@ def compare_with_dbt(workspace: Workspace, select: Sequence[str] | None) -> list
     ours = {t.model.node: t for t in project.models.values() if isinstance(t, DbtTable)}
     with TemporaryDirectory(dir=settings.home.expanduser().absolute() / ".dbt") as name:
         copy = _copy(folder.resolve(), Path(name, "copy"), settings.home.expanduser().resolve())
-        errors = run_driver("build", copy, Path(name), settings, dict[str, str], project.zone.key)
+        own = (
+            n for n, t in project.models.items() if layer_of(n) == "silver" and not t.is_imported
+        )
+        offered = landed(settings) | {
+            n: f"({release.table(n).rows(release.store).sql()})" for n in own
+        }
+        errors = run_driver(
+            "build", copy, Path(name), settings, dict[str, str], project.zone.key, offered
+        )
         with Connection(project.zone.key, release.store, **limited_to(settings.memory)) as db:
             db.rows(f"ATTACH {literal(f'{name}/made.duckdb')} AS dbt (READ_ONLY)")
             return [
@@ -103,9 +115,23 @@ def _compare(
         detail, samples = one_line(failure), []
     if not detail:
         return Comparison(node, name, "equal")
+    orders = [
+        t.row_order for t in workspace.tables.models(workspace.project.ancestry(name)).values()
+    ]
+    if clauses := [clause for each in orders for clause in (*each.settled, *each.unsettled)]:
+        detail += f". The order of rows decides {', '.join(dict.fromkeys(clauses))}"
+        if samples and _is_reshuffled(db, ours, theirs):
+            return Comparison(node, name, "depends on ties", detail, samples)
     extracts = filter(None, (source.extract for source in workspace.project.sources_of(name)))
     is_timed = any(each.accumulates or (each.daily and each.setup) for each in extracts)
     return Comparison(node, name, "depends on the time" if is_timed else "differs", detail, samples)
+
+
+def _is_reshuffled(db: Connection, ours: str, theirs: str) -> bool:
+    """Return whether each column has the same values in both tables, if in other rows."""
+    columns = (identifier(name) for name, *_ in db.rows(f"DESCRIBE FROM {theirs}"))
+    pairs = ([f"(SELECT {name} FROM {side})" for side in (ours, theirs)] for name in columns)
+    return not any(_difference(db, *pair)[0] for pair in pairs)
 
 
 def _difference(db: Connection, ours: str, theirs: str) -> tuple[str, list[str]]:

@@ -23,6 +23,7 @@ from lakehouse.storage.data.parquet import table_folder
 from lakehouse.storage.io.overlay import overlay
 from lakehouse.storage.metadata.inventory import find_damage
 from lakehouse.storage.metadata.release import Release
+from lakehouse.storage.metadata.sources import Sources
 from lakehouse.storage.records import CheckResult, ReplayResult
 from lakehouse.tables.partitioning import Grain, PartitionKey, midnight, period_of
 
@@ -148,9 +149,10 @@ def _targets(
     keys: set[PartitionKey],
 ) -> PartitionSet:
     """Return the partitions from the delivered bytes, through the corrupted ones, to gold."""
-    source, calendar = table.reads[0].name, workspace.calendar(release)
+    sources, calendar = Sources(release, table.declared.sources), workspace.calendar(release)
     behind = {d for key in keys for d in release.table(table.name).merged[key].deliveries}
-    targets = {source: {release.table(source).deliveries[delivery].day for delivery in behind}}
+    filed = list(map(sources.origin, behind))
+    targets = {name: {d.day for source, d in filed if source == name} for name in sources.names}
     periods = [calendar.partitioning(table.grain).period(key) for key in keys]
     for name in workspace.project.select([f"{table.name}+"]):
         partitioning = calendar.partitioning(workspace.tables[name].grain)

@@ -51,7 +51,8 @@ def _compact(workspace: Workspace, release: Release) -> _Compaction:
                 expired[name] = sorted(expiring)
                 expire_deliveries(context, name, expiring)
             for child in project.children(name):
-                forget_raw_values(context, child, expiring)
+                prefix = context.sources(child).prefix(name)
+                forget_raw_values(context, child, [prefix + key for key in expiring])
                 saved += compact_ledger(context, child)
         saved += sum(compact_table(context, name) for name in project.tables)
     kept_from = _oldest_kept(workspace, release)
@@ -102,9 +103,13 @@ def _expiring(context: Context, source: Source) -> set[str]:
     in_turn = sorted(deliveries.values(), key=lambda d: (d.release, d.seen_at))
     old = {d.key for d in takewhile(lambda d: d.seen_at <= cut_off, in_turn) if not d.expired}
     for table in map(context.tables.model, context.workspace.project.children(source.name)):
-        entries = context.state(table.name).entries
-        for key in old & counting(table, deliveries.values(), entries):
-            entry = entries.get(key)
+        entries, sources = context.state(table.name).entries, context.sources(table.name)
+        prefix, counts = (
+            sources.prefix(source.name),
+            counting(table, sources.deliveries.values(), entries),
+        )
+        for key in [key for key in old if prefix + key in counts]:
+            entry = entries.get(prefix + key)
             is_current = entry and entry.code == entry_code(table, deliveries[key], entry.arrival)
             if not entry or entry.fault or not is_current:
                 old.remove(key)

@@ -22,6 +22,7 @@ from lakehouse.storage.metadata.inventory import Damage, StoredFile, damaged_rec
 from lakehouse.storage.metadata.log import DAMAGED, require_published
 from lakehouse.storage.metadata.release import Release
 from lakehouse.storage.metadata.salvage import damaged_pages, last_whole_release, set_aside_damaged
+from lakehouse.storage.metadata.sources import Sources
 from lakehouse.storage.records import DataFile
 from lakehouse.tables.partitioning import PartitionKey
 from lakehouse.tables.windows import is_in_runs
@@ -129,8 +130,8 @@ def _readers(
     calendar = workspace.calendar(release)
     damaged = {(file.table, file.partition) for file in files if file.role == "rows"}
     for name, table in workspace.tables.models().items():
-        windows = () if table.declared.source else (*table.windows.inputs, table.windows.previous)
-        for window in filter(None, windows):
+        windows = (*table.windows.inputs, table.windows.previous)
+        for window in (w for w in windows if w and w.name not in table.declared.sources):
             read = window.name
             keys = calendar.partitioning(grain := workspace.tables[read].grain).keys
             if hits := [at for at, key in enumerate(keys) if (read, key) in damaged]:
@@ -155,7 +156,7 @@ def _expire_lost(edit: Transaction, table: str, damaged: set[str], lost: set[str
 def _forget_ledger(edit: Transaction, table: str, damaged: set[str]) -> set[PartitionKey]:
     """Drop the ledger records that rest on damaged files, and return the partitions they fed."""
     state = edit.table(table)
-    deliveries = edit.table(state.header.source or "").deliveries
+    deliveries = Sources(edit, state.header.sources).deliveries
     unread = {key for key, e in state.entries.items() if _any_of(damaged, *e.files, *e.index)}
     unread |= {
         k for k, d in deliveries.items() if k in state.entries and _any_of(damaged, *d.files)

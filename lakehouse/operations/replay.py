@@ -26,6 +26,7 @@ from lakehouse.storage.data.sizes import batch_bytes
 from lakehouse.storage.data.spill import hash_of_columns, in_shares
 from lakehouse.storage.io.overlay import overlay
 from lakehouse.storage.metadata.release import Release
+from lakehouse.storage.metadata.sources import Sources
 from lakehouse.tables.partitioning import PartitionKey
 
 _FLOAT_DIGITS = 10  # a sum of floats depends on the order in which threads add them
@@ -60,7 +61,7 @@ def replayable(workspace: Workspace) -> dict[str, set[PartitionKey]]:
     release, models, found = workspace.published_release(), workspace.project.models, {}
     stale = by_table(plan(workspace, Scope(tuple(models))).steps)
     for name, table in models.items():
-        state, delivered = release.table(name), release.table(table.source or "").deliveries
+        state, delivered = release.table(name), Sources(release, table.sources).deliveries
         expired = {key for key, delivery in delivered.items() if delivery.expired}
         lost = (key for key, m in state.merged.items() if not expired.isdisjoint(m.deliveries))
         found[name] = set(state.published).difference(stale.get(name, ()), lost)

@@ -89,8 +89,7 @@ def _use_present_names(release: Release, found: Reproduction) -> None:
 def _obstacle(record: BuildRecord) -> str:
     if record.home is None:
         return f"its inputs have moved on, and release {record.manifest.release} has expired."
-    deliveries = deliveries_behind(record, record.home) if record.source else []
-    expired = [delivery.name for delivery in deliveries if delivery.expired]
+    expired = [d.name for _, d in deliveries_behind(record, record.home) if d.expired]
     return f"its delivery {expired[0]} has expired." if expired else ""
 
 
@@ -101,8 +100,8 @@ def _rebuild(settings: Settings, records: Sequence[BuildRecord], found: Reproduc
     targets: dict[str, set[PartitionKey]] = defaultdict(set)
     for record in records:
         targets[record.table].update(record.keys)
-        if record.source:
-            targets[record.source] |= {d.day for d in deliveries_behind(record, home)}
+        for source, delivery in deliveries_behind(record, home):
+            targets[source].add(delivery.day)
     job = RecordedReplay(settings, home.manifest, records[0].checkout, codes, dict(targets))
     found.mismatches += job.run_in_subprocess()
     for name in codes:

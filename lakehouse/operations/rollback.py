@@ -21,6 +21,7 @@ from lakehouse.engine.workspace.workspace import Workspace
 from lakehouse.errors import RefusedError, UsageError
 from lakehouse.storage.data.parquet import are_intact
 from lakehouse.storage.metadata.release import Release, TableState
+from lakehouse.storage.metadata.sources import Sources
 from lakehouse.storage.records import Version
 from lakehouse.tables.names import layer_of
 from lakehouse.tables.partitioning import PartitionKey
@@ -79,7 +80,8 @@ def _undo_drops(workspace: Workspace, edit: Transaction, target: Release) -> lis
         if not are_intact(edit.store, state.rows(edit.store).files):
             problem = f"Release {target.number} has a damaged file in {name}. Choose another."
             raise RefusedError(problem, table=name)
-        if has_other_source(state, edit.table(source := state.header.source or "").deliveries):
+        if has_other_source(state, Sources(edit, state.header.sources).deliveries):
+            source = " or ".join(state.header.sources)
             problem = f"{name} cannot come back: {source} has been dropped and begun again."
             raise RefusedError(f"{problem} Choose a later release.", table=name)
         edit.put(name, [replace(part, release=edit.number) for part in state.partitions.values()])
@@ -113,7 +115,8 @@ def _restore(context: Context, table: CompiledModel, target: Release) -> list[Pa
         )
     edit.put(name, parts)
     if (keys := [part.key for part in parts]) and then.header.columns:
-        edit.set_header(name, replace(then.header, source=now.header.source))  # as its ledger has
+        own = {"source": now.header.source, "other_sources": now.header.other_sources}
+        edit.set_header(name, replace(then.header, **own))  # as its ledger has
     if table.declared.source and table.declared.is_keyed and table.grain:
         link(edit, name, moves := _moves(context, table, now, edit.table(name), keys))
         for move in moves:

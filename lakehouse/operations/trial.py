@@ -78,18 +78,20 @@ def trial(project: Project, table: Named | str, inputs: Mapping[Any, Rows]) -> T
     for other in given.keys() - {read.name for read in reads}:
         raise UsageError(f"{name} does not read {other}. {suggest(other, [r.name for r in reads])}")
     with TemporaryDirectory(prefix="lakehouse-") as home:
-        if source := project.sources.get(declared.source or ""):
-            source = replace(source, database=None, files="*", records=None, encoding=None)
+        for source in map(project.sources.__getitem__, declared.sources):
+            source = replace(
+                source, database=None, folder=None, files="*", records=None, encoding=None
+            )
             project = project.with_table(source)
             _land(Path(home), source, given.get(source.name, []))
         workspace = Workspace(project, Settings.model_construct(home=Path(home)))
 
         def stand_ins(empty: Release) -> Change:
-            others = (read for read in reads if read.name != declared.source)
+            others = (read for read in reads if read.name not in declared.sources)
             states = {r.name: _stand_in(workspace, empty, r, given.get(r.name, [])) for r in others}
             return Change(tables=states)
 
-        apply_change(workspace, stand_ins, Scope((*filter(None, [declared.source]), name)))
+        apply_change(workspace, stand_ins, Scope((*declared.sources, name)))
         release = workspace.published_release()
         state = release.table(name)
         rows = state.rows(release.store).lazy().collect()

@@ -213,7 +213,7 @@ def _changed_partitions(
             stale = {k for k in comparable if published[k].fingerprint.inputs != inputs[k]}
             # Dagster calls a partition stale when its own idea of an input changes. Ours is exact.
             assumed = _stale_to_dagster(table, rewritten, workspace, calendar) & published.keys()
-            missed = stale - assumed if table.source and rewritten[table.source] else set()
+            missed = stale - assumed if any(map(rewritten.get, table.sources)) else set()
             keys |= {key for key in (assumed - stale) | missed if not state.partitions[key].hold}
         in_calendar = set(calendar.partitioning(table.grain).keys)
         yield name, sorted(keys & state.partitions.keys() & in_calendar), stale
@@ -222,7 +222,9 @@ def _changed_partitions(
 def _current_inputs(workspace: Workspace, now: Release, table: Table | Source) -> InputHashes:
     """Return the input hash that each partition would have if it were built now."""
     headers = now.manifest.tables
-    if table.source in headers and headers[table.source].release > headers[table.name].release:
+    if any(
+        headers[n].release > headers[table.name].release for n in headers.keys() & table.sources
+    ):
         steps = plan(workspace, Scope((table.name,))).steps  # its ledger is behind bronze
         return {step.partition: step.fingerprint.inputs for step in steps}
     wanted = strategy_for(workspace.tables[table.name]).fingerprints(now, workspace.calendar(now))

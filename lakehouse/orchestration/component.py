@@ -8,11 +8,11 @@ from pathlib import Path
 import dagster as dg
 from pydantic import BaseModel, Field
 
-from lakehouse.engine.workspace.workspace import Workspace, project_at
+from lakehouse.engine.workspace.loading import project_at
+from lakehouse.engine.workspace.workspace import Workspace
 from lakehouse.errors import UsageError
 from lakehouse.orchestration.definitions import NIGHTLY, definitions_for
-from lakehouse.projects.dbt import is_dbt_project
-from lakehouse.projects.python import configured_location, is_path
+from lakehouse.projects.locations import configured_location, resolved
 from lakehouse.settings import read_settings
 
 
@@ -64,12 +64,8 @@ class LakehouseProject(dg.Component, dg.Model, dg.Resolvable):
         }
         settings = read_settings(**{name: _under(root, p) for name, p in paths.items() if p})
         if not (location := self.project or defaults.project or configured_location(root)):
-            raise UsageError("Name a project: set `project` in defs.yaml to a module or .py file.")
-        location = (
-            _under(root, location)
-            if is_path(location) or is_dbt_project(root / location)
-            else location
-        )
+            raise UsageError("Name a project: set `project` in defs.yaml to its module or path.")
+        location = resolved(location, root)
         project = project_at(location, settings)
         workspace = Workspace(project, settings, location)
         _ = workspace.files  # now, since the next project's file is imported under the same name

@@ -4,11 +4,12 @@ import importlib
 import importlib.util
 import logging
 import sys
-import tomllib
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
+from typing import TypeVar
 
 from lakehouse.errors import DeclarationError, LakehouseError, UsageError, combine, one_line
 from lakehouse.tables.faults import collecting
@@ -16,19 +17,10 @@ from lakehouse.tables.project import Project
 
 logger = logging.getLogger(__name__)
 
+T = TypeVar("T")
+
 # Gives the errors of a project's faulty tables, and the tables that it cannot check without them.
 FindFaults = Callable[[Project], tuple[list[DeclarationError], list[str]]]
-
-
-def configured_location(folder: Path) -> str | None:
-    """Return `project` under [tool.lakehouse] in a folder's pyproject.toml, if it is set."""
-    file = folder / "pyproject.toml"
-    try:
-        configuration = tomllib.loads(file.read_text(encoding="utf-8")) if file.exists() else {}
-    except tomllib.TOMLDecodeError as error:
-        raise UsageError(f"{file} is not valid TOML: {error}.") from None
-    location: str | None = configuration.get("tool", {}).get("lakehouse", {}).get("project")
-    return location
 
 
 def is_path(location: str) -> bool:
@@ -36,18 +28,13 @@ def is_path(location: str) -> bool:
     return location.endswith(".py") or "/" in location or "\\" in location
 
 
-def load_project(location: str, find_faults: FindFaults = lambda _: ([], [])) -> Project:
+def import_project(location: str, find_faults: FindFaults = lambda _: ([], [])) -> Project:
     """Import a module or .py file, and return the project named `project`, or its only one.
 
     If a declaration is faulty, the error reports all that are, with those that `find_faults` finds
     in the rest of the project.
     """
-    try:
-        module = _import(location)
-    except DeclarationError as error:
-        if error.subject == location:  # Python cannot go on from there
-            raise
-        raise _all_faults(location, error, find_faults) from None
+    module = with_all_faults(location, lambda: _import(location), find_faults)
     logger.debug("Imported the project module %s", module.__name__)
     projects = {name: value for name, value in vars(module).items() if isinstance(value, Project)}
     if "project" not in projects and len(projects) != 1:
@@ -55,13 +42,22 @@ def load_project(location: str, find_faults: FindFaults = lambda _: ([], [])) ->
     return projects.get("project") or projects.popitem()[1]
 
 
+def with_all_faults(location: str, load: Callable[[], T], find_faults: FindFaults) -> T:
+    """Load a project. If that fails, load it again past its faults, and raise them as one error."""
+    try:
+        return load()
+    except DeclarationError as error:
+        if error.subject == location:  # Python cannot go on from there
+            raise
+        raise _all_faults(load, error, find_faults) from None
+
+
 def _all_faults(
-    location: str, first: DeclarationError, find_faults: FindFaults
+    load: Callable[[], object], first: DeclarationError, find_faults: FindFaults
 ) -> DeclarationError:
-    """Import a project again, past its faults, and return them as one error."""
     with collecting() as found:
         try:
-            _import(location)
+            load()
         except DeclarationError as error:
             found.faults.append(error)
     faults, unchecked = find_faults(found.sound_part) if found.sound_part else ([], [])
@@ -74,8 +70,15 @@ def _all_faults(
 
 
 def _import(location: str) -> ModuleType:
-    try:
+    with importing(location):
         return _import_file(Path(location)) if is_path(location) else _import_module(location)
+
+
+@contextmanager
+def importing(location: str) -> Iterator[None]:
+    """Raise any error of a user's Python as one that says where it was."""
+    try:
+        yield
     except LakehouseError:
         raise
     except Exception as error:
@@ -87,7 +90,7 @@ def _import(location: str) -> ModuleType:
 
 
 def _import_module(name: str) -> ModuleType:
-    _add_to_path(Path.cwd())
+    add_to_path(Path.cwd())
     try:
         return importlib.import_module(name)
     except ModuleNotFoundError as error:
@@ -104,7 +107,7 @@ def _import_file(path: Path) -> ModuleType:
     root, parts = file.parent, [] if file.stem == "__init__" else [file.stem]
     while (root / "__init__.py").exists():
         root, parts = root.parent, [root.name, *parts]
-    _add_to_path(root)
+    add_to_path(root)
     if root != file.parent:
         module = importlib.import_module(".".join(parts))
         if Path(str(module.__file__)).samefile(file):
@@ -117,11 +120,14 @@ def _import_file(path: Path) -> ModuleType:
     return module
 
 
-def _add_to_path(folder: Path) -> None:
+def add_to_path(folder: Path) -> None:
     if str(folder) not in sys.path:
         sys.path.append(str(folder))
 
 
 def _not_found(location: str) -> UsageError:
-    fix = "Set LAKEHOUSE_PROJECT to a module or a .py file."
+    fix = (
+        "Set LAKEHOUSE_PROJECT to a module, a .py file, or a folder that has a lakehouse.yaml or "
+        "a dbt_project.yml."
+    )
     return UsageError(f"There is no project at {location}. {fix}", value=location)

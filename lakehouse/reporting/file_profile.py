@@ -1,6 +1,7 @@
 """The profile of a file that no source declares: its dialect, and a type for each column."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,7 @@ from lakehouse.sources.formats.inference import Notation
 from lakehouse.sources.formats.limits import AmbiguousError, UnreadableError
 from lakehouse.sources.formats.looks import fits
 from lakehouse.sources.formats.naming import Names
-from lakehouse.sources.formats.reader import read_delivery
+from lakehouse.sources.formats.reader import folder_values, read_delivery
 from lakehouse.sources.formats.rows import Reading
 from lakehouse.sources.parsing.column_faults import AMBIGUOUS_VALUE
 from lakehouse.sources.parsing.numbers import TOO_LARGE, too_precise
@@ -34,22 +35,29 @@ _MAX_PLACES = 4  # more than money has
 _MAX_MISFIT_SHARE = 0.01
 
 
-def profile_file(path: Path, zone: ZoneInfo) -> Profile:
+class EmptyFileError(UsageError):
+    """A file with no rows, from which nothing can be learnt."""
+
+
+def profile_file(
+    path: Path, zone: ZoneInfo, given: Mapping[str, str] = {}, name: str | None = None
+) -> Profile:
     """Summarise a file, inferring each column's type. Only the start of a large file is read.
 
-    Where the file can be read in two ways, it takes the settings that keep the most rows.
+    Where the file can be read in two ways, it takes the settings that keep the most rows, besides
+    those given. `name` is its name as a delivery, whose folders may hold columns.
     """
-    settings: dict[str, Any] = {}
-    doubts: list[str] = []
+    settings: dict[str, Any] = dict(given)
+    doubts, file = list[str](), (path, name or path.name)
     while True:
         try:
-            found = _profile(path, zone, settings)
+            found = _profile(file, zone, settings)
             if "header_rows" not in settings and _header_is_a_row(found):
                 doubt = "its first row looks like the others, so it is taken to have no header"
                 raise AmbiguousError(doubt, header_rows=0)
             settings |= _chosen(found)
             declared = {c.name: Column(str, aliases=c.delivered_as or ()) for c in found.columns}
-            _read(path, declared, settings | {"totals": "keep"})  # names may show a second header
+            _read(file, declared, settings | {"totals": "keep"})  # names may show a second header
             return replace(found, settings=settings, notes=[*doubts, *found.notes])
         except UnreadableError as error:
             if not isinstance(error, AmbiguousError) or error.settings.keys() <= settings.keys():
@@ -59,19 +67,19 @@ def profile_file(path: Path, zone: ZoneInfo) -> Profile:
 
 
 def _read(
-    path: Path, columns: dict[str, Column], settings: dict[str, Any]
+    file: tuple[Path, str], columns: dict[str, Column], settings: dict[str, Any]
 ) -> tuple[list[pl.DataFrame], Reading]:
     reading = Reading(Names(Source("bronze.file", columns=columns, **settings)), _MAX_CELLS)
-    return list(map(frame_of, read_delivery(path, path.name, reading))), reading
+    return list(map(frame_of, read_delivery(*file, reading))), reading
 
 
-def _profile(path: Path, zone: ZoneInfo, settings: dict[str, Any]) -> Profile:
+def _profile(file: tuple[Path, str], zone: ZoneInfo, settings: dict[str, Any]) -> Profile:
     """Read a file with some settings and no declared columns, and summarise what comes."""
-    chunks, reading = _read(path, {}, settings)
+    chunks, reading = _read(file, {}, settings)
     if not chunks:
-        raise UsageError(f"{path} has no rows to profile.")
+        raise EmptyFileError(f"{file[0]} has no rows to profile.")
     everything, columns, dialect = pl.concat(chunks, how="diagonal"), [], reading.dialect
-    rows = everything.filter(pl.col(PROBLEM).is_null())
+    rows = _with_folder_values(everything.filter(pl.col(PROBLEM).is_null()), file[1])
     names = [name for name in rows.columns if not name.startswith("_")]
     for name in names:
         has_fields = dialect.format == "json" and any(n.startswith(f"{name}.") for n in names)
@@ -86,6 +94,15 @@ def _profile(path: Path, zone: ZoneInfo, settings: dict[str, Any]) -> Profile:
         dialect = _with_notation(dialect, name, own)
     unclear = everything.height - rows.height
     return Profile(everything.height, columns, unclear, reading.is_partial, dialect, reading.notes)
+
+
+def _with_folder_values(rows: pl.DataFrame, name: str) -> pl.DataFrame:
+    """Add the columns that folders like `day=2011-03-05` give."""
+    keys = {*re.findall(r"(?:^|/)([^\W_][^/=]*)=[^/]*(?=/)", name)} - {*rows.columns}
+    names = Names(Source("bronze.file", columns=dict.fromkeys(sorted(keys), str)))
+    return rows.with_columns(
+        pl.lit(value, pl.String).alias(key) for key, value in folder_values(name, names).items()
+    )
 
 
 def _with_notation(dialect: Dialect, name: str, own: Dialect) -> Dialect:
@@ -142,7 +159,7 @@ def _infer(
     has_types = reading.dialect.format in ("json", "parquet")
     stated = reading.types.get(name, pl.String() if has_types and typed is None else None)
     for kind in _candidates(values, stated):
-        source = Source("bronze.file", columns={"value": kind}, nulls=words)
+        source = replace(reading.source, columns={"value": kind}, nulls=words)
         (notation := Notation(source)).add(cells.to_arrow())
         converter = Converter(source, zone, {"": (dialect := notation.added_to(reading.dialect))})
         converted = converter.typed(cells)

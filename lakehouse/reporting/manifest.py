@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from lakehouse.storage.metadata.release import Release
+from lakehouse.storage.metadata.sources import Sources
 
 
 def in_full(release: Release) -> dict[str, Any]:
@@ -23,7 +24,7 @@ def in_full(release: Release) -> dict[str, Any]:
 
 def _partitions(release: Release, name: str) -> Iterator[dict[str, Any]]:
     state = release.table(name)
-    delivered = release.table(state.header.source or name).deliveries
+    delivered = Sources(release, state.header.sources or (name,)).deliveries
     for key in release.manifest.built.get(name, ()):
         version = state.published[key]
         filed = (delivery for delivery in state.deliveries.values() if delivery.day == key)

@@ -31,6 +31,7 @@ class ColumnProfile:
     nulls: list[str] = field(default_factory=list)  # words that seem to mean no value
     remark: str = ""
     delivered_as: str = ""  # its name in the file, if bronze gives it another
+    is_optional: bool = False  # some of a source's files lack it
 
 
 @dataclass(frozen=True)

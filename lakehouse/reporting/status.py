@@ -14,6 +14,7 @@ from lakehouse.errors import UsageError
 from lakehouse.sources.deliveries import in_order, unreadable
 from lakehouse.storage.metadata.quarantine import quarantined_rows
 from lakehouse.storage.metadata.release import Release
+from lakehouse.storage.metadata.sources import Sources
 from lakehouse.tables.calendar import Calendar
 from lakehouse.tables.partitioning import PartitionKey, Period
 from lakehouse.tables.source import Source
@@ -129,7 +130,7 @@ def _table_status(table: Table | Source, diagnosis: Diagnosis, period: Period) -
 def _lateness(table: Table | Source, release: Release, calendar: Calendar) -> LatenessSpread | None:
     if not table.source or not table.grain:
         return None
-    deliveries = release.table(table.source).deliveries
+    deliveries = Sources(release, table.sources).deliveries
     partitioning = calendar.partitioning(table.grain)
     rows_by_delay: Counter[float] = Counter()
     for entry in release.table(table.name).entries.values():

@@ -295,10 +295,16 @@ class LedgerEntry(Record, frozen=True):
     fault: str = ""  # what makes the whole delivery faulty
     output: str = ""  # a digest of the query's rows, if it may make different ones of equal files
     skipped: bool = False  # a snapshot that failed `volume`, and that a good one has followed
+    unnested: int | None = None  # its rows beyond one for each line, if the table's query unnests
 
     @property
     def rows(self) -> int:
         return sum(self.partitions.values())
+
+    @property
+    def lines(self) -> int:
+        """The number of delivered rows that its own came from."""
+        return self.rows - (self.unnested or 0)
 
 
 class MergedPartition(Record, frozen=True):
@@ -368,6 +374,11 @@ class TableHeader(Record, frozen=True):
     pages: dict[str, tuple[str, ...]] = {}  # the files that hold each kind of record
     release: int = 0  # the last one that changed it
     renames: tuple[Rename, ...] = ()  # oldest first
+    other_sources: tuple[str, ...] = ()  # that it reads as one with `source`
+
+    @property
+    def sources(self) -> tuple[str, ...]:
+        return (self.source, *self.other_sources) if self.source else ()
 
     @property
     def former_names(self) -> list[str]:
@@ -380,7 +391,7 @@ class TableHeader(Record, frozen=True):
 
     def depends_on(self, table: str) -> bool:
         """Return whether its records mean nothing without another table's."""
-        return table in (self.source, self.thresholds and self.thresholds.table)
+        return table in (*self.sources, self.thresholds and self.thresholds.table)
 
     @property
     def page_names(self) -> set[str]:

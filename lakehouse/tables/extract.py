@@ -18,4 +18,5 @@ class Extract(Struct, frozen=True, kw_only=True):
     by_file: bool = False  # each file's rows are a delivery
     daily: bool = False  # it also changes with the date
     accumulates: bool = False  # each reading is a new delivery, and replaces none
+    once: bool = False  # its first reading stands for good
     stamp: str = ""  # of its files, if the project's SQL was written from their rows

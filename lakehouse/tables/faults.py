@@ -39,6 +39,7 @@ class _Faulty:
 
 
 _collected: ContextVar[Collected | None] = ContextVar("collected", default=None)
+_place: ContextVar[FileLine | None] = ContextVar("place", default=None)
 
 
 @contextmanager
@@ -56,8 +57,20 @@ def collected() -> Collected:
     return _collected.get() or Collected()
 
 
+@contextmanager
+def declaring_at(place: FileLine) -> Iterator[None]:
+    """Have the declarations that are made meanwhile come from a file that is not Python."""
+    token = _place.set(place)
+    try:
+        yield
+    finally:
+        _place.reset(token)
+
+
 def caller() -> FileLine:
     """Return the line that is declaring something, and the top-level line that led to it."""
+    if given := _place.get():
+        return given
     frames = [
         (frame, line)
         for frame, line in traceback.walk_stack(sys._getframe())

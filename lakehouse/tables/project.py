@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from datetime import date, timedelta
 from fnmatch import fnmatchcase
 from graphlib import CycleError, TopologicalSorter
+from pathlib import Path
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -47,8 +48,9 @@ class Project:
     name: str | None
     keep_releases: timedelta | None
     key_prefix: str  # "" if it has none
-    module: str  # in which it was made, or the name of the one file in `recorded`
+    module: str  # in which it was made, or the name of the main file in `recorded`
     recorded: Mapping[str, bytes]  # what a loader made it from, if it was not made in Python
+    folder: Path | None  # that those files are in
 
     def __init__(
         self,
@@ -79,6 +81,7 @@ class Project:
         object.__setattr__(self, "name", name)
         object.__setattr__(self, "module", sys._getframe(1).f_globals.get("__name__", ""))
         object.__setattr__(self, "recorded", {})
+        object.__setattr__(self, "folder", None)
         object.__setattr__(self, "keep_releases", keep)
         for source in self.sources.values():
             if source.keep is not None and keep is None:
@@ -88,6 +91,12 @@ class Project:
             unchecked = [each for each in found if each not in self.tables and each not in faults]
             collected().sound_part, collected().unchecked = self, unchecked
             raise combine(faults.values(), unchecked)
+
+    def loaded_from(self, main: str, files: Mapping[str, bytes], folder: Path | None) -> "Project":
+        """Return a copy that has the files which a loader made it from."""
+        other = copy(self)
+        vars(other).update(module=main, recorded=dict(sorted(files.items())), folder=folder)
+        return other
 
     def with_table(self, table: Table | Source) -> "Project":
         """Return a copy in which a table, and all that it reads, replace their namesakes."""

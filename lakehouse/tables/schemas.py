@@ -2,9 +2,11 @@
 
 from collections.abc import Mapping
 from copy import copy
+from typing import Any
 
 import pandera.polars as pa
 import polars as pl
+from pandera.engines import polars_engine
 
 from lakehouse.tables.partitioning import GRAINS, Grain
 from lakehouse.tables.types import Columns
@@ -19,6 +21,15 @@ def grain_of(columns: Mapping[str, object]) -> Grain | None:
     return None
 
 
+def for_pandera(kind: object) -> Any:
+    """Return a type as Pandera takes it. It knows no maps, so one is wrapped as it is."""
+    if not isinstance(kind, pl.Map):
+        return kind
+    wrapped = polars_engine.Object()
+    object.__setattr__(wrapped, "type", kind)
+    return wrapped
+
+
 def with_types(
     schema: pa.DataFrameSchema, columns: Columns, required: str | None
 ) -> pa.DataFrameSchema:
@@ -28,8 +39,8 @@ def with_types(
     for name, kind in columns.items():
         column = copy(schema.columns.get(name))
         if column is None:
-            column = pa.Column(kind, nullable=name != required, name=name)
+            column = pa.Column(for_pandera(kind), nullable=name != required, name=name)
         elif column.dtype is None:
-            column.dtype = kind
+            column.dtype = for_pandera(kind)
         whole.columns[name] = column
     return whole

@@ -24,7 +24,7 @@ from lakehouse.tables.names import as_names, check_former_name, check_name, shor
 from lakehouse.tables.partitioning import Grain
 from lakehouse.tables.schedule import parse_days_off
 from lakehouse.tables.table_test import TableTest
-from lakehouse.tables.types import OPEN_DECIMAL, Columns, delivered_type
+from lakehouse.tables.types import OPEN_DECIMAL, Columns, delivered_type, leaves_of
 
 Format = Literal["csv", "json", "parquet", "xlsx"]
 NUMBERED_TIMES = ("epoch_s", "epoch_ms", "epoch_us", "epoch_ns", "excel")
@@ -47,7 +47,8 @@ class Column:
     """A delivered column that needs more said of it than its type.
 
     Args:
-        type: A Python or Polars type.
+        type: A Python or Polars type, such as `int`, `list[float]` or `dict[str, int]`. A struct
+            is a dict of its fields' types.
         aliases: Other names that it comes under. A nested field is "customer.id".
         optional: A delivery may lack it.
         nulls: Words that mean no value, in this column alone.
@@ -200,6 +201,8 @@ class Source:
     tests: ClassVar[tuple[TableTest, ...]] = ()
     reads: ClassVar[tuple[Input, ...]] = ()
     key: ClassVar[tuple[str, ...]] = ()
+    sources: ClassVar[tuple[str, ...]] = ()
+    lookups: ClassVar[tuple[str, ...]] = ()
     source = sql = partition_by = time_column = history = lateness = thresholds = None
 
     @checks_declaration
@@ -292,10 +295,8 @@ class Source:
             is_time_format = form and ("%" in form or form in NUMBERED_TIMES)
             if name.startswith("_"):
                 problem = f"a leading underscore marks the engine's columns. Make {name} an alias."
-            elif kind == OPEN_DECIMAL:
+            elif OPEN_DECIMAL in leaves_of(kind):
                 problem = f"column {name} needs its decimal places. Use pl.Decimal(18, 2)."
-            elif kind.is_nested():
-                problem = f"declare {name} as str, to get JSON, or its fields, as '{name}.id'."
             elif (column.percent or column.currency) and not kind.is_numeric():
                 problem = f"column {name}: percent and currency are for numbers."
             elif form and not (kind in (pl.Date, pl.Datetime) and is_time_format):

@@ -91,6 +91,7 @@ class Table:
     declared_at: FileLine = field(default_factory=caller, init=False, repr=False, compare=False)
     # All its columns in order, once its query has shown that its schema leaves some types open.
     inferred: Columns = field(default_factory=dict, init=False, repr=False)
+    has_inferred_grain: bool = field(default=False, init=False, repr=False)
 
     # What only a source can have, so that callers need not tell the two apart.
     database: ClassVar[None] = None
@@ -202,10 +203,20 @@ class Table:
             self._refuse(f"Pandera cannot read its schema: {one_line(error)}")
         return schema
 
+    @cached_property
+    def sources(self) -> tuple[str, ...]:
+        """The bronze tables that this one reads."""
+        return tuple(read.name for read in self.reads if layer_of(read.name) == "bronze")
+
     @property
     def source(self) -> str | None:
-        """The bronze table that this one reads, if any."""
-        return next((read.name for read in self.reads if layer_of(read.name) == "bronze"), None)
+        """The first of them, if it reads any."""
+        return next(iter(self.sources), None)
+
+    @property
+    def lookups(self) -> tuple[str, ...]:
+        """The other tables that it joins to a source's rows."""
+        return tuple(r.name for r in self.reads if self.sources and r.name not in self.sources)
 
     @property
     def is_keyed(self) -> bool:
@@ -274,11 +285,16 @@ class Table:
             self._refuse(f"{given[0]}= is about deliveries. Set it on the table that reads bronze.")
 
     def _check_delivery_arguments(self) -> None:
-        if len(self.reads) > 1 or self.reads[0].window != "same":
-            self._refuse(
-                f"a table that reads {self.source} takes it as its only input, as it is. "
-                "Join or window in a table downstream."
-            )
+        for read in self.reads:
+            if read.window != "same" and (read.name in self.sources or read.window != "whole"):
+                self._refuse(
+                    f"a table that reads {self.source} has no window on {read.name}. "
+                    "Give it as it is, or window in a table downstream."
+                )
+        if len(self.sources) > 1 and self.polars:
+            self._refuse("only SQL reads several sources as one. Use UNION ALL.")
+        if len(self.sources) > 1 and self.history and self.history.snapshots:
+            self._refuse("a snapshot is the whole dimension, so it comes from one source.")
         if (self.version or self.deleted) and not self.is_keyed:
             self._refuse("version= and deleted= need a key= or group= to apply to.")
         if self.history and (not self.key or self.group):

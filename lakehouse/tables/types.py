@@ -1,8 +1,9 @@
 """The column types that a table can have. Polars types are the common currency."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
+from typing import Any, get_args, get_origin
 from uuid import UUID
 
 import polars as pl
@@ -49,17 +50,15 @@ _AS_THEY_ARE = (
 
 def stored_type(declared: object, table: str, column: str) -> pl.DataType:
     """Return the type in which the lake keeps a declared column. A time is an instant."""
-    kind = _FROM_PYTHON.get(declared, declared)
+    if nested := _nested(declared, lambda inner: stored_type(inner, table, column)):
+        return _with_text_keys(nested, table, column)
+    kind = _FROM_PYTHON.get(declared, declared) if isinstance(declared, type) else declared
     if isinstance(kind, type) and issubclass(kind, pl.DataType) and not kind.is_nested():
         kind = pl.String() if kind is pl.Enum else kind()
     if isinstance(kind, pl.Datetime):
         return INSTANT
     if isinstance(kind, pl.Categorical | pl.Enum):
         return pl.String()
-    if isinstance(kind, pl.List):
-        return pl.List(stored_type(kind.inner, table, column))
-    if isinstance(kind, pl.Struct):
-        return pl.Struct({f.name: stored_type(f.dtype, table, column) for f in kind.fields})
     if isinstance(kind, _AS_THEY_ARE):
         return kind
     if type(kind) in _SIGNED:
@@ -67,7 +66,7 @@ def stored_type(declared: object, table: str, column: str) -> pl.DataType:
     raise DeclarationError(
         table,
         f"column {column} has the type {declared}, which the lake cannot hold. "
-        "Cast it to text, a number, a boolean, a date, a datetime, or a list or struct of those.",
+        "Use text, a number, a boolean, a date, a datetime, or a list, struct or map of those.",
         column=column,
     )
 
@@ -76,17 +75,53 @@ def inferred_type(given: object, table: str, column: str) -> pl.DataType:
     """Return the type in which the lake keeps a query's column that has none declared."""
     if isinstance(given, pl.Datetime) and not given.time_zone:
         return WALL_TIME
-    if isinstance(given, pl.List | pl.Array):
-        return pl.List(inferred_type(given.inner, table, column))
-    if isinstance(given, pl.Struct):
-        return pl.Struct({f.name: inferred_type(f.dtype, table, column) for f in given.fields})
+    given = pl.List(given.inner) if isinstance(given, pl.Array) else given
+    if nested := _nested(given, lambda inner: inferred_type(inner, table, column)):
+        return _with_text_keys(nested, table, column)
     return _INFERRED.get(given) or stored_type(given, table, column)
 
 
 def delivered_type(declared: object, source: str, column: str) -> pl.DataType:
     """Return the type in which a query gets a source's column."""
+    if nested := _nested(declared, lambda inner: delivered_type(inner, source, column)):
+        return nested
     kind = declared.base_type() if isinstance(declared, pl.DataType) else declared
-    return _ONLY_DELIVERED.get(kind) or stored_type(declared, source, column)
+    own = _ONLY_DELIVERED.get(kind) if isinstance(kind, type) else None
+    return own or stored_type(declared, source, column)
+
+
+def _nested(declared: Any, type_of: Callable[[object], pl.DataType]) -> pl.DataType | None:
+    """Return a list, struct or map with each part's type converted, or None for any other."""
+    origin, parts = get_origin(declared), get_args(declared)
+    if isinstance(declared, pl.List) or (origin is list and len(parts) == 1):
+        return pl.List(type_of(parts[0] if parts else declared.inner))
+    if isinstance(declared, pl.Map) or (origin is dict and len(parts) == 2):
+        return pl.Map(*map(type_of, parts or (declared.key, declared.value)))
+    fields = declared.to_schema() if isinstance(declared, pl.Struct) else declared
+    if isinstance(fields, Mapping) and fields:
+        return pl.Struct({str(name): type_of(kind) for name, kind in fields.items()})
+    return None
+
+
+def _with_text_keys(kind: pl.DataType, table: str, column: str) -> pl.DataType:
+    """Refuse a map with other keys, since digests and samples go through JSON."""
+    if isinstance(kind, pl.Map) and kind.key != pl.String:
+        fix = "Cast its keys to VARCHAR, or make it a list with map_entries()."
+        problem = f"column {column} has a map whose keys are not text. {fix}"
+        raise DeclarationError(table, problem, column=column)
+    return kind
+
+
+def leaves_of(kind: Any) -> Iterator[Any]:
+    """Yield a plain type, or those inside a list, struct or map."""
+    if isinstance(kind, pl.List):
+        yield from leaves_of(kind.inner)
+    elif isinstance(kind, pl.Map):
+        yield from (*leaves_of(kind.key), *leaves_of(kind.value))
+    elif isinstance(kind, pl.Struct):
+        yield from (leaf for field in kind.fields for leaf in leaves_of(field.dtype))
+    else:
+        yield kind
 
 
 def plain_type(kind: pl.DataType) -> str:

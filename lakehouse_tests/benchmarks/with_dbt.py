@@ -1,7 +1,9 @@
 """One unchanged dbt project over the year, built by `lakehouse` and by dbt."""
 
+import os
 import shutil
 from collections import defaultdict
+from unittest.mock import patch
 
 from lakehouse_tests.benchmarks import sides, workload
 from lakehouse_tests.benchmarks.measuring import print_header, print_row, require, typical
@@ -23,6 +25,13 @@ class OnDbtProject(sides.Lakehouse):
 
 
 def run(options):
+    print_header("models", "work", "lakehouse", "dbt", "ours / dbt")
+    for name, kind in (("microbatch", "incremental"), ("tables", "table")):
+        with patch.dict(os.environ, KIND=kind):
+            compare(name, options)
+
+
+def compare(models, options):
     dbt, costs = sides.dbt(), defaultdict(list)
     both = OnDbtProject(dbt), dbt
     for _ in range(options.rounds):
@@ -37,7 +46,6 @@ def run(options):
                 require(f"{side.name}'s revenue", side.revenue(folder, landing), expected)
         for side in both:
             shutil.rmtree(options.scratch / side.name)
-    print_header("work", "lakehouse", "dbt", "ours / dbt")
     for work in (FRESH, LATE, IDLE):
         ours, theirs = (typical(costs[work, side]) for side in both)
-        print_row(work, ours, theirs, f"{ours.seconds / theirs.seconds:.2f}")
+        print_row(models, work, ours, theirs, f"{ours.seconds / theirs.seconds:.2f}")

@@ -21,7 +21,7 @@ def test_a_folder_with_no_project_is_told_how_to_start_one(elsewhere, command):
     assert ran.status == 2
     assert "There is no project" in ran.err
     assert "lakehouse init DIR" in ran.err
-    assert "lakehouse profile FILE --draft" in ran.err
+    assert "lakehouse init DIR --from FILES" in ran.err
     assert not (elsewhere.home / "lake").exists()
 
 

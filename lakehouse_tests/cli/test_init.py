@@ -5,11 +5,15 @@ import subprocess
 import sys
 from pathlib import Path
 
+import duckdb
+import polars as pl
+import pytest
 import yaml
 
 
-def test_a_new_project_passes_its_own_ci_and_loads_in_dagster(shop):
-    ran = shop.cli("init", "my shop")
+@pytest.mark.parametrize("form", [(), ("--sql",)], ids=["python", "sql"])
+def test_a_new_project_passes_its_own_ci_and_loads_in_dagster(shop, form):
+    ran = shop.cli("init", "my shop", *form)
     assert ran.status == 0
     assert "Wrote a project in my shop" in ran.out
     workflow = yaml.safe_load(Path("my shop/.github/workflows/ci.yml").read_text())
@@ -43,3 +47,63 @@ def test_init_overwrites_nothing(shop):
     assert "pyproject.toml exists already" in ran.err
     assert Path("pyproject.toml").read_text() == "# mine"
     assert not Path("shop.py").exists()
+
+
+@pytest.fixture
+def drafted(shop, monkeypatch):
+    """Return a function that drafts a project and builds it, and gives a function to query it."""
+
+    def cli(*words):
+        unset = dict.fromkeys(["LAKEHOUSE_PROJECT", "LAKEHOUSE_START", "LAKEHOUSE_END"], "")
+        return shop.cli(*words, LAKEHOUSE_HOME="data", **unset)
+
+    def draft(*arguments):
+        ran = cli("init", *arguments)
+        assert ran.status == 0, ran.err
+        monkeypatch.chdir("new")
+        built = cli("build", "--json")
+        assert (built.status, built.json["quarantined"]) == (0, {}), built.out
+        return lambda sql: [tuple(row.values()) for row in cli("query", sql, "--json").json]
+
+    return draft
+
+
+def save(name, text):
+    Path(name).parent.mkdir(parents=True, exist_ok=True)
+    Path(name).write_text(text)
+
+
+def test_a_project_from_several_kinds_of_file_builds_as_it_stands(drafted):
+    save("in/Sales_2024-01-02.csv", "Order No,When,Total,order\n1,02/01/2024,5,007\n")
+    save("in/Sales_2024-01-13.csv", "Order No,When,Total,order,No\n2,13/01/2024,2.50,008,NA\n")
+    save("in/Sales_2024-01-14.csv", "Order No,When,Total,order\n")
+    save("in/users.jsonl", '{"id": 1, "address": {"city": "York"}, "#: x": true}\n')
+    save("in/README.md", "Our data")
+    Path("in/visits/region=north").mkdir(parents=True)
+    duckdb.sql("COPY (SELECT 3 AS n, TIME '09:00' AS t) TO 'in/visits/region=north/part-0.parquet'")
+
+    query = drafted("new", "--from", "in")
+
+    assert query('SELECT "when", total, "order" FROM silver.sales ORDER BY 1') == [
+        ("2024-01-02", "5.00", "007"),
+        ("2024-01-13", "2.50", "008"),
+    ]
+    assert query("FROM gold.sales_by_day ORDER BY 1") == [("2024-01-02", 1), ("2024-01-13", 1)]
+    assert query("SELECT id, address_city, x FROM silver.users") == [(1, "York", True)]
+    assert query("SELECT n, t, region FROM silver.visits") == [(3, "09:00:00", "north")]
+
+
+def test_the_files_that_a_shell_makes_of_a_glob_are_all_taken(drafted):
+    for year in (2001, 2009):
+        pl.DataFrame({"day": [f"{year}-05-06"], "n": [year]}).write_csv(f"counts{year}.csv")
+
+    query = drafted("--from", "counts2001.csv", "counts2009.csv", "new")
+
+    assert query("FROM gold.counts_by_month ORDER BY 1") == [("2001-05-01", 1), ("2009-05-01", 1)]
+
+
+def test_data_that_cannot_be_read_leaves_no_project(shop):
+    save("in/a.parquet", "not Parquet")
+    for given, says in (("in", "a.parquet cannot be read"), ("nowhere", "no file or folder")):
+        ran = shop.cli("init", "new", "--from", given)
+        assert (ran.status, says in ran.err, Path("new").exists()) == (2, True, False)

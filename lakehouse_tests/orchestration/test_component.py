@@ -9,6 +9,7 @@ import pytest
 import yaml
 
 import lakehouse as lh
+from lakehouse import load_project
 from lakehouse.orchestration import component
 from lakehouse_tests.lakes import CHECKOUT, Lake
 from lakehouse_tests.orchestration.dagster_view import QUIET
@@ -66,7 +67,7 @@ def test_dg_scaffolds_checks_and_launches_a_project(root, monkeypatch):
     lines = [f"[{group}]\n{k} = {v}" for group in declared for k, v in declared[group].items()]
     (installed / "entry_points.txt").write_text("\n".join(lines))
     (root / "fuel.py").write_text(PROJECT.format(None))
-    lake = Lake(root / "fuel_data", component.load_project(str(root / "fuel.py")))
+    lake = Lake(root / "fuel_data", load_project(str(root / "fuel.py")))
     lake.land("fills/2011-03-01.csv", "litres", "5")
 
     def run(*arguments):
@@ -90,7 +91,7 @@ def test_two_files_are_two_projects_that_each_record_their_own_code(root, monkey
     lakes = {}
     for name in ("north", "south"):
         (root / f"{name}.py").write_text(PROJECT.format(name))
-        lakes[name] = Lake(root / name, component.load_project(str(root / f"{name}.py")))
+        lakes[name] = Lake(root / name, load_project(str(root / f"{name}.py")))
         lakes[name].land("fills/2011-03-01.csv", "litres", len(lakes))
 
     both = dg.Definitions.merge(*(load(root, project=f"{n}.py", home=n) for n in lakes))

@@ -166,6 +166,8 @@ def test_what_cannot_be_honoured_is_listed_and_the_rest_is_built(shop):
         "after_hooked": "from {{ ref('hooked') }}",
         "indexed": "{{ config(materialized='table', post_hook='analyze') }} select 1 as n",
         "lucky": "select random() as n",
+        "tied": "select n, row_number() over (order by n * 0) as m from (select 9 - i from "
+        "range(9) as t(i)) as t(n)",
         "raw": "{{ config(schema='raw', alias='odd name') }} from 'files/first.csv'",
     }
     for name, sql in models.items():
@@ -173,7 +175,7 @@ def test_what_cannot_be_honoured_is_listed_and_the_rest_is_built(shop):
     with (shop.folder / "dbt_project.yml").open("a") as settings:
         settings.write("on-run-end: [\"copy (select 1) to 'written.csv'\"]\n")
 
-    said = shop.run("build", "--select", "+tag:finance indexed +raw").stderr
+    said = shop.run("build", "--select", "+tag:finance indexed tied +raw").stderr
 
     for expected in (
         "hooked is not built: its hook `delete from",
@@ -187,7 +189,14 @@ def test_what_cannot_be_honoured_is_listed_and_the_rest_is_built(shop):
     assert shop.rows('SELECT count(*) FROM main_raw."odd name"')[1] == [(2,)]
     found = json.loads(shop.run("verify", "--against-dbt", "--json", status=1).stdout)["models"]
     unequal = {each["node"].split(".")[-1] for each in found if each["outcome"] != "equal"}
-    assert unequal == {"hooked", "after_hooked", "lucky", "prices_by_time", "prices_by_check"}
+    assert unequal - {"tied"} == {
+        "hooked",
+        "after_hooked",
+        "lucky",
+        "prices_by_time",
+        "prices_by_check",
+    }
+    assert "differs" not in {each["outcome"] for each in found}
     assert not (shop.folder / "written.csv").exists()
 
 
@@ -210,3 +219,64 @@ def test_a_model_is_an_asset_with_its_owner_tests_and_lineage(shop, monkeypatch)
     assert read.asset_key.path == ["main", "stg_orders"]
     assert workspace.project.tables["main_marts.daily"].contract.consumers == ("morning_report",)
     assert workspace.project.tables["till.orders"].contract.seconds("freshness") == 12 * 3600
+
+
+def keep_only(shop, *names):
+    """Remove the models, snapshots and tests apart from some."""
+    for folder in ("models", "snapshots", "tests"):
+        for path in (shop.folder / folder).rglob("*.*"):
+            if path.name not in names:
+                path.unlink()
+
+
+def test_a_snapshot_goes_on_from_the_history_in_the_warehouse(shop):
+    keep_only(shop, "sources.yml", "products.yml")
+
+    def snapshot_with_dbt(folder):
+        command = [DBT / "dbt", "snapshot"]
+        subprocess.run(command, cwd=folder, env=shop.environment, check=True)
+
+    snapshot_with_dbt(shop.folder)
+    shop.stock(("a", 110, 2), ("b", 200, 1), ("c", 300, 1))
+    snapshot_with_dbt(shop.folder)
+    shop.stock(("a", 120, 3), ("c", 300, 1))
+    shutil.copytree(shop.folder, shop.oracle)
+    snapshot_with_dbt(shop.oracle)
+    shop.build()
+    shop.change("warehouse", "DROP TABLE prices_by_time; DROP TABLE prices_by_check")
+    (shop.folder / "models/other.sql").write_text("select 1 as n")  # so that it is compiled again
+    shop.build()
+
+    for sql in ("FROM main.prices_by_time", CHECKED):
+        assert len(shop.rows(sql)[1]) == 5
+        assert shop.rows(sql) == shop.rows(sql, shop.oracle / "warehouse.duckdb")
+
+
+def test_a_source_may_be_landed_files_or_a_silver_table(shop):
+    keep_only(shop)
+    files = {
+        "lakehouse.yaml": f"start: {day(5)}",
+        "bronze/orders.yaml": "columns: {id: int, day: date, sku: text}",
+        "silver/orders.sql": "FROM bronze.orders",
+        "silver/orders.yaml": "key: id",
+        "gold/total.sql": "SELECT sum(pence) AS pence FROM main.sold",
+        "models/sources.yml": "sources: [{name: silver, tables: [{name: orders}]},"
+        " {name: raw, tables: [{name: prices}]}]",
+        "models/sold.sql": "{{ config(event_time='day') }} select day, sum(pence) as pence from "
+        "{{ source('silver', 'orders') }} join {{ source('raw', 'prices') }} using (sku) "
+        "group by 1",
+        "models/asks.sql": "{% if execute %} select {{ run_query('select count(*) from ' ~ "
+        "ref('sold'))[0][0] }} as n {% else %} {{ ref('sold') }} {% endif %}",
+        "../home/landing/prices/a.csv": "sku,pence\na,10\nb,25\n",
+        "../home/landing/orders/1.csv": f"id,day,sku\n1,{day(3)},a\n2,{day(2)},a\n",
+    }
+    for name, text in files.items():
+        (path := (shop.folder / name).resolve()).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+    assert "asks is not built: a macro reads rows" in shop.run("build").stderr
+    (shop.home / "landing/orders/2.csv").write_text(f"id,day,sku\n1,{day(3)},b\n")
+
+    assert shop.build()["built"]["main.sold"] == [day(3)]
+    assert shop.rows("FROM gold.total")[1] == [(35,)]
+    assert "1 of 1 table equal" in shop.run("verify", "--against-dbt", "-s", "sold").stdout
+    shop.run("reproduce", "gold.total", "--release", "1")

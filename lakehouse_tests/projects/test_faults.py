@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from lakehouse.errors import DeclarationError
-from lakehouse.projects.python import load_project
+from lakehouse.projects.python import import_project
 
 HEAD = """\
 from datetime import date
@@ -100,7 +100,7 @@ def test_a_table_that_reads_a_faulty_query_is_checked_against_its_schema(run):
 
 def test_a_table_is_not_blamed_for_its_input(run):
     lines = [
-        table("a", "day, n, 1 AS m"),
+        table("a", "day, 1 AS m"),
         table("b").replace("gold.b", "gold.B"),
         table("c", "day, m AS n", reads="gold.a"),
         table("d", reads="gold.b", inputs="t_b"),
@@ -138,7 +138,7 @@ def test_a_project_in_two_modules_fails_alike_each_time_it_is_loaded(tmp_path, m
     monkeypatch.syspath_prepend(tmp_path)
     for _ in range(2):
         with pytest.raises(DeclarationError) as raised:
-            load_project("faulty_main")
+            import_project("faulty_main")
         faults = pickle.loads(pickle.dumps(raised.value)).faults
         assert [(fault.table, *fault.declared_at[:2]) for fault in faults] == [
             ("gold.b", str(tmp_path / "faulty_main.py"), 2),

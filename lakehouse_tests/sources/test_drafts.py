@@ -9,7 +9,7 @@ import polars as pl
 import pyarrow as pa
 
 import lakehouse as lh
-from lakehouse.reporting.draft_project import draft_project
+from lakehouse.reporting.drafts.python import draft_project
 from lakehouse.reporting.file_profile import profile_file
 from lakehouse_tests.lakes import Lake
 from lakehouse_tests.orders import SOURCE

@@ -3,11 +3,11 @@
 from datetime import datetime
 from pathlib import Path
 from typing import Annotated
-from zoneinfo import ZoneInfo, available_timezones
+from zoneinfo import ZoneInfo
 
 import typer
 
-from lakehouse.cli.options import First, Json, Last, Select, flag, option
+from lakehouse.cli.options import First, Json, Last, Select, Zone, flag, option
 from lakehouse.cli.output import Count, counted, plain, print_json, print_table
 from lakehouse.cli.session import open_log, open_session
 from lakehouse.errors import NotFoundError, UsageError
@@ -47,18 +47,15 @@ def quarantine(
 def profile(
     subject: Annotated[str, typer.Argument(metavar="FILE|TABLE", help="A delivery, or a table.")],
     draft: Annotated[bool, flag("--draft", "Print only the project drafted from a file.")] = False,
-    timezone: Annotated[str, typer.Option(help="The zone of a file's times.")] = "UTC",
+    timezone: Zone = "UTC",
     as_json: Json = False,
 ) -> None:
     """Show types, nulls, ranges and common values. From a file, also draft its declaration."""
-    from lakehouse.reporting.draft_project import draft_project
+    from lakehouse.reporting.drafts.python import draft_project
     from lakehouse.reporting.file_profile import profile_file
     from lakehouse.reporting.profile import profile_table
 
     path, declaration = Path(subject), None
-    if timezone not in available_timezones():
-        problem = f"{timezone} is not a valid time zone. Use an IANA name, such as Europe/London."
-        raise UsageError(problem, value=timezone)
     if path.is_file():
         found = profile_file(path, ZoneInfo(timezone))
         declaration = draft_project(found, path, timezone, datetime.now(ZoneInfo(timezone)).date())

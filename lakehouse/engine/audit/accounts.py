@@ -10,6 +10,7 @@ from lakehouse.engine.state.deliveries import has_other_source
 from lakehouse.engine.state.transaction import LakeState
 from lakehouse.storage.data.parquet import count_rows
 from lakehouse.storage.metadata.release import Release
+from lakehouse.storage.metadata.sources import Sources
 from lakehouse.tables.calendar import Calendar
 
 
@@ -26,26 +27,28 @@ class Account:
     filtered: int  # by the table's own query
     withdrawn: int
     waiting: int  # for a partition that is held or not yet built
+    unnested: int = 0  # the rows that its query made beyond one for each delivered row
 
     @property
     def unaccounted(self) -> int:
         placed = self.accepted + self.quarantined + self.superseded + self.deletes + self.filtered
-        return self.delivered - placed - self.withdrawn - self.waiting
+        return self.delivered + self.unnested - placed - self.withdrawn - self.waiting
 
 
 def account(table: CompiledModel, release: Release, calendar: Calendar) -> Account:
     """Account for a merged table's delivered rows, by reading its files."""
     state = release.table(table.name)
-    deliveries = release.table(str(table.declared.source)).deliveries
+    deliveries = Sources(release, table.declared.sources).deliveries
     exceptions = Ledger(state, release.store).exception_files(state.merged).lazy()
     outcomes = dict(exceptions.group_by("outcome").len().collect(engine="streaming").rows())
 
-    accepted = waiting = replaced = filtered = withdrawn = 0
+    accepted = waiting = replaced = filtered = withdrawn = unnested = 0
     counts = counting(table, deliveries.values(), state.entries)
     for delivery in deliveries.values():
         entry = state.entries.get(delivery.key)
         if entry and entry.counts and (entry.files or not entry.fault):
-            filtered += delivery.rows - entry.rows
+            filtered += delivery.rows - entry.lines
+            unnested += entry.unnested or 0
         elif delivery.withdrawn:
             withdrawn += delivery.rows
         elif delivery.key in counts:
@@ -72,16 +75,17 @@ def account(table: CompiledModel, release: Release, calendar: Calendar) -> Accou
         filtered=filtered,
         withdrawn=withdrawn,
         waiting=waiting,
+        unnested=unnested,
     )
 
 
 def unaccounted_in_records(table: CompiledTable, lake: LakeState, calendar: Calendar) -> int:
     """Count the rows lost or invented from bronze to the ledger to each partition, by records."""
-    state, deliveries = lake.table(table.name), lake.table(str(table.declared.source)).deliveries
+    state, deliveries = lake.table(table.name), Sources(lake, table.declared.sources).deliveries
     if has_other_source(state, deliveries):
         return 0
     entries = [entry for entry in state.entries.values() if entry.counts and entry.files]
-    invented = sum(max(0, entry.rows - deliveries[entry.key].rows) for entry in entries)
+    invented = sum(max(0, entry.lines - deliveries[entry.key].rows) for entry in entries)
     resolved = (
         m.accepted + m.superseded + m.tombstones + m.quarantined for m in state.merged.values()
     )

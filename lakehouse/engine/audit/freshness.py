@@ -6,12 +6,12 @@ from functools import cache
 
 import polars as pl
 
+from lakehouse.caching import cached_by_identity
 from lakehouse.contracts.catalog import BACKLOG, EVENT_LAG, INPUT_AGE, PUBLICATION_AGE
 from lakehouse.contracts.check import Check
 from lakehouse.engine.compile.tables import CompiledTable
 from lakehouse.engine.materialize.strategies import strategy_for
 from lakehouse.engine.runtime.context import Context
-from lakehouse.engine.state.caching import cached_by_identity
 from lakehouse.sources.deliveries import usable
 from lakehouse.storage.records import Delivery
 from lakehouse.tables.partitioning import is_coarser, period_of
@@ -72,14 +72,15 @@ class Freshness:
         own = max(filter(None, (version.newest_event for version in versions)), default=None)
         if own and table.columns.get(column or "") != pl.Date:
             return own
-        inputs = (self._newest_event(r.name) for r in table.reads if r.window != "as_known")
+        timed = (r for r in table.reads if r.window != "as_known")
+        inputs = (self._newest_event(r.name) for r in timed if r.name not in table.declared.lookups)
         given = max(filter(None, inputs), default=None)
         if own is None:
             built = versions[0].published_at or calendar.now
             return given and min(given, built) if self._waiting_since(name) else given
         is_long = is_coarser(table.grain, "day") and column == table.declared.partition_by
         if is_long and table.declared.source:  # else one row would keep it fresh for a whole year
-            given = _last_delivered(self._context.state(table.declared.source).deliveries)
+            given = _last_delivered(self._context.sources(name).deliveries)
         end = period_of(table.grain if is_long and table.grain else "day", own, calendar.zone).end
         last = given and period_of("day", given - timedelta(microseconds=1), calendar.zone).end
         return min(end, last or end)

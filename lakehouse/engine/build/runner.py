@@ -30,22 +30,31 @@ class BuildRunner:
 
     def __init__(self, context: Context) -> None:
         self.context, self.steps = context, _staged_steps(context.transaction)
+        self._waiting: dict[str, Set[PartitionKey]] = {}  # to be ingested, with what to read again
 
     def ingest(self, names: Iterable[str], reread: PartitionSet) -> None:
-        """Bring bronze and the ledgers up to date, so that it can be told what is stale."""
+        """Bring bronze and the ledgers up to date, so that it can be told what is stale.
+
+        A table that joins a lookup waits until that is built.
+        """
         for name in names:
-            with self.context.runtime.metered(name):
-                strategy_for(self.context.tables[name]).ingest(
-                    self.context, reread.get(name, set())
-                )
-            if self.context.request.mode == "build":
-                self.context.store.start_sync()
+            self._waiting[name] = reread.get(name, set())
+            if not self.context.tables[name].declared.lookups:
+                self._ingest(name)
+
+    def _ingest(self, name: str) -> None:
+        with self.context.runtime.metered(name):
+            strategy_for(self.context.tables[name]).ingest(self.context, self._waiting.pop(name))
+        if self.context.request.mode == "build":
+            self.context.store.start_sync()
 
     def build(self, requested: PartitionSet, forced: PartitionSet) -> None:
         """Build what is forced, what is requested and stale, and what those then make stale."""
         context = self.context
         for name in context.tables:
             current: Set[PartitionKey] = set()
+            if name in self._waiting:
+                self._ingest(name)
             if name in requested:
                 with context.runtime.metered(name):
                     table = context.tables[name]

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from lakehouse.contracts.catalog import ARRIVAL_LATENCY
 from lakehouse.engine.runtime.context import Context
 from lakehouse.storage.metadata.release import TableState
+from lakehouse.storage.metadata.sources import Sources
 from lakehouse.storage.records import Activity, Usage, Version
 from lakehouse.tables.partitioning import PartitionKey
 
@@ -77,7 +78,7 @@ def _arrivals(
                 fresh |= {(own, each) for each in firsts if firsts[each] > shown_through}
         for own, delivered in fresh:
             if entry := origin.entries.get(delivered):
-                delivery = context.state(origin.header.source).deliveries[delivered]
+                delivery = Sources(context.transaction, origin.header.sources).deliveries[delivered]
                 came = min(delivery.known_at, delivery.seen_at)
                 came = came if came >= born else max(delivery.seen_at, born)
                 yield entry.partitions.get(own, 0), entry.oldest.get(own), came

@@ -89,7 +89,7 @@ def _compile_model(
     columns = resolve_columns(table, declared, output)
     check_named_columns(table, columns, output)
     rules = Rules(table, columns, schedule.zone)
-    source_code = tables[table.source].code_hash if table.source else None
+    source_code = ",".join(tables[name].code_hash for name in table.sources) or None
     windows = _windows(table, query, output, columns, tables, schedule.zone)
     if table.is_imported and table.grain and any(map(_may_hide_rows, windows.inputs)):
         return _compile_model(table.changed(grain=None, partition_by=None), tables, schedule, db)
@@ -135,6 +135,11 @@ def _check_inputs(table: Table, tables: Tables) -> None:
         given, problem = tables[read.name], ""
         if table.source and given.declared.database and not table.is_keyed:
             problem = f"pulls from {read.name} overlap. Give it a key=."
+        elif table.lookups and getattr(given.declared, "keep", None) is not None:
+            problem = (
+                f"a change to {table.lookups[0]} has every delivery read again, and those of "
+                f"{read.name} expire. Join it in a table downstream, or remove keep=."
+            )
         elif read.window == "as_known" and not given.declared.history:
             problem = f"as_known needs a table with history. Give {read.name} history=."
         elif table.thresholds and table.thresholds.window == "hour":

@@ -20,7 +20,7 @@ def completed(table: Table, declared: Columns, output: Columns) -> Table:
     if columns.keys() - declared.keys():
         values["inferred"] = columns
     if table.awaits_grain:
-        values["grain"] = grain
+        values |= {"grain": grain, "has_inferred_grain": True}
     return table.changed(**values) if values else table
 
 

@@ -4,14 +4,16 @@ Only the lists of columns are added to, since sqlglot does not write every funct
 """
 
 from collections.abc import Iterator, Mapping
+from typing import cast
 
 import sqlglot
 from sqlglot import exp
-from sqlglot.optimizer.scope import Scope, traverse_scope
+from sqlglot.optimizer.scope import Scope
 from sqlglot.tokenizer_core import Token, TokenType
 
 from lakehouse.engine.compile.hours import DEPTH_CHANGE
 from lakehouse.engine.compile.query import ROW
+from lakehouse.engine.compile.source_shape import carries_rows, carrying_selects
 
 _AFTER_COLUMNS = {
     *(TokenType.FROM, TokenType.WHERE, TokenType.GROUP_BY, TokenType.HAVING, TokenType.WINDOW),
@@ -22,25 +24,27 @@ _BEFORE_A_NAME = {TokenType.ALIAS, TokenType.DOT, TokenType.DISTINCT}  # or IS D
 
 
 def carry_origins(sql: str) -> str:
-    """Add `_delivery` and `_line` to each SELECT between the source and the result."""
+    """Add `_delivery` and `_line` to each SELECT between a source and the result."""
     ends = list(_ends_of_columns(sqlglot.tokenize(sql, "duckdb")))
     # The syntax tree has no positions, so each SELECT is first given a column that has its own.
     tree = sqlglot.parse_one(_inserted(sql, {end: f", _at_{end}" for end in ends}), "duckdb")
-    carriers, added = set[int](), {}
-    for scope in traverse_scope(tree):
-        select = scope.expression
-        reads_source = any(
-            id(source) in carriers if isinstance(source, Scope) else source.db == "bronze"
-            for _, source in scope.selected_sources.values()
-        )
-        if isinstance(select, exp.Select) and reads_source and not scope.is_subquery:
-            carriers.add(id(scope))
-            if not select.is_star:
-                end = int(select.named_selects[-1].removeprefix("_at_"))
-                added[end] = "".join(
-                    f", {name}" for name in ROW if name not in select.named_selects
-                )
+    added = {}
+    for scope in carrying_selects(tree):
+        if not (scope.is_subquery or _selects_all(scope)):
+            names = cast(exp.Select, scope.expression).named_selects
+            end = int(names[-1].removeprefix("_at_"))
+            added[end] = "".join(f", {name}" for name in ROW if name not in names)
     return _inserted(sql, added)
+
+
+def _selects_all(scope: Scope) -> bool:
+    """Return whether a SELECT has a `*` over a source's rows, not a struct's or a lookup's."""
+    own = {n.lower() for n, (_, each) in scope.selected_sources.items() if carries_rows(each)}
+    stars = (item for item in scope.expression.expressions if item.is_star)
+    return any(
+        isinstance(star, exp.Star) or (isinstance(star, exp.Column) and star.table.lower() in own)
+        for star in stars
+    )
 
 
 def _ends_of_columns(tokens: list[Token]) -> Iterator[int]:

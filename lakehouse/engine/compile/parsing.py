@@ -6,11 +6,12 @@ from itertools import pairwise
 import sqlglot
 from sqlglot import exp
 from sqlglot.errors import ParseError, SqlglotError
-from sqlglot.tokenizer_core import Token
+from sqlglot.tokenizer_core import Token, TokenType
 
-from lakehouse.engine.compile.hours import has_written_units, truncate_instants
+from lakehouse.engine.compile.hours import DEPTH_CHANGE, has_written_units, truncate_instants
 from lakehouse.engine.compile.origins import carry_origins
 from lakehouse.engine.compile.query import ROW
+from lakehouse.engine.compile.source_shape import unnesting
 from lakehouse.engine.compile.sql_checks import check_sql, full_name
 from lakehouse.engine.compile.syntax import Copies, DeclaredSql, Mention, Outline, Role, Syntax
 from lakehouse.errors import DeclarationError, one_line
@@ -38,6 +39,7 @@ def read_syntax(sql: DeclaredSql) -> Syntax:
         may_repeat_rows=not sql.reads_source or _may_repeat_rows(tree),
         may_read_origin=not sql.reads_source or _may_read_origin(tree),
         copies=_copies(tree) if sql.reads_source else None,
+        unnests=unnesting(tree) if sql.reads_source else "no",
     )
 
 
@@ -67,6 +69,20 @@ def placeholders(text: str) -> list[tuple[str, int, int]]:
     """Return each `$name` in some SQL, with where it starts and ends."""
     pairs = pairwise(sqlglot.tokenize(text, "duckdb"))
     return [(b.text, a.start, b.end + 1) for a, b in pairs if text[a.start : a.end + 1] == "$"]
+
+
+def unnested_values(text: str) -> list[tuple[int, int]]:
+    """Return where the first argument of each `unnest` starts and ends."""
+    tokens, found = sqlglot.tokenize(text, "duckdb"), []
+    for n, (word, bracket) in enumerate(pairwise(tokens)):
+        if word.text.lower() in ("unnest", "unlist") and bracket.token_type == TokenType.L_PAREN:
+            depth = 0
+            for token in tokens[n + 2 :]:
+                depth += DEPTH_CHANGE.get(token.token_type, 0)
+                if depth < 0 or (not depth and token.token_type == TokenType.COMMA):
+                    found.append((bracket.end + 1, token.start))
+                    break
+    return found
 
 
 def as_it_runs(text: str) -> exp.Expr:
@@ -107,6 +123,7 @@ def _keeps_together(tree: exp.Query) -> tuple[str, ...] | None:
     for window in tree.find_all(exp.Window):
         select = window.find_ancestor(exp.Select)
         read = select.args.get("from_") if select else None
+        read = None if select and select.args.get("joins") else read
         is_over_source = read and isinstance(read.this, exp.Table) and read.this.db
         parts = window.args.get("partition_by") or []
         own = {p.name.lower() for p in parts if isinstance(p, exp.Column) and is_over_source}

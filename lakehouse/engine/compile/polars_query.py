@@ -54,6 +54,10 @@ class PolarsQuery:
         return True
 
     @property
+    def unnests(self) -> bool:
+        return False
+
+    @property
     def may_read_origin(self) -> bool:
         return True
 

@@ -12,6 +12,7 @@ from lakehouse.storage.io.connection import Connection
 from lakehouse.tables.types import Columns
 
 ROW = ["_delivery", "_line"]  # identifies a delivered row, and goes with it through a query
+EMPTIED = "_emptied"  # marks the row that stands for a group whose list has no item
 
 Relations = Mapping[str, FileSet | pl.DataFrame]
 
@@ -55,6 +56,10 @@ class Query(Protocol):
     @property
     def may_repeat_rows(self) -> bool:
         """False if it surely gives at most one row for each row of its source."""
+
+    @property
+    def unnests(self) -> bool:
+        """Whether it makes a row of each item in a list that a source's row has."""
 
     @property
     def may_read_origin(self) -> bool:

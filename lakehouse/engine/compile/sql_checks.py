@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from itertools import chain
 
 from sqlglot import exp
-from sqlglot.optimizer.scope import traverse_scope
 
+from lakehouse.engine.compile.source_shape import shape_problems
 from lakehouse.engine.compile.syntax import DeclaredSql
 from lakehouse.errors import DeclarationError
 from lakehouse.tables.windows import PARTITIONS
@@ -21,7 +21,7 @@ GENERATORS = {"range", "generate_series", "unnest", "json_each", "json_tree"}
 
 def check_sql(table: DeclaredSql, tree: exp.Query) -> None:
     """Raise DeclarationError for the first thing that is wrong with a table's SQL."""
-    shape = _across_deliveries(tree) if table.reads_source else ()
+    shape = shape_problems(tree) if table.reads_source else ()
     for problem in chain(_inputs(table, tree), _parameters(table, tree), _chance(tree), shape):
         raise DeclarationError(table.name, problem)
 
@@ -84,53 +84,3 @@ def _chance(tree: exp.Query) -> Iterator[str]:
             "a sample is random, so a rebuild would give other rows. "
             "Filter on md5_number_lower(id || $seed) instead."
         )
-
-
-def _columns_in(nodes: list[exp.Expr]) -> set[str]:
-    return {column.name.lower() for node in nodes for column in node.find_all(exp.Column)}
-
-
-def _window_partition(window: exp.Window) -> set[str]:
-    """Return the columns that partition a window, or the named window that it builds on."""
-    select = window.find_ancestor(exp.Select)
-    named = {w.name: w for w in (select.args.get("windows") or [] if select else [])}
-    base = named.get(window.alias)
-    inherited = _window_partition(base) if base and base is not window else set()
-    parts = window.args.get("partition_by") or []
-    return _columns_in(parts) | inherited
-
-
-def _own_windows(select: exp.Select) -> list[exp.Window]:
-    windows = select.find_all(exp.Window)
-    return [w for w in windows if w.find_ancestor(exp.Select) is select and w.arg_key != "windows"]
-
-
-def _across_deliveries(tree: exp.Query) -> Iterator[str]:
-    """Yield what would keep a row of the result from standing for one delivered row."""
-    fix = "A table that reads a source goes row by row: do that in a table downstream."
-    if sum(node.db.lower() == "bronze" for node in tree.find_all(exp.Table)) > 1:
-        yield f"its SQL reads its source twice. {fix}"
-    for select in _selects_over(tree, {"bronze"}):
-        for clause, words in (("group", "GROUP BY"), ("distinct", "DISTINCT"), ("limit", "LIMIT")):
-            if select.args.get(clause):
-                yield f"its SQL uses {words}. {fix} To drop repeats, declare a key."
-        if any("_delivery" not in _window_partition(window) for window in _own_windows(select)):
-            yield "its SQL has a window across deliveries. Add _delivery to its PARTITION BY."
-    if isinstance(tree, exp.SetOperation):
-        yield f"its SQL uses {tree.key.upper()}. {fix}"
-
-
-def _selects_over(tree: exp.Query, names: set[str]) -> list[exp.Select]:
-    """Return the SELECTs whose rows come, directly or not, from these tables or layers."""
-    found: list[exp.Expr] = []
-    for scope in traverse_scope(tree):
-        sources = [source for _, source in scope.selected_sources.values()]
-        tables = [source for source in sources if isinstance(source, exp.Table)]
-        below = [s.expression for s in sources if not isinstance(s, exp.Table)]
-        if isinstance(scope.expression, exp.SetOperation):
-            below += [scope.expression.left.unnest(), scope.expression.right.unnest()]
-        if any({full_name(table), table.db.lower()} & names for table in tables) or any(
-            node is other for node in below for other in found
-        ):
-            found.append(scope.expression)
-    return [node for node in found if isinstance(node, exp.Select)]

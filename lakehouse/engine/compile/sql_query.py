@@ -1,7 +1,7 @@
 """Queries in DuckDB SQL."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -12,6 +12,7 @@ from lakehouse.engine.compile.empty_tables import EmptyTables
 from lakehouse.engine.compile.query import Budget, QueryError, Relations, query_errors
 from lakehouse.engine.compile.row_order import RowOrder, settle_row_order
 from lakehouse.engine.compile.syntax import DeclaredSql, Syntax
+from lakehouse.engine.compile.unnesting import with_emptied_groups, with_no_empty_list
 from lakehouse.engine.compile.windows.analysis import Shown, bound_plan
 from lakehouse.engine.compile.windows.expressions import Node
 from lakehouse.errors import one_line
@@ -34,7 +35,8 @@ class SqlQuery:
         self.syntax = syntax = read_syntax(sql, empty)
         self.code, self.reads_partitions = syntax.code, syntax.reads_partitions
         self.keeps_together, self.may_repeat_rows = syntax.keeps_together, syntax.may_repeat_rows
-        self.may_read_origin = syntax.may_read_origin
+        self.may_read_origin, self.unnests = syntax.may_read_origin, syntax.unnests == "yes"
+        self._group = table.group
         self._text, self._reads_source = sql.text, sql.reads_source
         self._runnable, self.row_order = syntax.runnable, RowOrder(sql.text)
         self._spellings = {str(name).lower(): name for name in table.pandera.columns}
@@ -49,7 +51,32 @@ class SqlQuery:
         if found.settled and not bound_plan(self._with_values(found.sql), inputs, db):
             found = RowOrder(self._runnable, [], found.unsettled + found.settled)
         self._runnable, self.row_order = found.sql, found
+        if self.syntax.unnests != "no":
+            self._allow_for_lists({name: shown.columns for name, shown in inputs.items()})
         return plan
+
+    def _allow_for_lists(self, inputs: Mapping[str, Columns]) -> None:
+        """Find whether it unnests a list, and have it mark the groups in which that is empty."""
+        sql, empty = self._runnable, self._empty
+
+        def works(other: str) -> bool:
+            with suppress(QueryError):
+                return empty.columns(other, inputs, self._params).schema == own
+            return False
+
+        def pad() -> str:
+            from lakehouse.engine.compile.parsing import unnested_values
+
+            return with_no_empty_list(sql, unnested_values(sql), works)
+
+        own = empty.columns(sql, inputs, self._params).schema
+        padded = empty.recall(str, ["padded", sql], inputs, pad)
+        self.unnests |= padded != sql
+        if self._group and padded != sql:
+            self._runnable = with_emptied_groups(sql, padded, self._group)
+        if self.unnests:  # the items of one line tie on it
+            order = self.row_order
+            self.row_order = RowOrder(sql, [], order.unsettled + order.settled)
 
     def _with_values(self, text: str) -> str:
         """Put each parameter's value in its place, since DuckDB plans no query without."""

@@ -55,6 +55,7 @@ class Syntax(Struct, frozen=True):
     may_repeat_rows: bool
     may_read_origin: bool
     copies: Copies | None
+    unnests: Literal["no", "if a list", "yes"]  # `unnest` also spreads a struct into columns
 
 
 class Mention(Struct, frozen=True):

@@ -33,6 +33,7 @@ from lakehouse.tables.spans import Span
 from lakehouse.tables.table import Table
 from lakehouse.tables.types import INSTANT, Columns
 from lakehouse.tables.verdict import Verdict
+from lakehouse.tables.windows import Window
 
 ARRIVAL_DAY = "_arrival_day"
 
@@ -167,6 +168,11 @@ class CompiledModel(CompiledTable):
     declared_lineage: Mapping[str, list[tuple[str, str]]]  # each column's, as table and column
 
     @property
+    def lookups(self) -> list[Window]:
+        """Its windows on the tables that it joins to a source's rows."""
+        return [window for window in self.windows.inputs if window.name in self.declared.lookups]
+
+    @property
     def timeline_columns(self) -> Columns:
         return {**self.schema_columns, "known_from": INSTANT}
 
@@ -206,6 +212,7 @@ class CompiledModel(CompiledTable):
             table.units,
             thresholds and replace(thresholds, table=table.reads[0].name, days_off=days_off),
             table.time_column,
+            other_sources=table.sources[1:],
         )
 
     @property

@@ -1,14 +1,19 @@
 """Reading back what bronze has of some deliveries."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 import polars as pl
 
+from lakehouse.engine.compile.query import ROW
 from lakehouse.engine.compile.tables import DELIVERY_COLUMNS
 from lakehouse.engine.runtime.context import Context
 from lakehouse.sources.chunk import PROBLEM, TYPED
 from lakehouse.storage.data.file_sets import FileSet
 from lakehouse.storage.data.parquet import in_pieces
+from lakehouse.storage.data.ranges import gathered
+from lakehouse.storage.io.store import ObjectStore
+from lakehouse.storage.metadata.sources import Sources
 from lakehouse.storage.records import Delivery, Dialect
 from lakehouse.tables.source import Source
 
@@ -34,3 +39,22 @@ def dialect_of(context: Context, source: Source, delivery: Delivery) -> Dialect:
     for rows in bronze_text(context, source, [delivery]):
         notation.add(rows.to_arrow())
     return notation.added_to(Dialect(), delivery.point)
+
+
+def raw_values(sources: Sources, store: ObjectStore, rows: pl.DataFrame) -> pl.DataFrame:
+    """Return some rows' `_delivery` and `_line`, with what was delivered as JSON in `raw`."""
+    by_source, found = defaultdict(list), [rows.clear().with_columns(raw=pl.lit(""))]
+    for source, delivery in map(sources.origin, rows["_delivery"].unique()):
+        by_source[source].append(delivery)
+    for source, own in by_source.items():
+        text = {name: pl.String() for delivery in own for name in delivery.columns}
+        files = tuple(gathered(file for delivery in own for file in delivery.files))
+        found.append(
+            FileSet(store, files, {**text, **rows.schema})
+            .lazy()
+            .with_columns(_delivery=sources.prefix(source) + pl.col("_delivery"))
+            .join(rows.lazy(), on=ROW, how="semi")
+            .select(*ROW, raw=pl.struct(list(text)).struct.json_encode() if text else pl.lit(""))
+            .collect(engine="streaming")
+        )
+    return pl.concat(found)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 import polars as pl
 import polars.selectors as cs
 
-from lakehouse.engine.compile.query import Query
+from lakehouse.engine.compile.query import Query, Relations
 from lakehouse.engine.compile.tables import CompiledSource
 from lakehouse.engine.runtime.context import Context
 from lakehouse.engine.runtime.resources import Runtime
@@ -25,9 +25,10 @@ def run_in_pieces(
     query: Query,
     source: CompiledSource,
     chunks: Iterable[pl.DataFrame],
+    others: Relations,
     scratch: ObjectStore,
 ) -> Iterator[pl.DataFrame]:
-    """Spill all chunks to disk, and then return the query's output in pieces."""
+    """Spill a source's chunks to disk, and then return the query's output in pieces."""
     runtime = context.runtime
     in_utc = cs.datetime().dt.convert_time_zone("UTC")
     files = [write_rows(scratch, "_typed", rows.with_columns(in_utc)) for rows in chunks]
@@ -42,8 +43,8 @@ def run_in_pieces(
         pieces = None
     if pieces is None:  # the query's own engine has to spill, which is several times slower
         spilled = FileSet(scratch, tuple(files), source.columns)
-        return query.stream({source.name: spilled}, runtime.db, runtime, order="_line")
-    return (query.run({source.name: piece.collect()}, runtime.db) for piece in pieces)
+        return query.stream({**others, source.name: spilled}, runtime.db, runtime, order="_line")
+    return (query.run({**others, source.name: piece.collect()}, runtime.db) for piece in pieces)
 
 
 def _by_group(

@@ -17,6 +17,8 @@ from lakehouse.storage.metadata.release import TableState
 from lakehouse.storage.records import DataFile, LedgerEntry
 from lakehouse.tables.partitioning import PartitionKey
 
+ITEM = "_item"  # a hash of a row's values, which tells it from the others of its line
+
 
 class Ledger:
     """The delivered rows of one table, whatever became of them."""
@@ -24,6 +26,13 @@ class Ledger:
     def __init__(self, state: TableState, store: ObjectStore) -> None:
         self.state, self._store = state, store
         self.entries = [entry for entry in state.entries.values() if entry.counts and entry.files]
+        # Equal items of one line have the same outcome, so they need not be told apart.
+        self.item = [ITEM] if any(entry.unnested is not None for entry in self.entries) else []
+        self.row = [*ROW, *self.item]  # identifies one of its rows
+
+    def rows_of(self, exceptions: pl.LazyFrame, **others: str) -> pl.LazyFrame:
+        """Return what identifies the rows that some exceptions are about."""
+        return exceptions.select("_delivery", *self.item, _line="line", **others)
 
     @cached_property
     def by_partition(self) -> dict[PartitionKey, list[LedgerEntry]]:
@@ -52,12 +61,10 @@ class Ledger:
     ) -> Iterator[pl.DataFrame]:
         """Yield what `accepted` gives for one partition, in frames of at most `limit` bytes."""
         files = self.exception_files([key])
-        lines = (
-            files.lazy().filter(pl.col("outcome") != "reversal").select("_delivery", _line="line")
-        )
+        lines = self.rows_of(files.lazy().filter(pl.col("outcome") != "reversal"))
         own = (
             rows.filter(in_partitions([key]))
-            .select(list(dict.fromkeys([*columns, *ROW])))
+            .select(list(dict.fromkeys([*columns, *self.row])))
             .collect()
             for rows in self.pieces(self.by_partition.get(key, ()), limit)
         )
@@ -69,10 +76,10 @@ class Ledger:
                         *rows.select(a=pl.min("_line"), b=pl.max("_line")).row(0)
                     ),
                 )
-                left_out = near.join(rows.lazy().select(ROW), on=ROW, how="semi").collect(
-                    engine="streaming"
-                )
-                yield rows.join(left_out, on=ROW, how="anti", maintain_order="left").select(columns)
+                left_out = near.join(rows.lazy().select(self.row), on=self.row, how="semi")
+                yield rows.join(
+                    left_out.collect(engine="streaming"), self.row, "anti", maintain_order="left"
+                ).select(columns)
             else:
                 yield rows.select(columns)
 
@@ -107,7 +114,7 @@ class Ledger:
     def exception_files(self, keys: Iterable[PartitionKey]) -> FileSet:
         merged = filter(None, map(self.state.merged.get, keys))
         files = tuple(merge.exceptions for merge in merged if merge.exceptions)
-        return FileSet(self._store, files, EXCEPTIONS)
+        return FileSet(self._store, files, {**EXCEPTIONS, **dict.fromkeys(self.item, pl.Int64())})
 
     def accepted(
         self, keys: Collection[PartitionKey], exceptions: pl.DataFrame
@@ -117,8 +124,8 @@ class Ledger:
         left_out = exceptions.filter(pl.col("outcome") != "reversal")
         if rows is None or left_out.is_empty():
             return rows
-        lines = left_out.lazy().select("_delivery", _line="line")
-        return rows.join(lines, on=ROW, how="anti", maintain_order="left")
+        lines = self.rows_of(left_out.lazy())
+        return rows.join(lines, on=self.row, how="anti", maintain_order="left")
 
     @cached_property
     def _partly_outdated(self) -> set[DataFile]:

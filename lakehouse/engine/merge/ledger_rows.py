@@ -9,9 +9,11 @@ import polars as pl
 from lakehouse.contracts.conform import as_instant, conform
 from lakehouse.contracts.rule import Breach
 from lakehouse.contracts.rules import reasons
+from lakehouse.digests import row_hashes
 from lakehouse.engine.compile.placement import assign_partitions, partition_value
-from lakehouse.engine.compile.query import ROW
+from lakehouse.engine.compile.query import EMPTIED, ROW
 from lakehouse.engine.compile.tables import CompiledModel
+from lakehouse.engine.merge.ledger import ITEM
 from lakehouse.sources.chunk import PROBLEM
 from lakehouse.storage.records import Delivery
 from lakehouse.tables.calendar import Calendar
@@ -38,7 +40,8 @@ class RowPreparer:
         rows = assign_partitions(rows, declared, zone).with_columns(self._controls(rows))
         broken |= self.table.rules.broken_by(rows, "_delivery") | self._missing_controls(rows)
         # A delete needs its key and its version, and nothing else.
-        needed = {*declared.key, *declared.group, declared.version, self._changed_at}
+        key = declared.group if EMPTIED in rows else (*declared.key, *declared.group)
+        needed = {*key, declared.version, self._changed_at}
         broken = {b: m if b.column in needed else m & ~rows["_deleted"] for b, m in broken.items()}
         rows = self._apply_lateness(
             rows.with_columns(_reason=pl.coalesce(PROBLEM, reasons(broken)))
@@ -48,7 +51,13 @@ class RowPreparer:
             rows = rows.with_columns(
                 pl.col("_partition").fill_null(_by_delivery(unplaced, pl.String()))
             )
-        return rows.select(*(name for name in self.table.columns if name in rows), *ROW, *_OWN)
+        own = [name for name in self.table.columns if name in rows]
+        if self.table.query.unnests:
+            values = rows.select(*own, "_version", "_deleted", "_event", "_known", "_reason")
+            return rows.select(
+                *own, *ROW, *_OWN, row_hashes(values).reinterpret(signed=True).alias(ITEM)
+            )
+        return rows.select(*own, *ROW, *_OWN)
 
     @cached_property
     def _arrivals(self) -> dict[str, PartitionKey]:
@@ -76,6 +85,7 @@ class RowPreparer:
             parts.append(event.to_physical().cast(pl.String))
         key = pl.concat_str(parts, separator=_KEY_SEPARATOR) if parts else pl.lit(None, pl.String)
         deleted = pl.col(declared.deleted).fill_null(False) if declared.deleted else pl.lit(False)
+        deleted |= pl.col(EMPTIED).fill_null(False) if EMPTIED in rows else False
         version = pl.col(declared.version) if declared.version else pl.lit(0, pl.Int8)
         return [
             key.alias("_key"),

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Set
+from collections.abc import Hashable, Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from lakehouse.contracts.conform import as_instant
 from lakehouse.engine.compile.placement import EARLIEST, LATEST, sort_by_partition
-from lakehouse.engine.compile.query import ROW, QueryError
+from lakehouse.engine.compile.query import ROW, QueryError, Relations
 from lakehouse.engine.compile.tables import CompiledModel, CompiledSource
 from lakehouse.engine.ingest.stored import bronze_text, dialect_of
 from lakehouse.engine.merge.index import merge_indexes, write_index
@@ -26,10 +26,12 @@ from lakehouse.hashing import hash_of
 from lakehouse.sources.chunk import PROBLEM
 from lakehouse.sources.deliveries import effective, in_order, usable
 from lakehouse.sources.parsing.values import Converter
+from lakehouse.storage.data.file_sets import FileSet
 from lakehouse.storage.data.parquet import ROW_GROUP, ledger_folder, write_rows
 from lakehouse.storage.data.sizes import mean_width
 from lakehouse.storage.io.overlay import OverlayStore
 from lakehouse.storage.io.store import ObjectStore
+from lakehouse.storage.metadata.sources import Sources
 from lakehouse.storage.records import DataFile, Delivery, LedgerEntry
 from lakehouse.tables.partitioning import PartitionKey
 from lakehouse.tables.types import Columns
@@ -44,7 +46,7 @@ def load_deliveries(context: Context, table: CompiledModel, reread: Set[Partitio
     """Bring a table's ledger up to date with its source's deliveries."""
     _forget_other_sources(context, table)
     loader = _Loader.of(context, table.name)
-    deliveries = in_order(context.state(loader.source.name).deliveries.values())
+    deliveries = in_order(loader.sources.deliveries.values())
     copies = {d.key for each in sets_of_copies(table, deliveries) for d in each if not d.expired}
     current = effective(deliveries, is_keyed=table.declared.is_keyed) | copies
     # What was known at a past moment includes deliveries that have since been replaced.
@@ -75,7 +77,7 @@ def load_deliveries(context: Context, table: CompiledModel, reread: Set[Partitio
 
 def _forget_other_sources(context: Context, table: CompiledModel) -> None:
     """Begin the ledger again if it holds deliveries of a source that the table no longer reads."""
-    if has_other_source(context.state(table.name), context.state(table.reads[0].name).deliveries):
+    if has_other_source(context.state(table.name), context.sources(table.name).deliveries):
         context.transaction.update(table.name, entries={}, merged={})
 
 
@@ -84,7 +86,8 @@ def _skip_failed_snapshots(
 ) -> dict[str, LedgerEntry]:
     """Mark the snapshots that never take effect, and leave a note on each new one."""
     before = context.state(table.name)
-    state, source = dataclasses.replace(before, entries=entries), context.state(table.reads[0].name)
+    state = dataclasses.replace(before, entries=entries)
+    source = context.state(table.declared.source)  # snapshots have only one
     skipped = (snapshots := Snapshots.of(table, state, source)).skipped
     known = {key for key, entry in before.entries.items() if entry.skipped}
     context.transaction.notes += [
@@ -105,25 +108,30 @@ def _load(context: Context, table: str, batch: list[Delivery]) -> list[LedgerEnt
     return _Loader.of(context, table).load(batch)
 
 
-def entry_code(table: CompiledModel, delivery: Delivery, arrival: PartitionKey) -> str:
-    """Hash all that shapes a delivery's ledger rows, apart from its bytes."""
-    return hash_of(table.code_hash, delivery.reading, str(arrival))
+def entry_code(
+    table: CompiledModel, delivery: Delivery, arrival: PartitionKey, lookups: Sequence[str] = ()
+) -> str:
+    """Hash all but its bytes that shapes a delivery's ledger rows. `lookups` are digests."""
+    unnests = ["unnests"] * table.query.unnests
+    return hash_of(table.code_hash, delivery.reading, str(arrival), *lookups, *unnests)
 
 
 @dataclass(frozen=True)
 class _Loader:
     context: Context
     table: CompiledModel
-    source: CompiledSource
+    sources: Sources
+    lookups: list[str]  # their digests
 
     @classmethod
     def of(cls, context: Context, name: str) -> "_Loader":
         table = context.tables.model(name)
-        return cls(context, table, context.tables.source(table.declared.source))
+        lookups = [context.state(lookup).digest for lookup in table.declared.lookups]
+        return cls(context, table, context.sources(name), lookups)
 
     def entry(self, delivery: Delivery) -> LedgerEntry:
         arrival = self.context.calendar.partitioning(self.table.grain).nearest(delivery.arrived_at)
-        code = entry_code(self.table, delivery, arrival)
+        code = entry_code(self.table, delivery, arrival, self.lookups)
         return LedgerEntry(delivery.key, code, arrival, output=self._output(0))
 
     def _output(self, total: int) -> str:
@@ -131,6 +139,12 @@ class _Loader:
 
     def load(self, batch: list[Delivery]) -> list[LedgerEntry]:
         """Return an entry for each delivery. One that the query fails on gets a fault."""
+        by_source = defaultdict(list)
+        for delivery in batch:
+            by_source[self.sources.source_of(delivery.key)].append(delivery)
+        if len(by_source) > 1:
+            found = {entry.key: entry for own in by_source.values() for entry in self.load(own)}
+            return [found[delivery.key] for delivery in batch]
         try:
             return self._load(batch) if any(d.rows for d in batch) else list(map(self.entry, batch))
         except QueryError as failure:
@@ -141,20 +155,25 @@ class _Loader:
 
     def _load(self, batch: list[Delivery]) -> list[LedgerEntry]:
         context, declared = self.context, self.table.declared
-        dialects = {d.key: dialect_of(context, self.source.declared, d) for d in batch}
-        converter = Converter(self.source.declared, context.calendar.zone, dialects)
+        source = context.tables.source(self.sources.source_of(batch[0].key))
+        filed = {d.key: self.sources.origin(d.key)[1] for d in batch}
+        dialects = {key: dialect_of(context, source.declared, d) for key, d in filed.items()}
+        converter = Converter(source.declared, context.calendar.zone, dialects)
         preparer = RowPreparer(self.table, context.calendar, batch)
         files: dict[str, list[DataFile]] = defaultdict(list)
         indexes: dict[str, list[DataFile]] = defaultdict(list)
         booked: dict[str, Counter[PartitionKey]] = defaultdict(Counter)
         happened: dict[str, Counter[PartitionKey]] = defaultdict(Counter)
         oldest: dict[str, dict[PartitionKey, datetime]] = defaultdict(dict)
-        sums: Counter[str] = Counter()
+        sums, lines = Counter[str](), _LineCount()
         # Each piece of a large delivery may have rows of every partition. Small groups skip well.
         group = _SMALL_GROUP if self._is_large(batch) else ROW_GROUP
         with context.store.temporary() as scratch:
-            for output in self._query(batch, converter, OverlayStore(scratch, context.store)):
+            spill = OverlayStore(scratch, context.store)
+            for output in self._query(source, list(filed.values()), converter, spill):
                 rows = preparer.ledger_rows(output)
+                if self.table.query.unnests:
+                    lines.add(rows)
                 if tells_copies_apart(self.table):  # before lateness makes a later copy differ
                     sums.update(output_sums(self.table, output, context.calendar.zone))
                 tallies = self._tallies(rows)
@@ -183,7 +202,8 @@ class _Loader:
                 events=dict(happened[delivery.key]),
                 oldest=oldest[delivery.key],
                 output=self._output(sums[delivery.key]),
-                fault=self._missing_columns(delivery) or faults.get(delivery.key, ""),
+                fault=_missing_columns(source, delivery) or faults.get(delivery.key, ""),
+                unnested=lines.repeats[delivery.key] if self.table.query.unnests else None,
             )
             for delivery in batch
         ]
@@ -197,58 +217,93 @@ class _Loader:
         tallies = found.with_columns(events).rows()
         return [(d, PartitionKey.parse(key), count, at) for d, key, count, at in tallies]
 
-    def _missing_columns(self, delivery: Delivery) -> str:
-        described = self.source.declared.described
-        missing = [n for n, c in described.items() if not c.optional and n not in delivery.columns]
-        if not missing or not delivery.rows:
-            return ""
-        return f"it has no column {', '.join(missing)}. Send it again, or declare an alias"
-
     def _is_large(self, batch: list[Delivery]) -> bool:
         return sum(map(_memory, batch)) > self.context.runtime.max_bytes
 
-    def _text(self, batch: list[Delivery]) -> Iterator[pl.DataFrame]:
-        """Yield bronze's rows: in one chunk, unless it is a lone delivery too large for that."""
-        return bronze_text(
-            self.context, self.source.declared, batch, in_chunks=self._is_large(batch)
-        )
+    def _others(self, source: CompiledSource) -> Relations:
+        """Return the query's other inputs: each lookup whole, and no rows of any other source."""
+        context, found = self.context, {}
+        for name in (read.name for read in self.table.reads if read.name != source.name):
+            is_lookup = name not in self.sources.names
+            files = context.state(name).rows(context.store).files if is_lookup else ()
+            found[name] = FileSet(context.store, files, context.tables[name].columns)
+        return found
 
     def _query(
-        self, batch: list[Delivery], converter: Converter, scratch: ObjectStore
+        self,
+        source: CompiledSource,
+        batch: list[Delivery],
+        converter: Converter,
+        spill: ObjectStore,
     ) -> Iterator[pl.DataFrame]:
         """Return the query's output, each row with the `_problem` that its delivered row had."""
-        context, name, found = self.context, self.source.name, []
+        context, query, is_large, found = self.context, self.table.query, self._is_large(batch), []
+        prefix, others = self.sources.prefix(source.name), self._others(source)
 
         def typed() -> Iterator[pl.DataFrame]:
-            for rows in map(converter.typed, self._text(batch)):
+            # In one chunk, unless it is a lone delivery too large for that.
+            for text in bronze_text(context, source.declared, batch, in_chunks=is_large):
+                text = text.with_columns(_delivery=prefix + pl.col("_delivery")) if prefix else text
+                rows = converter.typed(text)
                 found.append(rows.select(*ROW, PROBLEM).drop_nulls(PROBLEM))
-                yield pl.DataFrame([rows[name] for name in self.source.columns])
+                yield pl.DataFrame([rows[name] for name in source.columns])
 
         outputs: Iterable[pl.DataFrame]
-        if not self._is_large(batch):
-            outputs = [self.table.query.run({name: next(typed())}, context.runtime.db)]
+        if is_large:
+            outputs = run_in_pieces(context, query, source, typed(), others, spill)
         else:
-            outputs = run_in_pieces(context, self.table.query, self.source, typed(), scratch)
-        if self.table.query.may_repeat_rows:
-            outputs = map(_one_for_each_row, outputs)
+            outputs = [query.run({**others, source.name: next(typed())}, context.runtime.db)]
+        if query.may_repeat_rows:
+            outputs = (_with_one_origin(output, may_share=query.unnests) for output in outputs)
         return _with_problems(outputs, pl.concat(found), self.table.output_columns)
 
 
-def _one_for_each_row(output: pl.DataFrame) -> pl.DataFrame:
+class _LineCount:
+    """Counts each delivery's rows beyond the first of each line."""
+
+    def __init__(self) -> None:
+        self.repeats, self._last = Counter[str](), dict[str, int]()
+
+    def add(self, rows: pl.DataFrame) -> None:
+        """Take some rows. Those of their first line may have begun in the rows before."""
+        line = pl.col("_line")
+        figures = rows.group_by("_delivery").agg(
+            pl.len() - line.n_unique(), a=line.min(), b=line.max()
+        )
+        for key, repeats, first, last in figures.rows():
+            self.repeats[key] += repeats + (self._last.get(key) == first)
+            self._last[key] = last
+
+
+def _missing_columns(source: CompiledSource, delivery: Delivery) -> str:
+    described = source.declared.described
+    missing = [n for n, c in described.items() if not c.optional and n not in delivery.columns]
+    if not missing or not delivery.rows:
+        return ""
+    return f"it has no column {', '.join(missing)}. Send it again, or declare an alias"
+
+
+def _with_one_origin(output: pl.DataFrame, *, may_share: bool) -> pl.DataFrame:
     origins = output.select(ROW)
-    if origins.n_unique() < output.height or any(column.has_nulls() for column in origins):
-        raise QueryError("it must give at most one row for each delivered row")
+    if any(column.has_nulls() for column in origins):
+        raise QueryError("it gives a row that comes from no delivered row. Join from the source")
+    if not may_share and (repeated := origins.filter(origins.is_duplicated())).height:
+        raise QueryError(
+            f"it must give at most one row for each delivered row, unless its SQL unnests, and "
+            f"gives several for line {repeated['_line'].min()!r}. Join on a key that is unique"
+        )
     return output
 
 
 def _with_problems(
     outputs: Iterable[pl.DataFrame], problems: pl.DataFrame, columns: Columns
 ) -> Iterator[pl.DataFrame]:
+    unseen = problems
     for output in (output for output in outputs if output.height):
         if problems.height:
             yield output.join(problems, on=ROW, how="left", maintain_order="left")
-            problems = problems.join(output.select(ROW), on=ROW, how="anti")
+            unseen = unseen.join(output.select(ROW), on=ROW, how="anti")
         else:
             yield output.with_columns(pl.lit(None, pl.String).alias(PROBLEM))
-    if problems.height:  # a bad value must not get its row filtered out unseen
-        yield pl.concat([pl.DataFrame(schema=dict(columns)), problems], how="diagonal_relaxed")
+    if unseen.height:  # a bad value must not get its row filtered out unseen
+        yield pl.concat([pl.DataFrame(schema=dict(columns)), unseen], how="diagonal_relaxed")

@@ -9,6 +9,7 @@ import polars as pl
 
 from lakehouse.engine.compile.placement import in_partitions
 from lakehouse.engine.compile.query import ROW
+from lakehouse.engine.merge.ledger import ITEM
 from lakehouse.engine.merge.runs import runs_of
 from lakehouse.storage.records import Delivery
 from lakehouse.tables.partitioning import Partitioning
@@ -62,7 +63,9 @@ def _mark_superseded(rows: pl.DataFrame, table: Table, valid: pl.Expr) -> pl.Dat
     """Mark the rows that lose to a higher version, a later delivery, or else a later line."""
     if not table.is_keyed or _has_no_rivals(rows, table):
         return rows.with_columns(_superseded=pl.lit(False))
-    arrival = pl.col("_rank") if table.group else pl.col("_rank") * 2**40 + pl.col("_line")
+    # A group is all of its rows in one delivery, unless they were unnested from one line.
+    spans_lines = table.group and ITEM not in rows
+    arrival = pl.col("_rank") if spans_lines else pl.col("_rank") * 2**40 + pl.col("_line")
     rows = rows.with_columns(_arrival=arrival)
     order = pl.struct("_version", "_arrival").rank("dense") if table.version else pl.col("_arrival")
     rows = rows.with_columns(_order=order)
@@ -80,7 +83,7 @@ def _mark_superseded(rows: pl.DataFrame, table: Table, valid: pl.Expr) -> pl.Dat
 
 def _has_no_rivals(rows: pl.DataFrame, table: Table) -> bool:
     """Return True if each group came in one delivery, where that settles everything."""
-    if not table.group or table.version or table.lateness:
+    if not table.group or table.version or table.lateness or ITEM in rows:
         return False
     return not runs_of(rows, "_key", "_rank").drop("len").unique()["_key"].is_duplicated().any()
 

@@ -7,14 +7,16 @@ from functools import cached_property
 from typing import NamedTuple
 
 import polars as pl
+import polars.selectors as cs
 
 from lakehouse.concurrency import batches
 from lakehouse.digests import RunningDigest, digests
 from lakehouse.engine.compile.placement import in_partitions, keys_in, split_by_partition
 from lakehouse.engine.compile.query import ROW
 from lakehouse.engine.compile.tables import CompiledModel
+from lakehouse.engine.ingest.stored import raw_values
 from lakehouse.engine.merge.index import may_have
-from lakehouse.engine.merge.ledger import Ledger
+from lakehouse.engine.merge.ledger import ITEM, Ledger
 from lakehouse.engine.merge.resolve import KEY_COLUMNS, resolve
 from lakehouse.engine.merge.runs import runs_of
 from lakehouse.engine.runtime.context import Context
@@ -22,10 +24,8 @@ from lakehouse.engine.runtime.executor import run_each
 from lakehouse.engine.state.links import link
 from lakehouse.hashing import hash_of
 from lakehouse.sources.deliveries import in_order
-from lakehouse.storage.data.file_sets import FileSet
 from lakehouse.storage.data.packs import Packer
 from lakehouse.storage.data.parquet import are_intact, ledger_folder, write_stream
-from lakehouse.storage.data.ranges import gathered
 from lakehouse.storage.data.sizes import mean_width, rebatched
 from lakehouse.storage.data.spill import in_shares
 from lakehouse.storage.io.store import ObjectStore
@@ -36,7 +36,7 @@ from lakehouse.tables.partitioning import WHOLE, Partitioning, PartitionKey
 
 _KEY_SHARE = 4  # key columns are a small part of a row, so those of so many batches fit in one
 _WERE = dict.fromkeys(["_key", "_partition", "_delivery"], pl.String())
-_LEFT_OUT = ["_delivery", "line", "outcome"]
+_LEFT_OUT = cs.by_name("_delivery", "line", "outcome", ITEM, require_all=False)
 # Rows with no key compete with none, so they go anywhere.
 _KEY_HASH = pl.coalesce("_key", pl.col("_line").cast(pl.String)).hash()
 
@@ -142,8 +142,13 @@ class _Merge:
 
     @cached_property
     def deliveries(self) -> dict[str, Delivery]:
-        delivered = self.context.state(self.table.declared.source).deliveries
+        delivered = self.context.sources(self.table.name).deliveries
         return {delivery.key: delivery for delivery in in_order(delivered.values())}
+
+    @property
+    def columns(self) -> list[str]:
+        """Those of the ledger that decide a row's outcome."""
+        return [*KEY_COLUMNS, *self.new.item]
 
     @property
     def limit(self) -> int:
@@ -179,7 +184,7 @@ class _Merge:
         if len(batch) == 1 and (self.settled or self.size(batch[0]) > self.limit):
             return self.run_in_shares(batch[0])
         were, own = self.were_accepted(batch), self.new.rows(batch)
-        parts = [] if own is None else [own.select(KEY_COLUMNS).collect()]
+        parts = [] if own is None else [own.select(self.columns).collect()]
         if (resolved := self.resolve(batch, parts, were)) is None:
             return [], set()
         return list(self.merged(batch, resolved)), _moves(were, resolved)
@@ -226,7 +231,7 @@ class _Merge:
         runtime, table = self.context.runtime, self.table
         entries = [e for e in self.new.by_partition.get(key, ()) if e.key not in self.settled]
         pieces = self.new.pieces(entries, self.limit)
-        own = (rows.filter(in_partitions([key])).select(KEY_COLUMNS).collect() for rows in pieces)
+        own = (rows.filter(in_partitions([key])).select(self.columns).collect() for rows in pieces)
         can_move = table.grain and table.declared.is_keyed
         were = self.old.accepted_pieces(key, self.limit, [*_WERE, "_line"]) if can_move else ()
         size = sum(entry.partitions[key] * mean_width(entry.files) for entry in entries)
@@ -275,7 +280,7 @@ class _Merge:
                 keys += (
                     [] if arrived is None else [arrived.filter(in_share).select("_key").collect()]
                 )
-            rivals = self._sharing_keys(pl.concat(keys), KEY_COLUMNS, apart_from=batch)
+            rivals = self._sharing_keys(pl.concat(keys), self.columns, apart_from=batch)
             parts += [] if rivals is None else [rivals]
         if not parts:
             return None
@@ -363,19 +368,11 @@ class _Merge:
     def _exceptions(self, rows: pl.DataFrame) -> pl.DataFrame:
         """Return rows as `meta.quarantine` has them, the quarantined ones with raw values."""
         quarantined = pl.col("outcome") == "quarantined"
-        rejected = rows.filter(quarantined).select(ROW)
-        deliveries = [self.deliveries[key] for key in rejected["_delivery"].unique()]
-        text = {name: pl.String() for delivery in deliveries for name in delivery.columns}
-        files = tuple(gathered(file for delivery in deliveries for file in delivery.files))
-        raw = (
-            FileSet(self.context.store, files, {**text, **rejected.schema})
-            .lazy()
-            .join(rejected.lazy(), on=ROW, how="semi")
-            .select(*ROW, raw=pl.struct(list(text)).struct.json_encode() if text else pl.lit(""))
-        )
+        sources, store = self.context.sources(self.table.name), self.context.store
+        raw = raw_values(sources, store, rows.filter(quarantined).select(ROW))
         names = {key: delivery.name for key, delivery in self.deliveries.items()}
         return (
-            rows.join(raw.collect(engine="streaming"), on=ROW, how="left")
+            rows.join(raw, on=ROW, how="left")
             .with_columns(
                 table_name=pl.lit(self.table.name),
                 partition="_partition",
@@ -383,6 +380,6 @@ class _Merge:
                 line="_line",
                 reason=pl.when(quarantined).then("_reason"),
             )
-            .sort("_rank", "_line")
-            .select(list(EXCEPTIONS))
+            .sort("_rank", "_line", *self.new.item)
+            .select(*EXCEPTIONS, *self.new.item)
         )

@@ -10,12 +10,13 @@ from itertools import accumulate
 
 from msgspec.structs import replace
 
-from lakehouse.engine.state.caching import cached_by_identity
+from lakehouse.caching import cached_by_identity
 from lakehouse.engine.state.deliveries import deliveries_by_day, delivery_faults
 from lakehouse.engine.state.transaction import LakeState
 from lakehouse.hashing import hash_of
 from lakehouse.sources.deliveries import usable
 from lakehouse.storage.metadata.release import TableState
+from lakehouse.storage.metadata.sources import Sources
 from lakehouse.storage.records import CheckDependency, Delivery, Fingerprint, Version
 from lakehouse.tables.calendar import Calendar
 from lakehouse.tables.partitioning import WHOLE, Grain, PartitionKey, Period
@@ -37,12 +38,12 @@ def _delivery_hashes(deliveries: Mapping[str, Delivery]) -> InputHashes:
     }
 
 
-def ledger_hashes(state: TableState, source: TableState) -> InputHashes:
+def ledger_hashes(state: TableState, source: Sources) -> InputHashes:
     """Hash the delivered rows that count in each partition of a merged table."""
     return _with_faults({k: m.basis for k, m in state.merged.items() if m.basis}, state, source)
 
 
-def history_hashes(state: TableState, source: TableState) -> InputHashes:
+def history_hashes(state: TableState, source: Sources) -> InputHashes:
     """Hash all usable deliveries, since a change that has lost may be what was known once."""
     deliveries = usable(source.deliveries.values())
     in_ledger = {key for key, entry in state.entries.items() if not entry.skipped}
@@ -50,7 +51,12 @@ def history_hashes(state: TableState, source: TableState) -> InputHashes:
     return _with_faults({WHOLE: hash_of(entered)} if entered else {}, state, source)
 
 
-def _with_faults(hashes: InputHashes, state: TableState, source: TableState) -> InputHashes:
+def with_lookups(delivered: InputHashes, lookups: InputHashes) -> InputHashes:
+    """Add the hashes of a merged table's windows on its lookups, after a comma."""
+    return delivered | {key: f"{delivered.get(key, '')},{each}" for key, each in lookups.items()}
+
+
+def _with_faults(hashes: InputHashes, state: TableState, source: Sources) -> InputHashes:
     for key, faults in delivery_faults(state, source).items():
         form = "Suspect(delivery={!r}, unplaced_share={!r}, fault={!r})"  # as format 1 fixed it
         texts = [form.format(f.delivery, f.unplaced_share, f.problem) for f in faults]

@@ -15,6 +15,7 @@ from lakehouse.engine.plan.strategy import Explain, PlanStrategy
 from lakehouse.engine.state.links import linked_groups
 from lakehouse.engine.state.transaction import LakeState
 from lakehouse.storage.metadata.release import TableState
+from lakehouse.storage.metadata.sources import Sources
 from lakehouse.storage.records import Fingerprint, Partition
 from lakehouse.tables.calendar import Calendar
 from lakehouse.tables.partitioning import WHOLE, PartitionKey
@@ -213,7 +214,7 @@ def _delivered_since(name: str, lake: LakeState, release: int) -> set[PartitionK
     Another build may have taken those deliveries, and left the partitions as out of its range.
     """
     state = lake.table(name)
-    deliveries = lake.table(state.header.source or "").deliveries
+    deliveries = Sources(lake, state.header.sources).deliveries
     taken = (key for key, delivery in deliveries.items() if delivery.release > release)
     return {key for entry in map(state.entries.get, taken) if entry for key in entry.partitions}
 

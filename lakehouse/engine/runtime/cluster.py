@@ -17,7 +17,8 @@ from lakehouse.engine.compile.project import compiled
 from lakehouse.engine.runtime.context import Context, open_context
 from lakehouse.engine.state.change import Change
 from lakehouse.engine.state.transaction import Transaction
-from lakehouse.engine.workspace.workspace import Workspace, project_at
+from lakehouse.engine.workspace.loading import project_at
+from lakehouse.engine.workspace.workspace import Workspace
 from lakehouse.errors import LakehouseError, ServiceError, UsageError, one_line
 from lakehouse.installation import library_versions, missing_extra
 from lakehouse.settings import Settings

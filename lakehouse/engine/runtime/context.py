@@ -12,6 +12,7 @@ from lakehouse.engine.workspace.workspace import Workspace
 from lakehouse.progress import Progress, no_progress
 from lakehouse.storage.io.store import ObjectStore
 from lakehouse.storage.metadata.release import TableState
+from lakehouse.storage.metadata.sources import Sources
 from lakehouse.tables.calendar import Calendar
 
 
@@ -36,6 +37,10 @@ class Context:
     def state(self, table: str | None) -> TableState:
         """Return a table's records as the transaction has them."""
         return self.transaction.table(str(table))
+
+    def sources(self, table: str) -> Sources:
+        """Return the sources that a table reads, as the transaction has them."""
+        return Sources(self.transaction, self.tables[table].declared.sources)
 
 
 @contextmanager

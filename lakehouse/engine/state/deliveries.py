@@ -5,11 +5,12 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
+from lakehouse.caching import cached_by_identity
 from lakehouse.contracts.validation import DeliveryFault
-from lakehouse.engine.state.caching import cached_by_identity
 from lakehouse.errors import NotFoundError, UsageError
 from lakehouse.sources.deliveries import mixed_currencies
 from lakehouse.storage.metadata.release import Release, TableState
+from lakehouse.storage.metadata.sources import Sources
 from lakehouse.storage.records import Delivery, LedgerEntry, MergedPartition
 from lakehouse.tables.names import short_name
 from lakehouse.tables.partitioning import PartitionKey
@@ -38,7 +39,7 @@ def has_other_source(state: TableState, deliveries: Mapping[str, Delivery]) -> b
 
 
 def delivery_faults(
-    state: TableState, source: TableState
+    state: TableState, source: Sources
 ) -> Mapping[PartitionKey, list[DeliveryFault]]:
     """Return, by partition, the deliveries behind it that have a fault or rows with no time."""
     return _faults(state.entries, state.merged, source.deliveries)

@@ -17,6 +17,7 @@ from pathlib import Path
 
 from lakehouse.engine.compile.python_code import is_users_file
 from lakehouse.errors import DamagedFileError, UsageError, one_line
+from lakehouse.projects.folder import SETTINGS
 from lakehouse.storage.io.store import ObjectStore
 from lakehouse.storage.records import CodeArchive
 from lakehouse.tables.project import Project
@@ -35,8 +36,8 @@ class ProjectFiles:
 
     @classmethod
     def of(cls, project: Project) -> "ProjectFiles":
-        if project.recorded:
-            return cls(project.module, {}, project.recorded, None)
+        if project.recorded and not any(name.endswith(".py") for name in project.recorded):
+            return cls(project.module, {}, project.recorded, project.folder)
         main = sys.modules.get(project.module)
         package = getattr(main, "__package__", None) or project.module
         modules, files = {}, dict[str, Path]()
@@ -58,7 +59,10 @@ class ProjectFiles:
             name: path.read_bytes() for name, path in sorted(files.items()) if path.is_file()
         }
         folder = files[modules[project.module]].parent if project.module in modules else None
-        return cls(project.module, dict(sorted(modules.items())), contents, folder)
+        contents |= project.recorded
+        return cls(
+            project.module, dict(sorted(modules.items())), contents, project.folder or folder
+        )
 
     def keep(self, store: ObjectStore) -> CodeArchive:
         """Write the files to the lake, unless it has them already."""
@@ -110,15 +114,19 @@ def import_recorded(store: ObjectStore, checkout: CodeArchive, folder: Path) -> 
     if hashlib.sha256(archive).hexdigest() != checkout.files:
         raise DamagedFileError(_archive_path(checkout.files), "Restore it from a backup.")
     recorded = json.loads(archive)
-    if not recorded["modules"] and checkout.module in recorded["files"]:
-        from lakehouse.projects.dbt.declarations import declare_recorded
-
-        return declare_recorded(recorded["files"][checkout.module].encode())
     for name, text in recorded["files"].items():
         if (path := (folder / name).resolve()).is_relative_to(folder.resolve()):
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(text.encode(errors="surrogateescape"))
     sys.meta_path.insert(0, _Finder({name: folder / p for name, p in recorded["modules"].items()}))
+    if checkout.module in SETTINGS:
+        from lakehouse.projects.folder.loader import Folder
+
+        return Folder(folder).project()
+    if checkout.module in recorded["files"]:
+        from lakehouse.projects.dbt.declarations import declare_recorded
+
+        return declare_recorded(folder)
     return _project_in(checkout.module)
 
 

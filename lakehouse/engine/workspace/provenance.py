@@ -12,10 +12,12 @@ from lakehouse.engine.plan.fingerprints import (
     history_hashes,
     ledger_hashes,
     window_hashes,
+    with_lookups,
 )
 from lakehouse.errors import UsageError
 from lakehouse.storage.metadata.log import ReleaseLog
 from lakehouse.storage.metadata.release import Release
+from lakehouse.storage.metadata.sources import Sources
 from lakehouse.storage.records import Code, CodeArchive, Delivery, Manifest
 from lakehouse.tables.calendar import Calendar
 from lakehouse.tables.partitioning import PartitionKey
@@ -41,8 +43,13 @@ class BuildRecord:
         return self.manifest.checkout
 
     @property
-    def source(self) -> str | None:
-        return self.manifest.tables[self.table].source
+    def sources(self) -> tuple[str, ...]:
+        return self.manifest.tables[self.table].sources
+
+    @property
+    def inputs(self) -> list[Window]:
+        """Its windows on the other tables that it read, apart from sources."""
+        return [window for window in self.code.inputs if window.name not in self.sources]
 
     @property
     def earlier(self) -> list[PartitionKey]:
@@ -100,9 +107,8 @@ class Provenance:
             seen |= {(published[key].release, table, key) for key in new}
             for record in self.build_records(release, table, new):
                 yield record
-                if record.home and not record.source:
-                    reads = record.code.inputs
-                    waiting += [(record.home, r.name, set(record.read(r))) for r in reads]
+                if record.home:
+                    waiting += [(record.home, r.name, set(record.read(r))) for r in record.inputs]
                     waiting.append((record.home, record.table, set(record.earlier)))
 
     def _built_in(self, release: Release, number: int) -> Release:
@@ -136,20 +142,22 @@ class Provenance:
         return None
 
 
-def deliveries_behind(record: BuildRecord, release: Release) -> list[Delivery]:
-    """Return the deliveries with a row that counts or was rejected in a merged table's build."""
+def deliveries_behind(record: BuildRecord, release: Release) -> list[tuple[str, Delivery]]:
+    """Return each delivery with a row that counts or was rejected in a build, with its source."""
     lake = record.home or release
-    published, known = lake.table(record.table).published, lake.table(str(record.source)).deliveries
+    published = lake.table(record.table).published
     keys = {delivery for key in record.keys for delivery in published[key].first_published}
     if record.code.has_history:  # what was known once may have been replaced since
         keys |= {key for key, entry in lake.table(record.table).entries.items() if entry.files}
-    return [known[key] for key in sorted(keys)]
+    return list(map(Sources(lake, record.sources).origin, sorted(keys)))
 
 
 def _input_hashes(table: str, built_in: Manifest, release: Release) -> InputHashes:
     """Hash a table's inputs in a release, by its recorded code rather than its declaration."""
     code, header = built_in.code[table], built_in.tables[table]
-    if header.source is None:
-        return window_hashes(code.windows, header.grain, release, calendar_of(release))
+    windows = [window for window in code.windows if window.name not in header.sources]
+    read = window_hashes(windows, header.grain, release, calendar_of(release))
+    if not header.sources:
+        return read
     hashes = history_hashes if code.has_history else ledger_hashes
-    return hashes(release.table(table), release.table(header.source))
+    return with_lookups(hashes(release.table(table), Sources(release, header.sources)), read)

@@ -61,5 +61,6 @@ def _reading(header: TableHeader, new_names: Mapping[str, str]) -> TableHeader:
     return replace(
         header,
         source=source and new_names.get(source, source),
+        other_sources=tuple(new_names.get(name, name) for name in header.other_sources),
         thresholds=limits and replace(limits, table=new_names.get(limits.table, limits.table)),
     )

@@ -9,10 +9,10 @@ from pathlib import Path
 from lakehouse.engine.compile.project import CompiledProject, compiled
 from lakehouse.engine.plan.scope import Scope
 from lakehouse.engine.workspace.archive import ProjectFiles
+from lakehouse.engine.workspace.loading import project_at
 from lakehouse.engine.workspace.renames import pending_renames, with_renames
-from lakehouse.errors import DeclarationError, UsageError
-from lakehouse.projects.dbt import is_dbt_project
-from lakehouse.projects.python import configured_location, is_path, load_project
+from lakehouse.errors import UsageError
+from lakehouse.projects.locations import configured_location, resolved
 from lakehouse.settings import Settings
 from lakehouse.sources.connectors import landing_exists
 from lakehouse.storage.metadata.log import ReleaseLog, open_log, require_published
@@ -27,20 +27,6 @@ Fallback = Callable[[Settings, ProjectIdentity | None], str]
 
 def system_clock() -> datetime:
     return datetime.now(UTC)
-
-
-def project_at(location: str, settings: Settings) -> Project:
-    """Load the project of any kind that a module's name or a path stands for."""
-
-    def find_faults(part: Project) -> tuple[list[DeclarationError], list[str]]:
-        return CompiledProject(part).faults
-
-    if is_dbt_project(Path(location)):
-        from lakehouse.projects.dbt.loader import load_dbt_project
-
-        days = open_log(settings).last_readable().manifest.days
-        return load_dbt_project(Path(location), settings, find_faults, days and days[0])
-    return load_project(location, find_faults)
 
 
 @dataclass(frozen=True)
@@ -59,13 +45,10 @@ class Workspace:
         If none of them has one, `fallback` gives its location or raises UsageError.
         """
         location = settings.project or configured_location(Path.cwd())
-        if location is None and is_dbt_project(Path.cwd()):
-            location = str(Path.cwd())
         if location is None:
             recorded = open_log(settings).last_readable().manifest.identity
             location = (recorded and recorded.location) or fallback(settings, recorded)
-        if is_path(location) or is_dbt_project(Path(location)):
-            location = str(Path(location).expanduser().absolute())
+        location = resolved(location, Path.cwd())
         return cls(project_at(location, settings), settings, location)
 
     @cached_property

@@ -35,7 +35,7 @@ def origins(table: CompiledTable, tables: Tables) -> dict[str, Origin]:
     # The engine drops all but each key's latest row, which the query does not show.
     keys = [result.origin(n).steering("key") for n in deciding if n and declared.source]
     found = {name: result.origin(name) for name in table.schema_columns}
-    arrival = Origin.of(str(declared.source), "_arrived_at")
+    arrival = merged([Origin.of(source, "_arrived_at") for source in declared.sources])
     if history:
         changed = result.origin(history.changed_at) if history.changed_at else arrival
         known = result.origin(history.known_at) if history.known_at else arrival

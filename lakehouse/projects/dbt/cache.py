@@ -12,6 +12,7 @@ import msgspec
 import yaml
 
 from lakehouse.hashing import hash_of
+from lakehouse.projects.dbt.landing import landed
 from lakehouse.projects.dbt.translation import Translation
 from lakehouse.projects.extracts import column_types, file_stamps, opened, stamp_of
 from lakehouse.settings import Settings
@@ -84,7 +85,8 @@ def code_hash(folder: Path, settings: Settings) -> tuple[str, list[str]]:
         digest.update(os.fsencode(path) + hashlib.sha256(content).digest())
         names.update(_VARIABLE.findall(content))
     own = sorted(item for item in os.environ.items() if item[0].startswith("DBT_"))
-    return hash_of(digest.hexdigest(), own, settings.dbt_vars), sorted(map(bytes.decode, names))
+    code = hash_of(digest.hexdigest(), own, settings.dbt_vars, landed(settings))
+    return code, sorted(map(bytes.decode, names))
 
 
 def _files(folder: Path, home: Path) -> Iterator[Path]:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import duckdb
@@ -33,9 +33,17 @@ class Tables:
     """Names a translation's tables, and adds an extract for each thing outside that is read."""
 
     def __init__(
-        self, folder: Path, manifest: Manifest, compilation: Compilation, into: Translation
+        self,
+        folder: Path,
+        manifest: Manifest,
+        compilation: Compilation,
+        offered: Mapping[str, str],
+        into: Translation,
     ) -> None:
         self._folder, self._compilation, self._into = folder, compilation, into
+        provided = compilation.provided.items()
+        self._provided = {manifest.sources[id_].relation: name for id_, name in provided}
+        self._offered = offered
         self._sources = {node.relation: node for node in manifest.sources.values()}
         self._located = {node.relation_name: node for node in manifest.sources.values()}
         self._names: dict[object, str] = {}
@@ -61,7 +69,7 @@ class Tables:
     def relation(self, parts: Sequence[str]) -> str:
         database, known = self._compilation.database.lower(), self._compilation.attached
         *above, own = (part.lower() for part in parts)
-        attached = {alias.lower(): each for alias, each in known.items()}
+        attached = [alias.lower() for alias in known]
         if len(above) == 1:
             above = (
                 [above[0], "main"] if above[0] in (*attached, database) else [database, above[0]]
@@ -69,26 +77,39 @@ class Tables:
         relation = (above[0], above[1], own) if above else (database, "main", own)
         if relation in self._names:
             return self._names[relation]
-        stored = {(database, a.lower(), b.lower()) for a, b in self._compilation.stored}
-        if relation in stored:
+        if not (provided := self._provided.get(relation)):
+            extract = self.described(self.in_database(relation))
+        elif provided.startswith("landing/"):
+            extract = self._read_from_anywhere(self._offered[provided])
+        else:
+            return provided
+        return self.add(self.name(relation), extract, self._sources.get(relation)).name
+
+    def is_in_warehouse(self, relation: Relation) -> bool:
+        database = self._compilation.database.lower()
+        return relation in {(database, a.lower(), b.lower()) for a, b in self._compilation.stored}
+
+    def in_database(self, relation: Relation) -> Extract:
+        """Return the extract for a table in the warehouse, or in an attached file."""
+        attached = {alias.lower(): each for alias, each in self._compilation.attached.items()}
+        if self.is_in_warehouse(relation):
             path, kind = self._compilation.warehouse, None
         elif each := attached.get(relation[0]):
             path, kind = str(self._folder / each.path), each.type
         else:
-            raise UnsupportedError(f"it reads {'.'.join(parts)}, which is in no database or seed.")
+            name = ".".join(relation)
+            raise UnsupportedError(f"it reads {name}, which is in no database, seed or landing.")
         if not os.path.isfile(path):
             fix = "Pull its tables with lh.Database."
             raise UnsupportedError(f"it reads {relation[0]}, which is not a local file. {fix}")
         options = "READ_ONLY" + (f", TYPE {identifier(kind)}" if kind else "")
-        extract = Extract(
+        return Extract(
             relation=".".join(map(identifier, relation)),
             setup=(
                 f"ATTACH IF NOT EXISTS {literal(path)} AS {identifier(relation[0])} ({options})",
             ),
             files=(path, f"{path}.wal", f"{path}-wal"),
         )
-        extract = self.described(extract)
-        return self.add(self.name(relation), extract, self._sources.get(relation)).name
 
     def reader(self, sql: str) -> str:
         if sql not in self._names:

@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+from collections.abc import Mapping
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, TypeVar
@@ -100,22 +101,33 @@ class Compilation(Struct):
     attached: dict[str, Attached]
     settings: list[str]  # the names of those in the profile
     zone: str
-    reads_rows: bool  # a macro asked about more than columns
+    provided: dict[str, str]  # by source: the table or landing folder that stands for it
+    asking: list[str]  # the nodes whose macros asked about more than columns
     variables: list[str]  # of the environment, that it read
 
 
 def compile_project(
-    folder: Path, scratch: Path, settings: Settings
+    folder: Path, scratch: Path, settings: Settings, zone: str, offered: Mapping[str, str]
 ) -> tuple[Manifest, Compilation]:
     """Have dbt compile a project. Each seed is left in `scratch` as Parquet, under its id."""
-    found = run_driver("compile", folder, scratch, settings, Compilation)
+    found = run_driver("compile", folder, scratch, settings, Compilation, zone, offered)
     return json.decode((scratch / "manifest.json").read_bytes(), type=Manifest), found
 
 
 def run_driver(
-    action: str, folder: Path, scratch: Path, settings: Settings, kind: type[T], zone: str = "UTC"
+    action: str,
+    folder: Path,
+    scratch: Path,
+    settings: Settings,
+    kind: type[T],
+    zone: str,
+    offered: Mapping[str, str],
 ) -> T:
-    """Run `driver.py` in a project's folder. Raises DeclarationError with dbt's message."""
+    """Run `driver.py` in a project's folder. Raises DeclarationError with dbt's message.
+
+    `offered` has what follows FROM for each table or landing folder that may stand for a source.
+    """
+    (scratch / "offered.json").write_bytes(json.encode(offered))
     script = Path(__file__).with_name("driver.py")
     command = [dbt_python(settings), "-P", str(script), action, str(scratch), settings.dbt_vars]
     environment = os.environ | {"DO_NOT_TRACK": "1", "TZ": zone}

@@ -3,18 +3,23 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date, timedelta
+from pathlib import Path
 from typing import ClassVar
 
 import msgspec
 import pandera.polars as pa
 
-from lakehouse.errors import FileLine
+from lakehouse.errors import DeclarationError, FileLine
 from lakehouse.projects.dbt.translation import Model, Translation
+from lakehouse.projects.folder import settings_file
+from lakehouse.projects.folder.loader import Folder
 from lakehouse.quoting import qualified
 from lakehouse.tables.contract import Contract
+from lakehouse.tables.durations import parse_day
 from lakehouse.tables.extract import Extract
+from lakehouse.tables.faults import declaring_at
 from lakehouse.tables.project import Project
-from lakehouse.tables.source import Source
+from lakehouse.tables.source import Column, Source
 from lakehouse.tables.table import Table
 from lakehouse.tables.table_test import TableTest
 from lakehouse.tables.view import View
@@ -54,29 +59,39 @@ class _DbtView(View):
     is_imported = True
 
 
-def declare(translation: Translation, start: date) -> Project:
-    """Return the project, with a calendar that begins on a day."""
+def declare(translation: Translation, start: date, own: Folder | None) -> Project:
+    """Return the project, with a calendar that begins by a day. `own` adds a folder's tables."""
     read = {name for model in translation.models.values() for name in model.inputs}
-    sources = [
-        _ExtractSource(name, columns=dict.fromkeys(each.values, str), extract=each, cadence=None)
-        for name, each in translation.extracts.items()
-        if name in read
-    ]
+    extracts = translation.extracts.items()
     views = [_DbtView(n, sql=f"FROM {qualified(table)}") for n, table in translation.views.items()]
     declared: list[Table | Source | View] = [
-        *sources,
+        *(_source(name, extract) for name, extract in extracts if name in read),
         *map(_table, translation.models.values()),
         *views,
     ]
-    project = Project(declared, start=start, timezone=translation.zone, name=translation.name)
-    object.__setattr__(project, "module", RECORD)
-    object.__setattr__(project, "recorded", {RECORD: msgspec.json.encode(translation)})
-    return project
+    files = {RECORD: msgspec.json.encode(translation)}
+    if own is None:
+        project = Project(declared, start=start, timezone=translation.zone, name=translation.name)
+        return project.loaded_from(RECORD, files, None)
+    declared += own.declarations()
+    with own.settings() as given:
+        if given.get("timezone", translation.zone) != translation.zone:
+            problem = f"dbt's profile has the time zone {translation.zone}. Use that timezone."
+            raise DeclarationError("Project", problem)
+        start = min(start, parse_day(given["start"], "Project", "start"))
+        settings = {"name": translation.name, **given, "timezone": translation.zone, "start": start}
+        return Project(declared, **settings).loaded_from(RECORD, files | own.contents, own.path)
 
 
-def declare_recorded(content: bytes) -> Project:
+def declare_recorded(folder: Path) -> Project:
     """Return the project that a release was built with. The release has its calendar."""
-    return declare(msgspec.json.decode(content, type=Translation), date.min)
+    translation = msgspec.json.decode((folder / RECORD).read_bytes(), type=Translation)
+    return declare(translation, date.min, Folder(folder) if settings_file(folder) else None)
+
+
+def _source(name: str, extract: Extract) -> Source:
+    columns = dict.fromkeys(extract.values, Column(str, optional=extract.once))
+    return _ExtractSource(name, columns=columns, extract=extract, cadence=None)
 
 
 def _table(model: Model) -> Table:
@@ -90,18 +105,17 @@ def _table(model: Model) -> Table:
         compatibility="backward" if model.has_contract else None,
         severity={"event_lag": "error"} if model.is_lateness_an_error else {},
     )
-    table = DbtTable(
-        model.name,
-        model=model,
-        sql=model.sql,
-        inputs=model.inputs,
-        schema=pa.DataFrameSchema(described),
-        grain=model.grain,
-        partition_by=model.time if model.grain else None,
-        event_time=None if model.grain else model.time,
-        description=model.description,
-        tags=model.tags,
-        contract=contract,
-    )
-    object.__setattr__(table, "declared_at", FileLine(model.file or "dbt_project.yml", 1))
-    return table
+    with declaring_at(FileLine(model.file or "dbt_project.yml", 1)):
+        return DbtTable(
+            model.name,
+            model=model,
+            sql=model.sql,
+            inputs=model.inputs,
+            schema=pa.DataFrameSchema(described),
+            grain=model.grain,
+            partition_by=model.time if model.grain else None,
+            event_time=None if model.grain else model.time,
+            description=model.description,
+            tags=model.tags,
+            contract=contract,
+        )

@@ -9,6 +9,7 @@ import os
 import re
 import shutil
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from dbt.adapters.duckdb.connections import DuckDBConnectionManager
 from dbt.cli.main import dbtRunner
 from dbt.config.renderer import ProfileRenderer
 from dbt_common.context import set_invocation_context
+from dbt_common.exceptions import DbtBaseException
 
 Json = dict[str, Any]
 
@@ -33,8 +35,8 @@ class Dbt:
 
     def __init__(self, scratch: Path, variables: str) -> None:
         self.scratch, self._variables = scratch, variables
-        self.asked: list[str] = []  # the SQL that macros ran
-        self._is_compiling = False
+        self.asking: set[str] = set()  # the nodes whose macros asked about more than columns
+        self._compiling = ""  # the id of the node
         set_invocation_context(os.environ)
         self._render = ProfileRenderer(yaml.safe_load(variables) or {}).render_data
         self._name, self._target_name, self.target = self._profile()
@@ -59,10 +61,9 @@ class Dbt:
         chosen = os.getenv("DBT_TARGET") or self._render({"is": profile.get("target")})["is"]
         if (target := profile["outputs"].get(chosen or "default")) is None:
             sys.exit(f"The profile {name} has no target {chosen}. Set DBT_TARGET.")
-        if (target := self._render(target))["type"] != "duckdb":
-            sys.exit(
-                f"The target {chosen} is for {target['type']}. Set DBT_TARGET to a duckdb one."
-            )
+        if (kind := self._render({"is": target.get("type")})["is"]) != "duckdb":
+            sys.exit(f"The target {chosen} is for {kind}. Set DBT_TARGET to a duckdb one.")
+        target = self._render(target)
         if re.match(r"\w\w+:", target.get("path", "")):
             sys.exit(f"The target {chosen} is not a local database. Set DBT_TARGET to one that is.")
         return name, chosen, target
@@ -86,9 +87,11 @@ class Dbt:
 
     def _listen(self, event: Any) -> None:
         if event.info.name in ("NodeCompiling", "NodeExecuting", "NodeFinished"):
-            self._is_compiling = event.info.name == "NodeCompiling"
-        elif event.info.name == "SQLQuery" and self._is_compiling:
-            self.asked.append(re.sub(r"(?s)^\s*/\*.*?\*/", "", event.data.sql))
+            is_compiling = event.info.name == "NodeCompiling"
+            self._compiling = event.data.node_info.unique_id if is_compiling else ""
+        elif event.info.name == "SQLQuery" and self._compiling:
+            sql = re.sub(r"(?s)^\s*/\*.*?\*/", "", event.data.sql)
+            self.asking |= set() if _IS_ABOUT_COLUMNS.search(sql) else {self._compiling}
 
 
 def compile_project(dbt: Dbt) -> Json:
@@ -101,6 +104,7 @@ def compile_project(dbt: Dbt) -> Json:
     built = {id_: n for id_, n in manifest.nodes.items() if n.resource_type in _BUILT}
     times = {id_: _time_columns(node) for id_, node in built.items()}
     stored = _show_warehouse(dbt, list(built.values())) if has_warehouse else []
+    provided = _provide(dbt, manifest)
     for id_, node in list(manifest.nodes.items()):
         _make_harmless(node)
         if node.resource_type == "operation":
@@ -131,8 +135,9 @@ def compile_project(dbt: Dbt) -> Json:
         "stored": stored,
         "attached": {e["alias"]: {"path": e["path"], "type": e.get("type")} for e in dbt.attached},
         "settings": list(dbt.target.get("settings") or ()),
-        "zone": _setting(dbt.target, "timezone") or "UTC",
-        "reads_rows": not all(map(_IS_ABOUT_COLUMNS.search, dbt.asked)),
+        "zone": _setting(dbt.target, "timezone") or os.environ["TZ"],
+        "provided": provided,
+        "asking": sorted(dbt.asking),
         "variables": sorted(manifest.env_vars),
     }
 
@@ -156,6 +161,32 @@ def _show_warehouse(dbt: Dbt, built: list[Any]) -> list[list[str]]:
             except duckdb.Error:  # a view that is broken there. Whatever reads it will say so
                 continue
     return [list(each) for each in found]
+
+
+def _provide(dbt: Dbt, manifest: Any) -> dict[str, str]:
+    """Make a view for each source that lakehouse has rows for, and return the name it has there.
+
+    One of lakehouse's tables takes a source's place. Landed files only fill one that is missing.
+    """
+    offered, found = json.loads((dbt.scratch / "offered.json").read_bytes()), {}
+    made = {(n.schema, n.alias) for n in manifest.nodes.values() if n.resource_type in _BUILT}
+    with duckdb.connect(str(dbt.file)) as db:
+        listing = "SELECT lower(table_schema), lower(table_name) FROM information_schema.tables"
+        present = {*db.execute(listing).fetchall(), *made}
+        for id_, source in manifest.sources.items():
+            relation, own = (source.schema.lower(), source.identifier.lower()), source.name.lower()
+            landed = [f"landing/{source.source_name.lower()}/{own}", f"landing/{own}"]
+            names = [".".join(relation), *(() if relation in present else landed)]
+            name = next(filter(offered.__contains__, names), None)
+            is_located = re.search(r"['(]", source.relation_name or "")
+            if name and source.database == dbt.database and not is_located:
+                schema, found[id_] = _quoted(source.schema), name
+                view = f"{schema}.{_quoted(source.identifier)}"
+                db.execute(f"CREATE SCHEMA IF NOT EXISTS {schema}")
+                with suppress(duckdb.CatalogException):  # it is a view, which is replaced
+                    db.execute(f"DROP TABLE IF EXISTS {view}")
+                db.execute(f"CREATE OR REPLACE VIEW {view} AS FROM {offered[name]}")
+    return found
 
 
 def _make_harmless(node: Any) -> None:
@@ -218,6 +249,7 @@ def build_project(dbt: Dbt) -> dict[str, str]:
             shutil.copy(dbt.warehouse + suffix, f"{dbt.file}{suffix}")
     dbt.point_at_scratch(dbt.attached)
     manifest = dbt.run("parse")
+    _provide(dbt, manifest)
     for node in (n for n in manifest.nodes.values() if n.config.materialized == "external"):
         node.config.materialized = "table"  # its location may be outside the copy
     results = [*dbt.run("seed", "--full-refresh", manifest=manifest)]
@@ -251,7 +283,9 @@ def _quoted(name: str) -> str:
 
 if __name__ == "__main__":
     action, folder, variables = sys.argv[1:]
-    answer = {"compile": compile_project, "build": build_project}[action](
-        Dbt(Path(folder), variables)
-    )
+    work = {"compile": compile_project, "build": build_project}[action]
+    try:
+        answer = work(Dbt(Path(folder), variables))
+    except (DbtBaseException, yaml.YAMLError, duckdb.Error) as error:
+        sys.exit(str(error))
     Path(folder, "answer.json").write_text(json.dumps(answer), encoding="utf-8")

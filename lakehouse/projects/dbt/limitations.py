@@ -1,7 +1,7 @@
 """What a dbt project declares that cannot be honoured, and what its user can do about each."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 
 from lakehouse.projects.dbt.compilation import Compilation, Compiled, Manifest, Node
 
@@ -31,8 +31,11 @@ def obstacle(node: Node) -> str:
     return ""
 
 
-def notes_on_project(manifest: Manifest, compilation: Compilation) -> Iterator[str]:
-    """Yield what is not done for the project as a whole."""
+def notes_on_project(manifest: Manifest, compilation: Compilation, fed: Set[str]) -> Iterator[str]:
+    """Yield what is not done for the project as a whole. `fed` has the sources that are ours."""
+    for source in (source for id_, source in manifest.sources.items() if id_ in fed):
+        if any(isinstance(v, dict) and v.get("count") for v in (source.freshness or {}).values()):
+            yield f"dbt's freshness of {source.name} is not checked. Put it in its YAML in silver/."
     for node in manifest.nodes.values():
         if node.resource_type == "operation":
             yield (
@@ -62,6 +65,14 @@ def notes_on(node: Node, compiled: Compiled) -> Iterator[str]:
             f"{node.name} is built as its full query, but its incremental form {other}. "
             "To keep earlier rows, make it a snapshot."
         )
+
+
+def notes_on_constraints(node: Node) -> Iterator[str]:
+    """Yield a note for each kind of constraint in a contract that is not checked."""
+    by_column = (each for column in node.columns.values() for each in column.get("constraints", ()))
+    kinds = {each["type"] for each in (*by_column, *node.constraints)}
+    for kind in sorted(kinds & {"foreign_key", "custom"}):
+        yield f"The {kind} constraints of {node.name} are not checked. Write them as data tests."
 
 
 def _other_meaning(node: Node, compiled: Compiled) -> str:

@@ -6,6 +6,7 @@ import shutil
 from datetime import UTC, date, datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Protocol
 
 from msgspec.structs import replace
 
@@ -20,10 +21,13 @@ from lakehouse.projects.dbt.cache import (
 )
 from lakehouse.projects.dbt.compilation import Manifest, compile_project
 from lakehouse.projects.dbt.declarations import declare
+from lakehouse.projects.dbt.landing import landed
 from lakehouse.projects.dbt.translation import Translation
 from lakehouse.projects.extracts import file_stamps, stamp_of
-from lakehouse.projects.python import FindFaults
+from lakehouse.projects.folder import settings_file
+from lakehouse.projects.folder.loader import Folder
 from lakehouse.settings import Settings
+from lakehouse.tables.names import layer_of
 from lakehouse.tables.project import Project
 
 logger = logging.getLogger(__name__)
@@ -31,12 +35,22 @@ logger = logging.getLogger(__name__)
 _READS_THE_CLOCK = re.compile(r"run_started_at|modules\.datetime")
 
 
+class Compiler(Protocol):
+    """What the loader needs to know of some declarations, and only the engine can tell."""
+
+    def faults(self, project: Project) -> tuple[list[DeclarationError], list[str]]: ...
+
+    def empty_tables(self, project: Project) -> dict[str, str]:
+        """Return SQL for each table, with its columns and no rows."""
+
+
 def load_dbt_project(
-    folder: Path, settings: Settings, find_faults: FindFaults, start: date | None
+    folder: Path, settings: Settings, compiler: Compiler, start: date | None
 ) -> Project:
     """Return a dbt project's declarations, and warn of all that they leave out.
 
-    `start` is the first day of the lake's calendar, if it has one.
+    `start` is the first day of the lake's calendar, if it has one. If the folder is also a project
+    of SQL files, its tables are added, and its silver may stand for dbt's sources.
     """
     from filelock import FileLock
 
@@ -48,29 +62,56 @@ def load_dbt_project(
         cached = read_cached(path := store / "translation.json")
         stamps = dict(cached.stamps) if cached else None
         if not (cached and cached.holds(code, today)):
-            cached, stamps = _compile(folder, store, settings, code, variables, today), None
-            _leave_out_faulty(cached.translation, find_faults, today)
+            zone, offered = _offer(folder, settings, compiler)
+            cached = _compile(folder, store, settings, (code, variables), today, zone, offered)
+            _leave_out_faulty(folder, cached.translation, compiler, today)
+            stamps = None
         if cached.stamps != stamps:
             write_cached(path, cached)
     translation = cached.translation
     _warn(folder, translation)
-    return declare(translation, min(filter(None, [start, translation.start, today])))
+    return declare(translation, min(filter(None, [start, translation.start, today])), _own(folder))
+
+
+def _own(folder: Path) -> Folder | None:
+    return Folder(folder) if settings_file(folder) else None
+
+
+def _offer(folder: Path, settings: Settings, compiler: Compiler) -> tuple[str, dict[str, str]]:
+    """Return the time zone, and what may stand for a source: landed files and silver tables."""
+    if (own := _own(folder)) is None:
+        return "UTC", landed(settings)
+    inner = [each for each in own.declarations() if layer_of(each.name) in ("bronze", "silver")]
+    with own.settings() as given:
+        project = Project(inner, **given) if inner else None
+    empty = compiler.empty_tables(project) if project else {}
+    return given.get("timezone", "UTC"), landed(settings) | empty
 
 
 def _compile(
-    folder: Path, store: Path, settings: Settings, code: str, variables: list[str], today: date
+    folder: Path,
+    store: Path,
+    settings: Settings,
+    files: tuple[str, list[str]],
+    today: date,
+    zone: str,
+    offered: dict[str, str],
 ) -> Cached:
+    """Run dbt, and translate what it gives. `files` is what `code_hash` says of the project."""
     from lakehouse.projects.dbt.translate import Translator  # it imports DuckDB and sqlglot
 
     logger.info("Compiling %s with dbt", folder)
+    code, variables = files
     with TemporaryDirectory(dir=store) as name:
-        manifest, compilation = compile_project(folder, scratch := Path(name), settings)
+        manifest, compilation = compile_project(
+            folder, scratch := Path(name), settings, zone, offered
+        )
         seeds = {file.name: _keep_seed(file, store / "seeds") for file in scratch.glob("seed.*")}
     for unused in {*store.glob("seeds/*")} - {*seeds.values()}:
         unused.unlink()
-    translation = Translator(folder, manifest, compilation, seeds, today).translate(code)
+    translation = Translator(folder, manifest, compilation, seeds, today, offered).translate(code)
     stamps = {name: stamp_of(extract) for name, extract in translation.extracts.items()}
-    if compilation.reads_rows:
+    if compilation.asking:
         extracts = translation.extracts.items()
         translation.extracts = {name: replace(each, stamp=stamps[name]) for name, each in extracts}
     own = (n.original_file_path for n in manifest.nodes.values() if n.resource_type == "seed")
@@ -78,7 +119,7 @@ def _compile(
     variables = sorted({*variables, *compilation.variables})
     # What failed may work once a file or a table that it lacks is there.
     watched += [compilation.warehouse] if compilation.warehouse and translation.left_out else []
-    is_dated = compilation.reads_rows or _reads_the_clock(manifest) or translation.left_out
+    is_dated = compilation.asking or _reads_the_clock(manifest) or translation.left_out
     return Cached(
         translation,
         code,
@@ -107,9 +148,13 @@ def _reads_the_clock(manifest: Manifest) -> bool:
     return any(_READS_THE_CLOCK.search(node.raw_code + node.macro_sql) for node in nodes)
 
 
-def _leave_out_faulty(translation: Translation, find_faults: FindFaults, today: date) -> None:
+def _leave_out_faulty(
+    folder: Path, translation: Translation, compiler: Compiler, today: date
+) -> None:
     """Leave out what the engine refuses, so that the rest can be built."""
-    while translation.models and (faults := find_faults(declare(translation, today))[0]):
+    while translation.models and (
+        faults := compiler.faults(declare(translation, today, _own(folder)))[0]
+    ):
         if stray := [fault for fault in faults if fault.subject not in translation.models]:
             raise stray[0]
         for fault in faults:

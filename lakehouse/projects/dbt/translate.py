@@ -32,6 +32,7 @@ class Translator:
     compilation: Compilation
     seeds: Mapping[str, Path]
     today: date
+    offered: Mapping[str, str]  # as the driver was given it
     _unmade: dict[str, str] = field(default_factory=dict)  # why, by table
 
     @cached_property
@@ -40,7 +41,30 @@ class Translator:
 
     @cached_property
     def _tables(self) -> Tables:
-        return Tables(self.folder, self.manifest, self.compilation, self._found)
+        return Tables(self.folder, self.manifest, self.compilation, self.offered, self._found)
+
+    @cached_property
+    def _fed(self) -> set[str]:
+        """The sources that a table of ours stands for, and all nodes downstream of those.
+
+        dbt has seen only their columns, since their rows may be yet to be built.
+        """
+        provided = self.compilation.provided.items()
+        found = {id_ for id_, name in provided if not name.startswith("landing/")}
+        graph = {id_: node.depends_on.nodes for id_, node in self.manifest.nodes.items()}
+        for id_ in TopologicalSorter(graph).static_order() if found else ():
+            found |= {id_} if found.intersection(graph.get(id_, ())) else set()
+        return found
+
+    def _check_answers(self, node: Node) -> None:
+        """Refuse a node whose SQL was written from rows that were not there."""
+        behind = [node.unique_id]
+        for each in filter(None, map(self.manifest.nodes.get, behind)):
+            if each is node or each.config["materialized"] == "ephemeral":
+                behind += each.depends_on.nodes
+                if each.unique_id in self._fed.intersection(self.compilation.asking):
+                    problem = "a macro reads rows that come from silver/. Write its answer out."
+                    raise UnsupportedError(problem)
 
     def translate(self, code: str) -> Translation:
         """Return the translation. `code` is a hash of the project's files."""
@@ -60,24 +84,34 @@ class Translator:
         tests = [n for n in nodes if n.resource_type == "test" and n.config["enabled"]]
         self._add_tests(tests, names)
         self._tables.follow_inputs(code)
-        found.notes += limitations.notes_on_project(self.manifest, self.compilation)
+        found.notes += limitations.notes_on_project(self.manifest, self.compilation, self._fed)
         return found
 
     def _add(self, node: Node, name: str) -> None:
-        compiled = self.compilation.nodes.get(node.unique_id) or Compiled(
-            error="it was not reached"
-        )
+        compiled = self.compilation.nodes.get(node.unique_id) or Compiled(error="it is skipped")
         try:
             if problem := limitations.obstacle(node):
                 raise UnsupportedError(problem)
+            if compiled.error and (lacked := self._failed_input(node)):
+                raise UnsupportedError(f"it reads {lacked}, which is not built.")
             if compiled.error:
                 raise UnsupportedError(f"dbt cannot make it: {' '.join(compiled.error.split())}")
+            self._check_answers(node)
             model = self._model(node, name, compiled)
             self._found.notes += limitations.notes_on(node, compiled)
         except UnsupportedError as error:
             model, self._unmade[name] = Model(name=name, sql="", inputs=[]), str(error)
         model.node, model.relation = node.unique_id, node.relation_name or ""
         self._found.models[name] = model
+
+
+    def _failed_input(self, node: Node) -> str | None:
+        """Return the name of something that a node reads, and that dbt did not make."""
+        for each in filter(None, map(self.manifest.nodes.get, node.depends_on.nodes)):
+            compiled = self.compilation.nodes.get(each.unique_id)
+            if each.config["materialized"] != "ephemeral" and (not compiled or compiled.error):
+                return each.name
+        return None
 
     def _model(self, node: Node, name: str, compiled: Compiled) -> Model:
         if node.resource_type == "seed":
@@ -94,11 +128,13 @@ class Translator:
     def _partition(self, model: Model, node: Node, compiled: Compiled) -> None:
         """Partition a model by its time, if every row has one that a calendar can hold."""
         extent = compiled.time
-        if not (extent and extent.first and extent.last) or extent.nulls:
+        if not extent or (node.config.get("meta") or node.meta).get("partitioned") is False:
             return
-        if (node.config.get("meta") or node.meta).get("partitioned") is False:
+        if node.unique_id in self._fed:
+            model.time, model.grain = extent.column, "day"
+        elif not (extent.first and extent.last) or extent.nulls:
             return
-        if str(_EARLIEST) <= extent.first and extent.last <= str(self.today):
+        elif str(_EARLIEST) <= extent.first and extent.last <= str(self.today):
             first = date.fromisoformat(extent.first).replace(day=1)
             size = node.config.get("batch_size")
             is_daily = size in ("hour", "day") if size else (self.today - first).days <= _MOST_DAYS
@@ -111,7 +147,8 @@ class Translator:
         for each in self._in_order(inputs):
             model, extract = self._found.models.get(each), self._tables.outside.get(each)
             if model is None or each in self._unmade or model.node.startswith("snapshot."):
-                raise UnsupportedError(f"it reads {each}, which is a snapshot or is not built.")
+                problem = f"it reads {each}, which is a snapshot, is in silver/ or is not built."
+                raise UnsupportedError(f"{problem} Use a silver table with history instead.")
             query = model.sql
             if extract:
                 values = zip(extract.values.values(), extract.types, strict=True)
@@ -139,14 +176,20 @@ class Translator:
         self._tables.add(
             readings, extract, also=f", _arrived_at::TIMESTAMP AS {snapshots.TAKEN_AT}"
         )
-        query = snapshots.snapshot_query(node, self._tables.rows_of(readings), columns)
-        query = as_stored(query, self._tables.types[name])
-        if node.relation[1:] in {(a.lower(), b.lower()) for a, b in self.compilation.stored}:
-            self._found.notes.append(
-                f"The history of {node.name} begins with the first build here. What the warehouse "
-                "has of it is not taken over, so keep that table."
-            )
-        return Model(name=name, sql=query, inputs=[readings])
+        inputs = [self._history(node, name), readings]
+        earlier, taken = map(self._tables.rows_of, inputs)
+        query = snapshots.snapshot_query(node, earlier, taken, columns)
+        return Model(name=name, sql=as_stored(query, self._tables.types[name]), inputs=inputs)
+
+    def _history(self, node: Node, name: str) -> str:
+        """Add a table of what the warehouse has of a snapshot when it is first built here."""
+        tables, history = self._tables, f"{OWN_LAYER}.{short_name(name)}_history"
+        stored = (
+            tables.in_database(node.relation) if tables.is_in_warehouse(node.relation) else None
+        )
+        relation = snapshots.history_of(stored.relation if stored else None, tables.types[name])
+        extract = Extract(relation=relation, setup=stored.setup if stored else (), once=True)
+        return tables.add(history, tables.described(extract)).name
 
     def _in_order(self, names: list[str]) -> list[str]:
         """Return some tables and all those behind them, each after what it reads."""
@@ -182,6 +225,7 @@ class Translator:
         model.has_contract = bool((config.get("contract") or {}).get("enforced"))
         if model.has_contract and config["materialized"] != "view":
             model.tests = list(constraints_of(node, model.name))
+            self._found.notes += limitations.notes_on_constraints(node)
         if node.resource_type == "source" and extract:
             self._freshness(model, node, columns, extract)
 
@@ -209,9 +253,16 @@ class Translator:
                 continue  # what it tests is already listed as left out
             compiled = self.compilation.nodes.get(node.unique_id) or Compiled()
             try:
+                self._check_answers(node)
                 query = rewrite(compiled.sql, self._tables)
-                if not (tables := [n for n in query.inputs if not self._is_clock(n)]):
-                    raise UnsupportedError("it reads no table.")
+                own = (name for name in query.inputs if name not in self.offered)
+                # A test of a model's columns is answered as it is compiled, and reads nothing.
+                named = [names[id_] for id_ in node.depends_on.nodes if id_ in names]
+                named = named or [
+                    n for n, m in found.models.items() if m.node in node.depends_on.nodes
+                ]
+                if not (tables := [name for name in own if not self._is_clock(name)] or named):
+                    raise UnsupportedError("it reads no model. Make it a check in a contract.")
                 if missing := [name for name in tables if name not in found.models]:
                     raise UnsupportedError(f"{missing[0]} is not built.")
             except UnsupportedError as error:

@@ -47,6 +47,8 @@ class ExtractConnector(Connector):
 
     def poll(self, state: State, store: ObjectStore, calendar: Calendar, quiet: timedelta) -> Poll:
         extract, latest = self._extract, latest_revisions(state)
+        if extract.once and latest:
+            return Poll()
         if extract.accumulates:
             latest = {_ALL: in_order(state)[-1]} if state else {}
         paths, etags = self._listing(calendar)

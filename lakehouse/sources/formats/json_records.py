@@ -5,7 +5,6 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
-from decimal import Decimal
 from itertools import chain
 from typing import Any
 
@@ -21,6 +20,7 @@ from lakehouse.sources.formats.naming import Names
 from lakehouse.sources.formats.rows import Reading, Row, as_text, chunks, rejected
 from lakehouse.sources.formats.text import decoded, has_bad_bytes, storable, utf8, whole_lines
 from lakehouse.sources.formats.unpacking import Member
+from lakehouse.sources.parsing.json_values import Number, json_text
 
 # Until keys are matched to columns, a field's name is its path, with `_STEP` before each step.
 _STEP, _APART = "\x1f", "\x1e"
@@ -29,12 +29,6 @@ _STRING_OR_CONSTANT = re.compile(rb'("(?:[^"\\\n]|\\.)*+")|NaN|-?Infinity')
 
 class InvalidRecordError(ValueError):
     """A record that cannot become a row. The message is the reason for its quarantine."""
-
-
-class _Number(str):
-    """A number, kept as it was written."""
-
-    __slots__ = ()
 
 
 def read_json(member: Member, reading: Reading) -> Iterator[pa.Table]:
@@ -117,7 +111,7 @@ def _records(member: Member, reading: Reading) -> Iterator[Row | None]:
 
 def _lines(blocks: Iterator[bytes], names: Names) -> Iterator[Row | None]:
     decoder = json.JSONDecoder(
-        parse_float=_Number, parse_int=_Number, parse_constant=_Number, object_pairs_hook=_object
+        parse_float=Number, parse_int=Number, parse_constant=Number, object_pairs_hook=_object
     )
     lines = (line for block in blocks for line in map(decoded, block.splitlines()))
     for number, line in enumerate(lines, start=1):
@@ -177,14 +171,14 @@ class _Record(dict[str, Any]):
 
 def _row(line: int, record: object, names: Names) -> Row:
     if not isinstance(record, dict):
-        _json_text(record, 1)
+        _check_nested(record, 1)
         raise InvalidRecordError("is not a JSON object")
     row: Row = {LINE: line}
     typed = []
     for key, value in _fields(record, "", names, 1):
         if type(value) is not str and value is not None:
             typed.append(key)
-            value = str(value) if isinstance(value, _Number) else as_text(value)
+            value = str(value) if isinstance(value, Number) else as_text(value)
         if value and not value.isascii() and (escaped := storable(value)) != value:
             if names.candidates(_name(key)):
                 raise InvalidRecordError("has half of a character")
@@ -212,22 +206,20 @@ def _fields(
             continue
         is_whole = isinstance(value, list) or not value or bool(names.candidates(_name(key)))
         if is_whole:
-            yield key, _json_text(value, depth + 1)
+            _check_nested(value, depth + 1)
+            yield key, json_text(value)
         if isinstance(value, dict) and (not is_whole or names.has_fields(_name(key))):
             yield from _fields(value, key, names, depth + 1)
 
 
-def _json_text(value: object, depth: int) -> str:
-    """Write a nested value back as JSON, with its numbers as they were delivered."""
+def _check_nested(value: object, depth: int) -> None:
+    """Refuse a value that is too deep, or that has an object with a repeated key."""
     if isinstance(value, dict | list):
         limits.check_nesting(depth)
-    if isinstance(value, dict):
-        pairs = (f"{_json_text(k, depth)}: {_json_text(v, depth + 1)}" for k, v in value.items())
-        return f"{{{', '.join(pairs)}}}"
-    if isinstance(value, list):
-        return f"[{', '.join(_json_text(item, depth + 1) for item in value)}]"
-    is_number = isinstance(value, _Number | Decimal)
-    return str(value) if is_number else json.dumps(value, ensure_ascii=False)
+        if getattr(value, "has_repeats", False):
+            raise InvalidRecordError("has a key twice")
+        for inner in value.values() if isinstance(value, dict) else value:
+            _check_nested(inner, depth + 1)
 
 
 def _events(head: bytes) -> Iterator[tuple[str, str, Any]]:
@@ -255,11 +247,12 @@ def _find_path(head: bytes, names: Names) -> str:
         documents += (prefix, event) == ("", "start_map")
         if event == "start_array":
             lists.add(f"{prefix}.item".lstrip("."))
-        elif not event.startswith(("end_", "map_key")):
+        if not event.startswith(("end_", "map_key")):
             owners = (path for path in lists if prefix.startswith(f"{path}."))
             owner = max(owners, key=len, default="")
-            if name := prefix.removeprefix(owner).removeprefix("."):
-                fields[owner][name] += event != "start_map" and prefix not in lists
+            name = prefix.removeprefix(owner).removeprefix(".")
+            if name and (event != "start_array" or names.is_nested(name)):
+                fields[owner][name] += not event.startswith("start_") and prefix not in lists
     best = _by_names(fields, names) if names.source.columns else _by_values(fields, documents)
     if len(best) > 1:
         choices = " or ".join(repr(re.sub(r"(^|\.)item$", "", path)) for path in best)

@@ -59,6 +59,10 @@ class Names:
         """Return the declared columns that any of these names may stand for."""
         return set().union(*map(self.candidates, names))
 
+    def is_nested(self, given: str) -> bool:
+        """Return whether a delivered name may stand for a list, a struct or a map."""
+        return any(self.source.types[name].is_nested() for name in self.candidates(given))
+
     def has_fields(self, given: str) -> bool:
         """Return whether a declared column may lie inside a nested value of this name."""
         start = plain_name(given)

@@ -35,6 +35,11 @@ _READERS: dict[str, Reader] = {
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
+def looks_like_data(name: str) -> bool:
+    """Return whether a file's name has the extension of a format, or of a zip."""
+    return not {*_READERS, "zip"}.isdisjoint(name.lower().split(".")[1:])
+
+
 def read_delivery(path: Path, name: str, reading: Reading) -> Iterator[pa.Table]:
     """Return a delivery's rows as chunks of text. Taking them may raise UnreadableError.
 

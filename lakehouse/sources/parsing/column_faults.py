@@ -9,6 +9,7 @@ from lakehouse.sources.parsing.numbers import TOO_LARGE
 from lakehouse.sources.parsing.times import states_zone
 from lakehouse.tables.languages import COMMON_LANGUAGES, english_names
 from lakehouse.tables.source import Source
+from lakehouse.tables.types import leaves_of
 
 AMBIGUOUS_VALUE = "could be read two ways"
 _ENOUGH_TO_BLAME_THE_COLUMN = 3
@@ -47,7 +48,7 @@ class ColumnFaults:
         for (delivery, column), (_, _, problem) in self._examples.items():
             example = f"{column} {self.example(delivery, column)}"
             many_failed = self._failed[delivery, column] >= _ENOUGH_TO_BLAME_THE_COLUMN
-            if problem == AMBIGUOUS_VALUE:
+            if problem.endswith(AMBIGUOUS_VALUE):
                 found[delivery] = f"{example}. Set {self.setting(column)} on {name}"
             elif many_failed and not self._converted[delivery, column]:
                 fix = "" if ". " in problem else f". {self._fix(delivery, column)} on {name}"
@@ -61,7 +62,7 @@ class ColumnFaults:
 
     def setting(self, column: str) -> str:
         """Name the setting that says how to read a column's ambiguous values."""
-        is_number = self._source.types[column].is_numeric()
+        is_number = not any(kind.is_temporal() for kind in leaves_of(self._source.types[column]))
         return "decimal='.' or ','" if is_number else "dates='day-first' or 'month-first'"
 
     def _fix(self, delivery: str, column: str) -> str:

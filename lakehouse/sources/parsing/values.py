@@ -1,14 +1,15 @@
 """Turning bronze's text into typed values. A value that does not fit is reported, never altered."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from zoneinfo import ZoneInfo
 
 import polars as pl
 
-from lakehouse.sources.chunk import PROBLEM, text_of
+from lakehouse.sources.chunk import PROBLEM, TYPED, text_of
 from lakehouse.sources.parsing import exact, numbers, times
 from lakehouse.sources.parsing.column_faults import AMBIGUOUS_VALUE, ColumnFaults, with_advice
+from lakehouse.sources.parsing.nested import NestedConverter
 from lakehouse.sources.parsing.notation import Readings, way_of
 from lakehouse.sources.parsing.text import nulls_of, split_typed, tidy
 from lakehouse.storage.records import Dialect
@@ -45,6 +46,10 @@ class Converter:
         return rows.with_columns(*values, pl.coalesce(PROBLEM, found.replace("", None)))
 
     def _column(self, rows: pl.DataFrame, name: str) -> Converted:
+        if self.source.types[name].is_nested():
+            text = text_of(rows, name).str.strip_chars()
+            text = text.replace(["", *nulls_of(name, self.source)], None)
+            return NestedConverter(self._inside).convert(text, self.source.types[name])
         kind, (text, typed) = self.source.types[name], split_typed(rows, name, self.source)
         if kind == pl.String:
             text = tidy(text, nulls_of(name, self.source))
@@ -57,6 +62,16 @@ class Converter:
         if problem is not None and problem.count():
             problem = with_advice(problem, text_of(rows, name), name, self.source)
         return value, problem
+
+    def _inside(self, text: pl.Series, kind: pl.DataType) -> Converted:
+        """Convert the values inside a list, struct or map, as if they were a column."""
+        if kind == pl.String:
+            return text, None
+        is_exact = text.str.contains(exact.FLOAT) & kind.is_numeric()  # as JSON writes a number
+        mark = pl.when(is_exact).then(pl.lit('["value"]')).alias(TYPED)
+        cells = text.to_frame("value").with_columns(mark, _delivery=pl.lit(""))
+        source = replace(self.source, columns={"value": kind})
+        return Converter(source, self.zone, {"": Dialect()})._column(cells, "value")
 
     def _from_text(self, text: pl.Series, name: str, deliveries: pl.Series) -> Converted:
         kind, nulls = self.source.types[name], nulls_of(name, self.source)

@@ -61,6 +61,8 @@ def sql_type(kind: Any) -> str:
         return f"DECIMAL({kind.precision}, {kind.scale})"
     if isinstance(kind, pl.List):
         return f"{sql_type(kind.inner)}[]"
+    if isinstance(kind, pl.Map):
+        return f"MAP({sql_type(kind.key)}, {sql_type(kind.value)})"
     if isinstance(kind, pl.Struct):
         fields = (f"{identifier(field.name)} {sql_type(field.dtype)}" for field in kind.fields)
         return f"STRUCT({', '.join(fields)})"
@@ -72,6 +74,9 @@ def _delta_type(kind: Any) -> Any:
         return f"decimal({kind.precision},{kind.scale})"
     if isinstance(kind, pl.List):
         return {"type": "array", "elementType": _delta_type(kind.inner), "containsNull": True}
+    if isinstance(kind, pl.Map):
+        key, value = _delta_type(kind.key), _delta_type(kind.value)
+        return {"type": "map", "keyType": key, "valueType": value, "valueContainsNull": True}
     if isinstance(kind, pl.Struct):
         return delta_struct({field.name: _delta_type(field.dtype) for field in kind.fields})
     return next(delta for polars, delta, _ in _SCALARS if polars == kind)
@@ -81,6 +86,8 @@ def _polars_type(kind: Any) -> pl.DataType:
     if isinstance(kind, dict):
         if kind["type"] == "array":
             return pl.List(_polars_type(kind["elementType"]))
+        if kind["type"] == "map":
+            return pl.Map(_polars_type(kind["keyType"]), _polars_type(kind["valueType"]))
         return pl.Struct({field["name"]: _polars_type(field["type"]) for field in kind["fields"]})
     if decimal := re.fullmatch(r"decimal\((\d+),(\d+)\)", kind):
         return pl.Decimal(int(decimal[1]), int(decimal[2]))

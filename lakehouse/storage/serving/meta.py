@@ -14,6 +14,7 @@ from lakehouse.storage.metadata.journal import CHECKS
 from lakehouse.storage.metadata.log import RELEASES
 from lakehouse.storage.metadata.quarantine import quarantine_files
 from lakehouse.storage.metadata.release import Release
+from lakehouse.storage.metadata.sources import Sources
 from lakehouse.storage.records import Delivery, Partition, Usage, encode
 from lakehouse.storage.serving.indicators import indicator_history, indicators
 from lakehouse.tables.types import INSTANT, Columns
@@ -99,7 +100,7 @@ def arrivals(release: Release) -> pl.DataFrame:
     for name, header in release.manifest.tables.items():
         if not header.source:
             continue
-        state, delivered = release.table(name), release.table(header.source).deliveries
+        state, delivered = release.table(name), Sources(release, header.sources).deliveries
         for entry in (entry for entry in state.entries.values() if entry.key in delivered):
             d = delivered[entry.key]
             for key, count in entry.partitions.items():

@@ -8,7 +8,7 @@ import pytest
 
 from lakehouse.engine.compile.content import Content
 from lakehouse.errors import DeclarationError
-from lakehouse.projects.python import load_project
+from lakehouse.projects.python import import_project
 from lakehouse_tests.lakes import CHECKOUT
 
 IMPORTS = """
@@ -78,7 +78,7 @@ def write(path, constant, end=1, checks="[]"):
 
 
 def content(path):
-    return Content(load_project(str(path)).tables["gold.t"].polars, "units").text
+    return Content(import_project(str(path)).tables["gold.t"].polars, "units").text
 
 
 @pytest.mark.parametrize("constant", CONSTANTS.values(), ids=CONSTANTS)
@@ -136,7 +136,7 @@ def test_a_change_at_the_end_of_a_long_constant_rebuilds_the_rows(
     for end in (1, 2):
         path = write(tmp_path / "p.py", f"VALUE = {constant}", end)
         path.write_text(path.read_text().replace('"day", "country")', f'"day", country={country})'))
-        shop.use(load_project(str(path)))
+        shop.use(import_project(str(path)))
         shop.build()
         assert shop.rows("SELECT DISTINCT country FROM gold.t") == [(str(end),)]
 
@@ -151,7 +151,7 @@ def test_a_change_at_the_end_of_a_long_constant_rebuilds_the_rows(
     ],
 )
 def test_a_value_with_no_readable_content_is_refused_by_name(shop, tmp_path, constant, name):
-    shop.use(load_project(str(write(tmp_path / "p.py", constant))))
+    shop.use(import_project(str(write(tmp_path / "p.py", constant))))
     with pytest.raises(DeclarationError, match="whose content cannot be hashed") as refused:
         shop.build()
     assert (refused.value.table, refused.value.value) == ("gold.t", name)

@@ -40,7 +40,6 @@ def refusal(lake_for):
         (f"SELECT day, n FROM {SILVER}, read_csv('x.csv')", "read_csv(), an undeclared input"),
         (f"SELECT day, quantiy AS n FROM {SILVER}", '"quantiy" not found'),
         (f"SELECT day FROM {SILVER}", "a column n that its query does not give"),
-        (f"SELECT day, 1 AS n, country FROM {SILVER}", "a column country that its schema lacks"),
         (
             f"SELECT day, country AS n FROM {SILVER}",
             "gives n as String, which does not fit the schema's Int64. Cast it",
@@ -117,7 +116,7 @@ def test_a_function_that_cannot_work(refusal, function, message):
         ({"schema": schema(day=date, n=pl.Duration)}, "the lake cannot hold"),
         ({"polars": print}, "sql= or as polars=, and not both"),
         ({"version": "n"}, "Set it on the table that reads bronze"),
-        ({"inputs": [sales, sales_lines]}, "takes it as its only input"),
+        ({"inputs": [sales, lh.to_date(sales_lines)]}, "has no window on silver.sales_lines"),
         ({"contract": lh.Contract(max_invalid=0.1)}, "gold allows no invalid rows"),
         ({"inputs": ["silver.sales_line"]}, "its input silver.sales_line is not in the project"),
     ],

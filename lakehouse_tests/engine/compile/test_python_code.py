@@ -3,7 +3,7 @@
 import pytest
 
 from lakehouse.engine.workspace.workspace import Workspace
-from lakehouse.projects.python import load_project
+from lakehouse.projects.python import import_project
 from lakehouse.settings import Settings
 
 PROJECT = '''
@@ -58,7 +58,9 @@ project = lh.Project([table], start="2011-03-01")
 def test_only_a_change_of_behaviour_changes_the_code_hash(tmp_path, old, new, rebuilds):
     def code(name, text):
         (tmp_path / name).write_text(text)
-        return Workspace(load_project(str(tmp_path / name)), Settings()).tables["gold.t"].code_hash
+        return (
+            Workspace(import_project(str(tmp_path / name)), Settings()).tables["gold.t"].code_hash
+        )
 
     assert old in PROJECT
     assert (code("a.py", PROJECT) != code("b.py", PROJECT.replace(old, new))) == rebuilds

@@ -98,9 +98,8 @@ def results(run):
     random = Random(1)
     rows = [(date(2011, 3, 1 + n % 2), str(n), None, random.randrange(3)) for n in range(60)]
     shuffled = (random.sample(rows, len(rows)) for _ in range(5))
-    frames = (
-        pl.DataFrame(r, schema=["day", "id", "placed", "amount"], orient="row") for r in shuffled
-    )
+    columns = {"day": pl.Date, "id": pl.String, "placed": pl.Datetime, "amount": pl.Int64}
+    frames = (pl.DataFrame(each, schema=columns, orient="row") for each in shuffled)
     with Connection("UTC") as db:
         return {tuple(sorted(run({ORDERS: frame}, db).rows())) for frame in frames}
 

@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 import polars as pl
 
 from lakehouse.engine.compile.windows.analysis import Analysis, Shown, TimeLink, Use
-from lakehouse.tables.inputs import Input
+from lakehouse.tables.inputs import Input, whole
 from lakehouse.tables.partitioning import Grain
 from lakehouse.tables.spans import Span
 from lakehouse.tables.table import Table
@@ -61,7 +61,7 @@ def derive_windows(
     found = analyse(inputs) if analyse and table.grain else Analysis({})
     is_analysed = analyse is not None and table.grain is not None and not table.source
     windows, runs_alone = [], analyse is None
-    for read in table.reads:
+    for read in (whole(r.table) if r.name in table.lookups else r for r in table.reads):
         window, uses, theirs = Window(read), found.uses.get(read.name, []), grains[read.name]
         is_narrow = False
         if is_analysed and table.grain and inputs[read.name].placed_by:

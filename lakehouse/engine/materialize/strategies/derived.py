@@ -1,6 +1,7 @@
 """A table that reads other tables: its query over the whole of them, built one window at a time."""
 
 import dataclasses
+import logging
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import closing
 from datetime import datetime
@@ -40,6 +41,8 @@ from lakehouse.storage.records import Fingerprint, Hold, Outcome, Version
 from lakehouse.tables.calendar import Calendar
 from lakehouse.tables.partitioning import PartitionKey, nests
 from lakehouse.tables.windows import Window, is_in_runs
+
+logger = logging.getLogger(__name__)
 
 _TOO_NARROW = "it was built from too narrow a window of {}"
 _IS_VALID = pl.col("_reason").is_null()
@@ -229,8 +232,8 @@ class DerivedStrategy(ModelStrategy):
         rows = assign_partitions(rows, declared, zone).with_columns(_reason=reasons(broken))
         if rows["_partition"].has_nulls():
             raise QueryError(f"it gives rows whose {declared.partition_by} is empty")
-        if declared.is_imported and table.grain:
-            self._refuse_rows_outside(context, rows)
+        if table.grain:
+            self._mind_rows_outside(context, rows)
         group_of = {str(key): number for number, keys in enumerate(groups) for key in keys}
         found = rows["_partition"].replace_strict(group_of, default=-1, return_dtype=pl.Int64)
         is_own = found == (0 if owners is None else owners)
@@ -243,13 +246,27 @@ class DerivedStrategy(ModelStrategy):
             )
         return rows.filter(is_own).select(*table.columns, "_partition", "_reason")
 
-    def _refuse_rows_outside(self, context: Context, rows: pl.DataFrame) -> None:
-        partitioning = context.calendar.partitioning(self.table.grain)
-        if outside := sorted(key for key in keys_in(rows["_partition"]) if key not in partitioning):
+    def _mind_rows_outside(self, context: Context, rows: pl.DataFrame) -> None:
+        """Warn of rows that no partition can hold. Refuse them if nobody asked for partitions."""
+        table, declared, calendar = self.table, self.table.declared, context.calendar
+        partitioning = calendar.partitioning(table.grain)
+        outside = sorted(key for key in keys_in(rows["_partition"]) if key not in partitioning)
+        if not outside:
+            return
+        problem = f"it gives rows for {outside[0]}, outside the calendar, {calendar}"
+        fix = "Set LAKEHOUSE_START or LAKEHOUSE_END, or"
+        if declared.is_imported:
+            raise QueryError(f"{problem}. {fix} give it the meta `partitioned: false`")
+        # A window that follows an input's time spills over the calendar's ends by its nature.
+        partitioned = (w for w in table.windows.inputs if context.tables[w.name].grain)
+        if any(window.shape.is_bounded for window in partitioned):
+            return
+        if declared.has_inferred_grain:
             raise QueryError(
-                f"it gives rows for {outside[0]}, outside the calendar, {context.calendar}. "
-                "Set LAKEHOUSE_START or LAKEHOUSE_END, or give it the meta `partitioned: false`"
+                f"{problem}. {fix} set grain=None to keep them, or grain={table.grain!r} to "
+                "leave them out"
             )
+        logger.warning("%s: %s, which are left out. %s set grain=None.", table.name, problem, fix)
 
     def _sees_only_its_period(self, context: Context) -> bool:
         reads = (read for read in self.table.declared.arguments if read.window != "as_known")

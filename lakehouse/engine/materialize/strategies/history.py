@@ -15,10 +15,9 @@ from lakehouse.engine.materialize.strategies.merged import MergedStrategy
 from lakehouse.engine.materialize.writer import hold_for
 from lakehouse.engine.merge.history import changes_of, timeline, valid_periods
 from lakehouse.engine.merge.snapshots import Snapshots
-from lakehouse.engine.plan.fingerprints import InputHashes, history_hashes
+from lakehouse.engine.plan.fingerprints import history_hashes
 from lakehouse.engine.plan.steps import Step
 from lakehouse.engine.runtime.context import Context
-from lakehouse.engine.state.transaction import LakeState
 from lakehouse.hashing import hash_of
 from lakehouse.sources.deliveries import usable
 from lakehouse.storage.data.file_sets import FileSet
@@ -26,7 +25,6 @@ from lakehouse.storage.data.parquet import are_intact, ledger_folder, write_stre
 from lakehouse.storage.data.sizes import mean_width, rebatched
 from lakehouse.storage.data.spill import hash_of_columns, in_shares
 from lakehouse.storage.records import DataFile, Delivery, Outcome, Timeline, Version
-from lakehouse.tables.calendar import Calendar
 from lakehouse.tables.partitioning import WHOLE, PartitionKey
 from lakehouse.tables.verdict import Verdicts
 
@@ -37,9 +35,7 @@ class HistoryStrategy(MergedStrategy):
     """Besides its rows it writes a timeline of what was known when, which `as_known` reads."""
 
     builds_in_plan = True
-
-    def input_hashes(self, lake: LakeState, calendar: Calendar) -> InputHashes:
-        return history_hashes(lake.table(self.table.name), lake.table(self.table.reads[0].name))
+    hash_deliveries = staticmethod(history_hashes)
 
     def stage(self, context: Context, steps: Sequence[Step]) -> list[Outcome]:
         part, fingerprint = context.state(self.table.name).partition(WHOLE), steps[0].fingerprint
@@ -66,7 +62,7 @@ class HistoryStrategy(MergedStrategy):
         """Write the periods and the timeline, building on what earlier snapshots gave."""
         table, runtime, state = self.table, context.runtime, context.state(self.table.name)
         skipped = {key for key, entry in state.entries.items() if entry.skipped}
-        delivered = context.state(table.declared.source).deliveries.values()
+        delivered = context.sources(table.name).deliveries.values()
         deliveries = usable(delivery for delivery in delivered if delivery.key not in skipped)
         folded = self._already_folded(context, step, deliveries)
         last = state.published[WHOLE] if folded else Version(step.fingerprint)

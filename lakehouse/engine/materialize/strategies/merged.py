@@ -9,7 +9,6 @@ import polars as pl
 
 from lakehouse.contracts.validation import Rejections, summarised
 from lakehouse.engine.compile.placement import keys_in, partition_value, split_by_partition
-from lakehouse.engine.compile.query import ROW
 from lakehouse.engine.materialize.large_partition import write_large
 from lakehouse.engine.materialize.strategies.base import ModelStrategy
 from lakehouse.engine.materialize.writer import empty_batch, write_batch
@@ -17,13 +16,20 @@ from lakehouse.engine.merge.ledger import Ledger
 from lakehouse.engine.merge.load import load_deliveries
 from lakehouse.engine.merge.repeats import counting
 from lakehouse.engine.merge.update import merge_by_key
-from lakehouse.engine.plan.fingerprints import InputHashes, ledger_hashes
+from lakehouse.engine.plan.fingerprints import (
+    InputHashes,
+    ledger_hashes,
+    window_hashes,
+    with_lookups,
+)
 from lakehouse.engine.plan.steps import Step
+from lakehouse.engine.plan.strategy import Explain
 from lakehouse.engine.runtime.context import Context
 from lakehouse.engine.state.deliveries import delivery_faults, has_other_source
 from lakehouse.engine.state.transaction import LakeState
 from lakehouse.errors import DamagedFileError
-from lakehouse.storage.records import MergedPartition, Outcome
+from lakehouse.storage.metadata.sources import Sources
+from lakehouse.storage.records import Fingerprint, MergedPartition, Outcome
 from lakehouse.tables.calendar import Calendar
 from lakehouse.tables.partitioning import PartitionKey
 
@@ -31,10 +37,25 @@ from lakehouse.tables.partitioning import PartitionKey
 class MergedStrategy(ModelStrategy):
     """Ingesting runs the query and fills the ledger. Building copies out the rows that count."""
 
+    hash_deliveries = staticmethod(ledger_hashes)
+
     def input_hashes(self, lake: LakeState, calendar: Calendar) -> InputHashes:
-        return ledger_hashes(lake.table(self.table.name), lake.table(self.table.reads[0].name))
+        table = self.table
+        own = self.hash_deliveries(lake.table(table.name), Sources(lake, table.declared.sources))
+        return with_lookups(own, window_hashes(table.lookups, table.grain, lake, calendar))
+
+    def explainer(self, lake: LakeState, calendar: Calendar) -> Explain:
+        def explain(key: PartitionKey, old: Fingerprint, new: Fingerprint) -> str:
+            was, now = (each.inputs.partition(",")[2] for each in (old, new))
+            lookups = " or ".join(self.table.declared.lookups)
+            return "its deliveries changed" if was == now else f"its input {lookups} changed"
+
+        return explain
 
     def ingest(self, context: Context, reread: Set[PartitionKey]) -> None:
+        lookups = (context.state(name).published for name in self.table.declared.lookups)
+        if any(v.digest and not v.files for each in lookups for v in each.values()):
+            return  # a plan has only pretended to build it, and so made every partition stale
         before = context.state(self.table.name)
         load_deliveries(context, self.table, reread)
         merge_by_key(context, self.table, before)
@@ -71,7 +92,7 @@ class MergedStrategy(ModelStrategy):
         # They only explain a verdict.
         with suppress(pl.exceptions.PolarsError, OSError, DamagedFileError):
             rejects = self._rejects(context, keys, exceptions)
-        faults = delivery_faults(state, context.state(self.table.declared.source))
+        faults = delivery_faults(state, context.sources(self.table.name))
         for key in keys:
             merged = state.merged.get(key) or MergedPartition(key, "")
             invalid, own = sum(merged.invalid.values()), rejects.get(key, Rejections(0))
@@ -97,7 +118,7 @@ class MergedStrategy(ModelStrategy):
 
     def waiting_since(self, context: Context) -> Iterator[datetime]:
         entries, behind = context.state(self.table.name).entries, self.behind(context)
-        deliveries = context.state(self.table.declared.source).deliveries
+        deliveries = context.sources(self.table.name).deliveries
         entries = {} if has_other_source(context.state(self.table.name), deliveries) else entries
         counts = counting(self.table, deliveries.values(), entries)
         yield from (deliveries[key].seen_at for key in counts - entries.keys())
@@ -122,8 +143,8 @@ class MergedStrategy(ModelStrategy):
             str(key): partition_value(partitioning.period(key).start, kind, calendar.zone)
             for key in keys_in(booked["partition"])
         }
-        lines = booked.lazy().select("_delivery", _line="line", _booked_in="partition")
-        return rows.join(lines, on=ROW).with_columns(
+        lines = ledger.rows_of(booked.lazy(), _booked_in="partition").unique()
+        return rows.join(lines, on=ledger.row).with_columns(
             -pl.col(declared.lateness.reverse),
             pl.col("_booked_in").replace_strict(starts, return_dtype=kind).alias(column),
             correction=pl.lit("reversal"),

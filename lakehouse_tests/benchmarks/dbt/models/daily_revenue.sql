@@ -1,4 +1,4 @@
-{{ config(materialized="incremental", incremental_strategy="microbatch") }}
+{{ config(materialized=env_var("KIND", "incremental"), incremental_strategy="microbatch") }}
 SELECT day, country, sum(quantity * unit_price) AS revenue,
   count(DISTINCT invoice_no) AS invoices, count(*) AS lines
 FROM {{ ref("sales_lines") }}

@@ -1,6 +1,6 @@
-{{ config(materialized="incremental", incremental_strategy="microbatch") }}
+{{ config(materialized=env_var("KIND", "incremental"), incremental_strategy="microbatch") }}
 SELECT
-  left(InvoiceDate, 10)::DATE AS day,
+  day,
   InvoiceNo AS invoice_no,
   upper(StockCode) AS stock_code,
   trim(Description) AS description,

@@ -1,0 +1,46 @@
+"""Which of a folder's files declare what."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+from lakehouse.errors import DeclarationError, FileLine
+from lakehouse.tables.names import INDICATORS
+
+logger = logging.getLogger(__name__)
+
+LAYERS = ("bronze", "silver", "gold", INDICATORS)
+_KINDS = {".sql": "sql", ".yaml": "yaml", ".yml": "yaml"}
+
+
+def files_by_table(folder: Path) -> dict[str, dict[str, Path]]:
+    """Return each table's "sql" and "yaml" file. A layer may have folders, which name nothing."""
+    found: dict[str, dict[str, Path]] = defaultdict(dict)
+    for layer in LAYERS:
+        for path in _under(folder / layer):
+            if kind := _KINDS.get(path.suffix.lower()):
+                name = f"{layer}.{path.stem}"
+                if (other := found[name].setdefault(kind, path)) != path:
+                    problem = f"{other.relative_to(folder)} declares it too. Rename or remove one."
+                    raise DeclarationError(name, problem).at(FileLine(str(path), 1))
+    return found
+
+
+def python_files(folder: Path) -> list[Path]:
+    return [path for layer in LAYERS for path in _under(folder / layer) if path.suffix == ".py"]
+
+
+def warn_of_strays(folder: Path) -> None:
+    """Name the SQL files that lie near the layers' folders, but not in one."""
+    near = [*folder.glob("[!._]*.sql"), *folder.glob("[!._]*/[!._]*.sql")]
+    for path in sorted(path.relative_to(folder) for path in near):
+        if path.parts[0] not in LAYERS:
+            fix = "Move it to silver/ or gold/, or start its name or its folder's with _."
+            logger.warning("%s is not a table. %s", path, fix)
+
+
+def _under(folder: Path) -> Iterator[Path]:
+    """Yield the files at any depth, apart from those under a name that starts with . or _."""
+    for path in sorted(folder.glob("[!._]*")):
+        yield from _under(path) if path.is_dir() else [path]

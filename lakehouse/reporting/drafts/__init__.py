@@ -1,0 +1,1 @@
+"""First projects, drafted from the profiles of a user's own files."""
