@@ -280,3 +280,17 @@ def test_a_source_may_be_landed_files_or_a_silver_table(shop):
     assert shop.rows("FROM gold.total")[1] == [(35,)]
     assert "1 of 1 table equal" in shop.run("verify", "--against-dbt", "-s", "sold").stdout
     shop.run("reproduce", "gold.total", "--release", "1")
+
+
+def test_each_of_many_files_is_one_delivery(shop):
+    keep_only(shop, "sources.yml", "stg_orders.sql")
+    for n in range(120):
+        shop.deliver(
+            f"more-{n}", *((n * 10_000 + i, 1, 1, n, "GBP") for i in range(1 + n * 37 % 3000))
+        )
+    shop.build()
+
+    expected = duckdb.sql(
+        f"SELECT count(*), sum(pence) FROM '{shop.folder}/files/*.csv'"
+    ).fetchall()
+    assert shop.rows("SELECT count(*), sum(pence) FROM till.orders")[1] == expected

@@ -104,7 +104,6 @@ class Translator:
         model.node, model.relation = node.unique_id, node.relation_name or ""
         self._found.models[name] = model
 
-
     def _failed_input(self, node: Node) -> str | None:
         """Return the name of something that a node reads, and that dbt did not make."""
         for each in filter(None, map(self.manifest.nodes.get, node.depends_on.nodes)):

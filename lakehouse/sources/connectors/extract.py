@@ -108,9 +108,10 @@ class ExtractConnector(Connector):
         )
         select = f"SELECT {'filename' if paths else 1}, {values} FROM {extract.relation}"
         test = f"filename IN {literal_list(paths)}" if paths else due.get(_ALL, _GONE) != _GONE
+        order = "ORDER BY 1" if len(paths) > 1 else ""  # or it may interleave the files
 
         def pieces() -> Iterator[tuple[str, "pa.RecordBatch"]]:
-            for batch in db.sql(f"{select} WHERE {test}").to_arrow_reader(_BATCH_ROWS):
+            for batch in db.sql(f"{select} WHERE {test} {order}").to_arrow_reader(_BATCH_ROWS):
                 runs, start = pc.run_end_encode(batch.column(0)), 0
                 for end, path in zip(
                     runs.run_ends.to_pylist(), runs.values.to_pylist(), strict=True
@@ -119,7 +120,7 @@ class ExtractConnector(Connector):
                     start = end
 
         for name, own in groupby(pieces(), itemgetter(0)):
-            del left[name]  # DuckDB keeps each file's rows together
+            del left[name]
             yield name, map(itemgetter(1), own)
         yield from ((name, iter(())) for name in left)
 
