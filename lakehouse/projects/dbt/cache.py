@@ -32,12 +32,15 @@ class Cached(msgspec.Struct):
     environment: str  # a hash of their values
     stamps: dict[str, str]  # of each extract's files
     day: date | None  # on which it was made, if it may depend on that
+    landing: dict[str, str] | None  # as `landed` had it, if a source is or may come to be there
 
-    def holds(self, code: str, today: date) -> bool:
+    def holds(self, code: str, today: date, settings: Settings) -> bool:
         """Return whether dbt would compile the project as it did, and bring `stamps` up to date."""
         if (self.code, self.environment) != (code, environment_hash(self.variables)):
             return False
         if self.day not in (None, today) or self.seeds != file_stamps(self.seeds):
+            return False
+        if self.landing is not None and self.landing != landed(settings):
             return False
         for source, extract in self.translation.extracts.items():
             if (stamp := stamp_of(extract)) != self.stamps[source]:
@@ -85,8 +88,7 @@ def code_hash(folder: Path, settings: Settings) -> tuple[str, list[str]]:
         digest.update(os.fsencode(path) + hashlib.sha256(content).digest())
         names.update(_VARIABLE.findall(content))
     own = sorted(item for item in os.environ.items() if item[0].startswith("DBT_"))
-    code = hash_of(digest.hexdigest(), own, settings.dbt_vars, landed(settings))
-    return code, sorted(map(bytes.decode, names))
+    return hash_of(digest.hexdigest(), own, settings.dbt_vars), sorted(map(bytes.decode, names))
 
 
 def _files(folder: Path, home: Path) -> Iterator[Path]:

@@ -61,7 +61,7 @@ def load_dbt_project(
         code, variables = code_hash(folder, settings)
         cached = read_cached(path := store / "translation.json")
         stamps = dict(cached.stamps) if cached else None
-        if not (cached and cached.holds(code, today)):
+        if not (cached and cached.holds(code, today, settings)):
             zone, offered = _offer(folder, settings, compiler)
             cached = _compile(folder, store, settings, (code, variables), today, zone, offered)
             _leave_out_faulty(folder, cached.translation, compiler, today)
@@ -128,6 +128,7 @@ def _compile(
         environment_hash(variables),
         stamps,
         today if is_dated else None,
+        landed(settings) if compilation.provided or translation.left_out else None,
     )
 
 
