@@ -6,9 +6,9 @@ from itertools import pairwise
 import sqlglot
 from sqlglot import exp
 from sqlglot.errors import ParseError, SqlglotError
-from sqlglot.tokenizer_core import Token, TokenType
+from sqlglot.tokenizer_core import Token
 
-from lakehouse.engine.compile.hours import DEPTH_CHANGE, has_written_units, truncate_instants
+from lakehouse.engine.compile.hours import has_written_units, truncate_instants
 from lakehouse.engine.compile.origins import carry_origins
 from lakehouse.engine.compile.query import ROW
 from lakehouse.engine.compile.source_shape import unnesting
@@ -69,20 +69,6 @@ def placeholders(text: str) -> list[tuple[str, int, int]]:
     """Return each `$name` in some SQL, with where it starts and ends."""
     pairs = pairwise(sqlglot.tokenize(text, "duckdb"))
     return [(b.text, a.start, b.end + 1) for a, b in pairs if text[a.start : a.end + 1] == "$"]
-
-
-def unnested_values(text: str) -> list[tuple[int, int]]:
-    """Return where the first argument of each `unnest` starts and ends."""
-    tokens, found = sqlglot.tokenize(text, "duckdb"), []
-    for n, (word, bracket) in enumerate(pairwise(tokens)):
-        if word.text.lower() in ("unnest", "unlist") and bracket.token_type == TokenType.L_PAREN:
-            depth = 0
-            for token in tokens[n + 2 :]:
-                depth += DEPTH_CHANGE.get(token.token_type, 0)
-                if depth < 0 or (not depth and token.token_type == TokenType.COMMA):
-                    found.append((bracket.end + 1, token.start))
-                    break
-    return found
 
 
 def as_it_runs(text: str) -> exp.Expr:

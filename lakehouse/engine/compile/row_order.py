@@ -68,7 +68,7 @@ class _Editor:
     """Adds orderings to a syntax tree, and lists what it did and what it had to leave."""
 
     def __init__(self, tree: Node, plan: Node | None, columns: Set[str], reads_source: bool):
-        nodes, self._reads_source = list(_walk(tree)), reads_source
+        nodes, self._reads_source = list(walk(tree)), reads_source
         self.settled: list[str] = []
         self.unsettled: list[str] = []
         self._floats = _float_aggregates(plan)
@@ -85,7 +85,7 @@ class _Editor:
             self._edit(query)
 
     def _edit(self, query: Node) -> None:
-        own = list(_walk(list(query.values()), stop=_QUERIES))
+        own = list(walk(list(query.values()), stop=_QUERIES))
         calls = [node for node in own if node.get("class") == "FUNCTION"]
         windows = [node for node in own if node.get("class") == "WINDOW"]
         # One order for them all, so that list(a) lines up with list(b).
@@ -179,7 +179,7 @@ class _Editor:
             return self._whole_row(select)
         key, aliases = [], set()
         for clause in clauses:
-            used = (node for node in _walk(clause) if node.get("class") == "COLUMN_REF")
+            used = (node for node in walk(clause) if node.get("class") == "COLUMN_REF")
             key += [node for node in used if node["column_names"][0].lower() not in aliases]
             aliases |= {clause["alias"].lower()} if clause in items else set()
         return key
@@ -216,7 +216,7 @@ def _is_all(expression: Node) -> bool:
 
 def _float_aggregates(plan: Node | None) -> set[str]:
     """Return the names of the aggregates that round as they take in floats."""
-    calls = (n for n in _walk(plan) if n.get("type") in ("BOUND_AGGREGATE", "WINDOW_AGGREGATE"))
+    calls = (n for n in walk(plan) if n.get("type") in ("BOUND_AGGREGATE", "WINDOW_AGGREGATE"))
     return {
         name_of(call)
         for call in calls
@@ -236,7 +236,7 @@ def _row_names(table: Node) -> Iterator[str]:
     yield from () if table["join_type"] in ("SEMI", "ANTI") else _row_names(table["right"])
 
 
-def _walk(node: Any, stop: tuple[str, ...] = ()) -> Iterator[Node]:
+def walk(node: Any, stop: tuple[str, ...] = ()) -> Iterator[Node]:
     """Yield a tree's nodes from the top down, without those of some types and all below them."""
     waiting = [node]
     while waiting:
@@ -255,7 +255,7 @@ def _shape(node: Any) -> Any:
 
 
 def _has(node: Any, *classes: str) -> bool:
-    return any(each.get("class") in classes for each in _walk(node, stop=_QUERIES))
+    return any(each.get("class") in classes for each in walk(node, stop=_QUERIES))
 
 
 def _modifier(query: Node, kind: str) -> Node:

@@ -1,5 +1,6 @@
 """Queries in DuckDB SQL."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
@@ -12,10 +13,10 @@ from lakehouse.engine.compile.empty_tables import EmptyTables
 from lakehouse.engine.compile.query import Budget, QueryError, Relations, query_errors
 from lakehouse.engine.compile.row_order import RowOrder, settle_row_order
 from lakehouse.engine.compile.syntax import DeclaredSql, Syntax
-from lakehouse.engine.compile.unnesting import with_emptied_groups, with_no_empty_list
+from lakehouse.engine.compile.unnesting import allow_for_lists
 from lakehouse.engine.compile.windows.analysis import Shown, bound_plan
 from lakehouse.engine.compile.windows.expressions import Node
-from lakehouse.errors import one_line
+from lakehouse.errors import DeclarationError, one_line
 from lakehouse.quoting import identifier, qualified
 from lakehouse.storage.data.file_sets import FileSet
 from lakehouse.storage.data.sizes import mean_width, rebatched
@@ -36,7 +37,7 @@ class SqlQuery:
         self.code, self.reads_partitions = syntax.code, syntax.reads_partitions
         self.keeps_together, self.may_repeat_rows = syntax.keeps_together, syntax.may_repeat_rows
         self.may_read_origin, self.unnests = syntax.may_read_origin, syntax.unnests == "yes"
-        self._group = table.group
+        self._name, self._group = table.name, table.group
         self._text, self._reads_source = sql.text, sql.reads_source
         self._runnable, self.row_order = syntax.runnable, RowOrder(sql.text)
         self._spellings = {str(name).lower(): name for name in table.pandera.columns}
@@ -56,24 +57,23 @@ class SqlQuery:
         return plan
 
     def _allow_for_lists(self, inputs: Mapping[str, Columns]) -> None:
-        """Find whether it unnests a list, and have it mark the groups in which that is empty."""
+        """Find whether it unnests a list, and have it mark the groups that have no items left."""
         sql, empty = self._runnable, self._empty
 
-        def works(other: str) -> bool:
+        def names(other: str) -> list[str]:
+            params = {n: v for n, v in self._params.items() if re.search(rf"\${n}\b", other)}
             with suppress(QueryError):
-                return empty.columns(other, inputs, self._params).schema == own
-            return False
+                return empty.columns(other, inputs, params).columns
+            return []
 
-        def pad() -> str:
-            from lakehouse.engine.compile.parsing import unnested_values
+        def allow() -> str:
+            return allow_for_lists(sql, self._group, empty, names) or ""
 
-            return with_no_empty_list(sql, unnested_values(sql), works)
-
-        own = empty.columns(sql, inputs, self._params).schema
-        padded = empty.recall(str, ["padded", sql], inputs, pad)
-        self.unnests |= padded != sql
-        if self._group and padded != sql:
-            self._runnable = with_emptied_groups(sql, padded, self._group)
+        try:
+            allowing = empty.recall(str, ["lists", sql, self._group], inputs, allow)
+        except QueryError as error:
+            raise DeclarationError(self._name, f"its SQL cannot be used: {error}.") from error
+        self._runnable, self.unnests = allowing or sql, self.unnests or bool(allowing)
         if self.unnests:  # the items of one line tie on it
             order = self.row_order
             self.row_order = RowOrder(sql, [], order.unsettled + order.settled)

@@ -1,40 +1,222 @@
-"""Giving a row to a delivered group whose list is empty, so that it replaces its earlier rows."""
+"""Giving a row to a delivered group that has no items left, so that it replaces its earlier rows.
 
-from collections.abc import Callable, Sequence
+The groups come from the same query without its lists: each unnest is taken out, and then whatever
+DuckDB can no longer bind. So a filter on the delivered row stays, and one on its items does not.
+"""
 
-from lakehouse.engine.compile.query import EMPTIED, ROW
-from lakehouse.quoting import identifier
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
-Span = tuple[int, int]
+import msgspec
+
+from lakehouse.engine.compile.empty_tables import EmptyTables
+from lakehouse.engine.compile.query import EMPTIED, ROW, QueryError
+from lakehouse.engine.compile.row_order import walk
+from lakehouse.engine.compile.windows.expressions import Node
+from lakehouse.quoting import identifier, literal
+
+Names = Callable[[str], list[str]]  # a query's columns, or none if it cannot run
+Ctes = Mapping[str, Node]  # by name
+
+_STAR_LISTS = ("exclude_list", "qualified_exclude_list", "rename_list", "replace_list")
 
 
-def with_no_empty_list(sql: str, values: Sequence[Span], works: Callable[[str], bool]) -> str:
-    """Return a query in which each list that it unnests has a null in place of no items.
+def allow_for_lists(sql: str, group: Sequence[str], db: EmptyTables, names: Names) -> str | None:
+    """Return a query that also marks its emptied groups, or None if it unnests no list.
 
-    Some of the values may be structs. `works` tells, since DuckDB refuses those.
+    Raises QueryError if its groups cannot be told apart from their items.
     """
-    lists: list[Span] = []
-    for value in values:
-        lists += [value] if works(_padded(sql, [*lists, value])) else []
-    return _padded(sql, lists)
+    tree, gone, groups = _parsed(sql, db), list[Node](), ""
+    pruner = _Pruner(db, names, {"bronze"})
+    lists = [each for each in pruner.unnests(tree) if _is_over_a_list(each, tree, db, names)]
+    for each in lists if group else []:
+        without = _text(replace(pruner, gone=[*gone, each]).query(tree), db)
+        if not (left := {name.lower() for name in names(without)}) >= {*ROW}:
+            raise QueryError("an empty list could not remove its group, so it needs a plain unnest")
+        if left >= {name.lower() for name in group}:  # or else the groups are items themselves
+            gone, groups = [*gone, each], without
+    return _with_emptied_groups(sql, groups, group) if groups else sql if lists else None
 
 
-def with_emptied_groups(sql: str, padded: str, group: Sequence[str]) -> str:
-    """Return a query's rows, and a marked one for each group that only the padded query gives."""
+def _with_emptied_groups(sql: str, groups: str, group: Sequence[str]) -> str:
     columns = list(map(identifier, group))
+    listed = ", ".join([*ROW, *columns])
     return f"""
         WITH _unnested AS MATERIALIZED ({sql}\n)
         SELECT *, false AS {EMPTIED} FROM _unnested
-        UNION ALL
-        SELECT DISTINCT *, true
-        FROM ({padded}\n) ANTI JOIN _unnested USING ({", ".join([*ROW, *columns])})
-        WHERE {" AND ".join(f"{column} IS NOT NULL" for column in columns)}
+        UNION ALL BY NAME (
+            SELECT DISTINCT ON ({listed}) *, true AS {EMPTIED}
+            FROM ({groups}) ANTI JOIN _unnested USING ({listed})
+            WHERE {" AND ".join(f"{column} IS NOT NULL" for column in columns)}
+            ORDER BY ALL
+        )
     """
 
 
-def _padded(sql: str, lists: Sequence[Span]) -> str:
-    marks = [(start, "coalesce(nullif(") for start, _ in lists]
-    marks += [(end, "\n, []), [NULL])") for _, end in lists]
-    for place, text in sorted(marks, reverse=True):
-        sql = sql[:place] + text + sql[place:]
-    return sql
+def _is_over_a_list(call: Node, tree: Node, db: EmptyTables, names: Names) -> bool:
+    """Return False for the unnest of a struct, which only spreads it over columns."""
+    if call["type"] != "FUNCTION":
+        return True
+    argument, (flattened,) = call["arguments"][0], _parsed("SELECT flatten([0])", db)["select_list"]
+    flattened["arguments"][0]["expression"]["arguments"] = [argument]
+    call["arguments"][0] = argument | {"expression": flattened}
+    tried, call["arguments"][0] = _text(tree, db), argument
+    return bool(names(tried))
+
+
+@dataclass(frozen=True)
+class _Pruner:
+    """Copies DuckDB's syntax tree without some unnests, and without what depends on them."""
+
+    db: EmptyTables
+    names: Names
+    carriers: set[str]  # the layer and the CTEs that have a source's rows
+    gone: Sequence[Node] = ()
+    whole: Ctes = field(default_factory=dict)  # the CTEs in scope, as they were written
+    pruned: Ctes = field(default_factory=dict)
+
+    def unnests(self, node: Node) -> Iterator[Node]:
+        """Yield what may make several rows of a source's, in a query or its FROM clause."""
+        for name, cte in _ctes(node).items():
+            if self._carries(cte):
+                self.carriers.add(f".{name}")
+                yield from self.unnests(cte["query_node"])
+        if self._carries(node):
+            below = [node.get(part) for part in ("from_table", "left", "right")]
+            below += [node.get("subquery", {}).get("node"), *node.get("children", [])]
+            for each in filter(None, below):
+                yield from self.unnests(each)
+            yield from filter(_is_unnest, walk(node.get("select_list"), stop=("SUBQUERY",)))
+        elif node["type"] == "JOIN":
+            yield from (*self.unnests(node["left"]), *self.unnests(node["right"]))
+        else:
+            types = {"TABLE_FUNCTION" if _is_unnest(n) else n.get("type") for n in walk(node)}
+            if types >= {"TABLE_FUNCTION", "COLUMN_REF"} and "BASE_TABLE" not in types:
+                yield node
+
+    def query(self, node: Node) -> Node:
+        inner, own = self, {}
+        for name, cte in _ctes(node).items():
+            own[name] = cte
+            if self._carries(cte):
+                query, aliases = inner._renamed(cte["query_node"], cte["aliases"])
+                own[name] = cte | {"query_node": query, "aliases": aliases}
+            inner = replace(inner, whole={**inner.whole, name: cte}, pruned={**inner.pruned, **own})
+        bare = _under({**node, "modifiers": []}, {})
+        return _under(inner._union(bare) if "children" in node else inner._select(bare), own)
+
+    def _renamed(self, node: Node, aliases: Sequence[str]) -> tuple[Node, list[str]]:
+        """Return a query, and the aliases of the columns that are left of it."""
+        if not aliases:
+            return self.query(node), []
+        left = self._columns(pruned := self.query(node), self.pruned)
+        named = zip(aliases, self._columns(node, self.whole), strict=False)
+        return pruned, [alias for alias, name in named if name in left]
+
+    def _union(self, node: Node) -> Node:
+        """Keep the columns that no branch loses."""
+        own = [self._columns(child, self.whole) for child in node["children"]]
+        given = own if node["setop_type"] == "UNION_BY_NAME" else [own[0]] * len(own)
+        branches = list(map(self._renamed, node["children"], given))
+        lost = {n for had, (_, has) in zip(given, branches, strict=True) for n in {*had} - {*has}}
+        selects = (
+            f"SELECT {_listed([n for n in has if n not in lost] or ['_'])} "
+            f"FROM ({_text(query, self.db)}) AS _({_listed(has or ['_'])})"
+            for query, has in branches
+        )
+        return _parsed(" UNION ALL BY NAME ".join(selects), self.db)
+
+    def _select(self, node: Node) -> Node:
+        kept = _parsed("SELECT 1 AS _kept", self.db)
+        kept["from_table"], one = self._from(node["from_table"]), kept["select_list"]
+
+        def binds(**clauses: object) -> bool:
+            return bool(self._columns(kept | clauses, self.pruned))
+
+        for item in node["select_list"]:
+            if item["type"] == "STAR":
+                item = _pruned_star(item, lambda s: self._stays(s) and binds(select_list=[s, *one]))
+            if self._stays(item) and binds(select_list=[*kept["select_list"], item]):
+                kept["select_list"] = [*kept["select_list"], item]
+        for clause in ("where_clause", "qualify"):
+            for condition in _conjuncts(node.get(clause)):
+                both = [*_conjuncts(kept.get(clause)), condition]
+                joined = {"class": "CONJUNCTION", "type": "CONJUNCTION_AND", "children": both}
+                if binds(**{clause: joined}):
+                    kept[clause] = joined
+        return kept | {"select_list": kept["select_list"][1:] or one}
+
+    def _from(self, node: Node) -> Node:
+        if node["type"] == "SUBQUERY":
+            query, aliases = self._renamed(node["subquery"]["node"], node["column_name_alias"])
+            return node | {"subquery": {"node": query}, "column_name_alias": aliases}
+        if node["type"] != "JOIN":
+            return node
+        side, other = ("left", "right") if self._carries(node["left"]) else ("right", "left")
+        joined = node | {side: self._from(node[side])}
+        tried = _parsed("SELECT 1", self.db) | {"from_table": joined}
+        return (
+            joined
+            if self._stays(node[other]) and self._columns(tried, self.pruned)
+            else joined[side]
+        )
+
+    def _carries(self, node: Node) -> bool:
+        tables = (each for each in walk(node) if each.get("type") == "BASE_TABLE")
+        return any(
+            (t["schema_name"] or f".{t['table_name']}").lower() in self.carriers for t in tables
+        )
+
+    def _stays(self, node: Node) -> bool:
+        return not any(each is gone for each in walk(node) for gone in self.gone)
+
+    def _columns(self, node: Node, ctes: Ctes) -> list[str]:
+        return self.names(_text(_under(node, {**ctes, **_ctes(node)}), self.db))
+
+
+def _pruned_star(star: Node, binds: Callable[[Node], bool]) -> Node:
+    """Return a `*` that excludes, renames and replaces only what it still can."""
+    kept: Node = star | {name: [] for name in _STAR_LISTS}
+    for name, entry in ((each, entry) for each in _STAR_LISTS for entry in star[each]):
+        if binds(more := kept | {name: [*kept[name], entry]}):
+            kept = more
+        elif name == "replace_list" and binds(
+            less := kept | {"exclude_list": [*kept["exclude_list"], entry["key"]]}
+        ):
+            kept = less
+    return kept
+
+
+def _is_unnest(node: Node) -> bool:
+    return node.get("function_name") in ("unnest", "unlist") and bool(node["arguments"])
+
+
+def _conjuncts(node: Node | None) -> list[Node]:
+    if node and node["type"] == "CONJUNCTION_AND":
+        return [each for child in node["children"] for each in _conjuncts(child)]
+    return [node] if node else []
+
+
+def _ctes(node: Node) -> dict[str, Node]:
+    return {each["key"].lower(): each["value"] for each in node.get("cte_map", {}).get("map", [])}
+
+
+def _under(node: Node, ctes: Ctes) -> Node:
+    return node | {"cte_map": {"map": [{"key": name, "value": cte} for name, cte in ctes.items()]}}
+
+
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join(map(identifier, names))
+
+
+def _parsed(sql: str, db: EmptyTables) -> Node:
+    text = db.text(f"SELECT json_serialize_sql({literal(sql)}, skip_null := true)", {})
+    if (tree := msgspec.json.decode(text))["error"]:
+        raise QueryError(tree["error_message"])
+    node: Node = tree["statements"][0]["node"]
+    return node
+
+
+def _text(node: Node, db: EmptyTables) -> str:
+    tree = msgspec.json.encode({"error": False, "statements": [{"node": node}]}).decode()
+    return db.text(f"SELECT json_deserialize_sql({literal(tree)})", {})

@@ -100,6 +100,48 @@ def test_an_order_that_the_query_filters_out_replaces_nothing(lake_for):
     assert accounted(lake).filtered == 1
 
 
+ITEMS = "bronze.web, unnest(items) AS t(item)"
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        f"SELECT day, id, item.* FROM {ITEMS} WHERE item.n < $most AND id != day(day)",
+        f"""SELECT day, * EXCLUDE (day, items, item), item.* FROM {ITEMS}
+        WHERE item.n < 9 AND id != day(day)""",
+        f"SELECT day, id, item.* FROM {ITEMS} WHERE id != day(day) QUALIFY max(item.n) OVER "
+        "(PARTITION BY _delivery, _line) < 9",
+        """SELECT day, id, sku, item.n FROM bronze.web CROSS JOIN unnest(items) AS t(item)
+        JOIN silver.prices ON sku = item.sku WHERE id != day(day)""",
+        f"""SELECT day, id, item.* FROM {ITEMS}, silver.prices
+        WHERE sku = item.sku AND id != day(day)""",
+        """FROM (SELECT day, id, unnest(items, recursive := true) FROM bronze.web)
+        SEMI JOIN silver.prices USING (sku) WHERE id != day(day)""",
+        """SELECT day, id, items[i].sku AS sku, items[i].n AS n
+        FROM bronze.web, generate_series(1, len(items)) AS t(i) WHERE n < 9 AND id != day(day)""",
+        """WITH l(i, d) AS (SELECT unnest(items), day, id FROM bronze.web)
+        SELECT d AS day, id, i.* FROM l WHERE i.n < 9 AND id != day(d)""",
+        """SELECT day, id, items.* FROM (SELECT * REPLACE (unnest(items) AS items) FROM bronze.web)
+        WHERE items.n < 9 AND id != day(day)""",
+        f"""FROM (SELECT day, id, 'z' AS sku, 1 AS n FROM bronze.till
+        UNION ALL SELECT day, id, item.sku, item.n FROM {ITEMS}) WHERE n < 9 AND id != day(day)""",
+        """SELECT day, o.id, i.* FROM bronze.web, unnest([{'id': id, 'own': items}]) AS a(o),
+        unnest(o.own) AS b(i) WHERE i.n < 9 AND o.id != day(day)""",
+    ],
+)
+def test_an_order_with_no_item_that_the_query_keeps_loses_its_lines(lake_for, sql):
+    params = {"most": 9} if "$most" in sql else {}
+    lake = lake_for(WEB, TILL, *PRICES, lines(sql, params=params))
+    (lake.home / "landing" / "till").mkdir(parents=True)
+    lake.land("prices/2011-03-01.csv", "sku,price", "a,10", "b,20")
+    lake.land("web/2011-03-01.jsonl", *(order(id, 1, ("a", 1)) for id in (2, 3, 4, 5)))
+    lake.land("web/2011-03-04.jsonl", order(2, 1), order(3, 1, ("x", 9)), order(4, 4))
+    assert lake.build().passed
+
+    assert published(lake) == {(1, 4, "a", 1): 1, (1, 5, "a", 1): 1}
+    assert (accounted(lake).deletes, accounted(lake).filtered) == (2, 1)
+
+
 def test_spreading_a_struct_leaves_a_group_on_its_several_lines(lake_for):
     lake = lake_for(WEB, lines("SELECT day, id, unnest(items[1]) FROM bronze.web"))
     lake.land("web/2011-03-01.jsonl", order(1, 1, ("a", 1)), order(1, 1, ("b", 2)))
