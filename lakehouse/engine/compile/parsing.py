@@ -89,6 +89,8 @@ def parse(table: str, text: str) -> tuple[exp.Query, list[Token]]:
             detail = f"line {at['line']}, near {at['highlight']!r}"
         raise DeclarationError(table, f"its SQL does not parse ({detail}). Fix it.") from None
     statements = [node for node in parsed if node and not isinstance(node, exp.Semicolon)]
+    if len(statements) == 1 and isinstance(statements[0], exp.Pivot):
+        raise DeclarationError(table, "its SQL must be a SELECT. Write `FROM (...)` around it.")
     if len(statements) != 1 or not isinstance(statements[0], exp.Query):
         raise DeclarationError(table, "its SQL must be one SELECT statement.")
     return statements[0], tokens

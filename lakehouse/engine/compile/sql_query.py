@@ -117,7 +117,8 @@ class SqlQuery:
     def stream(
         self, inputs: Relations, db: Connection, budget: Budget, order: str | None = None
     ) -> Iterator[pl.DataFrame]:
-        sql = f"FROM ({self._runnable}\n) ORDER BY {identifier(order)}" if order else self._runnable
+        sql = f"FROM ({self._runnable}\n)"  # which also numbers a name that comes twice
+        sql += f" ORDER BY {identifier(order)}" if order else ""
         widths = (mean_width(rows.files) for rows in inputs.values() if isinstance(rows, FileSet))
         rows = 1 + _FETCHED_BYTES // max(widths, default=mean_width([]))
         batches = db.batches(sql, self._params, rows)

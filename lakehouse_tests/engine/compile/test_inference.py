@@ -30,6 +30,13 @@ def gold(sql, **options):
     return lh.Table("gold.t", sql=sql, **options)
 
 
+def test_a_name_that_comes_twice_is_numbered(lake_for):
+    sql = "SELECT a.day, a.id, b.id FROM silver.orders a JOIN silver.orders b ON a.id > b.id"
+    lake = built(lake_for, gold(f"{sql} AND a.day = b.day"))
+
+    assert lake.rows("SELECT id, id_1 FROM gold.t") == [("b", "a")]
+
+
 def test_a_late_row_rebuilds_only_its_days(lake_for):
     lake = built(lake_for, gold("SELECT day, sum(amount) AS total FROM silver.orders GROUP BY 1"))
     send(lake, 3, order("c", 1, 7))
