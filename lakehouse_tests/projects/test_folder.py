@@ -227,6 +227,18 @@ def test_a_query_outside_the_layers_is_named(caplog):
     assert [m.split()[0] for m in caplog.messages] == ["marts/x.sql"]
 
 
+def test_yaml_that_an_editor_saved_as_text_is_named(caplog):
+    lh.load_project(write({"gold/revenue.yaml.txt": "grain: null"}))
+    assert caplog.messages == ["gold/revenue.yaml.txt is left out. Name it revenue.yaml."]
+
+
+def test_choices_are_all_text_if_one_is_and_merges_may_be_several():
+    settings = "columns:\n  a: &a {isin: [NO, 1.50]}\n  b: &b {isin: x}\n  c: {<<: [*a, *b]}"
+    sql = "SELECT '1.50' AS a, 'x' AS b, 'NO' AS c"
+    project = lh.load_project(write({"gold/x.sql": sql, "gold/x.yaml": settings}))
+    assert lh.trial(project, "gold.x", {}).rows.rows() == [("1.50", "x", "NO")]
+
+
 def test_the_json_schemas_take_what_loads_and_refuse_a_misspelling():
     kinds = {"lakehouse": "project", "bronze": "source", "indicator": "indicator"}
     schemas = json.loads(json.dumps(json_schemas()))
@@ -246,6 +258,8 @@ def test_the_json_schemas_take_what_loads_and_refuse_a_misspelling():
         "DECIMAL(12,2)",
         "numeric(7)",
         "double[][]",
+        "varchar(10)[]",
+        "DOUBLE PRECISION",
         'struct(mag double, "a ""b" varchar[])[]',
         "map(text, struct(n smallint))",
     ],

@@ -60,8 +60,9 @@ def pairs_of(node: yaml.MappingNode) -> list[tuple[yaml.Node, yaml.Node]]:
     merged: dict[str, tuple[yaml.Node, yaml.Node]] = {}
     own = {}
     for key, value in node.value:
-        if is_plain(key, "<<") and isinstance(value, yaml.MappingNode):
-            merged |= {str(pair[0].value): pair for pair in pairs_of(value)}
+        others = value.value if isinstance(value, yaml.SequenceNode) else [value]
+        if is_plain(key, "<<") and all(isinstance(each, yaml.MappingNode) for each in others):
+            merged |= {str(p[0].value): p for each in reversed(others) for p in pairs_of(each)}
         elif str(key.value) in own:
             raise MisfitError(key, f"{key.value} is given twice. Remove one.")
         else:

@@ -32,7 +32,10 @@ def python_files(folder: Path) -> list[Path]:
 
 
 def warn_of_strays(folder: Path) -> None:
-    """Name the SQL files that lie near the layers' folders, but not in one."""
+    """Name the files that seem meant for a table, but are in the wrong place or misnamed."""
+    for path in (path for layer in LAYERS for path in _under(folder / layer)):
+        if path.suffix.lower() == ".txt" and Path(path.stem).suffix.lower() in _KINDS:
+            logger.warning("%s is left out. Name it %s.", path.relative_to(folder), path.stem)
     near = [*folder.glob("[!._]*.sql"), *folder.glob("[!._]*/[!._]*.sql")]
     for path in sorted(path.relative_to(folder) for path in near):
         if path.parts[0] not in LAYERS:

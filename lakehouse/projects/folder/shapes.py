@@ -115,6 +115,18 @@ class ListOf(Shape):
         return {"anyOf": [{"type": "array", "items": self.item.schema()}, self.item.schema()]}
 
 
+class Choices(ListOf):
+    """Values of one column. If one is text, then so are those that look like numbers."""
+
+    def read(self, node: Node, name: str) -> Any:
+        values = super().read(node, name)
+        if not any(isinstance(value, str) for value in values):
+            return values
+        items = node.value if isinstance(node, SequenceNode) else [node]
+        pairs = zip(values, items, strict=True)
+        return [None if value is None else TEXT.read(item, name) for value, item in pairs]
+
+
 @dataclass(frozen=True)
 class MapOf(Shape):
     """Values by names of the user's own. With `lists`, several names may stand together."""

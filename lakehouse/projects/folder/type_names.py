@@ -64,6 +64,10 @@ def _type(tokens: list[str]) -> Any:
         if len(rest) > 1 or not places <= digits <= 38:
             raise ValueError(word)
         kind = pl.Decimal(digits, places)
+    elif word == "varchar" and tokens[-1] == "(":  # DuckDB ignores the length too
+        _in_brackets(tokens, lambda: int(tokens.pop()))
+    elif word == "double" and tokens[-1].lower() == "precision":
+        tokens.pop()
     while tokens[-2:] == ["]", "["]:
         del tokens[-2:]
         kind = pl.List(kind)
