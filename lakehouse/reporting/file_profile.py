@@ -1,7 +1,9 @@
 """The profile of a file that no source declares: its dialect, and a type for each column."""
 
+import json
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,6 +13,7 @@ import polars as pl
 from msgspec import structs
 
 from lakehouse.errors import UsageError
+from lakehouse.reporting.nested_types import stated_types, type_of, with_nulls_as_text
 from lakehouse.reporting.profile import ColumnProfile, Profile, describe
 from lakehouse.sources.chunk import LINE, PROBLEM, TYPED, frame_of, is_typed, text_of
 from lakehouse.sources.formats.inference import Notation
@@ -20,6 +23,7 @@ from lakehouse.sources.formats.naming import Names
 from lakehouse.sources.formats.reader import folder_values, read_delivery
 from lakehouse.sources.formats.rows import Reading
 from lakehouse.sources.parsing.column_faults import AMBIGUOUS_VALUE
+from lakehouse.sources.parsing.json_values import DECODER
 from lakehouse.sources.parsing.numbers import TOO_LARGE, too_precise
 from lakehouse.sources.parsing.text import tidy
 from lakehouse.sources.parsing.times import HAS_TIME_OF_DAY
@@ -81,6 +85,7 @@ def _profile(file: tuple[Path, str], zone: ZoneInfo, settings: dict[str, Any]) -
     everything, columns, dialect = pl.concat(chunks, how="diagonal"), [], reading.dialect
     rows = _with_folder_values(everything.filter(pl.col(PROBLEM).is_null()), file[1])
     names = [name for name in rows.columns if not name.startswith("_")]
+    stated = stated_types(file[0]) if dialect.format == "parquet" else None
     for name in names:
         has_fields = dialect.format == "json" and any(n.startswith(f"{name}.") for n in names)
         if has_fields and text_of(rows, name).is_in(["{}"]).all():
@@ -89,6 +94,8 @@ def _profile(file: tuple[Path, str], zone: ZoneInfo, settings: dict[str, Any]) -
             found, own = describe(name, rows[name].to_frame().lazy()), Dialect()
         else:
             found, own = _infer(rows, name, reading, zone)
+            if found.type == "String" and dialect.format in ("json", "parquet"):
+                found = replace(found, nested=_nested(rows[name].drop_nulls(), stated, zone))
         given = reading.delivered.get(name, name)
         columns.append(replace(found, delivered_as="" if given == name else given))
         dialect = _with_notation(dialect, name, own)
@@ -178,6 +185,30 @@ def _infer(
             return replace(found, misfits=misfits, nulls=words), dialect
     as_text = describe(name, (given if has_types else text).to_frame().lazy())
     return replace(as_text, remark=remark), Dialect()
+
+
+def _nested(
+    texts: pl.Series, stated: dict[str, pl.DataType] | None, zone: ZoneInfo
+) -> pl.DataType | None:
+    """Return the type of a column of lists or maps, if a build could convert them all to it."""
+
+    def fit(texts: pl.Series, kind: pl.DataType) -> bool:
+        converter = Converter(Source("bronze.file", columns={"value": str}), zone, {})
+        return not converter.nested(texts, kind)[1].count()
+
+    def plain(values: pl.Series, are_numbers: bool) -> pl.DataType:
+        distinct = values.unique()
+        kinds = _candidates(distinct, None if are_numbers else pl.String())
+        listed = pl.Series([json.dumps(distinct.to_list())])
+        fitting = (k for k in kinds if k.is_numeric() == are_numbers and fit(listed, pl.List(k)))
+        return next(fitting, pl.String())
+
+    kind = None if stated is None else stated.get(texts.name, pl.String())
+    if kind is None and texts.str.starts_with("[").all():
+        with suppress(ValueError):
+            kind = type_of(map(DECODER.decode, texts), plain)
+    is_nested = kind is not None and kind.is_nested()
+    return kind if is_nested and fit(texts, with_nulls_as_text(kind)) else None
 
 
 def _candidates(values: pl.Series, stated: pl.DataType | None) -> list[pl.DataType]:

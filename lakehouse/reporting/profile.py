@@ -32,6 +32,7 @@ class ColumnProfile:
     remark: str = ""
     delivered_as: str = ""  # its name in the file, if bronze gives it another
     is_optional: bool = False  # some of a source's files lack it
+    nested: Any = None  # the type of the lists or maps that its text stands for
 
 
 @dataclass(frozen=True)

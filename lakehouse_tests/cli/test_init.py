@@ -93,6 +93,31 @@ def test_a_project_from_several_kinds_of_file_builds_as_it_stands(drafted):
     assert query("SELECT n, t, region FROM silver.visits") == [(3, "09:00:00", "north")]
 
 
+def test_lists_get_the_types_that_fit_every_file(drafted):
+    save("in/orders1.jsonl", '{"id": 1, "items": [], "odd": [1, {}], "none": []}\n')
+    save("in/orders2.jsonl", '{"id": 2, "items": [{"sku": "007", "price": 1, "at": null}]}\n')
+    item = '{"sku": "8", "price": 1.25, "at": "2024-01-02", "a: #b": [true]}'
+    save("in/orders3.jsonl", f'{{"id": 3, "items": [{item}], "odd": [[2]]}}\n')
+    row = "[1.5::DECIMAL(4, 1)] AS l, {'m': MAP {1: TIME '09:00'}} AS s"
+    duckdb.sql(f"COPY (SELECT {row}) TO 'in/typed.parquet'")
+
+    query = drafted("new", "--from", "in")
+
+    items = "SELECT min(i.sku), sum(i.price), max(year(i.at)), bool_or(i['a: #b'][1])"
+    assert query(f"{items} FROM silver.orders, unnest(items) t(i)") == [("007", "2.25", 2024, True)]
+    assert query("SELECT odd FROM silver.orders WHERE id = 1") == [(["1", "{}"],)]
+    assert query("SELECT l[1] * 2, s_m['1'] FROM silver.typed") == [("3.0", "09:00:00")]
+
+
+def test_a_plain_name_keeps_its_digits_and_its_letters(drafted):
+    save("a.csv", "Größe,Сумма EUR,2024 Sales,2025 Sales,caféID\nx,1,2,3,y\n")
+
+    query = drafted("new", "--from", "a.csv")
+
+    names = 'grosse, сумма_eur, "2024_sales", "2025_sales", cafe_id'
+    assert query(f"SELECT {names} FROM silver.a") == [("x", 1, 2, 3, "y")]
+
+
 def test_the_files_that_a_shell_makes_of_a_glob_are_all_taken(drafted):
     for year in (2001, 2009):
         pl.DataFrame({"day": [f"{year}-05-06"], "n": [year]}).write_csv(f"counts{year}.csv")

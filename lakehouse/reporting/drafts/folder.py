@@ -1,12 +1,15 @@
 """A folder of SQL and YAML that builds a user's own files as it stands."""
 
 import json
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import date
 from pathlib import Path
+from typing import Any
 from zoneinfo import ZoneInfo
 
+import polars as pl
 import yaml
 
 from lakehouse.errors import UsageError
@@ -107,10 +110,10 @@ class _Tables:
         yield from (f"{name}: {_inline(value)}" for name, value in self._profile.settings.items())
         yield "columns:"
         for column in self._columns.values():
-            aliases = [column.delivered_as] * bool(column.delivered_as)
+            kind, aliases = _type(column), [column.delivered_as] * bool(column.delivered_as)
             options = {"aliases": aliases, "nulls": column.nulls, "optional": column.is_optional}
             given = {name: value for name, value in options.items() if value}
-            value = _inline({"type": _type(column), **given}) if given else _type(column)
+            value = _inline({"type": kind, **given}) if given else _alone(kind)
             remark = f" # {' '.join(column.remark.split())}" if column.remark else ""
             yield f"  {_inline(column.name)}: {value}{remark}"
 
@@ -148,7 +151,24 @@ class _Tables:
         return name if is_bare else identifier(name)
 
 
+def _nested_type(kind: Any) -> str:
+    if kind == pl.Map:
+        return f"map(text, {_nested_type(kind.value)})"
+    if kind == pl.List:
+        return f"{_nested_type(kind.inner)}[]"
+    if kind == pl.Struct:
+        names = (n if re.fullmatch(r"\w+", n) else identifier(n) for n in kind.to_schema())
+        types = (_nested_type(each.dtype) for each in kind.fields)
+        return f"struct({', '.join(map('{} {}'.format, names, types))})"
+    if kind == pl.Decimal:
+        return f"decimal({kind.precision}, {kind.scale})"
+    name = "String" if kind == pl.Null else str(kind.base_type())
+    return _TYPE_NAMES.get(name, name.lower())
+
+
 def _type(column: ColumnProfile) -> str:
+    if column.nested is not None:
+        return _nested_type(column.nested)
     other = {"Binary": "blob", "Duration": "interval"}.get(column.type.partition("(")[0])
     return other or _TYPE_NAMES.get(column.type) or column.type.lower()
 
@@ -161,6 +181,11 @@ def _inline(value: object) -> str:
         [value], default_flow_style=True, allow_unicode=True, sort_keys=False, width=10**6
     )
     return text.strip()[1:-1]
+
+
+def _alone(type_name: str) -> str:
+    """Return a type as YAML outside braces, where only a quoted field name can upset it."""
+    return _inline(type_name) if '"' in type_name else type_name
 
 
 def _modeline(kind: str, up: str = "../") -> str:

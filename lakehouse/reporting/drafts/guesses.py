@@ -17,7 +17,7 @@ def by_plain_name(columns: Iterable[ColumnProfile]) -> dict[str, ColumnProfile]:
     """Return the columns under names that are in snake case, and differ."""
     names: dict[str, ColumnProfile] = {}
     for position, column in enumerate(columns, start=1):
-        name = snake_case(column.name) or f"column_{position}"
+        name = _column_name(column.name) or f"column_{position}"
         while name in names:
             name = f"{name}_{position}"
         names[name] = column
@@ -65,6 +65,19 @@ def source_folder(path: Path) -> Path:
 
 
 def snake_case(name: str) -> str:
-    spaced = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", unicodedata.normalize("NFKD", name))
-    words = re.findall(r"[a-z0-9]+", spaced.encode("ascii", "ignore").decode().lower())
-    return "_".join(words).lstrip("0123456789_")
+    """Return a name that a table may have."""
+    return "_".join(re.findall(r"[a-z0-9]+", _column_name(name))).lstrip("0123456789_")
+
+
+def _column_name(name: str) -> str:
+    """Return a name in snake case, without accents. It keeps its digits, and any other script."""
+    composed = unicodedata.normalize("NFKC", name)
+    spaced = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", "".join(map(_plain_letter, composed)))
+    return "_".join(spaced.casefold().split())
+
+
+def _plain_letter(letter: str) -> str:
+    if unicodedata.category(letter)[0] not in "LMN":
+        return " "
+    base = unicodedata.normalize("NFD", letter)[0]
+    return base if base.isascii() else letter

@@ -11,6 +11,7 @@ from zoneinfo import ZoneInfo
 from lakehouse.errors import UsageError
 from lakehouse.reporting.drafts.guesses import days_of, snake_case, source_folder, source_name
 from lakehouse.reporting.file_profile import EmptyFileError, profile_file
+from lakehouse.reporting.nested_types import common_type
 from lakehouse.reporting.profile import ColumnProfile, Profile
 from lakehouse.sources.arrival import is_ignored
 from lakehouse.sources.formats.naming import plain_name
@@ -100,8 +101,10 @@ def _merged(parts: list[ColumnProfile], files: int) -> ColumnProfile:
     filled = [part for part in parts if part.null_share < 1] or parts
     kind = _wide_enough({part.type for part in filled})
     days = [day for part in filled if kind.startswith("Date") and part.min for day in days_of(part)]
+    nested = [part.nested for part in filled]
     return replace(
         filled[0],
+        nested=common_type(nested) if all(each is not None for each in nested) else None,
         type=kind,
         null_share=max(part.null_share for part in parts) or float(len(parts) < files),
         min=min(days, default=None),

@@ -45,11 +45,15 @@ class Converter:
         found = pl.concat_str(problems or [pl.lit("")], separator="; ", ignore_nulls=True)
         return rows.with_columns(*values, pl.coalesce(PROBLEM, found.replace("", None)))
 
+    def nested(self, texts: pl.Series, kind: pl.DataType) -> tuple[pl.Series, pl.Series]:
+        """Return each JSON text as a list, struct or map, or else its problem."""
+        return NestedConverter(self._inside).convert(texts, kind)
+
     def _column(self, rows: pl.DataFrame, name: str) -> Converted:
         if self.source.types[name].is_nested():
             text = text_of(rows, name).str.strip_chars()
             text = text.replace(["", *nulls_of(name, self.source)], None)
-            return NestedConverter(self._inside).convert(text, self.source.types[name])
+            return self.nested(text, self.source.types[name])
         kind, (text, typed) = self.source.types[name], split_typed(rows, name, self.source)
         if kind == pl.String:
             text = tidy(text, nulls_of(name, self.source))
