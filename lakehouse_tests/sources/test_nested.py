@@ -112,6 +112,19 @@ def test_fields_keep_their_digits_and_zones_and_match_loosely(lake_for):
     assert lake.rows("FROM silver.quakes") == [("1.10", 9, Decimal(total), total)]
 
 
+def test_a_field_takes_epoch_milliseconds_but_not_what_needs_a_whole_column(lake_for):
+    columns = {"p": {"at": datetime, "cost": int}}
+    lake = lake_for(*quakes(columns, "SELECT epoch_ms(p.at), p.cost FROM bronze.quakes"))
+    fields = ['"at": 1300000000123, "cost": "1 000"', '"at": 1301011200', '"cost": "$5"']
+    lake.land("quakes/a.jsonl", *(f'{{"p": {{{each}}}}}' for each in fields), '{"p": {}}')
+    lake.build()
+
+    assert lake.rows("FROM silver.quakes ORDER BY 1") == [(1300000000123, 1000), (None, None)]
+    seconds, money = lake.rows("SELECT reason FROM meta.quarantine ORDER BY line")
+    assert "may be epoch seconds" in seconds[0]
+    assert "has a currency" in money[0]
+
+
 @pytest.mark.parametrize("kind", [list, dict, {}, list[Decimal], {"a": complex}])
 def test_a_nested_type_that_says_too_little_is_refused(kind):
     with pytest.raises(DeclarationError, match="column v"):

@@ -17,6 +17,10 @@ from lakehouse.tables.source import Source
 
 Converted = tuple[pl.Series, pl.Series | None]  # values, and their problems if there may be any
 
+_LONG_EPOCH, _SHORT_EPOCH = r"^[0-9]{12,19}$", r"^[0-9]{9,10}(\.[0-9]+)?$"
+_MONEY = "has a currency. Declare it as text, or as a column by itself"
+_SECONDS = "may be epoch seconds. Declare it as a number, or as a column by itself"
+
 
 @dataclass
 class Converter:
@@ -71,11 +75,25 @@ class Converter:
         """Convert the values inside a list, struct or map, as if they were a column."""
         if kind == pl.String:
             return text, None
+        if kind in (pl.Date, pl.Datetime) and (is_long := text.str.contains(_LONG_EPOCH)).any():
+            text = times.numbered(text, None).fill_null(text).zip_with(is_long, text)
         is_exact = text.str.contains(exact.FLOAT) & kind.is_numeric()  # as JSON writes a number
         mark = pl.when(is_exact).then(pl.lit('["value"]')).alias(TYPED)
         cells = text.to_frame("value").with_columns(mark, _delivery=pl.lit(""))
         source = replace(self.source, columns={"value": kind})
-        return Converter(source, self.zone, {"": Dialect()})._column(cells, "value")
+        value, problem = Converter(source, self.zone, {"": Dialect()})._column(cells, "value")
+        # What only a whole column's values could settle is not guessed from one.
+        if kind.is_numeric() and (text.is_not_null() & ~is_exact).any():
+            is_money = numbers.currencies(pl.lit(text), source.described["value"]).is_not_null()
+            problem = pl.select(
+                pl.when(is_money).then(pl.lit(_MONEY)).otherwise(problem)
+            ).to_series()
+        elif kind in (pl.Date, pl.Datetime) and problem is not None:
+            is_epoch = problem.is_not_null() & text.str.contains(_SHORT_EPOCH)
+            problem = pl.select(
+                pl.when(is_epoch).then(pl.lit(_SECONDS)).otherwise(problem)
+            ).to_series()
+        return value, problem
 
     def _from_text(self, text: pl.Series, name: str, deliveries: pl.Series) -> Converted:
         kind, nulls = self.source.types[name], nulls_of(name, self.source)
