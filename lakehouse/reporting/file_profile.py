@@ -222,7 +222,11 @@ def _candidates(values: pl.Series, stated: pl.DataType | None) -> list[pl.DataTy
         return times if values.str.contains("^[0-9]{4}-[0-9]{2}-[0-9]{2}").all() else []
     if values.str.to_lowercase().is_in(_TRUTH_WORDS).all():
         return [pl.Boolean()]
-    if values.str.contains(_CODE).any() or values.str.contains(r"^\+[0-9]+$").all():
+    # Among fractions, 1e3 is how R writes a thousand.
+    is_power = (
+        values.str.contains("^[0-9]e[0-9]+$") & values.str.contains(r"^[0-9]+\.[0-9]+$").any()
+    )
+    if (values.str.contains(_CODE) & ~is_power).any() or values.str.contains(r"^\+[0-9]+$").all():
         return []
     decimals = [pl.Decimal(18, places) for places in range(2, _MAX_PLACES + 1)]
     looks_like_time = values.str.contains("[0-9][-/:][0-9]|[A-Za-z]{3}|[.].*[.]").mean()

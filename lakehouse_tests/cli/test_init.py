@@ -109,6 +109,14 @@ def test_lists_get_the_types_that_fit_every_file(drafted):
     assert query("SELECT l[1] * 2, s_m['1'] FROM silver.typed") == [("3.0", "09:00:00")]
 
 
+def test_a_power_of_ten_is_a_number_only_among_fractions(drafted):
+    save("a.csv", "pressure,code\n1012.5,12\n1e3,1e3\n")
+
+    query = drafted("new", "--from", "a.csv")
+
+    assert query("SELECT sum(pressure), max(code) FROM silver.a") == [("2012.50", "1e3")]
+
+
 def test_a_plain_name_keeps_its_digits_and_its_letters(drafted):
     save("a.csv", "Größe,Сумма EUR,2024 Sales,2025 Sales,caféID\nx,1,2,3,y\n")
 
