@@ -1,9 +1,11 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-KERNEL := $(abspath $(VENV))/delta-kernel
 AZURITE := $(abspath $(VENV))/azurite
-KERNEL_POM := lakehouse_tests/storage/jvm_reader/pom.xml
+# Fetches what the pom.xml in a folder lists, into a folder of the environment.
+jars = cmp -s $(1)/pom.xml $(VENV)/$(2)/pom.xml || ! command -v mvn >/dev/null || { rm -rf $(VENV)/$(2) \
+	&& mvn -B -q -f $(1)/pom.xml dependency:copy-dependencies -DoutputDirectory=$(abspath $(VENV))/$(2) \
+	&& cp $(1)/pom.xml $(VENV)/$(2); }
 
 # The markers of the tests that need more than Python. pyproject.toml describes them.
 EXTERNAL := server or browser or real_year or dbt
@@ -11,10 +13,14 @@ EXTERNAL := server or browser or real_year or dbt
 TEST_TMPDIR ?= $(shell df -Pk /dev/shm 2>/dev/null | awk 'NR == 2 && $$4 > 2000000 { print "/dev/shm" }')
 PYTEST = $(if $(TEST_TMPDIR),TMPDIR=$(TEST_TMPDIR)) $(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal
 
-.PHONY: demo test test-all test-external programs bytecode lint benchmark
+.PHONY: demo live test test-all test-external programs bytecode lint benchmark
 
 demo: $(VENV)/.installed
 	$(BIN)/lakehouse demo
+
+live: $(VENV)/.installed
+	$(BIN)/python -m pip install --quiet --editable '.[postgres]'
+	$(BIN)/python -m lakehouse.examples.live
 
 # Each core has a pytest worker, so thread pools would only compete. test-external keeps them.
 test: lint bytecode
@@ -25,12 +31,11 @@ test-all: programs test test-external
 test-external: programs bytecode
 	$(PYTEST) -m '$(EXTERNAL)' $(ARGS)
 
-# Installs what Debian lacks: SeaweedFS if micromamba is there, Delta Kernel if Maven is, and
-# Azurite if npm is. Names whatever else is missing.
+# Installs what Debian lacks: SeaweedFS if micromamba is there, Delta Kernel and Kafka if Maven is,
+# and Azurite if npm is. Names whatever else is missing.
 programs: $(VENV)/.installed-dev $(VENV)/dbt/.installed
-	@cmp -s $(KERNEL_POM) $(KERNEL)/pom.xml || ! command -v mvn >/dev/null || { rm -rf $(KERNEL) \
-		&& mvn -B -q -f $(KERNEL_POM) dependency:copy-dependencies -DoutputDirectory=$(KERNEL) \
-		&& cp $(KERNEL_POM) $(KERNEL); }
+	@$(call jars,lakehouse_tests/storage/jvm_reader,delta-kernel)
+	@$(call jars,lakehouse_tests/sources/logs,kafka)
 	@command -v weed >/dev/null || [ -x $(VENV)/servers/bin/weed ] || ! command -v micromamba >/dev/null \
 		|| micromamba create -y -q -p $(abspath $(VENV))/servers -c conda-forge seaweedfs
 	@command -v azurite-blob >/dev/null || [ -x $(AZURITE)/node_modules/.bin/azurite-blob ] || ! command -v npm >/dev/null \

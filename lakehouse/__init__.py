@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from lakehouse.tables.contract import Contract, Cost, Latency, Reconcile
     from lakehouse.tables.indicator import indicator
     from lakehouse.tables.inputs import as_known, covering, previous, to_date, trailing, whole
+    from lakehouse.tables.logs import Changes, Dlt, Kafka
     from lakehouse.tables.project import Project
     from lakehouse.tables.source import Column, Database, Source
     from lakehouse.tables.table import Table
@@ -22,11 +23,14 @@ if TYPE_CHECKING:
     from lakehouse.tables.view import View
 
 __all__ = [
+    "Changes",
     "Column",
     "Contract",
     "Cost",
     "Database",
+    "Dlt",
     "History",
+    "Kafka",
     "LakehouseError",
     "Latency",
     "Lateness",
@@ -59,6 +63,7 @@ _MODULES = {
     "tables.contract": ["Contract", "Cost", "Latency", "Reconcile"],
     "tables.indicator": ["indicator"],
     "tables.inputs": ["as_known", "covering", "previous", "to_date", "trailing", "whole"],
+    "tables.logs": ["Changes", "Dlt", "Kafka"],
     "tables.project": ["Project"],
     "tables.source": ["Column", "Database", "Source"],
     "tables.table": ["Table"],

@@ -2,6 +2,8 @@
 
 import json
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from importlib.util import find_spec
 
@@ -35,6 +37,15 @@ def requirement(extra: str = "") -> str:
 def missing_extra(extra: str, purpose: str) -> UsageError:
     """Return the error that says how to install an optional dependency."""
     return UsageError(f"{purpose} needs the extra '{extra}': pip install \"{requirement(extra)}\"")
+
+
+@contextmanager
+def needs_extra(extra: str, purpose: str) -> Iterator[None]:
+    """Raise the error that says how to install an extra, if an import fails meanwhile."""
+    try:
+        yield
+    except ImportError:
+        raise missing_extra(extra, purpose) from None
 
 
 def require_bucket_extra(url: str) -> None:

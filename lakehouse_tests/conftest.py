@@ -20,6 +20,8 @@ MARKERS = {
     "s3": "server",
     "az": "server",
     "initdb": "server",
+    "kafka": "server",
+    "mariadb": "server",
     "chromium": "browser",
     "online_retail": "real_year",
 }

@@ -199,6 +199,11 @@ class Lake:
             status = cli.run([str(argument) for argument in arguments])
         return Ran(status, out.getvalue(), err.getvalue())
 
+    def cli_of_project(self, *arguments):
+        """As `cli`, but on this lake's own project and clock, which no file declares."""
+        with patch("lakehouse.cli.session.open_workspace", lambda *_: self.workspace):
+            return self.cli(*arguments)
+
     def start(self, program, *arguments, cwd=None, log=subprocess.PIPE, **environment):
         """Any of the environment's programs, in a process of its own."""
         folder = Path(sys.executable).parent

@@ -24,6 +24,8 @@ PROGRAMS = {
     "Chromium": (("chromium", "chromium-browser", "google-chrome"), "apt-get install chromium"),
     "A JDK": (("javac",), "apt-get install default-jdk-headless"),
     "Azurite": (("azurite-blob",), "apt-get install npm; make programs"),
+    "MariaDB": (("mariadbd",), "apt-get install mariadb-server"),
+    "MariaDB's installer": (("mariadb-install-db",), "apt-get install mariadb-server"),
     "PostgreSQL": (("initdb",), "apt-get install postgresql"),
     "SeaweedFS": (("weed",), "micromamba create -p ./.venv/servers -c conda-forge seaweedfs"),
 }
@@ -32,7 +34,7 @@ PROGRAMS = {
 def find_program(program):
     """Return the path of one of PROGRAMS. Raises FileNotFoundError, with how to install it."""
     names, install = PROGRAMS[program]
-    elsewhere = [f"{sys.prefix}/servers/bin", *glob.glob("/usr/lib/postgresql/*/bin")]
+    elsewhere = [f"{sys.prefix}/servers/bin", "/usr/sbin", *glob.glob("/usr/lib/postgresql/*/bin")]
     elsewhere.append(f"{sys.prefix}/azurite/node_modules/.bin")
     path = os.pathsep.join([os.environ["PATH"], *elsewhere])
     for name in names:
@@ -41,11 +43,14 @@ def find_program(program):
     raise FileNotFoundError(f"{program} is needed, and {names[0]} is not on PATH. Try: {install}")
 
 
-def find_delta_kernel():
-    """Return the folder of Delta Kernel's libraries. Raises FileNotFoundError if it has none."""
-    if not (folder := Path(sys.prefix, "delta-kernel")).joinpath("pom.xml").exists():
-        raise FileNotFoundError("Delta Kernel is needed. Try: apt-get install maven; make programs")
+def _find_jars(name):
+    """Return the folder of a program's libraries. Raises FileNotFoundError if it has none."""
+    if not (folder := Path(sys.prefix, name)).joinpath("pom.xml").exists():
+        raise FileNotFoundError(f"{name} is needed. Try: apt-get install maven; make programs")
     return folder
+
+
+find_delta_kernel, find_kafka = partial(_find_jars, "delta-kernel"), partial(_find_jars, "kafka")
 
 
 @contextmanager
@@ -155,10 +160,35 @@ def webhook():
         def log_message(self, *arguments):
             pass
 
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+    with _serving(Handler) as url:
+        yield url, bodies
+
+
+@contextmanager
+def json_api(answer):
+    """A server whose GETs are answered by a function of the path, with a status and a body."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            status, body = answer(self.path)
+            self.send_response(status)
+            self.send_header("Retry-After", "0")
+            self.end_headers()
+            self.wfile.write(json.dumps(body).encode())
+
+        def log_message(self, *arguments):
+            pass
+
+    with _serving(Handler) as url:
+        yield url
+
+
+@contextmanager
+def _serving(handler):
+    with HTTPServer(("127.0.0.1", 0), handler) as server:
         Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
         try:
-            yield f"http://127.0.0.1:{server.server_port}", bodies
+            yield f"http://127.0.0.1:{server.server_port}"
         finally:
             server.shutdown()
 
@@ -211,7 +241,8 @@ def seaweedfs(weed, folder):
 
 if __name__ == "__main__":
     missing = []
-    for find in [*(partial(find_program, program) for program in PROGRAMS), find_delta_kernel]:
+    programs = (partial(find_program, program) for program in PROGRAMS)
+    for find in [*programs, find_delta_kernel, find_kafka]:
         try:
             find()
         except FileNotFoundError as error:

@@ -17,12 +17,12 @@ import subprocess
 import sys
 import threading
 from collections import defaultdict
-from contextlib import chdir, closing, contextmanager, redirect_stdout
+from contextlib import chdir, closing, contextmanager, nullcontext, redirect_stdout
 from datetime import UTC, datetime, timedelta
 from io import StringIO
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from unittest.mock import patch
+from unittest.mock import Mock, patch
 
 import dagster  # noqa: F401 - once it is imported, commands start no process for it
 import polars as pl
@@ -30,6 +30,7 @@ import pytest
 
 from lakehouse import cli
 from lakehouse.cli.app import root_command
+from lakehouse.sources.connectors.logs.changes import ChangeLog
 from lakehouse_tests.storage.faults import without_checksum
 
 HERE = Path(__file__).absolute().parent
@@ -275,6 +276,19 @@ def a_database(run):
         run("resync t")
 
 
+def a_log(run):
+    Path("logs.py").write_text(
+        "import lakehouse as lh\n"
+        'changes = lh.Changes(url_env="URL", table="t")\n'
+        'source = lh.Source("bronze.t", columns={"id": int}, changes=changes)\n'
+        'project = lh.Project([source], start="2021-01-01", end="2021-01-01")\n'
+    )
+    os.environ.update(LAKEHOUSE_HOME="logs", LAKEHOUSE_PROJECT="logs.py")
+    server = Mock(**{"held_bytes.return_value": 0})  # its keys do not depend on a real one
+    with patch.object(ChangeLog, "open", return_value=nullcontext(server)):
+        run("slot t")
+
+
 def printed_keys(folder):
     """Take one lake through every command, and return the keys of each object printed."""
     session, own = Session(), ("LAKEHOUSE_", "DAGSTER_", "AWS_", "OPENLINEAGE")
@@ -297,6 +311,7 @@ def printed_keys(folder):
         edit_project("[revenue, order_count]", "[revenue]")
         session.run("drop indicator.order_count")
         a_database(session.run)
+        a_log(session.run)
     return session.keys()
 
 

@@ -18,7 +18,7 @@ _PANELS = {
     "Contracts": ["check", "contract", "cost"],
     "Explain": ["lineage", "trace", "reproduce"],
     "Consumers": ["pin", "consumers", "attest"],
-    "Deliveries": ["profile", "quarantine", "resync"],
+    "Deliveries": ["profile", "quarantine", "resync", "slot"],
     "Releases": ["releases", "diff", "publish", "drop"],
     "Override": ["approve", "withdraw", "rollback"],
     "Recover and tidy": ["repair", "drill", "maintain"],

@@ -1,7 +1,7 @@
 """Marking each partition with its state, and putting each mark down to a problem."""
 
 from collections import defaultdict
-from collections.abc import Sequence, Set
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass, field, replace
 
 from lakehouse.diagnosis import causes, commands
@@ -49,6 +49,7 @@ def diagnose(
         [step for steps in evidence.steps.values() for step in steps.values()],
         evidence.damage,
         evidence.obstacles,
+        list(evidence.lags()),
     )
 
 
@@ -81,13 +82,13 @@ class _Findings:
     """The marks and problems of the tables that have been examined, which is in build order."""
 
     def __init__(self, evidence: Evidence) -> None:
-        self.evidence, self.cases = evidence, list[_Case]()
+        self.evidence, self.cases, self._asked = evidence, list[_Case](), set[str]()
         self.marks: dict[str, dict[PartitionKey, Mark]] = {name: {} for name in evidence.tables}
 
     def examine(self, name: str) -> None:
         evidence = self.evidence
         self._mark_records(name)
-        for find in (causes.damaged, held, causes.unread, causes.changed):
+        for find in (causes.damaged, self._held, causes.unread, causes.changed):
             for problem in find(evidence, name):
                 self.add(problem)
         for problem in causes.rolled_back(evidence, name):
@@ -102,6 +103,13 @@ class _Findings:
         for part in evidence.partitions(name):
             if part.is_incomplete(evidence.calendar.now):
                 self.marks[name].setdefault(part.key, _OPEN)
+
+    def _held(self, evidence: Evidence, name: str) -> Iterator[Problem]:
+        """Yield a table's own holds, and those of its database's other tables, which hold it."""
+        together = {name, *evidence.workspace.project.with_whole_transactions([name])}
+        for each in (each for each in evidence.tables if each in together - self._asked):
+            self._asked.add(each)
+            yield from held(evidence, each)
 
     def add(self, problem: Problem) -> None:
         for key in problem.partitions:
@@ -154,7 +162,9 @@ class _Findings:
 
     def _blame(self, name: str, keys: Set[PartitionKey], states: Set[State]) -> bool:
         """Put partitions down to the problems in or above their table, and say if there is one."""
-        above = self.evidence.workspace.project.upstream([name])
+        project = self.evidence.workspace.project
+        above = project.upstream([name])
+        above = above | project.with_whole_transactions(above) if "held" in states else above
         cases = [c for c in self.cases if c.problem.table in above and c.problem.state in states]
         for case in cases:
             case.affected[name] |= keys

@@ -1,9 +1,10 @@
 """What a diagnosis goes by: a release's records, its files, and what a build would do now."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from lakehouse.diagnosis.states import LogLag
 from lakehouse.engine.build import Plan, plan
 from lakehouse.engine.materialize.strategies import strategy_for
 from lakehouse.engine.plan.planner import Planner
@@ -36,6 +37,9 @@ class Evidence:
         cls, workspace: Workspace, names: Iterable[str], known: Iterable[Damage]
     ) -> "Evidence":
         needed = workspace.project.upstream(names)
+        needed = workspace.project.upstream(
+            needed | workspace.project.with_whole_transactions(needed)
+        )
         tables = tuple(name for name in workspace.project.tables if name in needed)
         planned, obstacles = _plan(workspace, tables)
         release = planned.lake.base
@@ -69,6 +73,16 @@ class Evidence:
         """Return the deliveries that the next build would take."""
         known = self.release.table(source).deliveries
         return [d for key, d in self.plan.lake.table(source).deliveries.items() if key not in known]
+
+    def lags(self) -> Iterator[LogLag]:
+        """Yield how far behind its topic or database each source is, as the plan found it."""
+        for name, poll in self.plan.lake.polls.items():
+            if poll.lag:
+                waited = self.calendar.now - (poll.lag.oldest or self.calendar.now)
+                seconds = round(max(0.0, waited.total_seconds()), 3)
+                yield LogLag(name, poll.lag.messages, seconds, poll.lag.held_bytes)
+            elif poll.outages and self.workspace.project.tables[name].log:
+                yield LogLag(name, problem=str(poll.outages[0]).removeprefix(f"{name}: "))
 
     def declared_at(self, table: str) -> str:
         return str(self.workspace.project.tables[table].declared_at)

@@ -89,6 +89,17 @@ class Problem:
 
 
 @dataclass(frozen=True)
+class LogLag:
+    """How far a source is behind its log. Only `problem` is known of one that cannot be read."""
+
+    source: str
+    messages: int | None = None  # or changes, that the lake does not have
+    seconds: float | None = None  # since the oldest of those
+    held_bytes: int | None = None  # of its log, that PostgreSQL is keeping for our slot
+    problem: str | None = None
+
+
+@dataclass(frozen=True)
 class Diagnosis:
     """The state of some tables in one release."""
 
@@ -100,6 +111,7 @@ class Diagnosis:
     steps: Sequence[Step]  # what a build would do
     damage: Sequence[Damage]
     obstacles: Sequence[LakehouseError]  # what kept it from looking for new deliveries
+    logs: Sequence[LogLag] = ()
 
     def problems_of(self, *tables: str) -> list[Problem]:
         """Return the problems that begin in any of these tables, or reach one."""

@@ -12,6 +12,7 @@ from lakehouse.storage.metadata.release import Release
 
 _Cause = tuple[str, str, str, str]  # its kind, its table, what is wrong, and what to run
 
+_MOST_HELD = 2**30  # bytes, which is as much log as PostgreSQL keeps by default
 _BURNING = {
     "freshness": ("it is not fresh", "lakehouse doctor"),
     "latency": ("rows reach it late", "lakehouse eta"),
@@ -24,7 +25,7 @@ def alerts(
 ) -> dict[str, Alert]:
     """Return the alerts that should be firing now, by key."""
     project, release, found = workspace.project, diagnosis.release, dict[str, Alert]()
-    causes = [*_problems(diagnosis), *_indicators(workspace, release)]
+    causes = [*_problems(diagnosis), *_logs(diagnosis), *_indicators(workspace, release)]
     causes += _objectives(workspace, release, budgets)
     for kind, name, summary, command in causes:
         affected = project.contracted(project.select([f"{name}+"]))
@@ -45,6 +46,16 @@ def _problems(diagnosis: Diagnosis) -> Iterator[_Cause]:
         elif problem.state in ("damaged", "held", "rolled_back"):
             summary = problem.summary.removeprefix(f"{problem.table} " * bool(problem.where))
             yield problem.state, problem.table, summary, problem.command
+
+
+def _logs(diagnosis: Diagnosis) -> Iterator[_Cause]:
+    """Yield a cause for each log that may be lost to retention, or may fill its server's disk."""
+    for log in diagnosis.logs:
+        if log.problem:
+            yield "log", log.source, log.problem, "lakehouse doctor"
+        elif (held := log.held_bytes or 0) > _MOST_HELD:
+            problem = f"its replication slot holds back {held / 1e6:,.0f} MB of the database's log"
+            yield "log", log.source, problem, f"lakehouse build --select {log.source}+"
 
 
 def _indicators(workspace: Workspace, release: Release) -> Iterator[_Cause]:

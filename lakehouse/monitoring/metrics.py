@@ -46,6 +46,14 @@ def as_prometheus(workspace: Workspace, health: Health) -> bytes:
     gauge("table_state", "1 for the state that a table is in.", "table state", worst)
     gauge("partitions_in_state", "Partitions that are not good.", "table state", counts)
 
+    for name, attribute, meaning in (
+        ("log_lag_messages", "messages", "Messages or changes that the lake does not have."),
+        ("log_lag_seconds", "seconds", "The age of the oldest of those."),
+        ("log_held_bytes", "held_bytes", "The log that a database keeps for our slot."),
+    ):
+        lags = [(log.source, getattr(log, attribute)) for log in diagnosis.logs]
+        gauge(name, meaning, "table", lags)
+
     verdicts = [(result.table, result.verdict) for result in health.measured]
     for name in ("observed", "threshold", "passed"):
         checks = [(table, v.contract, v.check, getattr(v, name)) for table, v in verdicts]

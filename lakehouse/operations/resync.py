@@ -1,4 +1,4 @@
-"""Pulling a whole database table again, and finding the rows that its cursor had missed."""
+"""Pulling a source whole again, and for a database finding the rows that its cursor had missed."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -8,7 +8,7 @@ from lakehouse.engine.build import BuildResult, apply_change
 from lakehouse.engine.plan.scope import Scope
 from lakehouse.engine.state.change import Change
 from lakehouse.engine.workspace.workspace import Workspace
-from lakehouse.errors import NotFoundError, UsageError
+from lakehouse.errors import UsageError
 from lakehouse.progress import Progress, no_progress
 from lakehouse.quoting import identifier, literal_list
 from lakehouse.sources.deliveries import usable
@@ -35,14 +35,13 @@ class Resync:
 def resync(
     workspace: Workspace, name: str, progress: Progress = no_progress
 ) -> tuple[BuildResult, Resync]:
-    """Pull all of a source's rows as one delivery, and build what that makes stale."""
-    sources = workspace.project.sources
-    if not (source := sources.get(name) or sources.get(f"bronze.{name}")):
-        raise NotFoundError("source", name, sources)
-    if not source.database:
+    """Pull all of a source's rows, or all that a topic still has unread, and build on that."""
+    source = workspace.project.source(name)
+    if not (source.database or source.log):
         problem = f"{source.name} reads files, so it has no cursor. Run `lakehouse build`."
         raise UsageError(problem, table=source.name)
-    scope = Scope(workspace.project.select([f"{source.name}+"]))
+    together = workspace.project.with_whole_transactions([source.name])
+    scope = Scope(workspace.project.select(f"{each}+" for each in {source.name, *together}))
     result, _ = apply_change(workspace, lambda _: Change(resync={source.name}), scope, progress)
     if result.release is None:
         return result, Resync(source.name)
@@ -55,7 +54,7 @@ def _compare(release: Release, source: Source) -> Resync:
     pulls = usable(state.deliveries.values())
     if not (pull := next((d for d in pulls if d.release == release.number), None)):
         return Resync(source.name)
-    found = Resync(source.name, pull.name, pull.rows)
+    found = Resync(source.name, pull.name, sum(d.rows for d in pulls if d.release == pull.release))
     if not pull.cursor or not pull.cursor.passed:
         return found
     names = [*source.columns] or [name for name in pull.columns if not name.startswith("_")]

@@ -95,6 +95,8 @@ def _restore(context: Context, table: CompiledModel, target: Release) -> list[Pa
     if then.published and now.published and now.header.grain != then.header.grain:
         problem = f"{name} had another grain in release {target.number}. Change its code and build."
         raise UsageError(problem, table=name)
+    if table.declared.lookups:  # which have just gone back, and its ledger must follow them
+        strategy.ingest(context, set())
     before, wanted = (strategy.fingerprints(lake, context.calendar) for lake in (edit.base, edit))
     for key in sorted(now.published.keys() & wanted.keys()):
         current, earlier = now.published[key], then.published.get(key)

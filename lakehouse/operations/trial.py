@@ -42,6 +42,11 @@ _VERDICTS = {
 }
 
 
+_UNSET_FOR_A_TRIAL: dict[str, Any] = dict.fromkeys(
+    ["folder", "database", "kafka", "changes", "dlt", "format", "records", "encoding"]
+)
+
+
 @dataclass(frozen=True)
 class Trial:
     """What came of some rows.
@@ -79,9 +84,7 @@ def trial(project: Project, table: Named | str, inputs: Mapping[Any, Rows]) -> T
         raise UsageError(f"{name} does not read {other}. {suggest(other, [r.name for r in reads])}")
     with TemporaryDirectory(prefix="lakehouse-") as home:
         for source in map(project.sources.__getitem__, declared.sources):
-            source = replace(
-                source, database=None, folder=None, files="*", records=None, encoding=None
-            )
+            source = replace(source, files="*", **_UNSET_FOR_A_TRIAL)
             project = project.with_table(source)
             _land(Path(home), source, given.get(source.name, []))
         workspace = Workspace(project, Settings.model_construct(home=Path(home)))

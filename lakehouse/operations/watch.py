@@ -42,6 +42,7 @@ def watch(
             landed = {
                 (n, f.name, f.etag) for n in sources for f in sources[n].list_files(quiet_for)
             }
+            landed |= {(name, "", str(connector.version())) for name, connector in sources.items()}
             if landed != seen or due <= start:
                 before = workspace.log.latest_number()
                 result = build(workspace, Scope(tables, NO_DAYS, quiet_for, follows=handled))

@@ -51,11 +51,15 @@ def measured_backlog(workspace: Workspace, plan: Plan) -> int:
 
 
 def measured_arrivals(workspace: Workspace, release: Release) -> float:
-    """Return the rows delivered per second over the last week."""
-    since = workspace.clock() - _RECENT
-    states = map(release.table, release.manifest.tables)
-    rows = sum(d.rows for s in states for d in s.deliveries.values() if d.arrived_at > since)
-    return rows / _RECENT.total_seconds()
+    """Return the rows delivered per second over the last week, or since a log was first read."""
+    now, rate = workspace.clock(), 0.0
+    for deliveries in (release.table(name).deliveries.values() for name in release.manifest.tables):
+        began = min((d.arrived_at for d in deliveries if d.position), default=now - _RECENT)
+        since = max(began, now - _RECENT)  # so a log's first backlog is not taken for its pace
+        if since < now:
+            rows = sum(d.rows for d in deliveries if d.arrived_at > since)
+            rate += rows / (now - since).total_seconds()
+    return rate
 
 
 def measured_speed(workspace: Workspace, release: Release) -> tuple[float, float] | None:

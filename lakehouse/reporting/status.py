@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from lakehouse.diagnosis import Diagnosis, Problem, State, diagnose
+from lakehouse.diagnosis.states import LogLag
 from lakehouse.engine.audit.latency import percentile
 from lakehouse.engine.ingest.bronze import undeclared_columns
 from lakehouse.engine.plan.scope import Scope
@@ -68,6 +69,7 @@ class Status:
     renames: dict[str, str]  # that the next build will make: the new name, by the old
     problems: list[Problem]  # worst first
     notes: list[str]  # what kept it from looking for new deliveries
+    logs: list[LogLag]
 
 
 def status(workspace: Workspace, scope: Scope) -> Status:
@@ -88,6 +90,7 @@ def status(workspace: Workspace, scope: Scope) -> Status:
         release.renaming,
         list(diagnosis.problems),
         list(map(str, diagnosis.obstacles)),
+        list(diagnosis.logs),
     )
 
 

@@ -17,6 +17,24 @@ TEXT = "_text"  # of a row that has no clear cells
 TYPED = "_typed"  # a JSON list of the row's columns whose values came with a type
 ADDED = (LINE, PROBLEM, TEXT, TYPED)
 
+# What bronze has of each message or change in a log, besides its values.
+OP, KEY, TIME, ORDER, SEQUENCE = "_op", "_key", "_time", "_order", "_sequence"
+LOG_COLUMNS: dict[str, pl.DataType] = {
+    OP: pl.String(),  # one of those below, or null for a message that only has values
+    KEY: pl.String(),  # a message's key, or a row's primary key
+    TIME: pl.Datetime("us", "UTC"),
+    ORDER: pl.Int64(),  # the time in microseconds, kept from running back within a partition
+    SEQUENCE: pl.Int64(),  # a database's own order, where a message relays it
+    "_topic_partition": pl.Int32(),
+    "_offset": pl.Int64(),
+    "_headers": pl.String(),
+}
+COPY, INSERT, UPDATE, DELETE = CHANGES = "copy", "insert", "update", "delete"  # of a key's row
+TOMBSTONE, TRUNCATE = WIPES = "tombstone", "truncate"  # of all before: with its key, or at all
+VALUE, SCHEMA = "_value", "_schema"  # only among a log's raw rows
+FIELD = "."  # what the name of a database's column starts with there
+LOG_SUFFIX = ".log.parquet"
+
 
 def frame_of(chunk: "pa.Table") -> pl.DataFrame:
     """Return a chunk as a frame, column by column, since a table's names would end at a NUL."""

@@ -6,6 +6,9 @@ from collections.abc import Iterable
 from lakehouse.sources.arrival import tie_breaker
 from lakehouse.storage.records import Delivery
 
+# A log's delivery may be one message. One with fewer rows than this is judged as if it had these.
+FEW = 1_000
+
 
 def in_order(deliveries: Iterable[Delivery]) -> list[Delivery]:
     """Sort deliveries by arrival, then by name, then by revision."""

@@ -214,6 +214,17 @@ class Cursor(Record, frozen=True):
     passed: tuple[int, int] | None = None  # for a resync, its first and last line behind the cursor
 
 
+class LogPosition(Record, frozen=True):
+    """How far a log has been read."""
+
+    origin: str  # tells the log from another under its name
+    offsets: dict[str, int] = {}  # the next to read in each partition. A database has one, ""
+    times: dict[str, int] = {}  # the latest read in each, in microseconds
+    state: str = ""  # dlt's, or a hash of a database table's definition
+    slot: str = ""  # PostgreSQL's
+    number: int = 0  # of the delivery that has it, counted from 1
+
+
 class Dialect(Record, frozen=True):
     """How a delivery is written: as its source declares, or else as the file shows."""
 
@@ -258,6 +269,8 @@ class Delivery(Record, frozen=True):
     withdrawn: bool = False
     expired: bool = False  # its bytes and its rows in bronze are gone
     release: int = 0
+    position: LogPosition | None = None  # where the read that it came from ended
+    absorbs: tuple[str, ...] = ()  # the small deliveries of a log that it stands in for
 
     @property
     def key(self) -> str:
@@ -296,6 +309,7 @@ class LedgerEntry(Record, frozen=True):
     output: str = ""  # a digest of the query's rows, if it may make different ones of equal files
     skipped: bool = False  # a snapshot that failed `volume`, and that a good one has followed
     unnested: int | None = None  # its rows beyond one for each line, if the table's query unnests
+    wipes: int | None = None  # its tombstones and truncates, if the table reads a log
 
     @property
     def rows(self) -> int:

@@ -179,6 +179,20 @@ class Project:
                 found.update(needs(self.tables[name]))
         return found
 
+    def source(self, name: str) -> Source:
+        """Return a source, with or without `bronze.` in its name. Raises NotFoundError."""
+        if not (found := self.sources.get(name) or self.sources.get(f"bronze.{name}")):
+            raise NotFoundError("source", name, self.sources)
+        return found
+
+    def with_whole_transactions(self, names: Collection[str]) -> set[str]:
+        """Return the sources and readers of each database's log that any of these tables reads."""
+        logs: dict[str, set[str]] = {}
+        for name, source in self.sources.items():
+            if source.changes:
+                logs.setdefault(source.changes.url_env, set()).update([name, *self.children(name)])
+        return set().union(*(tables for tables in logs.values() if not tables.isdisjoint(names)))
+
     def sources_of(self, name: str) -> list[Source]:
         """Return the sources whose rows reach a table."""
         return [t for t in map(self.tables.get, self.ancestry(name)) if isinstance(t, Source)]

@@ -1,7 +1,6 @@
-"""A bronze table: the deliveries in one landing folder, or the pulls from one database table."""
+"""A bronze table: the deliveries in one landing folder, or from one database table or log."""
 
 import codecs
-import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
@@ -20,13 +19,16 @@ from lakehouse.tables.extract import Extract
 from lakehouse.tables.faults import caller, checks_declaration
 from lakehouse.tables.inputs import Input
 from lakehouse.tables.languages import is_language
+from lakehouse.tables.logs import Changes, Dlt, Kafka, Log, check_variable
 from lakehouse.tables.names import as_names, check_former_name, check_name, short_name
 from lakehouse.tables.partitioning import Grain
 from lakehouse.tables.schedule import parse_days_off
 from lakehouse.tables.table_test import TableTest
 from lakehouse.tables.types import OPEN_DECIMAL, Columns, delivered_type, leaves_of
 
-Format = Literal["csv", "json", "parquet", "xlsx"]
+Format = Literal["csv", "json", "parquet", "xlsx", "avro", "protobuf", "debezium"]
+_MESSAGE_FORMATS = ("json", "avro", "protobuf", "debezium")
+_ORIGINS = {"database": "a database", "kafka": "a topic", "changes": "a log", "dlt": "dlt"}
 NUMBERED_TIMES = ("epoch_s", "epoch_ms", "epoch_us", "epoch_ns", "excel")
 _OWN_CLAUSES = ("owner", "consumers", "freshness", "backlog", "severity", "objectives")
 _FILE_SETTINGS = (
@@ -103,8 +105,7 @@ class Database:
 
     @checks_declaration
     def __post_init__(self) -> None:
-        if not re.fullmatch(r"[A-Za-z_]\w*", self.url_env):  # not repeated: it may be the secret
-            raise DeclarationError("Database", "url_env is a variable's name, not the URL itself.")
+        check_variable("Database", "url_env", self.url_env)
         if not isinstance(self.overlap, int) or self.overlap < 0:
             object.__setattr__(self, "overlap", parse_duration(self.overlap, "Database"))  # type: ignore[arg-type]
         if self.cursor_zone is not None:
@@ -137,12 +138,14 @@ class Source:
             "export_%d%m%Y". By default, an ISO date or time anywhere in the path.
         optional: A missing folder means no deliveries, and is not an error.
         database: Pull from here, not from a folder.
+        kafka, changes, dlt: Or read this log.
         after: The keys of other Dagster assets that land its files, such as "crm/export".
         cadence: How often it delivers. None for a source that is never late.
         days_off: When it delivers nothing: "Saturday", "12-25" or "2026-04-03".
         keep: How long after the lake took a delivery `maintain` expires its bytes and raw rows.
         nulls: Words that mean no value, besides an empty cell.
-        format: "csv", "json", "parquet" or "xlsx", for files whose names do not say.
+        format: "csv", "json", "parquet", "xlsx" or "avro", for files whose names do not say. For
+            a topic, "json" by default, or "avro" or "protobuf".
         encoding: Of text files that are not UTF-8, UTF-16 or Windows-1252.
         separator: Of delimited files.
         quote: The character around a cell of a delimited file, or "" if it has none.
@@ -170,6 +173,9 @@ class Source:
     arrival: str | None = None
     optional: bool = False
     database: Database | None = None
+    kafka: Kafka | None = None
+    changes: Changes | None = None
+    dlt: Dlt | None = None
     after: Sequence[str] = ()
     cadence: Duration | None = "1d"
     days_off: Sequence[str | date] = ()
@@ -222,12 +228,18 @@ class Source:
         object.__setattr__(self, "days_off", tuple(sorted(parse_days_off(given, self.name))))
         self._check_contract()
         self._check_settings()
+        self._check_origin()
         self._check_columns()
 
     @property
     def path(self) -> PurePosixPath:
         """Its folder, relative to the landing folder."""
         return PurePosixPath(self.folder or short_name(self.name))
+
+    @property
+    def log(self) -> Log | None:
+        """The log that it reads, if it reads one."""
+        return self.kafka or self.changes or self.dlt
 
     @property
     def nickname(self) -> str:
@@ -270,16 +282,40 @@ class Source:
                 self._refuse(f"{name} is a whole number, from 0 up.", count)
         if self.language and not is_language(self.language):
             self._refuse("language is a code such as 'de' or 'pt_BR'.", self.language)
-        if self.database and self.decimal:
-            self._refuse("a database's numbers are not written in any notation. Remove decimal=.")
-        for name in _FILE_SETTINGS if self.database else ():
-            if getattr(self, name) != getattr(Source, name):
-                self._refuse(f"{name}= is about files, and it pulls from a database. Remove it.")
         try:
             codecs.lookup(self.encoding or "utf-8")
         except LookupError:
             fix = "Use a Python name, such as 'cp1251'."
             self._refuse(f"{self.encoding!r} is not a valid encoding. {fix}", self.encoding)
+
+    def _check_origin(self) -> None:
+        """Refuse the settings that do not apply to where its rows come from."""
+        origin, *others = [name for name in _ORIGINS if getattr(self, name)] or [""]
+        if others:
+            self._refuse(f"give {origin}= or {others[0]}=, and not both.")
+        if not origin and self.format in ("protobuf", "debezium"):
+            self._refuse(f"format={self.format!r} is for a topic. Give kafka=.", self.format)
+        if origin and self.decimal:
+            self._refuse(f"{_ORIGINS[origin]}'s numbers are in no notation. Remove decimal=.")
+        for name in _FILE_SETTINGS if origin else ():
+            applies = self.kafka and name == "format"
+            if getattr(self, name) != getattr(Source, name) and not applies:
+                problem = f"{name}= is about files, and it pulls from {_ORIGINS[origin]}."
+                self._refuse(f"{problem} Remove it.")
+        has_notation = any(c.nulls or c.percent or c.currency for c in self.described.values())
+        if self.log and (self.nulls or has_notation):
+            self._refuse("a log's values have types, so it takes no nulls, percent or currency.")
+        if self.kafka:
+            self._check_topic(self.kafka)
+
+    def _check_topic(self, kafka: Kafka) -> None:
+        if self.format not in (None, *_MESSAGE_FORMATS):
+            self._refuse(f"a topic's format is one of {', '.join(_MESSAGE_FORMATS)}.", self.format)
+        is_typed = self.format in ("avro", "protobuf")
+        if is_typed and not (kafka.schema or kafka.registry_env):
+            self._refuse(f"format={self.format!r} needs the Kafka's schema= or registry_env=.")
+        if kafka.schema and not is_typed:
+            self._refuse("schema= is for Avro or Protobuf. Give format=, or remove it.")
 
     def _check_columns(self) -> None:
         if len({name.lower() for name in self.columns}) < len(self.columns):

@@ -95,6 +95,7 @@ class Table:
 
     # What only a source can have, so that callers need not tell the two apart.
     database: ClassVar[None] = None
+    log: ClassVar[None] = None
     after: ClassVar[tuple[str, ...]] = ()
 
     # Whether it must equal another tool's table. Then it may be in any layer, and loses no row.

@@ -48,7 +48,8 @@ class History:
     """Makes a table a type 2 dimension, with `valid_from`, `valid_to` and `is_current`.
 
     Args:
-        changed_at: For a change feed: the query's column that says when a change took effect.
+        changed_at: For a change feed: the query's column that says when a change took effect. By
+            default that is its time in a log, or else when its delivery arrived.
         snapshots: Each delivery is the whole dimension as it stood on arrival.
         known_at: For an archive: the query's column that says when a change became known.
             By default that is when its delivery arrived.
@@ -60,7 +61,7 @@ class History:
 
     @checks_declaration
     def __post_init__(self) -> None:
-        if self.snapshots == (self.changed_at is not None):
+        if self.snapshots and self.changed_at is not None:
             problem = "give changed_at for a change feed or snapshots=True, and not both."
             raise DeclarationError("History", problem)
         if self.snapshots and self.known_at:

@@ -8,6 +8,7 @@ from lakehouse_tests.benchmarks import (
     cluster,
     growth,
     live,
+    logs,
     memory,
     partitions,
     peers,
@@ -30,6 +31,7 @@ PARTS = {
     "windows": windows,
     "report": report,
     "live": live,
+    "logs": logs,
     "cluster": cluster,
     "volume": volume,
 }
@@ -41,6 +43,9 @@ def main():
     parser.add_argument("--scales", type=int, nargs="+", default=[1, 10, 100], metavar="N")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--deliveries", type=int, default=2000, help="for the live path")
+    parser.add_argument("--messages", type=int, default=5_000_000, help="in a topic's backlog")
+    parser.add_argument("--changes", type=int, default=1_000_000, help="in a database's backlog")
+    parser.add_argument("--seconds", type=int, default=90, help="for which to follow a topic")
     parser.add_argument("--tpch-scale", type=float, default=0.3, help="the larger of the two")
     parser.add_argument("--tpch-days", type=int, default=365, help="with orders; TPC-H has 2406")
     parser.add_argument("--keep", type=Path, help="a folder to keep the generated files in")

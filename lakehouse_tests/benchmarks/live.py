@@ -56,9 +56,7 @@ def run(options):
         print_row(name, len(waits), *(f"{s:.2f} s" for s in (cuts[9], cuts[18], max(waits))))
 
     def size():
-        release = ReleaseLog(LocalStore(folder / "data" / "lake")).latest()
-        items = (item for table in release.manifest.tables for item in inventory(release, table))
-        files = {item.path for item in items if item.role != "raw"}
+        release, files = _latest(folder), data_files(folder)
         held = psutil.Process(watcher.pid).num_fds()
         return (
             f"{len(sent):,}",
@@ -93,6 +91,17 @@ def run(options):
                 deliver(_AT_ONCE)
             print_row(*size())
     require("revenue", side.revenue(folder, landing), revenue + len(sent))
+
+
+def data_files(folder):
+    """The paths of those in the last release."""
+    release = _latest(folder)
+    items = (item for table in release.manifest.tables for item in inventory(release, table))
+    return {item.path for item in items if item.role != "raw"}
+
+
+def _latest(folder):
+    return ReleaseLog(LocalStore(folder / "data" / "lake")).latest()
 
 
 def _paced(deliver):

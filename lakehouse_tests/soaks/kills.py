@@ -86,7 +86,7 @@ def kill_again_and_again(shop, processes, chance, counts, kills, turn):
         )
 
 
-def preloaded_processes():
+def preloaded_processes(*also):
     processes = multiprocessing.get_context("forkserver")
     processes.set_forkserver_preload(
         [
@@ -99,6 +99,7 @@ def preloaded_processes():
             "lakehouse.storage.serving.delta",
             "sqlglot.dialects.duckdb",
             "pandera.backends.polars.container",
+            *also,
         ]
     )
     return processes

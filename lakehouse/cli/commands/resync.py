@@ -14,10 +14,10 @@ if TYPE_CHECKING:
 
 
 def resync(
-    source: Annotated[str, typer.Argument(help="A source that pulls from a database.")],
+    source: Annotated[str, typer.Argument(help="A source that reads a database or a log.")],
     as_json: Json = False,
 ) -> int:
-    """Pull a database table whole again, and report the rows that its cursor had missed."""
+    """Pull a database table whole again, or accept a gap in a topic."""
     from lakehouse.operations.resync import resync
 
     with open_session() as (workspace, progress):
@@ -26,7 +26,7 @@ def resync(
     if as_json:
         print_json(plain(result) | plain(found))
     else:
-        if found.delivery or result.passed:
+        if (found.delivery or result.passed) and workspace.project.sources[found.source].database:
             _print_missed(found)
         print_result(workspace, result)
     return 3 if result.outages else 0 if result.passed else 1

@@ -50,7 +50,7 @@ def status(
 def _print_status(found: "Status") -> None:
     from lakehouse.diagnosis.states import in_words
     from lakehouse.reporting.table_names import describe_names
-    from lakehouse.tables.durations import format_duration
+    from lakehouse.tables.durations import format_duration, format_seconds
 
     def local(moment: datetime | None) -> str:
         return f"{moment.astimezone(ZoneInfo(found.timezone)):%Y-%m-%d %H:%M}" if moment else ""
@@ -66,6 +66,10 @@ def _print_status(found: "Status") -> None:
     print_table(["table", "state", *counted_columns, "watermark"], rows, end="\n")
     print_problems(found.problems)
     print_lines([f"New deliveries may be waiting: {note}" for note in found.notes])
+    for log in (log for log in found.logs if not log.problem):
+        behind = f"{counted(log.messages or 0, 'message')} and {format_seconds(log.seconds or 0)}"
+        held = "" if log.held_bytes is None else f" Its slot holds {log.held_bytes / 1e6:,.1f} MB."
+        print(f"{log.source} is {behind} behind its log.{held}")
     for table in found.tables:
         if extra := [f"{name} (since {first})" for name, first in table.undeclared_columns.items()]:
             print_lines([f"{table.table} keeps undeclared columns: {', '.join(extra[:20])}"], "")

@@ -49,7 +49,12 @@ def watch(
                 _print_build(emit_openlineage(workspace, result))
             print_lines(recorder.submit(result), "")
             if not position:
-                print(f"Watching {workspace.settings.landing_path}")
+                sources = workspace.project.sources
+                logs = [name for name in tables if name in sources and sources[name].log]
+                has_files = any(name in sources and name not in logs for name in tables)
+                print(
+                    "Watching", ", ".join([str(workspace.settings.landing_path)] * has_files + logs)
+                )
                 if workspace.project.keep_releases is None:
                     print("Every release is kept. To bound the lake's size, set keep_releases.")
             out.flush()

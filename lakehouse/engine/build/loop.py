@@ -34,6 +34,7 @@ from lakehouse.storage.io.store import ConfirmLease, ObjectStore
 from lakehouse.storage.metadata.release import Release
 from lakehouse.storage.records import Failure, Manifest
 from lakehouse.tables.partitioning import Period
+from lakehouse.tables.project import Project
 
 logger = logging.getLogger(__name__)
 
@@ -104,6 +105,8 @@ class _Build:
         self._published: list[Manifest] = []
         self._steps: list[Step] = []
         self._notes: list[str] = []
+        self._acknowledgements: list[Callable[[], None]] = []
+        self._request = _with_whole_transactions(workspace.project, request)
         self._remaining: Period | None = None  # of the scope, once a chunk is published
 
     def run(self) -> BuildResult:
@@ -119,7 +122,17 @@ class _Build:
                     with_retries(lambda: update_serving(workspace))
                     time.sleep(0 if result else workspace.settings.throttle)
                 if result:
-                    return result
+                    return replace(result, notes=(*result.notes, *self._acknowledge()))
+
+    def _acknowledge(self) -> list[str]:
+        """Tell each log how far the lake has it, now that that is durable. Returns any failures."""
+        failures = []
+        for acknowledge in self._acknowledgements:
+            try:
+                acknowledge()
+            except (OSError, ServiceError) as error:
+                failures.append(f"{one_line(error)} The next build will say how far it has read.")
+        return failures
 
     @contextmanager
     def run_chunk(self, store: ObjectStore) -> Iterator[tuple[BuildRunner, Period]]:
@@ -163,7 +176,7 @@ class _Build:
         log, candidate, staged = self._workspace.log, self._request.candidate, []
         with self.run_chunk(log.store) as (runner, chunk):
             context, scope = runner.context, self._request.scope
-            if has_changes(context):
+            if has_changed := has_changes(context):
                 manifest = prepare_manifest(context, runner.steps)
                 confirm_lease()
                 if candidate:
@@ -173,6 +186,11 @@ class _Build:
                     return None
             elif candidate:  # what was staged under this name is no longer what a build gives
                 log.discard(candidate)
+            transaction = context.transaction
+            if transaction.outages and log.latest_number() > transaction.base.number + has_changed:
+                return None  # a log may only seem to have lost what another build has just read
+            polls = () if candidate else transaction.polls.values()
+            self._acknowledgements = [poll.acknowledge for poll in polls if poll.acknowledge]
             self._steps += runner.steps
             renamed = context.transaction.base.renaming.items()
             self._notes += [f"{old} is renamed to {new}." for old, new in renamed]
@@ -215,3 +233,14 @@ class _Build:
         failure = Failure(self._workspace.clock(), tuple(tables), message)
         with suppress(OSError, ServiceError):  # the fault may be the lake's own
             self._workspace.log.journal.record_failure(failure)
+
+
+def _with_whole_transactions(project: Project, request: BuildRequest) -> BuildRequest:
+    """Widen a request for one of a database's tables to all of them, in one release."""
+    scope, added = request.scope, project.with_whole_transactions(request.scope.tables)
+    if request.mode == "replay" or not added:
+        return request
+    polled = project.with_whole_transactions(project.sources.keys() & scope.tables)
+    added = (added - project.sources.keys()) | polled
+    tables = tuple(name for name in project.tables if name in added or name in scope.tables)
+    return replace(request, scope=replace(scope, tables=tables), atomic=True)

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from lakehouse.engine.audit.partitions import audit_partitions, revised_warnings
 from lakehouse.engine.commit.results import apply_results, mark_gaps
+from lakehouse.engine.commit.whole_transactions import groups_among, hold_as_one
 from lakehouse.engine.compile.tables import CompiledTable
 from lakehouse.engine.materialize.strategies import planner_for, strategy_for
 from lakehouse.engine.materialize.strategies.base import Strategy
@@ -19,6 +20,7 @@ from lakehouse.engine.runtime.context import Context
 from lakehouse.engine.state.change import PartitionSet
 from lakehouse.engine.state.transaction import Transaction
 from lakehouse.hashing import hash_of
+from lakehouse.storage.metadata.release import TableState
 from lakehouse.storage.records import Hold, Outcome, Version
 from lakehouse.tables.partitioning import PartitionKey
 
@@ -50,17 +52,39 @@ class BuildRunner:
 
     def build(self, requested: PartitionSet, forced: PartitionSet) -> None:
         """Build what is forced, what is requested and stale, and what those then make stale."""
+        context, project = self.context, self.context.workspace.project
+        left = dict.fromkeys(context.tables)
+        # These go first, so that nothing is built on rows that are then taken back.
+        for group in groups_among(project, requested) if context.request.mode == "build" else ():
+            needed, before = project.upstream(group), {}
+            for name in [name for name in left if name in needed]:
+                del left[name]
+                if name in group:
+                    before[name] = self._take_whole(name, forced.get(name, set()))
+                else:
+                    self._take(name, requested.get(name), forced.get(name, set()))
+            hold_as_one(context.transaction, before)
+        for name in left:
+            self._take(name, requested.get(name), forced.get(name, set()))
+
+    def _take_whole(self, name: str, forced: Set[PartitionKey]) -> TableState:
+        """Build all that is stale in a table, and what waits for another. Returns it as it was."""
+        context, was = self.context, self.context.state(name)
+        keys = context.calendar.partitioning(context.tables[name].grain).keys
+        waiting = {key for key in keys if (h := was.partition(key).hold) and h.cause == "link"}
+        self._take(name, set(keys), forced | waiting)
+        return was
+
+    def _take(self, name: str, wanted: Set[PartitionKey] | None, forced: Set[PartitionKey]) -> None:
         context = self.context
-        for name in context.tables:
-            current: Set[PartitionKey] = set()
-            if name in self._waiting:
-                self._ingest(name)
-            if name in requested:
-                with context.runtime.metered(name):
-                    table = context.tables[name]
-                    current = self._build(table, requested[name], forced.get(name, set()))
-            if context.request.mode == "build" and name in context.transaction.tables:
-                self._revise_warnings(name, current)
+        current: Set[PartitionKey] = set()
+        if name in self._waiting:
+            self._ingest(name)
+        if wanted is not None:
+            with context.runtime.metered(name):
+                current = self._build(context.tables[name], wanted, forced)
+        if context.request.mode == "build" and name in context.transaction.tables:
+            self._revise_warnings(name, current)
 
     def _build(
         self, table: CompiledTable, wanted: Set[PartitionKey], forced: Set[PartitionKey]

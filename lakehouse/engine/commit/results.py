@@ -1,6 +1,6 @@
 """Recording a table's outcomes in the transaction, and holding together what must go together."""
 
-from collections.abc import Set
+from collections.abc import Mapping, Set
 from datetime import datetime
 
 from msgspec.structs import replace
@@ -14,7 +14,7 @@ from lakehouse.engine.runtime.context import Context
 from lakehouse.engine.state.links import link, linked_groups, unlink
 from lakehouse.engine.state.transaction import LakeState
 from lakehouse.storage.metadata.release import TableState
-from lakehouse.storage.records import Hold, Outcome, Partition, Version
+from lakehouse.storage.records import Delivery, Hold, Outcome, Partition, Version
 from lakehouse.tables.partitioning import WHOLE, PartitionKey
 
 
@@ -33,8 +33,9 @@ def apply_results(context: Context, table: CompiledTable, outcomes: Outcomes) ->
         transaction.set_header(table.name, strategy_for(table).header(context))
 
     ends, number = open_until(table, context.calendar), transaction.number
+    known = context.sources(table.name).deliveries
     transaction.put(
-        table.name, [_record(number, state, k, o, ends.get(k)) for k, o in outcomes.items()]
+        table.name, [_record(number, state, known, k, o, ends.get(k)) for k, o in outcomes.items()]
     )
     # Only now are the digests known of partitions that were compared with each other.
     parts = (context.state(table.name).partition(k) for k in outcomes if outcomes[k].dependencies)
@@ -85,7 +86,12 @@ def _hold(outcomes: Outcomes, keys: set[PartitionKey], reason: str) -> None:
 
 
 def _record(
-    number: int, state: TableState, key: PartitionKey, outcome: Outcome, until: datetime | None
+    number: int,
+    state: TableState,
+    known: Mapping[str, Delivery],
+    key: PartitionKey,
+    outcome: Outcome,
+    until: datetime | None,
 ) -> Partition:
     part = replace(state.partition(key), release=number, rolled_back_from=None)
     if isinstance(outcome, Hold):
@@ -93,9 +99,16 @@ def _record(
     if not outcome.release:
         shown = part.published.first_published if part.published else {}
         deliveries = state.merged[key].deliveries if key in state.merged else ()
-        first_published = {delivery: shown.get(delivery, number) for delivery in deliveries}
+        first_published = {
+            d: shown.get(d) or _shown_before(known.get(d), shown) or number for d in deliveries
+        }
         outcome = replace(outcome, release=number, first_published=first_published)
     was = part.published
     restates = bool(was and was.digest not in ("", outcome.digest) and part.open_until is None)
     restated = part.restated or (restates and key != WHOLE)
     return replace(part, published=outcome, hold=None, open_until=until, restated=restated)
+
+
+def _shown_before(delivery: Delivery | None, shown: Mapping[str, int]) -> int | None:
+    """Return the last release that first showed one of the deliveries that one has absorbed."""
+    return max(filter(None, map(shown.get, delivery.absorbs if delivery else ())), default=None)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from datetime import UTC, datetime
 from functools import partial
 from zoneinfo import ZoneInfo
 
@@ -34,7 +35,9 @@ from lakehouse.engine.compile.windows.derive import ExplainedWindow, Windows, de
 from lakehouse.errors import DeclarationError, suggest
 from lakehouse.tables.contract import Contract
 from lakehouse.tables.indicator import Indicator
+from lakehouse.tables.logs import Changes
 from lakehouse.tables.names import as_names
+from lakehouse.tables.partitioning import period_of
 from lakehouse.tables.schedule import DeliverySchedule
 from lakehouse.tables.source import Source
 from lakehouse.tables.spans import Span
@@ -91,8 +94,11 @@ def _compile_model(
     rules = Rules(table, columns, schedule.zone)
     source_code = ",".join(tables[name].code_hash for name in table.sources) or None
     windows = _windows(table, query, output, columns, tables, schedule.zone)
-    if table.is_imported and table.grain and any(map(_may_hide_rows, windows.inputs)):
+    if any(_may_hide_rows(table, window, schedule.zone) for window in windows.inputs):
         return _compile_model(table.changed(grain=None, partition_by=None), tables, schedule, db)
+    reads_log = any(tables[name].declared.log for name in table.sources)
+    if reads_log:
+        _check_row_by_row(table, query)
     code_hash = partial(model_hash, table, query, source_code, columns, rules, schedule.zone)
     spelt_out = [window.spelt_out for window in windows.inputs]
     return CompiledModel(
@@ -106,6 +112,7 @@ def _compile_model(
         windows=windows,
         contract_hash=contract_hash(table, rules, schedule, spelt_out),
         query=query,
+        reads_log=reads_log,
         rules=rules,
         schema_columns=columns,
         output_columns=output,
@@ -113,9 +120,14 @@ def _compile_model(
     )
 
 
-def _may_hide_rows(window: ExplainedWindow) -> bool:
-    """Return whether a row for a day outside the calendar could go unseen by every batch."""
-    return not (window.shape.is_own_period or window.spans in (None, (Span(),)))
+def _may_hide_rows(table: Table, window: ExplainedWindow, zone: ZoneInfo) -> bool:
+    """Return whether a grain that nobody asked for could lose a row outside the calendar unseen."""
+    if not table.grain or window.shape.is_own_period or window.spans in (None, (Span(),)):
+        return False
+    # If each partition reads its own period, every input row is seen, and a stray one holds it.
+    own = period_of(table.grain, datetime(2021, 6, 16, tzinfo=UTC), zone)
+    reads_own = any(p.start <= own.start and own.end <= p.end for p in window.periods(own, zone))
+    return table.is_imported or (table.has_inferred_grain and not reads_own)
 
 
 def _graded(contract: Contract, terms: Iterable[Term]) -> list[Term]:
@@ -135,6 +147,13 @@ def _check_inputs(table: Table, tables: Tables) -> None:
         given, problem = tables[read.name], ""
         if table.source and given.declared.database and not table.is_keyed:
             problem = f"pulls from {read.name} overlap. Give it a key=."
+        elif isinstance(given.declared.log, Changes) and not table.is_keyed:
+            problem = f"{read.name} has each change of a row. Give it a key=."
+        elif table.lookups and table.lateness and table.lateness.policy != "revise":
+            problem = (
+                f"a change to {table.lookups[0]} would change its closed partitions. Join it in a "
+                "table further on, or remove lateness=."
+            )
         elif table.lookups and getattr(given.declared, "keep", None) is not None:
             problem = (
                 f"a change to {table.lookups[0]} has every delivery read again, and those of "
@@ -147,6 +166,19 @@ def _check_inputs(table: Table, tables: Tables) -> None:
             problem = "" if has_times else f"{read.name} has no time of day. Give it event_time=."
         if problem:
             raise DeclarationError(table.name, problem)
+
+
+def _check_row_by_row(table: Table, query: Query) -> None:
+    """Refuse what would make a table depend on where a log happened to be cut into deliveries."""
+    problem = ""
+    if table.group and not query.unnests:
+        problem = "a log's deliveries are cut anywhere, so they hold no whole group. Use key=."
+    elif isinstance(query, SqlQuery) and query.syntax.spans_lines:
+        problem = "its SQL has a window across a log's messages. Add _line to its PARTITION BY."
+    elif table.history and table.history.snapshots:
+        problem = "a log has changes and no snapshots. Use lh.History()."
+    if problem:
+        raise DeclarationError(table.name, problem)
 
 
 def _query(table: Table, zone: ZoneInfo, db: EmptyTables) -> Query:

@@ -44,6 +44,7 @@ def source_hash(source: Source, zone: ZoneInfo) -> str:
     later += [
         (n, (c.percent, c.currency)) for n, c in source.described.items() if c.percent or c.currency
     ]
+    later += [("log", True)] if source.log else []
     if source.header_rows == 0:
         later.append(("order", list(source.columns)))
     return hash_of(to_delta(source.types), columns, source.nulls, notation, where, zone.key, *later)

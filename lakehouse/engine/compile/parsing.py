@@ -11,7 +11,7 @@ from sqlglot.tokenizer_core import Token
 from lakehouse.engine.compile.hours import has_written_units, truncate_instants
 from lakehouse.engine.compile.origins import carry_origins
 from lakehouse.engine.compile.query import ROW
-from lakehouse.engine.compile.source_shape import unnesting
+from lakehouse.engine.compile.source_shape import spans_lines, unnesting
 from lakehouse.engine.compile.sql_checks import check_sql, full_name
 from lakehouse.engine.compile.syntax import Copies, DeclaredSql, Mention, Outline, Role, Syntax
 from lakehouse.errors import DeclarationError, one_line
@@ -39,6 +39,7 @@ def read_syntax(sql: DeclaredSql) -> Syntax:
         may_repeat_rows=not sql.reads_source or _may_repeat_rows(tree),
         may_read_origin=not sql.reads_source or _may_read_origin(tree),
         copies=_copies(tree) if sql.reads_source else None,
+        spans_lines=sql.reads_source and spans_lines(tree),
         unnests=unnesting(tree) if sql.reads_source else "no",
     )
 

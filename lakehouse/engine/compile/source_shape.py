@@ -47,6 +47,12 @@ def shape_problems(tree: exp.Query) -> Iterator[str]:
         yield f"its SQL looks rows up in {name}. Make a silver table of that, and read it instead."
 
 
+def spans_lines(tree: exp.Query) -> bool:
+    """Return whether a window function may see several of a source's rows."""
+    windows = (w for scope in carrying_selects(tree) for w in _own_windows(scope.expression))
+    return any("_line" not in _window_partition(window) for window in windows)
+
+
 def unnesting(tree: exp.Query) -> Literal["no", "if a list", "yes"]:
     """Return whether a query makes several rows of one of a source's."""
     found = set()

@@ -55,6 +55,7 @@ class Syntax(Struct, frozen=True):
     may_repeat_rows: bool
     may_read_origin: bool
     copies: Copies | None
+    spans_lines: bool  # it has a window over several of a source's rows
     unnests: Literal["no", "if a list", "yes"]  # `unnest` also spreads a struct into columns
 
 

@@ -161,6 +161,7 @@ class CompiledModel(CompiledTable):
 
     declared: Table
     query: Query
+    reads_log: bool  # among its sources
     rules: Rules
     row_order: RowOrder
     schema_columns: Columns

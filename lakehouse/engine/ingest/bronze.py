@@ -10,7 +10,8 @@ from lakehouse.engine.ingest.misread import SoundDeliveries, was_misread
 from lakehouse.engine.runtime.context import Context
 from lakehouse.engine.runtime.executor import run_in_batches
 from lakehouse.errors import StorageError
-from lakehouse.sources.deliveries import in_order
+from lakehouse.sources.chunk import LOG_COLUMNS
+from lakehouse.sources.deliveries import FEW, in_order
 from lakehouse.storage.data.parquet import are_intact
 from lakehouse.storage.data.types import to_delta
 from lakehouse.storage.records import Delivery
@@ -40,7 +41,8 @@ def read_deliveries(context: Context, source: CompiledSource, reread: Set[Partit
     delivered = {name for d in deliveries.values() for name in d.columns} - BRONZE_COLUMNS.keys()
     in_turn = (*state.header.columns, *(name for d in fresh for name in d.columns))
     names = [*source.declared.types, *(name for name in in_turn if name in delivered)]
-    columns = to_delta({**dict.fromkeys(names, pl.String()), **BRONZE_COLUMNS})
+    own = {**(LOG_COLUMNS if source.declared.log else {}), **BRONZE_COLUMNS}
+    columns = to_delta({**dict.fromkeys(names, pl.String()), **own})
     context.transaction.update(source.name, deliveries=deliveries)
     context.transaction.set_header(source.name, replace(source.header, columns=columns))
 
@@ -104,6 +106,10 @@ def _drift(source: Source, fresh: list[Delivery], known: Iterable[str]) -> list[
         notes += [f"{delivery.name}: {note}" for note in delivery.notes]
         optional = (name for name, column in source.described.items() if column.optional)
         absent = [name for name in optional if name not in delivery.columns]
+        if source.log:  # a message may leave out what is null, and a few say little
+            absent = [
+                n for n in source.columns if n not in delivery.columns and delivery.rows >= FEW
+            ]
         if delivery.rows and absent:
             notes.append(f"{delivery.name} has no column {', '.join(absent)}, so that is empty")
     return [f"{source.name}: {note}." for note in notes]

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from pyarrow.parquet import write_table
 
 from lakehouse.engine.compile.tables import ARRIVAL_DAY, BRONZE_COLUMNS
-from lakehouse.sources.chunk import LINE
+from lakehouse.sources.chunk import KEY, LINE, LOG_COLUMNS, ORDER, TIME
 from lakehouse.storage.data.packs import PACK_ROWS, weight
 from lakehouse.storage.data.statistics import measure
 from lakehouse.storage.data.types import layout_of
@@ -20,6 +20,7 @@ from lakehouse.storage.records import DataFile, Delivery
 
 _GROUP_ROWS, _GROUP_BYTES = 32_768, 8 << 20  # a reader holds several row groups
 _VIEW_BYTES = 4  # that Polars takes for a text, beyond what Arrow does
+_DISTINCT = (LINE, KEY, TIME, ORDER, "_offset")  # so a dictionary would not help
 
 
 class ChunkPacker:
@@ -70,7 +71,7 @@ class ChunkPacker:
             row_group_size=min(_GROUP_ROWS, 1 + _GROUP_BYTES // width),
             compression="zstd",
             compression_level=1,
-            use_dictionary=[name for name in rows.column_names if name != LINE],
+            use_dictionary=[name for name in rows.column_names if name not in _DISTINCT],
             write_statistics=False,
             store_schema=False,
         )
@@ -82,9 +83,8 @@ class ChunkPacker:
         # Only the origins and the lines have statistics. With no nulls, their extremes suffice.
         lines = pl.DataFrame({LINE: list(pc.min_max(rows[LINE]).as_py().values())})
         statistics = measure(path, pl.DataFrame(origins).join(lines, how="cross"))
-        layout = layout_of(
-            {name: BRONZE_COLUMNS.get(name, pl.String()) for name in rows.column_names}
-        )
+        typed = {**LOG_COLUMNS, **BRONZE_COLUMNS}
+        layout = layout_of({name: typed.get(name, pl.String()) for name in rows.column_names})
         return DataFile(path, len(content), rows.num_rows, sha256, layout, statistics, width=width)
 
 

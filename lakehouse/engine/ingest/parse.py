@@ -12,6 +12,7 @@ from lakehouse.engine.compile.tables import BRONZE_COLUMNS
 from lakehouse.engine.ingest.packing import ChunkPacker
 from lakehouse.engine.runtime.context import Context
 from lakehouse.errors import StorageError, one_line
+from lakehouse.sources.chunk import LOG_COLUMNS
 from lakehouse.sources.formats.blocks import BlockParser
 from lakehouse.sources.formats.limits import UnreadableError
 from lakehouse.sources.formats.naming import Names
@@ -22,6 +23,7 @@ from lakehouse.storage.data.parquet import table_folder
 from lakehouse.storage.records import Delivery, Usage
 
 _BYTES_AT_ONCE = 4 << 20
+_OWN = {*BRONZE_COLUMNS, *LOG_COLUMNS}
 
 
 class _Opened(NamedTuple):
@@ -57,7 +59,7 @@ def _pack(
     places, count, columns = [], 0, dict[str, None]()
     try:
         for rows in chunks:
-            columns |= dict.fromkeys(n for n in rows.column_names if n not in BRONZE_COLUMNS)
+            columns |= dict.fromkeys(n for n in rows.column_names if n not in _OWN)
             places.append(packer.add(rows, delivery))
             count += rows.num_rows
     except (OSError, MemoryError, StorageError):

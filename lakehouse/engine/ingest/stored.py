@@ -16,13 +16,20 @@ from lakehouse.storage.io.store import ObjectStore
 from lakehouse.storage.metadata.sources import Sources
 from lakehouse.storage.records import Delivery, Dialect
 from lakehouse.tables.source import Source
+from lakehouse.tables.types import Columns
 
 
 def bronze_text(
-    context: Context, source: Source, deliveries: Sequence[Delivery], *, in_chunks: bool = True
+    context: Context,
+    source: Source,
+    deliveries: Sequence[Delivery],
+    also: Columns | None = None,
+    *,
+    in_chunks: bool = True,
 ) -> Iterator[pl.DataFrame]:
-    """Yield the declared columns of some deliveries, as text."""
-    columns = {**dict.fromkeys([*source.types, PROBLEM, TYPED], pl.String()), **DELIVERY_COLUMNS}
+    """Yield the declared columns of some deliveries as text, and some others of bronze's."""
+    texts = dict.fromkeys([*source.types, PROBLEM, TYPED], pl.String())
+    columns = {**texts, **DELIVERY_COLUMNS, **(also or {})}
     files = dict.fromkeys(file for delivery in deliveries for file in delivery.files)
     is_own = pl.col("_delivery").is_in([delivery.key for delivery in deliveries])
     for chunk in in_pieces(files, context.runtime.batch_bytes) if in_chunks else [files]:

@@ -8,6 +8,7 @@ import polars as pl
 
 from lakehouse.engine.compile.placement import in_partitions
 from lakehouse.engine.compile.query import ROW
+from lakehouse.engine.merge.log_rows import IN_LEDGER
 from lakehouse.storage.data.file_sets import FileSet
 from lakehouse.storage.data.parquet import in_pieces, scan
 from lakehouse.storage.data.sizes import mean_width, rebatched
@@ -29,6 +30,7 @@ class Ledger:
         # Equal items of one line have the same outcome, so they need not be told apart.
         self.item = [ITEM] if any(entry.unnested is not None for entry in self.entries) else []
         self.row = [*ROW, *self.item]  # identifies one of its rows
+        self.log = IN_LEDGER if any(entry.wipes is not None for entry in self.entries) else []
 
     def rows_of(self, exceptions: pl.LazyFrame, **others: str) -> pl.LazyFrame:
         """Return what identifies the rows that some exceptions are about."""

@@ -14,7 +14,8 @@ from lakehouse.engine.compile.placement import assign_partitions, partition_valu
 from lakehouse.engine.compile.query import EMPTIED, ROW
 from lakehouse.engine.compile.tables import CompiledModel
 from lakehouse.engine.merge.ledger import ITEM
-from lakehouse.sources.chunk import PROBLEM
+from lakehouse.engine.merge.log_rows import ABSENT, IN_LEDGER
+from lakehouse.sources.chunk import DELETE, OP, PROBLEM
 from lakehouse.storage.records import Delivery
 from lakehouse.tables.calendar import Calendar
 from lakehouse.tables.durations import format_duration
@@ -38,11 +39,14 @@ class RowPreparer:
         declared, zone = self.table.declared, self.calendar.zone
         rows, broken = conform(output, self.table.schema_columns, zone, declared.untyped)
         rows = assign_partitions(rows, declared, zone).with_columns(self._controls(rows))
+        rows = self._with_log(rows) if self.table.reads_log else rows
         broken |= self.table.rules.broken_by(rows, "_delivery") | self._missing_controls(rows)
         # A delete needs its key and its version, and nothing else.
         key = declared.group if EMPTIED in rows else (*declared.key, *declared.group)
         needed = {*key, declared.version, self._changed_at}
         broken = {b: m if b.column in needed else m & ~rows["_deleted"] for b, m in broken.items()}
+        if self.table.reads_log:  # these go by their identity alone
+            broken = {breach: mask & ~rows["_is_bare"] for breach, mask in broken.items()}
         rows = self._apply_lateness(
             rows.with_columns(_reason=pl.coalesce(PROBLEM, reasons(broken)))
         )
@@ -52,12 +56,11 @@ class RowPreparer:
                 pl.col("_partition").fill_null(_by_delivery(unplaced, pl.String()))
             )
         own = [name for name in self.table.columns if name in rows]
+        kept = [*own, *ROW, *_OWN, *(IN_LEDGER if self.table.reads_log else ())]
         if self.table.query.unnests:
             values = rows.select(*own, "_version", "_deleted", "_event", "_known", "_reason")
-            return rows.select(
-                *own, *ROW, *_OWN, row_hashes(values).reinterpret(signed=True).alias(ITEM)
-            )
-        return rows.select(*own, *ROW, *_OWN)
+            return rows.select(*kept, row_hashes(values).reinterpret(signed=True).alias(ITEM))
+        return rows.select(kept)
 
     @cached_property
     def _arrivals(self) -> dict[str, PartitionKey]:
@@ -79,7 +82,9 @@ class RowPreparer:
         def instants(column: str | None) -> pl.Expr:
             return pl.lit(as_instant(rows[column], self.calendar.zone) if column else None, INSTANT)
 
-        event = self._arrived_at if history and history.snapshots else instants(self._changed_at)
+        event = instants(self._changed_at)
+        if history and not history.changed_at:
+            event = pl.col("_logged_at") if self.table.reads_log else self._arrived_at
         parts = [_as_key_text(rows, name) for name in declared.group or declared.key]
         if history:  # two changes compete only if they are for the same moment
             parts.append(event.to_physical().cast(pl.String))
@@ -94,6 +99,21 @@ class RowPreparer:
             event.alias("_event"),
             instants(history.known_at if history else None).alias("_known"),
         ]
+
+    def _with_log(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """Have a log's own keys and deletes take the place of the table's."""
+        is_gone = pl.col("_is_change") & pl.col(ABSENT) & pl.col(PROBLEM).is_null()
+        rows, is_bare = rows.with_columns(_is_bare=is_gone | pl.col("_wipes")), pl.col("_is_bare")
+        rows = rows.with_columns(
+            _deleted=pl.col("_deleted") | is_bare | pl.col(OP).eq_missing(DELETE),
+            _event=pl.when(is_bare).then("_logged_at").otherwise("_event"),
+        )
+        # In a history, two rows compete only if they are for one key and moment.
+        return (
+            rows
+            if self.table.declared.history
+            else rows.with_columns(_key=pl.coalesce("_change_key", "_key"))
+        )
 
     def _missing_controls(self, rows: pl.DataFrame) -> dict[Breach, pl.Series]:
         declared = self.table.declared

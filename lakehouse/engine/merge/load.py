@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 import polars as pl
+import polars.selectors as cs
 from msgspec.structs import replace
 
 from lakehouse.contracts.conform import as_instant
@@ -14,17 +15,19 @@ from lakehouse.engine.compile.placement import EARLIEST, LATEST, sort_by_partiti
 from lakehouse.engine.compile.query import ROW, QueryError, Relations
 from lakehouse.engine.compile.tables import CompiledModel, CompiledSource
 from lakehouse.engine.ingest.stored import bronze_text, dialect_of
+from lakehouse.engine.merge.counts import LineCount, LogCount
 from lakehouse.engine.merge.index import merge_indexes, write_index
 from lakehouse.engine.merge.large_delivery import run_in_pieces
 from lakehouse.engine.merge.ledger_rows import RowPreparer
+from lakehouse.engine.merge.log_rows import ABSENT, FROM_BRONZE, IS_BARE, facts_of
 from lakehouse.engine.merge.repeats import counting, output_sums, sets_of_copies, tells_copies_apart
 from lakehouse.engine.merge.snapshots import Snapshots
 from lakehouse.engine.runtime.context import Context
 from lakehouse.engine.runtime.executor import run_in_batches
 from lakehouse.engine.state.deliveries import has_other_source
 from lakehouse.hashing import hash_of
-from lakehouse.sources.chunk import PROBLEM
-from lakehouse.sources.deliveries import effective, in_order, usable
+from lakehouse.sources.chunk import OP, PROBLEM
+from lakehouse.sources.deliveries import FEW, effective, in_order, usable
 from lakehouse.sources.parsing.values import Converter
 from lakehouse.storage.data.file_sets import FileSet
 from lakehouse.storage.data.parquet import ROW_GROUP, ledger_folder, write_rows
@@ -51,7 +54,8 @@ def load_deliveries(context: Context, table: CompiledModel, reread: Set[Partitio
     current = effective(deliveries, is_keyed=table.declared.is_keyed) | copies
     # What was known at a past moment includes deliveries that have since been replaced.
     wanted = {d.key for d in usable(deliveries)} if table.declared.history else current
-    entries = dict(context.state(table.name).entries)
+    known = loader.sources.deliveries  # which lacks those that another has absorbed
+    entries = {key: e for key, e in context.state(table.name).entries.items() if key in known}
     wanted |= counting(table, deliveries, entries)
     todo: dict[Hashable, Delivery] = {}
     for delivery in deliveries:
@@ -165,7 +169,7 @@ class _Loader:
         booked: dict[str, Counter[PartitionKey]] = defaultdict(Counter)
         happened: dict[str, Counter[PartitionKey]] = defaultdict(Counter)
         oldest: dict[str, dict[PartitionKey, datetime]] = defaultdict(dict)
-        sums, lines = Counter[str](), _LineCount()
+        sums, lines, log = Counter[str](), LineCount(), LogCount()
         # Each piece of a large delivery may have rows of every partition. Small groups skip well.
         group = _SMALL_GROUP if self._is_large(batch) else ROW_GROUP
         with context.store.temporary() as scratch:
@@ -174,6 +178,8 @@ class _Loader:
                 rows = preparer.ledger_rows(output)
                 if self.table.query.unnests:
                     lines.add(rows)
+                if self.table.reads_log:
+                    log.add(rows)
                 if tells_copies_apart(self.table):  # before lateness makes a later copy differ
                     sums.update(output_sums(self.table, output, context.calendar.zone))
                 tallies = self._tallies(rows)
@@ -193,6 +199,11 @@ class _Loader:
                     for key, partition, count in sorted(events.len().rows()):
                         happened[key][PartitionKey.parse(partition)] += count
         faults = converter.faults.by_delivery()
+        for d in batch:
+            if d.position:  # a few messages say little of a column
+                faults[d.key] = log.fault(declared, d) or faults.get(d.key, "") * (d.rows >= FEW)
+            else:
+                faults[d.key] = _missing_columns(source, d) or faults.get(d.key, "")
         return [
             replace(
                 self.entry(delivery),
@@ -202,7 +213,8 @@ class _Loader:
                 events=dict(happened[delivery.key]),
                 oldest=oldest[delivery.key],
                 output=self._output(sums[delivery.key]),
-                fault=_missing_columns(source, delivery) or faults.get(delivery.key, ""),
+                fault=faults[delivery.key],
+                wipes=log.wipes[delivery.key] if self.table.reads_log else None,
                 unnested=lines.repeats[delivery.key] if self.table.query.unnests else None,
             )
             for delivery in batch
@@ -239,13 +251,18 @@ class _Loader:
         """Return the query's output, each row with the `_problem` that its delivered row had."""
         context, query, is_large, found = self.context, self.table.query, self._is_large(batch), []
         prefix, others = self.sources.prefix(source.name), self._others(source)
+        also = FROM_BRONZE if self.table.reads_log else {}
 
         def typed() -> Iterator[pl.DataFrame]:
             # In one chunk, unless it is a lone delivery too large for that.
-            for text in bronze_text(context, source.declared, batch, in_chunks=is_large):
+            for text in bronze_text(context, source.declared, batch, also, in_chunks=is_large):
                 text = text.with_columns(_delivery=prefix + pl.col("_delivery")) if prefix else text
                 rows = converter.typed(text)
-                found.append(rows.select(*ROW, PROBLEM).drop_nulls(PROBLEM))
+                if also:
+                    found.append(facts_of(rows, self.sources.names.index(source.name)))
+                    rows = rows.filter(~IS_BARE)
+                else:
+                    found.append(rows.select(*ROW, PROBLEM).drop_nulls(PROBLEM))
                 yield pl.DataFrame([rows[name] for name in source.columns])
 
         outputs: Iterable[pl.DataFrame]
@@ -255,24 +272,7 @@ class _Loader:
             outputs = [query.run({**others, source.name: next(typed())}, context.runtime.db)]
         if query.may_repeat_rows:
             outputs = (_with_one_origin(output, may_share=query.unnests) for output in outputs)
-        return _with_problems(outputs, pl.concat(found), self.table.output_columns)
-
-
-class _LineCount:
-    """Counts each delivery's rows beyond the first of each line."""
-
-    def __init__(self) -> None:
-        self.repeats, self._last = Counter[str](), dict[str, int]()
-
-    def add(self, rows: pl.DataFrame) -> None:
-        """Take some rows. Those of their first line may have begun in the rows before."""
-        line = pl.col("_line")
-        figures = rows.group_by("_delivery").agg(
-            pl.len() - line.n_unique(), a=line.min(), b=line.max()
-        )
-        for key, repeats, first, last in figures.rows():
-            self.repeats[key] += repeats + (self._last.get(key) == first)
-            self._last[key] = last
+        return _with_facts(outputs, pl.concat(found), self.table.output_columns)
 
 
 def _missing_columns(source: CompiledSource, delivery: Delivery) -> str:
@@ -295,15 +295,23 @@ def _with_one_origin(output: pl.DataFrame, *, may_share: bool) -> pl.DataFrame:
     return output
 
 
-def _with_problems(
-    outputs: Iterable[pl.DataFrame], problems: pl.DataFrame, columns: Columns
+def _with_facts(
+    outputs: Iterable[pl.DataFrame], facts: pl.DataFrame, columns: Columns
 ) -> Iterator[pl.DataFrame]:
-    unseen = problems
+    """Join to a query's rows what is known of their delivered rows, such as a problem."""
+    # Neither a bad value nor a change must get its row filtered out unseen.
+    unseen = facts.filter(
+        pl.any_horizontal(cs.by_name(PROBLEM, OP, require_all=False).is_not_null())
+    )
     for output in (output for output in outputs if output.height):
-        if problems.height:
-            yield output.join(problems, on=ROW, how="left", maintain_order="left")
-            unseen = unseen.join(output.select(ROW), on=ROW, how="anti")
+        if not facts.height:
+            output = output.with_columns(pl.lit(None, pl.String).alias(PROBLEM))
+        elif output.select(ROW).equals(facts.select(ROW)):  # as from most queries on a log
+            output, unseen = output.hstack(facts.drop(ROW)), unseen.clear()
         else:
-            yield output.with_columns(pl.lit(None, pl.String).alias(PROBLEM))
-    if unseen.height:  # a bad value must not get its row filtered out unseen
+            unseen = unseen.join(output.select(ROW), on=ROW, how="anti")
+            output = output.join(facts, on=ROW, how="left", maintain_order="left")
+        yield output.with_columns(pl.lit(False).alias(ABSENT))
+    if unseen.height:
+        unseen = unseen.with_columns(pl.lit(True).alias(ABSENT))
         yield pl.concat([pl.DataFrame(schema=dict(columns)), unseen], how="diagonal_relaxed")

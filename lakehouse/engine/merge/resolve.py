@@ -10,6 +10,7 @@ import polars as pl
 from lakehouse.engine.compile.placement import in_partitions
 from lakehouse.engine.compile.query import ROW
 from lakehouse.engine.merge.ledger import ITEM
+from lakehouse.engine.merge.log_rows import in_log_order, with_wiped
 from lakehouse.engine.merge.runs import runs_of
 from lakehouse.storage.records import Delivery
 from lakehouse.tables.partitioning import Partitioning
@@ -19,15 +20,20 @@ from lakehouse.tables.types import INSTANT
 KEY_COLUMNS = [*ROW, "_partition", "_key", "_version", "_deleted", "_reason", "_late"]
 CLOSED = "row: it would change a partition that has closed"
 OUTSIDE = "row: its time is outside the calendar"
+_BROKEN = "row: "
 
 
 def resolve(
-    rows: pl.DataFrame, table: Table, in_order: Sequence[Delivery], partitioning: Partitioning
+    rows: pl.DataFrame,
+    table: Table,
+    in_order: Sequence[Delivery],
+    partitioning: Partitioning,
+    wipes: pl.DataFrame | None = None,
 ) -> pl.DataFrame:
     """Add each row's `outcome`: accepted, superseded, tombstone or quarantined.
 
     If the table books corrections, add a row for each reversal, with the partition that it
-    reverses in `_origin`.
+    reverses in `_origin`. `wipes` are all those of the logs that it reads.
     """
     placed = in_partitions(partitioning.keys)
     outside = ~placed & ~pl.col("_deleted") & pl.col("_reason").is_null()
@@ -40,11 +46,18 @@ def resolve(
         _invalid=pl.col("_reason").is_not_null() & ~pl.col("_late"),
     )
     valid = pl.col("_reason").is_null()
-    rows = _mark_superseded(rows, table, valid)
+    competes = valid
+    if wipes is not None:
+        rows, competes = with_wiped(rows, wipes), valid & ~pl.col("_wiped")
+        # A broken message is no fault of the others, which are many deliveries' worth.
+        rows = rows.with_columns(pl.col("_invalid") & ~pl.col("_reason").str.starts_with(_BROKEN))
+    rows = _mark_superseded(rows, table, competes)
     if table.is_keyed and table.lateness and table.lateness.policy == "quarantine":
         rows = _mark_superseded(
-            _reject_changes_to_closed(rows, table, in_order, partitioning), table, valid
+            _reject_changes_to_closed(rows, table, in_order, partitioning), table, competes
         )
+    if wipes is not None:
+        rows = rows.with_columns(pl.col("_superseded") | pl.col("_wiped"))
     rows = rows.with_columns(
         outcome=pl.when("_superseded")
         .then(pl.lit("superseded"))
@@ -67,6 +80,7 @@ def _mark_superseded(rows: pl.DataFrame, table: Table, valid: pl.Expr) -> pl.Dat
     spans_lines = table.group and ITEM not in rows
     arrival = pl.col("_rank") if spans_lines else pl.col("_rank") * 2**40 + pl.col("_line")
     rows = rows.with_columns(_arrival=arrival)
+    rows = in_log_order(rows) if "_sent" in rows else rows
     order = pl.struct("_version", "_arrival").rank("dense") if table.version else pl.col("_arrival")
     rows = rows.with_columns(_order=order)
     rows = rows.with_columns(_best=pl.when(valid).then("_order").max().over("_key"))
@@ -82,7 +96,10 @@ def _mark_superseded(rows: pl.DataFrame, table: Table, valid: pl.Expr) -> pl.Dat
 
 
 def _has_no_rivals(rows: pl.DataFrame, table: Table) -> bool:
-    """Return True if each group came in one delivery, where that settles everything."""
+    """Return True if each key came once, or each group in one delivery, and that settles all."""
+    if "_sent" in rows and not table.lateness:
+        keys = rows["_key"].drop_nulls()
+        return keys.n_unique() == len(keys)
     if not table.group or table.version or table.lateness or ITEM in rows:
         return False
     return not runs_of(rows, "_key", "_rank").drop("len").unique()["_key"].is_duplicated().any()

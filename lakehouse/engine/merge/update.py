@@ -17,6 +17,7 @@ from lakehouse.engine.compile.tables import CompiledModel
 from lakehouse.engine.ingest.stored import raw_values
 from lakehouse.engine.merge.index import may_have
 from lakehouse.engine.merge.ledger import ITEM, Ledger
+from lakehouse.engine.merge.log_rows import NO_WIPES, latest_wipes
 from lakehouse.engine.merge.resolve import KEY_COLUMNS, resolve
 from lakehouse.engine.merge.runs import runs_of
 from lakehouse.engine.runtime.context import Context
@@ -148,7 +149,16 @@ class _Merge:
     @property
     def columns(self) -> list[str]:
         """Those of the ledger that decide a row's outcome."""
-        return [*KEY_COLUMNS, *self.new.item]
+        return [*KEY_COLUMNS, *self.new.item, *self.new.log]
+
+    @cached_property
+    def wipes(self) -> pl.DataFrame | None:
+        """The tombstones and truncates that count, if the table reads a log."""
+        if not self.new.log:
+            return None
+        rows = self.new.scan(entry for entry in self.new.entries if entry.wipes)
+        ranks = {key: rank for rank, key in enumerate(self.deliveries)}
+        return NO_WIPES if rows is None else latest_wipes(rows, ranks)
 
     @property
     def limit(self) -> int:
@@ -165,9 +175,10 @@ class _Merge:
         went = [e for e in old.values() if new.get(e.key) != e or crossed & e.partitions.keys()]
         came = [e for e in new.values() if old.get(e.key) != e or crossed & e.partitions.keys()]
         affected = crossed | self._partitions([*went, *came])
-        if not self.table.declared.is_keyed or len(came) == len(new):
+        if len(came) == len(new) or affected >= self._partitions(new.values()):
             return affected
-        if affected >= self._partitions(new.values()):
+        affected |= self._wiped(went, came)
+        if not self.table.declared.is_keyed:
             return affected
         for ledger, entries in ((self.old, went), (self.new, came)):
             pieces = (rows.select("_key").collect() for rows in ledger.pieces(entries, self.limit))
@@ -178,6 +189,22 @@ class _Merge:
                 if self.table.declared.books_corrections:
                     affected.update(new[key].arrival for key in rivals["_delivery"].unique())
         return affected
+
+    def _wiped(self, went: list[LedgerEntry], came: list[LedgerEntry]) -> set[PartitionKey]:
+        """Return the partitions that the wipes among some entries reach, and their keys' others."""
+        pairs = ((self.old, went), (self.new, came))
+        scans = [own.scan(entry for entry in entries if entry.wipes) for own, entries in pairs]
+        found = [rows.filter("_wipes").select("_identity") for rows in scans if rows is not None]
+        if not found or (rows := self.new.scan(self.new.entries)) is None:
+            return set()
+        if (identities := pl.concat(found).collect().to_series()).has_nulls():  # a truncate
+            return self._partitions(self.new.entries)
+        reached = rows.filter(pl.col("_identity").is_in(identities.implode()))
+        keys = reached.select("_partition", "_key").unique().collect(engine="streaming")
+        rivals = self._sharing_keys(keys.select("_key"), ["_partition"])
+        return keys_in(keys["_partition"]) | (
+            set() if rivals is None else keys_in(rivals["_partition"])
+        )
 
     def run(self, batch: list[PartitionKey]) -> tuple[list[MergedPartition], set[Move]]:
         """Merge some partitions, and return their records and the moves that they show."""
@@ -285,7 +312,11 @@ class _Merge:
         if not parts:
             return None
         return resolve(
-            pl.concat(parts), self.table.declared, list(self.deliveries.values()), self.partitioning
+            pl.concat(parts),
+            self.table.declared,
+            list(self.deliveries.values()),
+            self.partitioning,
+            self.wipes,
         )
 
     def merged(

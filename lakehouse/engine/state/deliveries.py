@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from lakehouse.caching import cached_by_identity
 from lakehouse.contracts.validation import DeliveryFault
 from lakehouse.errors import NotFoundError, UsageError
-from lakehouse.sources.deliveries import mixed_currencies
+from lakehouse.sources.deliveries import FEW, mixed_currencies
 from lakehouse.storage.metadata.release import Release, TableState
 from lakehouse.storage.metadata.sources import Sources
 from lakehouse.storage.records import Delivery, LedgerEntry, MergedPartition
@@ -35,7 +35,8 @@ def find_deliveries(release: Release, wanted: str) -> list[tuple[str, Delivery]]
 
 def has_other_source(state: TableState, deliveries: Mapping[str, Delivery]) -> bool:
     """Return whether a table's ledger is of another source than the one with these deliveries."""
-    return not state.entries.keys() <= deliveries.keys()
+    unknown = state.entries.keys() - deliveries.keys()
+    return bool(unknown and unknown.difference(*(d.absorbs for d in deliveries.values())))
 
 
 def delivery_faults(
@@ -69,7 +70,8 @@ def _faults(
             revisions = (replace(delivery, revision=n).key for n in range(1, delivery.revision))
             for earlier in filter(None, map(entries.get, revisions)):
                 affected.update(earlier.partitions)
-            fault = DeliveryFault(delivery.name, key, count / max(entry.rows, 1), entry.fault)
+            rows = max(entry.rows, FEW if delivery.position else 1)
+            fault = DeliveryFault(delivery.name, key, count / rows, entry.fault)
             for partition in affected:
                 found[partition].append(fault)
     return dict(found)

@@ -27,6 +27,7 @@ from lakehouse.tables.contract import Contract, Reconcile
 from lakehouse.tables.faults import makes_declaration
 from lakehouse.tables.indicator import indicator
 from lakehouse.tables.inputs import Input
+from lakehouse.tables.logs import Dlt
 from lakehouse.tables.partitioning import GRAINS, Grain
 from lakehouse.tables.project import Project
 from lakehouse.tables.schemas import for_pandera
@@ -161,6 +162,7 @@ _SOURCE = record_of(
     name=None,
     columns=MapOf(record_of(Column, short="type", type=_TYPE)),
     database=record_of(Database, overlap=_OVERLAP),
+    dlt=record_of(Dlt, short="source", source=TEXT),
     contract=_CONTRACT,
 )
 _INDICATOR = record_of(indicator, name=None, table=TEXT, bounds=ListOf(Nullable(NUMBER)))

@@ -1,11 +1,11 @@
-"""Where deliveries come from: one `Connector` interface, for a folder, a bucket or a database.
+"""Where deliveries come from: one `Connector` interface, for a folder, bucket, database or log.
 
 A connector fetches bytes, and never looks inside a file. Only this package knows the kinds.
 """
 
 from pathlib import Path
 
-from lakehouse.installation import require_bucket_extra
+from lakehouse.installation import needs_extra, require_bucket_extra
 from lakehouse.settings import Settings
 from lakehouse.sources.connectors.base import Connector
 from lakehouse.sources.connectors.folder import FolderConnector
@@ -18,6 +18,20 @@ def connector_for(source: Source, settings: Settings) -> Connector:
         from lakehouse.sources.connectors.database import DatabaseConnector
 
         return DatabaseConnector(source, source.database)
+    if source.kafka:
+        with needs_extra("kafka", source.name):
+            from lakehouse.sources.connectors.logs.kafka import KafkaConnector
+
+        return KafkaConnector(source, source.kafka)
+    if source.changes:
+        from lakehouse.sources.connectors.logs.changes import ChangesConnector
+
+        return ChangesConnector(source, source.changes, str(settings.lake_path))
+    if source.dlt:
+        with needs_extra("dlt", source.name):
+            from lakehouse.sources.connectors.logs.dlt_source import DltConnector
+
+        return DltConnector(source, source.dlt)
     if source.extract:
         from lakehouse.sources.connectors.extract import ExtractConnector
 

@@ -1,7 +1,7 @@
 """The interface between the engine and wherever a source's deliveries come from."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -39,6 +39,15 @@ class LandedFile(ABC):
         return True
 
 
+@dataclass(frozen=True)
+class Lag:
+    """What a log has that the lake does not."""
+
+    messages: int = 0
+    oldest: datetime | None = None  # the time of the first of those
+    held_bytes: int | None = None  # of its log, that a database is keeping for our sake
+
+
 @dataclass
 class Poll:
     """What one poll found. Its deliveries are the next state, and commit with the release."""
@@ -47,6 +56,9 @@ class Poll:
     notes: list[str] = field(default_factory=list)
     outages: list[OutageError] = field(default_factory=list)
     listed: list[LandedFile] = field(default_factory=list)  # kept, to spare a second listing
+    lag: Lag | None = None  # of a log, before this poll
+    # Tells a log how far it has been read. Call it only once the deliveries are in a release.
+    acknowledge: Callable[[], None] | None = None
 
 
 class Connector(ABC):
@@ -73,6 +85,10 @@ class Connector(ABC):
     def peek(self, state: State, store: ObjectStore, calendar: Calendar) -> Poll:
         """Poll only far enough to tell whether anything is new. Never commit what it returns."""
         return self.poll(state, store, calendar, timedelta())
+
+    def version(self) -> object:
+        """Return a value that changes when a log grows, at little cost. Files have none."""
+        return None
 
     def exists(self) -> bool:
         """Return False if `location` is known not to be there."""

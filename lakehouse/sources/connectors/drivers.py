@@ -26,7 +26,7 @@ Records = Iterator[dict[str, Any]]
 _LOCK_SECONDS = 15
 
 # Unless the URL has its own. With these, a server that has vanished is noticed in two minutes.
-_CONNECTION = {"connect_timeout": 15, "keepalives_idle": 60, "keepalives_interval": 10}
+CONNECTION = {"connect_timeout": 15, "keepalives_idle": 60, "keepalives_interval": 10}
 _SESSION = """
     SET TimeZone = 'UTC'; SET DateStyle = 'ISO'; SET IntervalStyle = 'postgres';
     SELECT set_config('statement_timeout', '1h', false)
@@ -133,7 +133,7 @@ def _postgresql(name: str, database: Database, url: str) -> Iterator[OpenTable]:
             columns = [fields.fname(n).decode(encoding, "replace") for n in range(fields.nfields)]
             yield from (dict(zip(columns, row, strict=True)) for row in rows.fetchall())
 
-    options: dict[str, Any] = {key: given.get(key, value) for key, value in _CONNECTION.items()}
+    options: dict[str, Any] = {key: given.get(key, value) for key, value in CONNECTION.items()}
     try:
         with psycopg.connect(url, **options) as db:
             db.read_only, zone = True, db.info.timezone
@@ -146,7 +146,7 @@ def _postgresql(name: str, database: Database, url: str) -> Iterator[OpenTable]:
     except psycopg.errors.LockNotAvailable:
         raise _locked(name, database) from None
     except psycopg.Error as error:
-        message = _without_secrets(one_line(error).partition(" LINE ")[0], url, given)
+        message = without_secrets(one_line(error).partition(" LINE ")[0], url, given)
         if isinstance(error, psycopg.errors.QueryCanceled):  # another try would take as long
             raise OutageError(name, f"cannot pull from {database.url_env}: {message}") from None
         is_transient = not isinstance(error, psycopg.ProgrammingError)
@@ -223,7 +223,7 @@ def _failure(name: str, database: Database, cause: str, *, is_transient: bool) -
     return UsageError(f"{name}: {problem}", table=name)
 
 
-def _without_secrets(message: str, url: str, given: dict[str, Any]) -> str:
+def without_secrets(message: str, url: str, given: dict[str, Any]) -> str:
     """Mask every piece of the URL's login in a message.
 
     An unescaped `@` or `/` in a password turns pieces of it into the host or the database.

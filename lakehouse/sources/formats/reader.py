@@ -10,7 +10,8 @@ from urllib.parse import unquote
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lakehouse.sources.chunk import LINE
+from lakehouse.sources.chunk import LINE, LOG_SUFFIX
+from lakehouse.sources.formats.avro import read_avro
 from lakehouse.sources.formats.delimited import read_delimited
 from lakehouse.sources.formats.inference import Notation
 from lakehouse.sources.formats.json_records import read_json
@@ -28,9 +29,10 @@ Reader = Callable[[Member, Reading], Iterator[pa.Table]]
 
 _READERS: dict[str, Reader] = {
     **dict.fromkeys(["csv", "tsv", "tab", "psv", "txt"], read_delimited),
-    **dict.fromkeys(["json", "jsonl", "ndjson"], read_json),
+    **dict.fromkeys(["json", "jsonl", "ndjson", "geojson"], read_json),
     **dict.fromkeys(["parquet", "pq"], read_parquet),
     **dict.fromkeys(["xlsx", "xlsm"], read_workbook),
+    "avro": read_avro,
 }
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
@@ -121,6 +123,10 @@ def _read_member(member: Member, reading: Reading) -> Iterator[pa.Table]:
         return iter(())
     source, reading.held = reading.names.source, len(first)
     reader = _READERS.get(member.extension) or _READERS.get(source.format or "")
+    if source.log and member.name.endswith(LOG_SUFFIX):
+        from lakehouse.sources.formats.log_file import read_log
+
+        return read_log(member, reading)
     if first.startswith(b"\xd0\xcf\x11\xe0"):
         raise WrongTableError("it is an old or encrypted Office file. Save it as plain .xlsx")
     if reader is None:

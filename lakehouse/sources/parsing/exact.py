@@ -22,6 +22,8 @@ def convert(text: pl.Series, kind: pl.DataType, zone: ZoneInfo) -> pl.DataFrame:
     """Return a frame with each text's `value` or `problem`."""
     if kind in (pl.Date, pl.Datetime):
         plain = text.str.replace("T", " ").str.replace("^.{10}$", "$0 00:00:00")
+        if plain.str.slice(-3, 1).is_in(["+", "-"]).any():  # PostgreSQL writes +01 for +01:00
+            plain = plain.str.replace("[-+][0-9]{2}$", "${0}00")
         found = times.convert(plain, kind, zone)
     elif kind.is_integer() and (value := text.cast(kind, strict=False)).count() == text.count():
         found = _judged(value, "")

@@ -59,6 +59,7 @@ def _among_others(source: str, delivery: Delivery) -> Delivery:
     return replace(
         delivery,
         name=f"{short_name(source)}/{delivery.name}",
+        absorbs=tuple(f"{short_name(source)}/{key}" for key in delivery.absorbs),
         folder_values=(*delivery.folder_values, ("", source)),
         dialect=dialect and replace(dialect, currencies=currencies),
     )

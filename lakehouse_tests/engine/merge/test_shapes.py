@@ -14,6 +14,7 @@ import lakehouse as lh
 from lakehouse.engine.audit.accounts import account
 from lakehouse.errors import DeclarationError
 from lakehouse.lineage.trace import trace
+from lakehouse.operations.rollback import rollback
 from lakehouse_tests.lakes import Lake
 
 ITEM = {"sku": str, "n": int}
@@ -191,6 +192,44 @@ def test_a_lookup_that_changes_is_planned_built_and_traced(lake_for):
         ("bronze.till", "2011-03-02.jsonl", (2, 2)),
         ("bronze.prices", "2011-03-05.csv", (2, 2)),
     }
+
+
+def test_a_table_with_a_lookup_stays_rolled_back(lake_for):
+    lake = lake_for(WEB, TILL, *PRICES, lines(EVERYTHING))
+    lake.land("prices/2011-03-01.csv", "sku,price", "a,10")
+    lake.land("web/2011-03-01.jsonl", order(1, 1, ("a", 1)), order(2, 2, ("a", 2)))
+    lake.land("till/2011-03-01.jsonl", order(7, 2))
+    lake.build()
+    first = published(lake)
+    lake.land("prices/2011-03-05.csv", "sku,price", "a,30")
+    lake.land("web/2011-03-05.jsonl", order(1, 1, ("a", 5)))
+    lake.build()
+
+    rollback(lake.workspace, 1, "wrong")
+    lake.build()
+    assert published(lake) == first
+    assert lake.check().passed()
+
+
+def test_a_lookup_may_not_change_closed_partitions(lake_for):
+    table = lines(EVERYTHING, lateness=lh.Lateness("1d", "quarantine"))
+    with pytest.raises(DeclarationError, match="would change its closed partitions"):
+        lake_for(WEB, TILL, *PRICES, table).plan()
+
+
+@pytest.mark.parametrize(
+    "period", ["day + 30 AS day", "day - 1 AS day", "date_trunc('week', day + 1)::DATE - 1 AS week"]
+)
+def test_an_inferred_grain_loses_no_row_to_the_calendars_ends(lake_for, period):
+    silver = lh.Table("silver.orders", sql="SELECT day, id FROM bronze.web")
+    sql = f"SELECT {period}, count(*) AS n FROM silver.orders GROUP BY ALL"
+    lake = lake_for(WEB, silver, lh.Table("gold.orders", sql=sql))
+    lake.land("web/a.jsonl", *(order(day, day) for day in range(1, 11)))
+
+    if problems := lake.build().problems:
+        assert "set grain=None to keep them" in problems[0]
+    else:
+        assert lake.value("SELECT sum(n) FROM gold.orders") == 10
 
 
 def test_a_lookup_with_a_repeated_key_holds_rather_than_doubles(lake_for):

@@ -257,15 +257,15 @@ class DerivedStrategy(ModelStrategy):
         fix = "Set LAKEHOUSE_START or LAKEHOUSE_END, or"
         if declared.is_imported:
             raise QueryError(f"{problem}. {fix} give it the meta `partitioned: false`")
-        # A window that follows an input's time spills over the calendar's ends by its nature.
-        partitioned = (w for w in table.windows.inputs if context.tables[w.name].grain)
-        if any(window.shape.is_bounded for window in partitioned):
-            return
         if declared.has_inferred_grain:
             raise QueryError(
                 f"{problem}. {fix} set grain=None to keep them, or grain={table.grain!r} to "
                 "leave them out"
             )
+        # A window that follows an input's time spills over the calendar's ends by its nature.
+        partitioned = (w for w in table.windows.inputs if context.tables[w.name].grain)
+        if any(window.shape.is_bounded for window in partitioned):
+            return
         logger.warning("%s: %s, which are left out. %s set grain=None.", table.name, problem, fix)
 
     def _sees_only_its_period(self, context: Context) -> bool:

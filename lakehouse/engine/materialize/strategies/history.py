@@ -14,6 +14,7 @@ from lakehouse.engine.materialize.large_partition import write_large
 from lakehouse.engine.materialize.strategies.merged import MergedStrategy
 from lakehouse.engine.materialize.writer import hold_for
 from lakehouse.engine.merge.history import changes_of, timeline, valid_periods
+from lakehouse.engine.merge.log_rows import implied_deletes
 from lakehouse.engine.merge.snapshots import Snapshots
 from lakehouse.engine.plan.fingerprints import history_hashes
 from lakehouse.engine.plan.steps import Step
@@ -98,18 +99,25 @@ class HistoryStrategy(MergedStrategy):
         entries = [known[d.key] for d in deliveries if d.key in known and known[d.key].files]
         filled = [entry.key for entry in entries if entry.rows]
         entered = rebatched(map(pl.LazyFrame.collect, ledger.pieces(entries, limit)), limit)
+        if ledger.log and (rows := ledger.scan(entries)) is not None:
+            ranks = {delivery.key: rank for rank, delivery in enumerate(deliveries)}
+            blank, ends = (
+                rows.clear().collect(),
+                implied_deletes(rows, list(table.declared.key), ranks),
+            )
+            entered = chain(entered, [pl.concat([blank, ends], how="diagonal")])
         current = (rows.filter("is_current").collect() for rows in before.pieces(limit))
         size = before.memory + sum(entry.rows * mean_width(entry.files) for entry in entries)
         count, hashed = (
             1 + size // (_BATCHES_TO_A_SHARE * limit),
             hash_of_columns(table.declared.key),
         )
-        for rows, open_periods in in_shares(
+        for share, open_periods in in_shares(
             [entered, current], hashed, count, runtime.spill_folder
         ):
             seeds = open_periods if open_periods.width else before.lazy().clear().collect()
-            if rows.width:
-                yield changes_of(table, rows, deliveries, filled, seeds)
+            if share.width:
+                yield changes_of(table, share, deliveries, filled, seeds)
 
     def _already_folded(self, context: Context, step: Step, deliveries: Sequence[Delivery]) -> int:
         """Return how many of the first snapshots the published version stands for, or 0.

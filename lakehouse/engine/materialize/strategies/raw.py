@@ -1,6 +1,7 @@
 """Bronze: a source's deliveries as they came, filed by the day on which they arrived."""
 
 from collections.abc import Iterable, Iterator, Sequence, Set
+from contextlib import suppress
 from datetime import datetime
 
 from lakehouse.contracts.validation import readable
@@ -13,10 +14,12 @@ from lakehouse.engine.plan.steps import Step
 from lakehouse.engine.runtime.context import Context
 from lakehouse.engine.state.deliveries import deliveries_by_day
 from lakehouse.engine.state.transaction import LakeState
+from lakehouse.errors import UsageError
 from lakehouse.hashing import hash_of
 from lakehouse.sources.connectors import connector_for
 from lakehouse.sources.connectors.files import new_files
 from lakehouse.sources.deliveries import unreadable
+from lakehouse.storage.io.overlay import overlay
 from lakehouse.storage.metadata.release import TableState
 from lakehouse.storage.records import Outcome, TableHeader, Version
 from lakehouse.tables.calendar import Calendar
@@ -61,9 +64,20 @@ class RawStrategy(Strategy[CompiledSource]):
 
     def waiting_since(self, context: Context) -> Iterable[datetime]:
         source, poll = self.table.declared, context.transaction.polls.get(self.table.name)
+        if source.kafka or source.changes:
+            return [] if poll else self._waiting_in_log(context)
         files = (
             poll.listed if poll else connector_for(source, context.workspace.settings).list_files()
         )
         return (
             f.landed_at for f in new_files(files, context.state(source.name).deliveries.values())
         )
+
+    def _waiting_in_log(self, context: Context) -> list[datetime]:
+        """Return the time of the first message that has not been read, if there is one."""
+        connector = connector_for(self.table.declared, context.workspace.settings)
+        known = context.state(self.table.name).deliveries.values()
+        with overlay(context.store) as store, suppress(UsageError):  # a build or a probe will say
+            lag = connector.peek(known, store, context.calendar).lag
+            return [lag.oldest] if lag and lag.oldest else []
+        return []

@@ -1,0 +1,51 @@
+"""Replacing a log's many small deliveries by one, where that can change no table's rows."""
+
+import re
+from collections.abc import Mapping
+
+from lakehouse.engine.runtime.context import Context
+from lakehouse.sources.deliveries import in_order
+from lakehouse.storage.records import Delivery
+from lakehouse.tables.source import Source
+from lakehouse.tables.table import Table
+
+
+def with_fewer_deliveries(context: Context, source: Source) -> Mapping[str, Delivery]:
+    """Return a source's deliveries. The build reads any that is new, as it would another."""
+    known, project = context.state(source.name).deliveries, context.workspace.project
+    readers = [project.models[name] for name in project.children(source.name)]
+    request = context.request
+    is_in_scope = all(table.name in request.scope.tables for table in readers)
+    if request.mode != "build" or not is_in_scope or any(map(_tells_deliveries_apart, readers)):
+        return known
+    from lakehouse.sources.connectors.logs.absorbing import absorbed, small_run
+
+    def may_go(delivery: Delivery) -> bool:
+        """Return False if a hold, an approval or a rollback rests on it."""
+        for table in readers:
+            state = context.state(table.name)
+            entry = state.entries.get(
+                context.sources(table.name).prefix(source.name) + delivery.key
+            )
+            parts = map(state.partition, entry.partitions if entry else ())
+            if (
+                not entry
+                or entry.fault
+                or any(p.hold or p.approved or p.rolled_back_from for p in parts)
+            ):
+                return False
+        return True
+
+    run = small_run(in_order(known.values()), may_go)
+    if not (run and (one := absorbed(run, context.store))):
+        return known
+    return {**{key: d for key, d in known.items() if key not in one.absorbs}, one.key: one}
+
+
+def _tells_deliveries_apart(table: Table) -> bool:
+    """Return whether its rows may depend on which delivery each came in, or when."""
+    closes = table.lateness is not None and table.lateness.policy != "revise"
+    names_one = re.search(
+        r"(?i)\b_(delivery|line|arrived_at)\b|\bcolumns\s*\(", table.sql or "_line"
+    )
+    return bool(closes or names_one or table.history)
