@@ -3,6 +3,7 @@ import os
 import shutil
 import sys
 from pathlib import Path
+from uuid import uuid4
 
 import dagster as dg  # once it is imported, commands start no process for it
 import pytest
@@ -85,6 +86,19 @@ def shop(tmp_path):
 @pytest.fixture
 def lake_for(tmp_path):
     return lambda *tables, **calendar: Lake.of(tmp_path / "data", tables, **calendar)
+
+
+@pytest.fixture
+def topic(monkeypatch):
+    """A topic with four partitions, in librdkafka's mock of a broker."""
+    from confluent_kafka import Producer
+
+    from lakehouse_tests.sources.logs.clients import Topic
+
+    producer = Producer({"test.mock.num.brokers": 1, "log_level": 0, "linger.ms": 0})
+    (broker,) = producer.list_topics(name := f"t{uuid4().hex}", 10).brokers.values()
+    monkeypatch.setenv("KAFKA", f"{broker.host}:{broker.port}")
+    return Topic(name, producer)
 
 
 @pytest.fixture

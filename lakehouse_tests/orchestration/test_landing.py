@@ -16,6 +16,7 @@ from lakehouse.orchestration.supervision import supervised
 from lakehouse_tests.lakes import GOLD, march, sale
 from lakehouse_tests.orchestration.dagster_view import QUIET, Dagster
 from lakehouse_tests.sources.connectors.test_database import amounts, insert, orders
+from lakehouse_tests.sources.logs.clients import copy_of
 
 
 class Sensor:
@@ -185,3 +186,14 @@ def test_a_database_is_pulled_when_it_has_changed(lake_for, tmp_path, monkeypatc
         insert(db.execute, 3, "2011-03-02 08:55")  # behind the cursor, but within the overlap
         assert [sensor(), sensor()] == [[True], []]
     assert amounts(lake) == {1: 1, 2: 2, 3: 3}
+
+
+def test_a_topic_is_read_when_it_has_grown(lake_for, topic, monkeypatch):
+    lake = lake_for(copy_of(topic.source({"id": int})))
+    with Dagster.beside(lake) as dagster:
+        sensor = Sensor(dagster, monkeypatch)
+        assert sensor() == []
+        for key in (1, 2):
+            topic.send({"id": key})
+            assert [sensor(), sensor()] == [[True], []]
+    assert lake.rows("FROM silver.events ORDER BY id") == [(1,), (2,)]

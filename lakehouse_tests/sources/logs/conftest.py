@@ -1,9 +1,7 @@
 from contextlib import closing
 from datetime import UTC, datetime
-from uuid import uuid4
 
 import pytest
-from confluent_kafka import Producer
 
 from lakehouse_tests.lakes import Lake
 from lakehouse_tests.sources.logs.clients import Database, Topic
@@ -26,15 +24,6 @@ def mariadb():
 def logical(initdb):
     with PostgreSQL.running() as server:
         yield server
-
-
-@pytest.fixture
-def topic(monkeypatch):
-    """A topic with four partitions, in librdkafka's mock of a broker."""
-    producer = Producer({"test.mock.num.brokers": 1, "log_level": 0, "linger.ms": 0})
-    (broker,) = producer.list_topics(name := f"t{uuid4().hex}", 10).brokers.values()
-    monkeypatch.setenv("KAFKA", f"{broker.host}:{broker.port}")
-    return Topic(name, producer)
 
 
 @pytest.fixture
