@@ -38,6 +38,8 @@ programs: $(VENV)/.installed-dev $(VENV)/dbt/.installed
 	@$(call jars,lakehouse_tests/sources/logs,kafka)
 	@command -v weed >/dev/null || [ -x $(VENV)/servers/bin/weed ] || ! command -v micromamba >/dev/null \
 		|| micromamba create -y -q -p $(abspath $(VENV))/servers -c conda-forge seaweedfs
+	@command -v actionlint >/dev/null || [ -x $(VENV)/actionlint/bin/actionlint ] || ! command -v micromamba >/dev/null \
+		|| micromamba create -y -q -p $(abspath $(VENV))/actionlint -c conda-forge actionlint
 	@command -v azurite-blob >/dev/null || [ -x $(AZURITE)/node_modules/.bin/azurite-blob ] || ! command -v npm >/dev/null \
 		|| npm install --prefix $(AZURITE) --ignore-scripts --no-audit --no-fund --loglevel error azurite@3.37.0
 	@$(BIN)/python -m lakehouse_tests.servers

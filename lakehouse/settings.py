@@ -12,6 +12,7 @@ from pydantic import (
     BaseModel,
     ByteSize,
     ConfigDict,
+    Field,
     NonNegativeFloat,
     PositiveInt,
     SecretStr,
@@ -45,14 +46,28 @@ class Settings(BaseModel):
     price_cpu_hour: NonNegativeFloat = 0
     price_gb_read: NonNegativeFloat = 0
     price_gb_month: NonNegativeFloat = 0
+    environments: Literal["lake"] | Path | None = Field(None, union_mode="left_to_right")
+    dagster_env: str | None = None
+    # The environment to work on. No variable sets it, since most commands are for production.
+    env: str | None = None
 
     def __init__(self, **given: Any) -> None:
         """Read the environment here, since pydantic-settings is slow to import."""
         variables = {name.lower(): value for name, value in os.environ.items()}
-        found = {name: variables.get(f"lakehouse_{name}") for name in type(self).model_fields}
+        found = {name: variables.get(f"lakehouse_{name}") for name in self.variables()}
         super().__init__(**{name: value for name, value in found.items() if value} | given)
 
-    @field_validator("home", mode="before")
+    @classmethod
+    def variables(cls) -> list[str]:
+        """Return the settings that a LAKEHOUSE_* variable can give."""
+        return [name for name in cls.model_fields if name != "env"]
+
+    @field_validator("env", "dagster_env")
+    @classmethod
+    def _a_name(cls, value: str | None) -> str | None:
+        return value if value is None else check_label(value)
+
+    @field_validator("home", "environments", mode="before")
     @classmethod
     def _on_this_machine(cls, value: object) -> object:
         if "://" in str(value):
@@ -90,10 +105,37 @@ class Settings(BaseModel):
             raise UsageError(f"DuckDB cannot read a lake whose path has a backslash: {path}. {fix}")
         return path
 
+    def in_environment(self, name: str | None, *, in_lake: bool = False) -> "Settings":
+        """Return these settings for an environment, or with None for production."""
+        place = "lake" if in_lake else self.environments
+        return self.model_copy(update={"env": name and check_label(name), "environments": place})
+
+    def for_dagster(self) -> "Settings":
+        """Return these settings for the environment that a code location serves, if any."""
+        return self.in_environment(self.env or self.dagster_env)
+
+    @property
+    def keeps_environments_in_lake(self) -> bool:
+        """By default it does if the lake is in the home, since one elsewhere may be read-only."""
+        lake = self.lake_path
+        is_own = isinstance(lake, Path) and lake.is_relative_to(_absolute(self.home))
+        return is_own if self.environments is None else self.environments == "lake"
+
+    @property
+    def environments_path(self) -> Path:
+        """The folder that has one for each environment, with all of it that is not in the lake."""
+        given = self.environments
+        return _absolute(given if isinstance(given, Path) else self.home / "environments")
+
+    @property
+    def own_folder(self) -> Path:
+        """Where the views, the report and Dagster's database go: the home, or an environment's."""
+        return self.environments_path / self.env if self.env else _absolute(self.home)
+
     @property
     def views_path(self) -> Path:
         """The DuckDB file whose views show the current release."""
-        return _absolute(self.home / "lakehouse.duckdb")
+        return self.own_folder / "lakehouse.duckdb"
 
     @property
     def memo_path(self) -> Path:
@@ -103,7 +145,7 @@ class Settings(BaseModel):
     @property
     def dagster_home(self) -> Path:
         """The user's own Dagster instance if DAGSTER_HOME names one, else ours."""
-        return _absolute(Path(os.getenv("DAGSTER_HOME") or self.home / "dagster"))
+        return _absolute(Path(os.getenv("DAGSTER_HOME") or self.own_folder / "dagster"))
 
 
 def read_settings(**given: Any) -> Settings:
@@ -119,6 +161,14 @@ def read_settings(**given: Any) -> Settings:
         shown = re.sub(r"(?<=://).*@", "...@", str(first["input"]))  # an address may hold a secret
         shown = re.sub(r"(://.*?\?).*", r"\1...", shown)  # so may its query, as Azure's SAS
         raise UsageError(f"{name}={shown} is not valid: {problem}.") from None
+
+
+def check_label(name: str) -> str:
+    """Return the name if it is valid for a pin or an environment, or raise UsageError."""
+    if not re.fullmatch(r"[A-Za-z][\w.-]{0,99}", name, re.ASCII):
+        fix = "Start with a letter, and use letters, digits, . _ and -."
+        raise UsageError(f"{name!r} is not a valid name. {fix}", value=name)
+    return name
 
 
 def _absolute(path: Path) -> Path:

@@ -23,6 +23,7 @@ MARKERS = {
     "initdb": "server",
     "kafka": "server",
     "mariadb": "server",
+    "actionlint": "server",
     "chromium": "browser",
     "online_retail": "real_year",
 }
@@ -98,7 +99,8 @@ def topic(monkeypatch):
     producer = Producer({"test.mock.num.brokers": 1, "log_level": 0, "linger.ms": 0})
     (broker,) = producer.list_topics(name := f"t{uuid4().hex}", 10).brokers.values()
     monkeypatch.setenv("KAFKA", f"{broker.host}:{broker.port}")
-    return Topic(name, producer)
+    yield Topic(name, producer)
+    producer.close()  # or its threads would slow every later test
 
 
 @pytest.fixture
@@ -111,6 +113,11 @@ def online_retail():
 @pytest.fixture(scope="session")
 def chromium():
     return find_program("Chromium")
+
+
+@pytest.fixture(scope="session")
+def actionlint():
+    return find_program("actionlint")
 
 
 @pytest.fixture(scope="session")

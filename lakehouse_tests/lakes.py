@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 from contextlib import redirect_stderr, redirect_stdout
+from copy import copy
 from dataclasses import dataclass, fields, is_dataclass, replace
 from datetime import UTC, date, datetime
 from io import StringIO
@@ -22,6 +23,7 @@ from lakehouse.engine.build import build, plan
 from lakehouse.engine.workspace.workspace import Workspace
 from lakehouse.examples.retail.gold import daily_revenue
 from lakehouse.operations.check import check
+from lakehouse.operations.promote import promote
 from lakehouse.settings import Settings
 from lakehouse.storage.io.bucket_client import BucketClient
 from lakehouse.storage.serving.query import query
@@ -52,6 +54,11 @@ def as_text(value):
     if is_dataclass(value):
         return replace(value, **{f.name: as_text(getattr(value, f.name)) for f in fields(value)})
     return value
+
+
+def contents(folder):
+    """Every file under a folder, with its bytes."""
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 def march(*days):
@@ -133,6 +140,18 @@ class Lake:
     def build(self, *select, days=None, **options):
         return as_text(build(self.workspace, self.scope(select, days), **options))
 
+    def environment_of(self, name):
+        """The same lake and project, seen in an environment."""
+        other = copy(self)
+        other.settings, other.workspace = (
+            {**self.settings, "env": name},
+            self.workspace.in_environment(name),
+        )
+        return other
+
+    def promote(self, name, **options):
+        return as_text(promote(self.workspace, name, "reviewed", **options))
+
     def check(self, *select, days=None):
         return as_text(check(self.workspace, self.scope(select, days)))
 
@@ -201,7 +220,11 @@ class Lake:
 
     def cli_of_project(self, *arguments):
         """As `cli`, but on this lake's own project and clock, which no file declares."""
-        with patch("lakehouse.cli.session.open_workspace", lambda *_: self.workspace):
+
+        def opened(settings, fallback):
+            return replace(self.workspace, settings=settings) if settings.env else self.workspace
+
+        with patch.object(Workspace, "open", opened):
             return self.cli(*arguments)
 
     def start(self, program, *arguments, cwd=None, log=subprocess.PIPE, **environment):

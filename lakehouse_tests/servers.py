@@ -22,6 +22,10 @@ BROWSER_FLAGS = ["--disable-background-networking", "--disable-component-update"
 # For each program: the names that it goes by, and how to install it.
 PROGRAMS = {
     "Chromium": (("chromium", "chromium-browser", "google-chrome"), "apt-get install chromium"),
+    "actionlint": (
+        ("actionlint",),
+        "micromamba create -p ./.venv/actionlint -c conda-forge actionlint",
+    ),
     "A JDK": (("javac",), "apt-get install default-jdk-headless"),
     "Azurite": (("azurite-blob",), "apt-get install npm; make programs"),
     "MariaDB": (("mariadbd",), "apt-get install mariadb-server"),
@@ -35,7 +39,7 @@ def find_program(program):
     """Return the path of one of PROGRAMS. Raises FileNotFoundError, with how to install it."""
     names, install = PROGRAMS[program]
     elsewhere = [f"{sys.prefix}/servers/bin", "/usr/sbin", *glob.glob("/usr/lib/postgresql/*/bin")]
-    elsewhere.append(f"{sys.prefix}/azurite/node_modules/.bin")
+    elsewhere += [f"{sys.prefix}/azurite/node_modules/.bin", f"{sys.prefix}/actionlint/bin"]
     path = os.pathsep.join([os.environ["PATH"], *elsewhere])
     for name in names:
         if found := shutil.which(name, path=path):
@@ -195,14 +199,22 @@ def _serving(handler):
 
 @contextmanager
 def seaweedfs(weed, folder):
-    """A new S3 server with the bucket `lakes`, and the variables that reach it."""
+    """A new S3 server with the bucket `lakes`, and the variables that reach it.
+
+    The key `reader`, with the secret `reader-secret`, may only read.
+    """
     keys = {"accessKey": "test", "secretKey": "test-secret"}
     identity = {
         "name": "test",
         "credentials": [keys],
         "actions": ["Admin", "Read", "Write", "List"],
     }
-    (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
+    reader = {
+        "name": "reader",
+        "credentials": [{"accessKey": "reader", "secretKey": "reader-secret"}],
+        "actions": ["Read", "List"],
+    }
+    (folder / "s3.json").write_text(json.dumps({"identities": [identity, reader]}))
     ports = {part: free_port() for part in ("master", "volume", "filer", "s3")}
     command = [
         *(weed, "server", "-s3", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", f"-dir={folder}"),

@@ -31,7 +31,7 @@ def surface():
     yield from (f"{DAGSTER_MODULE}.{name}" for name in DAGSTER_CLASSES)
     component = import_module("lakehouse.orchestration.component").LakehouseProject  # in defs.yaml
     yield " ".join([f"{component.__module__}.{component.__name__}", *component.model_fields])
-    yield from (f"LAKEHOUSE_{name.upper()}" for name in Settings.model_fields)
+    yield from (f"LAKEHOUSE_{name.upper()}" for name in Settings.variables())
     yield from _commands("lakehouse", root_command())
 
 

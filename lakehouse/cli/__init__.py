@@ -42,9 +42,11 @@ def _prepare_to_print() -> None:
 def _expects_release(arguments: Sequence[str]) -> bool:
     """Guess whether a command is a build that will publish, without importing anything slow."""
     command = next((word for word in arguments if not word.startswith("-")), None)
-    is_staged = any(word.startswith("--stage") for word in arguments)
-    if command != "build" or is_staged or {"-h", "--help"} & {*arguments}:
+    is_environment = any(word.startswith(("--stage", "--env")) for word in arguments)
+    if command not in ("build", "promote") or is_environment or {"-h", "--help"} & {*arguments}:
         return False
+    if command == "promote":
+        return "dagster" not in sys.modules
     home = os.getenv("LAKEHOUSE_HOME") or "data"
     landing = os.getenv("LAKEHOUSE_LANDING") or os.path.join(home, "landing")
     if "dagster" in sys.modules or not os.path.isdir(landing):

@@ -19,7 +19,8 @@ _PANELS = {
     "Explain": ["lineage", "trace", "reproduce"],
     "Consumers": ["pin", "consumers", "attest"],
     "Deliveries": ["profile", "quarantine", "resync", "slot"],
-    "Releases": ["releases", "diff", "publish", "drop"],
+    "Environments": ["diff", "promote", "publish", "environments"],
+    "Releases": ["releases", "drop"],
     "Override": ["approve", "withdraw", "rollback"],
     "Recover and tidy": ["repair", "drill", "maintain"],
 }

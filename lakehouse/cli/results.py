@@ -36,6 +36,8 @@ def record_release(
     from lakehouse.lineage.emit import emit_openlineage
     from lakehouse.orchestration.recorder import Recorder
 
+    if result.environment or workspace.settings.env:  # of which production hears nothing
+        return result
     result = emit_openlineage(workspace, result)
     progress("Dagster", 0, 1)
     with closing(recorder or Recorder(workspace)) as recorder:
@@ -56,6 +58,8 @@ def print_result(workspace: "Workspace", result: "BuildResult") -> None:
                 size = Count(result.rows.get(name, 0))
                 rows.append((name, Count(len(built)), size, Count(len(held)), span(built)))
         print_table(["table", "built", "rows", "held", "partitions"], rows, end="\n")
+    for name, keys in result.reused.items():
+        print(f"Reused {counted(len(keys), 'partition')} of {name}, after checking them again.")
     for name, keys in result.rolled_back.items():
         print(f"Rolled back, so left alone until something changes or --force: {name} {span(keys)}")
     for name, keys in result.rechecked.items():
@@ -74,9 +78,12 @@ def print_result(workspace: "Workspace", result: "BuildResult") -> None:
         print(f"Replace an unreadable file, or dismiss it with {withdraw}.")
     if staged := result.candidate:
         print(f"Staged {staged}. Next: `lakehouse diff {staged}`, `lakehouse publish {staged}`.")
+    elif env := result.environment:
+        print(f"Built {env}. Next: `lakehouse diff --env {env}`, `lakehouse promote {env}`.")
     elif result.releases:
         numbers = f"{'s' * (len(result.releases) > 1)} {span(result.releases)}"
-        print(f"{'Published' if result.built or not result.held else 'Recorded'} release{numbers}.")
+        only_holds = result.held and not (result.built or result.reused)
+        print(f"{'Recorded' if only_holds else 'Published'} release{numbers}.")
     elif result.passed:
         print("Nothing to build.")
     else:

@@ -54,11 +54,18 @@ def _example_if_meant(settings: "Settings", recorded: "ProjectIdentity | None") 
     )
 
 
-def open_log() -> "ReleaseLog":
-    """Open the lake's release log, for a command that needs no project."""
-    from lakehouse.storage.metadata import log
+def open_log(env: str | None = None) -> "ReleaseLog":
+    """Open the lake's release log, or an environment's, for a command that needs no project."""
+    from lakehouse.storage.metadata import opening
 
-    return log.open_log(current_settings())
+    return opening.open_log(current_settings(env=env))
+
+
+def settings_to_read(env: str | None) -> "Settings":
+    """Return the settings for production, or for an environment once it is seen to be whole."""
+    if env is not None:
+        open_log(env).chosen(None)
+    return current_settings(env=env)
 
 
 @contextmanager

@@ -108,7 +108,9 @@ def _has_new_declaration(evidence: Evidence, step: Step) -> bool:
     if (last := part.hold or part.published) is None:
         return False
     built = last.fingerprint
-    return not table.is_its_code(built.code) or built.contract != table.contract_hash
+    return (
+        not table.as_of(part.key).is_its_code(built.code) or built.contract != table.contract_hash
+    )
 
 
 def orphaned(evidence: Evidence) -> Iterator[Problem]:

@@ -39,6 +39,9 @@ def diagnose(
         inside = {TABLE_WIDE, *cut.within(scope.period)}
         marks[name] = {key: mark for key, mark in marks[name].items() if key in inside}
     problems = [case.problem_in(project) for case in findings.cases]
+    if env := workspace.settings.env:
+        own = f"{commands.BUILD} --env {env}"
+        problems = [replace(p, command=own) if p.command == commands.BUILD else p for p in problems]
     shown = [p for p in problems if any(marks[name].keys() & p.touches(name) for name in marks)]
     return Diagnosis(
         project,

@@ -20,7 +20,7 @@ def emit_openlineage(workspace: Workspace, result: BuildResult) -> BuildResult:
     A failure to send never fails the build. It only adds a note to the result.
     """
     target, store = workspace.settings.openlineage, workspace.log.store
-    if not target or not (result.releases or store.json_names(_UNSENT)):
+    if not target or workspace.settings.env or not (result.releases or store.json_names(_UNSENT)):
         return result
     logger.info("Sending OpenLineage events for %d releases", len(result.releases))
     try:

@@ -2,7 +2,8 @@
 
 from datetime import date, datetime
 
-from lakehouse.storage.metadata.log import ReleaseLog, check_label
+from lakehouse.settings import check_label
+from lakehouse.storage.metadata.log import ReleaseLog
 from lakehouse.storage.records import Attestation
 
 

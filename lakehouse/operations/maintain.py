@@ -17,6 +17,7 @@ from lakehouse.operations.compaction import (
     expire_deliveries,
     forget_raw_values,
 )
+from lakehouse.operations.environments import drop_environment, expired
 from lakehouse.storage.gc.vacuum import vacuum
 from lakehouse.storage.io.overlay import overlay
 from lakehouse.storage.metadata.release import Release
@@ -34,6 +35,7 @@ class Maintenance:
     expired_deliveries: dict[str, list[str]]
     removed_files: int
     removed_bytes: int
+    expired_environments: list[str]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,10 +77,13 @@ def maintain(
             result, done = BuildResult(""), _compact(workspace, Release(store, release.manifest))
     else:
         result, done = apply_change(workspace, partial(_compact, workspace))
+    environments = expired(workspace.settings, workspace.clock())
+    for name in () if dry_run else environments:
+        drop_environment(workspace.settings, name)
     kept_from = done.kept_from if dry_run else None
     removed = vacuum(workspace.log, kept_from, dry_run=dry_run) if vacuums else (0, 0)
     counts = done.saved_files, done.expired_releases, done.expired_deliveries
-    return result, Maintenance(dry_run, *counts, *removed)
+    return result, Maintenance(dry_run, *counts, *removed, environments)
 
 
 def _oldest_kept(workspace: Workspace, release: Release) -> int:

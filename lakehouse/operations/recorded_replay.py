@@ -3,38 +3,32 @@
 That code has the same module names as today's, and may do anything when it is imported.
 """
 
-import datetime
-import decimal
 import logging
 import os
 import pickle
 import subprocess
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import duckdb
 import polars as pl
 
-from lakehouse.contracts.catalog import RULES, VOLUME, is_error
 from lakehouse.engine.state.change import PartitionSet
-from lakehouse.engine.workspace.archive import import_recorded
+from lakehouse.engine.workspace.archive import recorded_project
 from lakehouse.engine.workspace.provenance import calendar_of
+from lakehouse.engine.workspace.recorded import with_recorded_sql, with_rows_alone
 from lakehouse.engine.workspace.workspace import Workspace
 from lakehouse.errors import LakehouseError, ServiceError, StorageError, UsageError, one_line
 from lakehouse.operations.replay import Mismatch, difference, explain_differences, replay
 from lakehouse.settings import Settings
-from lakehouse.storage.metadata.log import open_log
+from lakehouse.storage.metadata.opening import open_log
 from lakehouse.storage.metadata.release import Release
 from lakehouse.storage.records import Code, CodeArchive, Manifest
-from lakehouse.tables.contract import Contract, Severity
 from lakehouse.tables.partitioning import PartitionKey
 from lakehouse.tables.project import Project
-from lakehouse.tables.source import Source
-from lakehouse.tables.table import Table
 
 logger = logging.getLogger(__name__)
 
@@ -67,14 +61,17 @@ class RecordedReplay:
             raise found
         return found
 
-    def run(self, folder: Path) -> Iterator[Mismatch]:
-        """Import the recorded code into this process, and yield the partitions that differ."""
+    def run(self) -> list[Mismatch]:
+        """Import the recorded code into this process, and return the partitions that differ."""
         release = Release(open_log(self.settings).store, self.manifest)
-        project = self._as_it_was(import_recorded(release.store, self.checkout, folder))
-        workspace = Workspace(project, self.settings).at(calendar_of(release))
+        with recorded_project(release.store, self.checkout) as project:
+            workspace = Workspace(self._as_it_was(project), self.settings)
+            return list(self._mismatches(workspace.at(calendar_of(release)), release))
+
+    def _mismatches(self, workspace: Workspace, release: Release) -> Iterator[Mismatch]:
 
         def cause(name: str, _: PartitionKey) -> str:
-            is_same_code = workspace.tables[name].code_hash == self.codes[name].hash
+            is_same_code = workspace.tables[name].is_its_code(self.codes[name].hash)
             return _OUTSIDE if is_same_code else _OTHER_CODE
 
         with replay(workspace, release, self.targets) as rebuilt:
@@ -87,49 +84,28 @@ class RecordedReplay:
             yield from explain_differences(workspace, self.targets, rebuilt, wrong, cause)
 
     def _as_it_was(self, project: Project) -> Project:
-        """Put the recorded SQL and parameters in place of any that the code works out today."""
         if missing := min(self.codes.keys() - project.tables.keys(), default=None):
             problem = f"The recorded code does not declare {missing} in this environment."
             raise UsageError(problem, table=missing)
-        tables: dict[str, Table | Source] = {
-            name: replace(source, contract=Contract()) for name, source in project.sources.items()
-        }
-        for name, table in project.models.items():
-            inputs = [replace(read, table=read.name) for read in table.arguments]
-            tables[name] = table = replace(table, inputs=inputs, contract=_shaping_rows(table))
-            if code := self.codes.get(name):
-                params = {n: _value(text, table.params.get(n)) for n, text in code.params.items()}
-                tables[name] = replace(table, sql=table.sql and code.text, params=params)
+        tables = with_recorded_sql(with_rows_alone(project), self.codes).tables
+        views = [
+            view for view in project.views.values() if any(t.since for t in project.models.values())
+        ]
         return Project(
-            [*tables.values()], start=project.start, timezone=project.zone.key, name=project.name
+            [*tables.values(), *views],
+            start=project.start,
+            timezone=project.zone.key,
+            name=project.name,
         )
-
-
-def _shaping_rows(table: Table) -> Contract:
-    """Return only as much of a contract as decides rows. This version might refuse the rest."""
-    given = table.contract
-    severity: dict[str, Severity] = {"completeness": "warning", RULES.name: "warning"}
-    has_snapshots = table.history and table.history.snapshots and given.volume is not None
-    if skips := bool(has_snapshots) and is_error(given, VOLUME.name, VOLUME.clause, False):
-        severity[VOLUME.name] = "error"
-    volume = given.volume if skips else None
-    return Contract(max_invalid=given.max_invalid, volume=volume, severity=severity)
 
 
 def serve() -> None:
     """Be the subprocess: read a replay from standard input, and write the answer to a folder."""
     folder, found = Path(sys.argv[1]), object()
     try:
-        found = list(pickle.load(sys.stdin.buffer).run(folder / "code"))
+        found = pickle.load(sys.stdin.buffer).run()
     except LakehouseError as error:
         found = error
     except (OSError, duckdb.IOException, pl.exceptions.ComputeError) as error:
         found = StorageError(f"{one_line(error)} If a file is damaged, try `lakehouse repair`.")
     (folder / "answer").write_bytes(pickle.dumps(found))
-
-
-def _value(text: str, otherwise: object) -> object:
-    """Read a parameter from its `repr`, unless it is of a kind that cannot be read back."""
-    with suppress(Exception):
-        return eval(text, {"__builtins__": {}, "datetime": datetime, "Decimal": decimal.Decimal})
-    return otherwise

@@ -17,7 +17,7 @@ logger = logging.getLogger(__name__)
 
 
 def repair_earlier(workspace: Workspace) -> list[str]:
-    """Rewrite the kept releases and the candidates that can be helped, and return their names."""
+    """Rewrite the kept releases and the environments that can be helped, and return their names."""
     log, done = workspace.log, []
     with rewriting(log, workspace.decide("repair", "rows", "damaged files")) as rewriter:
         edit = _Substitution(log.latest())

@@ -13,7 +13,7 @@ from lakehouse.operations.replay import Mismatch
 from lakehouse.operations.verify import choose_sample, record_rebuilds
 from lakehouse.progress import Progress, no_progress
 from lakehouse.settings import Settings
-from lakehouse.storage.metadata.log import open_log
+from lakehouse.storage.metadata.opening import open_log
 from lakehouse.storage.metadata.release import Release
 from lakehouse.tables.partitioning import PartitionKey
 

@@ -21,7 +21,7 @@ from lakehouse.orchestration.compat.private import last_evaluations
 from lakehouse.orchestration.keys import asset_key, prefixed
 from lakehouse.orchestration.landing import is_stale, settling_time
 from lakehouse.orchestration.run_report import RunReport
-from lakehouse.orchestration.run_tags import read_bookmark
+from lakehouse.orchestration.run_tags import read_bookmark, refuse_production_instance
 from lakehouse.orchestration.state_check import STATE, state_verdict
 from lakehouse.sources.connectors import connector_for
 from lakehouse.sources.connectors.files import new_files
@@ -32,6 +32,7 @@ def build_stale(workspace: Workspace, context: dg.OpExecutionContext) -> RunRepo
 
     A partition that an earlier run held does not fail this one.
     """
+    refuse_production_instance(context.instance, workspace)
     scope = Scope(tuple(workspace.tables), quiet_for=settling_time(context.run))
     result = emit_openlineage(workspace, build(workspace, scope, run_id=context.run_id))
     manifests = [workspace.log.release(number).manifest for number in result.releases]
@@ -58,7 +59,7 @@ def nightly(
         description="Builds whatever is stale, however old.",
     )
     def schedule() -> dg.RunRequest | dg.SkipReason:
-        if _has_work(workspace):
+        if workspace.settings.env or _has_work(workspace):
             return dg.RunRequest()
         return dg.SkipReason("Nothing is stale, apart from any held partition.")
 

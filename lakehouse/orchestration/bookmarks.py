@@ -13,8 +13,9 @@ from lakehouse.storage.metadata.release import Release
 
 def bookmark_key(workspace: Workspace) -> str:
     """Return the key of a lake's bookmark. Each lake, and each key prefix, has its own history."""
-    prefix = filter(None, [workspace.project.key_prefix])
-    return "-".join(["lakehouse", hash_of(workspace.log.store.location)[:12], *prefix])
+    settings = workspace.settings
+    own = filter(None, [workspace.project.key_prefix, settings.env and f"env-{settings.env}"])
+    return "-".join(["lakehouse", hash_of(str(settings.lake_path))[:12], *own])
 
 
 def bookmark(release: Release) -> str:

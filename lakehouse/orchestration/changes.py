@@ -165,7 +165,10 @@ def _materialized(
 def _bookmarked(workspace: Workspace, recorded: str) -> Release | None:
     """Return the release that a bookmark names, or None if it has expired or is unknown."""
     with suppress(LakehouseError):
-        release = workspace.log.readable(int(recorded.partition(" ")[0] or 0))
+        number = int(recorded.partition(" ")[0] or 0)
+        if workspace.settings.env:  # whose last build is gone, and lay on the release before
+            return workspace.log.readable(number - 1)
+        release = workspace.log.readable(number)
         if bookmark(release) == recorded:
             return release
     return None

@@ -63,6 +63,7 @@ class LakehouseProject(dg.Component, dg.Model, dg.Resolvable):
             "lake": self.lake,
         }
         settings = read_settings(**{name: _under(root, p) for name, p in paths.items() if p})
+        settings = settings.for_dagster()
         if not (location := self.project or defaults.project or configured_location(root)):
             raise UsageError("Name a project: set `project` in defs.yaml to its module or path.")
         location = resolved(location, root)

@@ -37,9 +37,10 @@ def dagster_definitions(
             None leaves that schedule out.
         automate: Start the schedules and sensors without anyone switching them on.
         resource: Another key for the `duckdb` resource, if you have your own of that name.
-        settings: Values that replace LAKEHOUSE_* variables, such as `home="data/shop"`.
+        settings: Values that replace LAKEHOUSE_* variables, such as `home="data/shop"`. With
+            `env="pr-12"` its runs build that environment, and it has no sensors.
     """
-    workspace = Workspace(project, read_settings(**settings))
+    workspace = Workspace(project, read_settings(**settings).for_dagster())
     return definitions_for(workspace, nightly=nightly, automate=automate, resource=resource)
 
 
@@ -59,6 +60,10 @@ def definitions_for(
     builder = partial(automation.build_stale, workspace)
     stale = stale_job(builder, prefix, partial(supervised, workspace))
     measuring = measuring_job(workspace)
+    sensors = [
+        landing(workspace, stale, running=automate),
+        automation.health(workspace, measuring, running=automate),
+    ]
     return dg.Definitions(
         assets=[assets],
         jobs=[stale, measuring, *_asset_jobs(workspace)],
@@ -66,10 +71,9 @@ def definitions_for(
             *([automation.nightly(workspace, stale, nightly, running=automate)] if nightly else []),
             automation.hourly(workspace, measuring, running=automate),
         ],
-        sensors=[
-            landing(workspace, stale, running=automate),
-            automation.health(workspace, measuring, running=automate),
-        ],
+        sensors=[]
+        if workspace.settings.env
+        else sensors,  # it takes no delivery, and alerts nobody
         resources={resource or keys.prefixed("duckdb", prefix): published_tables(workspace)},
     )
 

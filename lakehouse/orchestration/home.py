@@ -39,7 +39,7 @@ def prepare_home(settings: Settings) -> Path:
     """
     home = settings.dagster_home
     home.mkdir(parents=True, exist_ok=True)
-    is_ours = home.resolve() == (settings.home.expanduser() / "dagster").resolve()
+    is_ours = home.resolve() == (settings.own_folder / "dagster").resolve()
     if is_ours and not (home / "dagster.yaml").exists():
         temporary = home / f".{uuid4().hex}.yaml"
         temporary.write_text(_CONFIGURATION)

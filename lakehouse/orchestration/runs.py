@@ -23,7 +23,7 @@ from lakehouse.orchestration.events import Reporter
 from lakehouse.orchestration.job import fail_on, listed, plain_failures
 from lakehouse.orchestration.keys import asset_key, prefixed, table_name
 from lakehouse.orchestration.run_report import RunReport, VerdictsByKey
-from lakehouse.orchestration.run_tags import read_bookmark
+from lakehouse.orchestration.run_tags import read_bookmark, refuse_production_instance
 from lakehouse.storage.records import CheckResult
 from lakehouse.tables.partitioning import TABLE_WIDE, PartitionKey, Period
 from lakehouse.tables.verdict import Verdict
@@ -44,6 +44,7 @@ def run_assets(context: dg.AssetExecutionContext, workspace: Workspace) -> Itera
     reporter = Reporter(context.op_execution_context, workspace.project.key_prefix)
     found = _Findings()
     with plain_failures():
+        refuse_production_instance(context.instance, workspace)
         period = _period(context, workspace, to_build | to_check)
         select = workspace.project.select
         result, requested = BuildResult(""), dict[str, set[PartitionKey]]()
@@ -118,6 +119,7 @@ def measuring_job(workspace: Workspace) -> dg.JobDefinition:
     def measure(context: dg.OpExecutionContext) -> Iterator[Any]:
         reporter = Reporter(context, prefix)
         with plain_failures():
+            refuse_production_instance(context.instance, workspace)
             measured = check(workspace, Scope(tuple(workspace.tables)), rows=False).results
             mended = _failed_but_sound(reporter, workspace)
             report = _report(context.instance, workspace, BuildResult(""), mended)

@@ -40,7 +40,9 @@ def asset_spec(
         deps[key] = dg.AssetDep(key, partition_mapping=_mapping(read, workspace))
         kinds.add("duckdb" if declared.sql else "polars")
     if declared.sql:
-        description += f"\n\n```sql\n{textwrap.dedent(declared.sql).strip()}\n```"
+        for day, one in zip([None, *getattr(declared, "since", ())], table.queries, strict=True):
+            description += f"\n\nFrom {day}:" if day else ""
+            description += f"\n\n```sql\n{textwrap.dedent(str(one.declared.sql)).strip()}\n```"
     return dg.AssetSpec(
         asset_key(table.name, prefix),
         deps=list(deps.values()),

@@ -10,7 +10,8 @@ import pyarrow as pa
 
 from lakehouse.errors import UsageError
 from lakehouse.settings import Settings, read_settings
-from lakehouse.storage.metadata.log import ReleaseLog, open_log
+from lakehouse.storage.metadata.log import ReleaseLog
+from lakehouse.storage.metadata.opening import open_log
 from lakehouse.storage.metadata.release import Release
 from lakehouse.storage.records import Pin
 from lakehouse.tables.durations import parse_day
@@ -82,17 +83,21 @@ class PublishedRelease:
 
 
 def open_release(
-    release: int | str | None = None, *, lake: str | PathLike[str] | None = None
+    release: int | str | None = None,
+    *,
+    lake: str | PathLike[str] | None = None,
+    env: str | None = None,
 ) -> PublishedRelease:
     """Open a release by its number or by the name of a pin. The default is the current one.
 
     Args:
         lake: Its folder or bucket address. By default, the one that the settings name.
+        env: Open this environment instead, as it was last built. It cannot be pinned.
     """
-    settings = read_settings(**({"lake": lake} if lake else {}))
+    settings = read_settings(env=env, **({"lake": lake} if lake else {}))
     log = open_log(settings)
-    if release is not None and str(release) in log.candidates():
-        problem = f"{release} is a candidate, which may yet change. Publish it first."
+    if release is not None and str(release) in log.environments():
+        problem = f"{release} is a candidate, which may yet change. Publish it first, or give env=."
         raise UsageError(problem, value=release)
     chosen = log.chosen(release)
     for each in chosen.manifest.rewrites:

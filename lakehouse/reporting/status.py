@@ -13,6 +13,7 @@ from lakehouse.engine.plan.scope import Scope
 from lakehouse.engine.workspace.workspace import Workspace
 from lakehouse.errors import UsageError
 from lakehouse.sources.deliveries import in_order, unreadable
+from lakehouse.storage.metadata.environment_log import EnvironmentLog
 from lakehouse.storage.metadata.quarantine import quarantined_rows
 from lakehouse.storage.metadata.release import Release
 from lakehouse.storage.metadata.sources import Sources
@@ -70,6 +71,8 @@ class Status:
     problems: list[Problem]  # worst first
     notes: list[str]  # what kept it from looking for new deliveries
     logs: list[LogLag]
+    environment: str | None
+    behind: int  # production's releases since an environment was built
 
 
 def status(workspace: Workspace, scope: Scope) -> Status:
@@ -91,6 +94,8 @@ def status(workspace: Workspace, scope: Scope) -> Status:
         list(diagnosis.problems),
         list(map(str, diagnosis.obstacles)),
         list(diagnosis.logs),
+        workspace.settings.env,
+        workspace.log.behind(release) if isinstance(workspace.log, EnvironmentLog) else 0,
     )
 
 

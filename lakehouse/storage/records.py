@@ -148,12 +148,17 @@ class Version(Record, frozen=True):
         packed = Raw(json.encode(columns)) if columns else _NO_COLUMNS
         return replace(self, digest=whole, column_digests=packed)
 
+    @property
+    def digests_by_column(self) -> dict[str, str]:
+        return _BY_COLUMN.decode(self.column_digests)
+
     def digest_of(self, columns: Iterable[str]) -> str:
         """Return a hash that changes if the rows do, when only these columns are read.
 
-        It is the whole digest if one of them has none of its own, so all columns then count.
+        Their order counts, since SQL can go by position. It is the whole digest if one of them has
+        none of its own, so all columns then count.
         """
-        known, names = _BY_COLUMN.decode(self.column_digests), sorted(set(columns))
+        known, names = self.digests_by_column, list(columns)
         if not (known and known.keys() >= set(names)):
             return self.digest
         return hash_of([known[name] for name in names], self.rows)
@@ -477,11 +482,13 @@ class Read(Record, frozen=True):
     grain: Grain = "day"
     spans: tuple[Span, ...] | None = None  # as derived from its SQL
     relies_on: str = ""
+    columns: tuple[str, ...] | None = None  # that were used, if not all counted
 
     @classmethod
     def of(cls, window: Window) -> "Read":
         read = window.read
-        return cls(read.name, read.window, read.count, read.grain, window.spans, window.relies_on)
+        derived = window.spans, window.relies_on, window.columns
+        return cls(read.name, read.window, read.count, read.grain, *derived)
 
 
 class Code(Record, frozen=True):
@@ -495,12 +502,19 @@ class Code(Record, frozen=True):
     reads: tuple[Read, ...] = ()
     has_history: bool = False
     causes: dict[str, int] = {}  # partitions, by why they were built
+    dated: tuple["Code", ...] = ()  # each of its queries, if they apply from different dates
+
+    def having(self, code_hash: str) -> "Code":
+        """Return the one among its queries that a fingerprint names."""
+        return next((each for each in self.dated if each.hash == code_hash), self)
 
     @property
     def windows(self) -> list[Window]:
         """Those of its inputs, and then any on the `partitions` table or on its own."""
         return [
-            Window(Input(r.table, r.reach, r.count, r.grain), r.spans, r.relies_on)
+            Window(
+                Input(r.table, r.reach, r.count, r.grain), r.spans, r.relies_on, columns=r.columns
+            )
             for r in self.reads
         ]
 
@@ -555,6 +569,20 @@ class StoredView(Record, frozen=True):
     reads_source: bool = False  # whose typed values exist only while a table is built
 
 
+CodeHashes = dict[str, tuple[str, ...]]  # of code and contract together, by table or view
+
+
+class Environment(Record, frozen=True):
+    """What makes a manifest an environment: the release that would follow production's."""
+
+    name: str
+    is_staged: bool = False  # by `build --stage`, so it has taken new deliveries too
+    code: CodeHashes = {}  # that it was built with
+    known: CodeHashes = {}  # production's, as far as its author has seen that
+    is_forced: bool = False
+    expires_at: datetime | None = None
+
+
 class Manifest(Record, frozen=True):
     """One release: every table's header, and what was built, checked and decided for it."""
 
@@ -578,6 +606,8 @@ class Manifest(Record, frozen=True):
     dropped: dict[str, int] = {}  # names that are no longer published, and since which release
     is_lost: bool = False  # it stands in for a manifest that was damaged
     rewrites: tuple[Decision, ...] = ()  # each time that some of its files were replaced
+    environment: Environment | None = None  # if it is not published
+    last_erasure: int = 0  # the release that last took a person out
 
     def check_results(self) -> list[CheckResult]:
         return decode(self.checks, list[CheckResult])

@@ -36,6 +36,7 @@ class Project:
         name: Recorded in the lake, which then refuses a project of another name.
         keep_releases: How long a release stays readable once the next has replaced it, such as
             "30d". By default, for ever. `lakehouse maintain` applies it.
+        keep_environments: How long an environment lasts after it was last built. None is for ever.
         key_prefix: Put before each of its names in Dagster, so that several projects can share a
             code location. With "shop", `gold.revenue` is the asset `shop/gold/revenue`.
     """
@@ -47,6 +48,7 @@ class Project:
     zone: ZoneInfo
     name: str | None
     keep_releases: timedelta | None
+    keep_environments: timedelta | None
     key_prefix: str  # "" if it has none
     module: str  # in which it was made, or the name of the main file in `recorded`
     recorded: Mapping[str, bytes]  # what a loader made it from, if it was not made in Python
@@ -62,6 +64,7 @@ class Project:
         name: str | None = None,
         keep_releases: str | timedelta | None = None,
         key_prefix: str | None = None,
+        keep_environments: str | timedelta | None = "14d",
     ) -> None:
         try:
             found, views = _collect(tables)
@@ -74,6 +77,10 @@ class Project:
             object.__setattr__(self, "end", last)
             object.__setattr__(self, "zone", parse_zone(timezone, "Project"))
             keep = None if keep_releases is None else parse_duration(keep_releases, "Project")
+            lasts = (
+                None if keep_environments is None else parse_duration(keep_environments, "Project")
+            )
+            object.__setattr__(self, "keep_environments", lasts)
             object.__setattr__(self, "key_prefix", _parse_prefix(key_prefix))
         except DeclarationError as error:
             error.at(caller())

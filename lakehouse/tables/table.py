@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field, fields
+from datetime import date
 from functools import cached_property
 from typing import Any, ClassVar, NoReturn, Self, cast
 
@@ -11,6 +12,7 @@ import polars as pl
 
 from lakehouse.errors import DeclarationError, FileLine, one_line
 from lakehouse.tables.contract import Contract
+from lakehouse.tables.durations import parse_day
 from lakehouse.tables.faults import caller, checks_declaration
 from lakehouse.tables.inputs import Input
 from lakehouse.tables.names import (
@@ -48,6 +50,8 @@ class Table:
             `whole`, `as_known` and `previous` for more.
         sql: A DuckDB SELECT that names its inputs, with no date filter.
         polars: Or a function that takes one LazyFrame for each input, in order.
+        since: Later queries in the same language, each under the first day that it applies to, as
+            in {"2026-04-01": NEW_SQL}. Earlier partitions keep theirs, even for a late row.
         params: Values for `$name` in SQL, or keyword arguments for the function.
         lineage: For a function: each column's input columns, and under "*" those that only
             filter, join or group. It is derived from SQL, unless it is given.
@@ -88,10 +92,15 @@ class Table:
     tags: Sequence[str] = ()
     contract: Contract = field(default_factory=Contract)
     renamed_from: str | None = None
+    since: Mapping[date | str, str | Callable[..., pl.LazyFrame | pl.DataFrame]] = field(
+        default_factory=dict
+    )
     declared_at: FileLine = field(default_factory=caller, init=False, repr=False, compare=False)
     # All its columns in order, once its query has shown that its schema leaves some types open.
     inferred: Columns = field(default_factory=dict, init=False, repr=False)
     has_inferred_grain: bool = field(default=False, init=False, repr=False)
+    # With `since`, once it is linked: itself with each query alone, the first from `date.min`.
+    queries: Mapping[date, "Table"] = field(default_factory=dict, init=False, repr=False)
 
     # What only a source can have, so that callers need not tell the two apart.
     database: ClassVar[None] = None
@@ -157,6 +166,17 @@ class Table:
         if not self.awaits_grain:
             object.__setattr__(self, "partition_by", self.partition_by or self.grain)
         self._check_arguments()
+        self._settle_since()
+
+    def _settle_since(self) -> None:
+        fits = (lambda query: isinstance(query, str)) if self.sql else callable
+        if not isinstance(self.since, Mapping) or not all(map(fits, self.since.values())):
+            kind = "SQL" if self.sql else "a function"
+            self._refuse(f"give since as a mapping from each first day to {kind}.")
+        days = {parse_day(day, self.name, "since"): query for day, query in self.since.items()}
+        if len(days) < len(self.since):
+            self._refuse("since= has one day twice. Remove one.")
+        object.__setattr__(self, "since", dict(sorted(days.items())))
 
     def _declares_a_day(self) -> bool:
         with suppress(DeclarationError):  # which is reported when the table is compiled

@@ -1,7 +1,7 @@
 """The partitions of an input that one partition of a table reads."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from zoneinfo import ZoneInfo
 
@@ -21,6 +21,7 @@ class Window:
     spans: tuple[Span, ...] | None = None  # derived from the SQL. None leaves it to `read`
     # For a timeline: it is read whole if this table has an event after its partition's end.
     relies_on: str = ""
+    columns: tuple[str, ...] | None = field(default=None, kw_only=True)  # that are used. None: all
 
     @property
     def name(self) -> str:

@@ -40,6 +40,44 @@ def test_a_new_project_passes_its_own_ci_and_loads_in_dagster(shop, form):
     ]
 
 
+@pytest.mark.parametrize("form", [(), ("--sql",)], ids=["python", "sql"])
+def test_the_workflow_reviews_a_pull_request_and_promotes_it(shop, form, tmp_path, monkeypatch):
+    shop.cli("init", "new", *form)
+    monkeypatch.chdir("new")
+    jobs = yaml.safe_load(Path(".github/workflows/environment.yml").read_text())["jobs"]
+    own = dict.fromkeys(["LAKEHOUSE_START", "LAKEHOUSE_END"], "")
+    own |= {"LAKEHOUSE_LAKE": str(tmp_path / "lake"), "LAKEHOUSE_ENVIRONMENTS": "lake"}
+    total = "query", "SELECT sum(revenue) AS total FROM gold.revenue", "--json"
+    assert shop.cli("build", LAKEHOUSE_HOME="data", **own).status == 0
+    before = float(shop.cli(*total, **own).json[0]["total"])
+    query = Path("gold/revenue.sql" if form else "shop.py")
+    query.write_text(
+        query.read_text().replace("FROM silver.orders", "FROM silver.orders WHERE 1 = 1")
+    )
+    shutil.rmtree("data")  # as a checkout has none
+
+    for job in ("review", "promote"):  # each on a machine of its own
+        variables = own | {
+            "NAME": "pr-7",
+            "GITHUB_STEP_SUMMARY": "summary.md",
+            "LAKEHOUSE_HOME": job,
+        }
+        variables["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+        for command in [step["run"] for step in jobs[job]["steps"] if "run" in step][1:]:
+            subprocess.run(["bash", "-ec", command], env=os.environ | variables, check=True)
+
+    assert "`pr-7` beside release 1" in Path("summary.md").read_text()
+    (promotion,) = shop.cli("releases", "--json", **own).json["releases"][0]["decisions"]
+    assert promotion["reason"] == "merged pr-7"
+    assert float(shop.cli(*total, **own).json[0]["total"]) == before
+    assert shop.cli("environments", "--json", **own).json == {"environments": []}
+
+
+def test_the_workflows_pass_actionlint(shop, actionlint):
+    shop.cli("init", "new")
+    subprocess.run([actionlint, *Path("new/.github/workflows").iterdir()], check=True)
+
+
 def test_init_overwrites_nothing(shop):
     Path("pyproject.toml").write_text("# mine")
     ran = shop.cli("init", ".")

@@ -4,7 +4,7 @@ The oracle runs each table's SQL once over all the rows, and shares no code with
 """
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, date, datetime, time, timedelta
 from random import Random
 from unittest.mock import patch
@@ -75,6 +75,7 @@ class Case:
 class Outcome:
     cases: int = 0
     narrow: int = 0  # those that read less than the whole of some input
+    spared: int = 0  # times that one was not rebuilt for a change to a column
     faults: dict[str, str] = field(default_factory=dict)  # by table
 
 
@@ -86,7 +87,7 @@ class History:
         zone, start, change = CALENDARS[seed % len(CALENDARS)]
         self.zone, self.change = ZoneInfo(zone), datetime.fromisoformat(change)
         self.days = [date.fromisoformat(start) + timedelta(n) for n in range(DAYS)]
-        self.events, self.cases, self.files = {}, [], 0
+        self.events, self.cases, self.files, self.columns = {}, [], 0, "due, k, v"
         self.db = duckdb.connect(config={"threads": 1})
         self.db.execute(f"SET TimeZone = '{zone}'; {MACROS}")
         for grain in set(GRAINS):
@@ -115,6 +116,11 @@ class History:
                 self.build(lake, sorted(self.random.choices(self.days, k=2)))
             outcome.faults = self.compare(lake, self.build(lake)) | outcome.faults
             lines = [self.revise() for _ in range(self.random.choice([2, 3, 4]))]
+        for change in (self.change_a_column, self.change_the_code):
+            change(lake)
+            result = self.build(lake)
+            outcome.spared += sum(case.name not in result.built for case in self.cases)
+            outcome.faults = self.compare(lake, result) | outcome.faults
         self.db.close()
         return outcome
 
@@ -153,6 +159,28 @@ class History:
                 return self.put(id)
         return f"{id},{self.events.pop(id)[0]},,0,0,true"
 
+    def change_a_column(self, lake):
+        """Deliver every row again, with other values in one column."""
+        position, lines = self.random.choice([1, 2, 3]), []
+        values = [row[position] for row in self.events.values()]
+        for id, value in zip(self.events, self.random.sample(values, len(values)), strict=True):
+            row = self.events[id] = (
+                *self.events[id][:position],
+                value,
+                *self.events[id][position + 1 :],
+            )
+            lines.append(",".join(map(str, (id, row[0], row[1] or "", *row[2:], ""))))
+        self.deliver(lake, lines)
+
+    def change_the_code(self, lake):
+        """Work one of the events' columns out another way."""
+        edits = {"due": "due + INTERVAL 5 HOURS", "k": "(k + 1) % 3", "v": "v * 2"}
+        name = self.random.choice(list(edits))
+        self.columns = ", ".join(f"{edits[n]} AS {n}" if n == name else n for n in edits)
+        events = replace(EVENTS, sql=EVENTS.sql.replace("due, k, v", self.columns))
+        lake.declare(events, *(case.declaration() for case in self.cases))
+        self.load_events()
+
     def deliver(self, lake, lines):
         self.files += 1
         lake.land(f"events/{self.days[-1]}-{self.files}.csv", ",".join(SOURCE.columns), *lines)
@@ -186,7 +214,8 @@ class History:
         types = dict(zip(COLUMNS[1:], [pl.Datetime("us", "UTC")] * 2 + [pl.Int64] * 2, strict=True))
         self.db.register("given", pl.DataFrame(list(self.events.values()), types, orient="row"))
         self.db.execute(
-            "CREATE OR REPLACE TABLE silver.events AS SELECT ts::DATE AS day, * FROM given"
+            "CREATE OR REPLACE TABLE silver.events AS "
+            f"SELECT ts::DATE AS day, ts, {self.columns} FROM given"
         )
 
     def expected(self, case):
@@ -211,7 +240,7 @@ class History:
         inputs = [EVENTS.name]
         if earlier and random.random() < 0.4:
             inputs = [random.choice(earlier), *inputs * random.randrange(2)]
-        tables = [name.replace(EVENTS.name, _EVENT_ROWS) for name in inputs]
+        tables = [self.some_columns_of(name) for name in inputs]
         sql = Queries(random, tables).query(placed_by)
         reads = [name for name in inputs if name in sql]
         case = Case(f"gold.t{len(self.cases):03}", sql, grain, placed_by, reads)
@@ -220,6 +249,15 @@ class History:
                 self.cases.append(case)
         except (duckdb.BinderException, duckdb.NotImplementedException):
             pass
+
+    def some_columns_of(self, table):
+        """A table as a query reads it: often with something else in the place of one column."""
+        others = {"due": "ts", "k": self.random.choice(["1::BIGINT", "v % 3"]), "v": "k + 1"}
+        name = self.random.choice([*others, None, None])
+        if name is None and table != EVENTS.name:
+            return table
+        listed = ", ".join(f"{others[n]} AS {n}" if n == name else n for n in COLUMNS)
+        return f"(SELECT {listed} FROM {table})"
 
     def compare(self, lake, result):
         faults, release = {}, lake.workspace.log.latest()
@@ -235,9 +273,6 @@ class History:
         # A table that reads a wrong one is not at fault itself.
         blameless = {case.name for case in self.cases if faults.keys() & case.reads}
         return {name: fault for name, fault in faults.items() if name not in blameless}
-
-
-_EVENT_ROWS = f"(SELECT {', '.join(COLUMNS)} FROM {EVENTS.name})"
 
 
 def _counted(rows):

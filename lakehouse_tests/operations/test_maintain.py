@@ -12,7 +12,7 @@ from lakehouse.examples.retail.gold import daily_revenue
 from lakehouse.examples.retail.silver import sales_lines
 from lakehouse.operations.check import check
 from lakehouse.operations.maintain import maintain
-from lakehouse.operations.publish import publish
+from lakehouse.operations.promote import publish
 from lakehouse.operations.verify import verify
 from lakehouse.storage.metadata.log import ReleaseLog
 from lakehouse_tests.lakes import BRONZE, GOLD, SILVER, march, sale

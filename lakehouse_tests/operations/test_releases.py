@@ -13,7 +13,7 @@ from lakehouse.errors import RefusedError, UsageError
 from lakehouse.examples.retail.gold import daily_revenue
 from lakehouse.examples.retail.silver import sales_lines
 from lakehouse.operations.decisions import approve, withdraw
-from lakehouse.operations.publish import publish
+from lakehouse.operations.promote import publish
 from lakehouse.operations.rollback import rollback
 from lakehouse.operations.verify import verify
 from lakehouse.storage.metadata.log import ReleaseLog

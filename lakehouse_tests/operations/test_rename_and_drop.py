@@ -12,7 +12,7 @@ from lakehouse.errors import DeclarationError, NotFoundError, RefusedError, Usag
 from lakehouse.lineage.trace import trace
 from lakehouse.operations.drop import drop
 from lakehouse.operations.maintain import maintain
-from lakehouse.operations.publish import publish
+from lakehouse.operations.promote import publish
 from lakehouse.operations.repair import repair
 from lakehouse.operations.rollback import rollback
 from lakehouse.operations.verify import verify

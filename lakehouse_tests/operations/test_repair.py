@@ -173,7 +173,7 @@ def test_repair_points_earlier_releases_pins_and_candidates_at_the_rebuilt_rows(
     maintain(shop.workspace, dry_run=False)
 
     assert repaired.status == 0
-    assert "Pointed candidate next at undamaged copies" in repaired.out
+    assert "Pointed environment next at undamaged copies" in repaired.out
     assert shop.revenue(1) == {1: 3, 2: 3}
     for name, days in (("close", 2), (2, 3), ("next", 4)):
         sql = f"SELECT sum(revenue)::INT AS a, (SELECT count(*) FROM {BRONZE}) AS b FROM {GOLD}"

@@ -13,7 +13,7 @@ import pytest
 
 from lakehouse import concurrency
 from lakehouse.monitoring import state
-from lakehouse.operations.publish import publish
+from lakehouse.operations.promote import publish
 from lakehouse.storage.metadata.inventory import find_damage
 from lakehouse_tests.lakes import CHECKOUT
 from lakehouse_tests.orders import ORDERS, order, send, standing

@@ -21,7 +21,8 @@ from lakehouse.storage.data.parquet import scan, write_rows
 from lakehouse.storage.data.ranges import by_file
 from lakehouse.storage.gc.vacuum import vacuum
 from lakehouse.storage.metadata.inventory import find_damage, inventory
-from lakehouse.storage.metadata.rewrite import ORIGINALS, rewritable, rewriting
+from lakehouse.storage.metadata.log import ORIGINALS
+from lakehouse.storage.metadata.rewrite import rewritable, rewriting
 from lakehouse.storage.records import RAW, Pin
 from lakehouse_tests.lakes import BRONZE, GOLD, SILVER, Shop, sale
 from lakehouse_tests.orders import standing
@@ -143,7 +144,7 @@ def test_every_release_reads_the_new_files_and_clean_up_takes_the_old(shop_anywh
     assert folders == {"_raw", "_ledgers", "_pages", "bronze", "silver"}
 
     publish_without(shop)
-    assert rewrite_all(shop) == ["release 1", "release 2", "candidate next"]
+    assert rewrite_all(shop) == ["release 1", "release 2", "environment next"]
     assert rewrite_all(shop) == []
     vacuum(log, None, dry_run=False)
 
@@ -215,7 +216,7 @@ def test_of_two_rewriters_the_second_is_refused(shop_anywhere):
         assert first.rewrite(rewritable(log)["release 1"], Without(log.store))
         with pytest.raises(RefusedError, match="Another process is rewriting"):
             rewrite_all(shop.rival())
-    assert rewrite_all(shop.rival()) == ["release 2", "candidate next"]
+    assert rewrite_all(shop.rival()) == ["release 2", "environment next"]
 
 
 def test_a_candidate_that_is_discarded_meanwhile_stays_discarded(shop):
@@ -256,7 +257,7 @@ def test_a_release_of_format_1_can_be_rewritten(tmp_path):
             parts[key] = replace(state.partitions[key], published=replace(version, files=files))
         return {table: dataclasses.replace(state, partitions={**state.partitions, **parts})}
 
-    assert rewrite_all(lake, doubled) == ["release 1", "candidate next"]
+    assert rewrite_all(lake, doubled) == ["release 1", "environment next"]
     vacuum(log, None, dry_run=False)
 
     assert lake.rows(f"SELECT total FROM {table} ORDER BY day", release=1) == [(16,), (0,)]

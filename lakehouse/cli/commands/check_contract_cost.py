@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from lakehouse.cli.options import First, Json, Last, Select, flag, option
+from lakehouse.cli.options import Env, First, Json, Last, Select, flag, option
 from lakehouse.cli.output import (
     Count,
     print_answer,
@@ -18,7 +18,7 @@ from lakehouse.cli.output import (
     span,
     write_file,
 )
-from lakehouse.cli.session import open_session
+from lakehouse.cli.session import open_session, settings_to_read
 from lakehouse.errors import UsageError
 from lakehouse.quoting import printable
 
@@ -44,6 +44,7 @@ def check(
         Path | None, option("DIR", "Read no data: compare with the contracts exported here.")
     ] = None,
     junit: Annotated[Path | None, option("FILE", "Write JUnit XML.")] = None,
+    env: Env = None,
     as_json: Json = False,
 ) -> int:
     """Check what is published against its contracts. Nothing is built."""
@@ -51,9 +52,9 @@ def check(
     from lakehouse.operations.check import CheckReport, check
     from lakehouse.reporting.junit import as_junit
 
-    if against and (first or last or deep or quick):
-        raise UsageError("--against reads no data, so it takes no range, --quick or --deep.")
-    with open_session() as (workspace, progress):
+    if against and (first or last or deep or quick or env):
+        raise UsageError("--against reads no data, so it takes no range, --env, --quick or --deep.")
+    with open_session(settings_to_read(env)) as (workspace, progress):
         scope = workspace.scope(select, first, last)
         if against:
             from lakehouse.reporting.odcs import check_against
@@ -69,7 +70,7 @@ def check(
         print_json({"passed": passed, **_check_summary(report)})
     else:
         _print_check(report)
-        subject = "The project" if against else f"Release {report.release}"
+        subject = "The project" if against else env or f"Release {report.release}"
         print(f"{subject} {'keeps' if passed else 'breaks'} its contracts.")
     return 0 if passed else 1
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from lakehouse.cli.commands.doctor_monitor_report import write_report
-from lakehouse.cli.options import Json
+from lakehouse.cli.options import Env, Json
 from lakehouse.cli.output import counted, plain, print_answer, print_json
 from lakehouse.cli.results import print_result, record_release
 from lakehouse.cli.session import (
@@ -70,12 +70,15 @@ def demo(as_json: Json = False) -> int:
 def ui(
     port: Annotated[int, typer.Option(min=1, max=65535, help="The port to serve on.")] = 3000,
     host: Annotated[str, typer.Option(help="The address. The UI has no login.")] = "127.0.0.1",
+    env: Env = None,
     as_json: Json = False,
 ) -> None:
     """Serve the Dagster UI for this project and lake, until Ctrl-C."""
     from lakehouse.orchestration.home import prepare_home
 
-    with open_session() as (workspace, _):
+    if env is not None:
+        os.environ["LAKEHOUSE_DAGSTER_ENV"] = env  # for the code location's process
+    with open_session(current_settings().for_dagster()) as (workspace, _):
         workspace.current_release()
         workspace.tables.check()  # a mistake in the project is one line here, and a traceback there
     url = f"http://{host}:{port}"

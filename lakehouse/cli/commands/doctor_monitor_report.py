@@ -5,9 +5,9 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from lakehouse.cli.options import Json, flag, option
+from lakehouse.cli.options import Env, Json, flag, option
 from lakehouse.cli.output import plain, print_answer, print_json, print_table, write_file
-from lakehouse.cli.session import open_session, open_workspace, working
+from lakehouse.cli.session import open_session, open_workspace, settings_to_read, working
 from lakehouse.errors import LakehouseError
 from lakehouse.quoting import printable
 
@@ -115,11 +115,12 @@ def monitor(
 
 def report(
     output: Annotated[Path | None, option("FILE", "[<home>/report.html]", "--output", "-o")] = None,
+    env: Env = None,
     as_json: Json = False,
 ) -> None:
     """Write one HTML file that says whether to trust each table, and why."""
     with working():
-        path = write_report(open_workspace(), output)
+        path = write_report(open_workspace(settings_to_read(env)), output)
     print_answer(as_json, {"report": path}, str(path))
 
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from lakehouse.cli.options import (
+    Env,
     Every,
     Json,
     ReleaseName,
@@ -89,12 +90,13 @@ def trace(
     partition: Annotated[str | None, option("P", "Such as 2026-03-05, if any.")] = None,
     where: Annotated[str | None, option("SQL", "Only these rows: \"country = 'France'\".")] = None,
     release: ReleaseName = None,
+    env: Env = None,
     as_json: Json = False,
 ) -> None:
     """Show which delivered lines, through which code and runs, gave some rows."""
     from lakehouse.lineage.trace import trace
 
-    log = open_log()
+    log = open_log(env)
     found = trace(log, log.chosen(release), table, partition, where)
     is_exact = not found.superset_because and not found.incomplete_because
     if as_json:

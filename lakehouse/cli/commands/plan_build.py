@@ -2,14 +2,26 @@
 
 from collections import defaultdict
 from contextlib import ExitStack, closing
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from lakehouse.cli.options import First, Force, Json, Last, Select, flag, option
-from lakehouse.cli.output import Count, counted, print_json, print_lines, print_table, span
+from lakehouse.cli.options import Env, First, Force, Json, Last, Select, flag, option
+from lakehouse.cli.output import (
+    Count,
+    counted,
+    print_error,
+    print_json,
+    print_lines,
+    print_table,
+    span,
+)
 from lakehouse.cli.results import report_result
 from lakehouse.cli.session import current_settings, open_session
+from lakehouse.errors import RefusedError, UsageError
+
+if TYPE_CHECKING:
+    from lakehouse.reporting.review import CodeChange
 
 
 def plan(
@@ -19,11 +31,12 @@ def plan(
     force: Force = False,
     explain: Annotated[bool, flag("--explain", "Show each input's window, and why.")] = False,
     as_json: Json = False,
-) -> None:
-    """Show which partitions are stale, and why. Nothing is written."""
+) -> int:
+    """Show which partitions are stale and why, and what each change to the code does."""
     from lakehouse.engine.audit.schema import refuse_breaking_changes
     from lakehouse.engine.build import plan
     from lakehouse.reporting.eta import estimate
+    from lakehouse.reporting.review import review
     from lakehouse.reporting.table_names import describe_names, undeclared_tables
     from lakehouse.reporting.windows import explain_windows
     from lakehouse.tables.durations import format_seconds
@@ -33,9 +46,13 @@ def plan(
         workspace.tables.remembering(workspace.settings.memo_path, writes=False),
     ):
         scope = workspace.scope(select, first, last)
-        refuse_breaking_changes(workspace, scope.tables)
+        refusal = None
+        try:
+            refuse_breaking_changes(workspace, scope.tables)
+        except RefusedError as error:  # it comes last, after what the change would do
+            refusal = error
         found = plan(workspace, scope, force=force, progress=progress)
-        steps = found.steps
+        steps, changes = found.steps, review(workspace, found)
         flow = estimate(workspace, found) if any(s.action == "build" for s in steps) else None
         release = workspace.current_release()
         models = workspace.tables.models(scope.tables).values()
@@ -49,10 +66,11 @@ def plan(
         stale = [step for step in listed if step["action"] != "stay_rolled_back"]
         kept = [step for step in listed if step["action"] == "stay_rolled_back"]
         seconds = flow and flow.seconds
-        names = {"undeclared_tables": undeclared, "renames": renames}
+        names = {"undeclared_tables": undeclared, "renames": renames, "changes": changes}
         answer = {"stale": stale, "rolled_back": kept, "estimated_seconds": seconds, "notes": notes}
-        print_json(answer | names | ({"windows": windows} if explain else {}))
-        return
+        windows_if_asked = {"windows": windows} if explain else {}
+        print_json(answer | names | windows_if_asked | ({"error": str(refusal)} if refusal else {}))
+        return _ending(refusal)
     for each in windows:
         reader = f"Each {each.grain} of {each.table}" if each.grain else each.table
         print(f"{reader} reads {each.input}: {each.window}")
@@ -70,8 +88,34 @@ def plan(
             print(f"\nAbout {work}, at this lake's measured rate.")
     else:
         print("Nothing is stale.")
+    for change in changes:
+        _print_change(change)
     for line in describe_names(undeclared, renames):
         print(line)
+    return _ending(refusal)
+
+
+def _ending(refusal: RefusedError | None) -> int:
+    if refusal:
+        print_error(str(refusal), as_json=False)
+    return refusal.exit_status if refusal else 0
+
+
+def _print_change(change: "CodeChange") -> None:
+    from lakehouse.tables.durations import format_seconds
+
+    verbs = {"breaking": "breaks", "additive": "only adds", "none": "changes no rows"}
+    time = "" if change.seconds is None else f", about {format_seconds(change.seconds)}"
+    work = counted(change.partitions, "partition")
+    print(f"\nThe change to {change.table} {verbs[change.kind]}: {work}{time}.")
+    details = {
+        "Adds": change.added,
+        "Removes": change.removed,
+        "May change": change.changed,
+        "Affects": [f"{name} ({', '.join(own)})" for name, own in change.affected.items()],
+        "Consumers": change.consumers,
+    }
+    print_lines([f"  {label}: {', '.join(names)}" for label, names in details.items() if names])
 
 
 def build(
@@ -83,16 +127,22 @@ def build(
     atomic: Annotated[bool, flag("--atomic", "One release, however long the range.")] = False,
     chunk_days: Annotated[int | None, option("N", "Days in each release. [by size]", min=1)] = None,
     throttle: Annotated[float | None, option("SECONDS", "Pause between releases.", min=0)] = None,
-    stage: Annotated[str | None, option("NAME", "Build a candidate that no reader sees.")] = None,
+    env: Env = None,
+    stage: Annotated[
+        str | None, option("NAME", "The same, with new deliveries, to publish.")
+    ] = None,
     as_json: Json = False,
 ) -> int:
     """Build what is stale, and publish what passes."""
     from lakehouse.engine.build import build
+    from lakehouse.operations.environments import drop_environment, expired
     from lakehouse.orchestration.recorder import Recorder
-    from lakehouse.storage.metadata.log import check_label
+    from lakehouse.settings import check_label
 
+    if env is not None and stage is not None:
+        raise UsageError("Choose one of --env and --stage.")
     with ExitStack() as stack:
-        settings = current_settings(chunk_days=chunk_days, throttle=throttle)
+        settings = current_settings(chunk_days=chunk_days, throttle=throttle, env=env)
         candidate = None if stage is None else check_label(stage)
         with open_session(settings) as (workspace, show):
             stack.enter_context(workspace.tables.remembering(settings.memo_path, writes=True))
@@ -100,11 +150,14 @@ def build(
 
             def progress(task: str, done: int, total: int) -> None:
                 show(task, done, total)
-                if not candidate:
+                if not (candidate or env):
                     recorder.prepare()
 
             scope = workspace.scope(select, first, last)
             result = build(
                 workspace, scope, force=force, atomic=atomic, candidate=candidate, progress=progress
             )
+        # Nobody runs `maintain` where production can only be read.
+        for name in expired(settings, workspace.clock(), only_outside=True) if env else ():
+            drop_environment(settings, name)
         return report_result(workspace, result, as_json, recorder)

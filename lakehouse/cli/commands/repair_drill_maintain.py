@@ -81,6 +81,8 @@ def maintain(
         print("A dry run. Nothing was changed.")
     print(f"Files saved by compaction: {done.compacted_files:,}")
     print(f"Releases expired: {done.expired_releases:,}")
+    if done.expired_environments:
+        print(f"Environments expired: {', '.join(done.expired_environments)}")
     for source, names in done.expired_deliveries.items():
         print_lines([f"Expired in {source}, and no longer replayable: {span(names)}"], "")
     print(f"Files removed: {done.removed_files:,} ({done.removed_bytes / 2**20:,.1f} MiB)")

@@ -11,7 +11,7 @@ from zoneinfo import ZoneInfo
 
 import typer
 
-from lakehouse.cli.options import First, Json, Last, ReleaseName, Select, flag
+from lakehouse.cli.options import Env, First, Json, Last, ReleaseName, Select, flag
 from lakehouse.cli.output import (
     Count,
     counted,
@@ -21,7 +21,7 @@ from lakehouse.cli.output import (
     print_problems,
     print_table,
 )
-from lakehouse.cli.session import open_log, open_session
+from lakehouse.cli.session import open_log, open_session, settings_to_read
 from lakehouse.errors import UsageError
 from lakehouse.quoting import spreadsheet_text
 
@@ -32,13 +32,17 @@ _MAX_ROWS = 1_000
 
 
 def status(
-    select: Select = None, first: First = None, last: Last = None, as_json: Json = False
+    select: Select = None,
+    first: First = None,
+    last: Last = None,
+    env: Env = None,
+    as_json: Json = False,
 ) -> None:
     """Show each table's state, and for each problem its cause and the command that fixes it."""
     from lakehouse.engine.commit.serving import catch_up
     from lakehouse.reporting.status import status
 
-    with open_session() as (workspace, _):
+    with open_session(settings_to_read(env)) as (workspace, _):
         catch_up(workspace)
         found = status(workspace, workspace.scope(select, first, last))
     if as_json:
@@ -56,6 +60,9 @@ def _print_status(found: "Status") -> None:
         return f"{moment.astimezone(ZoneInfo(found.timezone)):%Y-%m-%d %H:%M}" if moment else ""
 
     release = f"Release {found.release}, published {local(found.published_at)}."
+    if found.environment:
+        since = f", which is {counted(found.behind, 'release')} behind" if found.behind else ""
+        release = f"Environment {found.environment}, on release {(found.release or 1) - 1}{since}."
     print(release if found.release else "Nothing is published yet.", end=" ")
     print(f"Calendar {found.start} to {found.end}, {found.timezone}.\n")
     rows = []
@@ -89,6 +96,7 @@ def _print_status(found: "Status") -> None:
 def query(
     sql: Annotated[str, typer.Argument(help="One DuckDB SELECT, or - to read it from input.")],
     release: ReleaseName = None,
+    env: Env = None,
     as_csv: Annotated[bool, flag("--csv", "Print CSV.")] = False,
     as_json: Json = False,
 ) -> None:
@@ -97,7 +105,7 @@ def query(
 
     if as_csv and as_json:
         raise UsageError("Choose one of --csv and --json.")
-    chosen = open_log().chosen(release)
+    chosen = open_log(env).chosen(release)
     with query(chosen, sys.stdin.read() if sql == "-" else sql) as answer:
         if as_json:
             for name, count in Counter(answer.columns).items():

@@ -94,7 +94,7 @@ def unaccounted_in_records(table: CompiledTable, lake: LakeState, calendar: Cale
     for key in wanted.keys() & state.published.keys():
         built, merged = state.published[key], state.merged.get(key)
         if (built.fingerprint.code, built.fingerprint.inputs) == (
-            table.code_hash,
+            wanted[key].code,
             wanted[key].inputs,
         ):
             lost += abs(built.rows - (merged.accepted + merged.reversals if merged else 0))

@@ -15,7 +15,7 @@ from lakehouse.tables.verdict import Verdict
 def schema(context: Context, table: CompiledTable) -> Iterator[Verdict]:
     """Check a table's compatibility, its descriptions and its last day."""
     if table.has(COMPATIBLE):
-        changes = _breaking(table, context.transaction.base)
+        changes = broken_promises(table, context.transaction.base)
         yield COMPATIBLE.judge(len(changes), 0, f"its declaration breaks it: {'; '.join(changes)}")
     if table.has(DICTIONARY):
         declared = context.tables.model(table.name).declared.pandera.columns
@@ -28,9 +28,9 @@ def schema(context: Context, table: CompiledTable) -> Iterator[Verdict]:
 
 def refuse_breaking_changes(workspace: Workspace, names: Iterable[str]) -> None:
     """Raise RefusedError if a declaration breaks the columns that are published."""
-    release = workspace.current_release()
+    release = workspace.base_release()
     for name, table in workspace.tables.models(names).items():
-        if changes := _breaking(table, release):
+        if changes := broken_promises(table, release):
             raise RefusedError(refusal(name, table.contract.compatibility, changes), table=name)
 
 
@@ -44,7 +44,8 @@ def refusal(name: str, rule: str | None, changes: list[str]) -> str:
     )
 
 
-def _breaking(table: CompiledTable, release: Release) -> list[str]:
+def broken_promises(table: CompiledTable, release: Release) -> list[str]:
+    """Describe each change to a table's published columns that its compatibility rules out."""
     published = release.manifest.tables.get(table.name)
     if published is None or not published.columns:
         return []

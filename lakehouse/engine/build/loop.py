@@ -5,10 +5,12 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TypeVar, cast
 from uuid import uuid4
 
 from lakehouse.engine.audit.schema import refuse_breaking_changes
+from lakehouse.engine.build.environment import follow_production
 from lakehouse.engine.build.rename import check_renames, move_files
 from lakehouse.engine.build.repartition import drop_misfits
 from lakehouse.engine.build.result import BuildResult, result_of
@@ -29,8 +31,10 @@ from lakehouse.engine.workspace.workspace import Workspace
 from lakehouse.errors import DeclarationError, RefusedError, ServiceError, UsageError, one_line
 from lakehouse.progress import Progress, no_progress
 from lakehouse.retries import with_retries
+from lakehouse.storage.gc.vacuum import vacuum_outside
 from lakehouse.storage.io.overlay import overlay
 from lakehouse.storage.io.store import ConfirmLease, ObjectStore
+from lakehouse.storage.metadata.environment_log import EnvironmentLog
 from lakehouse.storage.metadata.release import Release
 from lakehouse.storage.records import Failure, Manifest
 from lakehouse.tables.partitioning import Period
@@ -68,9 +72,17 @@ def build(
     run_id: str | None = None,
     progress: Progress = no_progress,
 ) -> BuildResult:
-    """Publish what is stale and passes, or with `candidate`, only stage it under that name."""
-    atomic, run_id = atomic or bool(candidate), run_id or str(uuid4())
-    request = BuildRequest(scope, "build", force, atomic, candidate, run_id)
+    """Publish what is stale and passes, in production or in the workspace's environment.
+
+    With `candidate` it stages: it builds an environment of that name, with the new deliveries.
+    """
+    workspace = workspace.in_environment(candidate, in_lake=True) if candidate else workspace
+    is_environment, run_id = bool(workspace.settings.env), run_id or str(uuid4())
+    request = BuildRequest(scope, "build", force, atomic or is_environment, bool(candidate), run_id)
+    if is_environment:
+        return _Build(
+            workspace, request, progress, partial(follow_production, workspace, request)
+        ).run()
     return _Build(workspace, request, progress).run()
 
 
@@ -111,7 +123,8 @@ class _Build:
 
     def run(self) -> BuildResult:
         workspace = self._workspace
-        refuse_breaking_changes(workspace, self._request.scope.tables)
+        if not workspace.settings.env or self._request.is_staging:
+            refuse_breaking_changes(workspace, self._request.scope.tables)
         with workspace.log.lease() as confirm_lease, self._recording_failures():
             with_retries(lambda: recover(workspace))
             while True:
@@ -119,10 +132,14 @@ class _Build:
                 with self._lock.taken() if self._has_lost else nullcontext():
                     result = with_retries(lambda: self._attempt(confirm_lease))
                 if len(self._published) > published:
-                    with_retries(lambda: update_serving(workspace))
+                    with_retries(self._after_commit)
                     time.sleep(0 if result else workspace.settings.throttle)
                 if result:
                     return replace(result, notes=(*result.notes, *self._acknowledge()))
+
+    def _after_commit(self) -> None:
+        log = self._workspace.log
+        vacuum_outside(log) if isinstance(log, EnvironmentLog) else update_serving(self._workspace)
 
     def _acknowledge(self) -> list[str]:
         """Tell each log how far the lake has it, now that that is durable. Returns any failures."""
@@ -137,10 +154,9 @@ class _Build:
     @contextmanager
     def run_chunk(self, store: ObjectStore) -> Iterator[tuple[BuildRunner, Period]]:
         """Take a new transaction on the current release through the next chunk of the scope."""
-        workspace, request, release = (
-            self._workspace,
-            self._request,
-            self._workspace.current_release(),
+        workspace, request = self._workspace, self._request
+        release = (
+            workspace.current_release() if request.mode == "plan" else workspace.base_release()
         )
         workspace.tables.check(request.scope.tables)  # before any delivery is read
         self.change = self._operation(release)
@@ -156,8 +172,9 @@ class _Build:
             scope = replace(request.scope, period=self._remaining or request.scope.period)
             runner, planner = BuildRunner(context), planner_for(context)
             rereads = request.force and self._remaining is None
+            also = self.change.requested
             runner.ingest(
-                scope.tables,
+                [name for name in workspace.tables if name in scope.tables or name in also],
                 planner.requested(scope, transaction) if rereads else self.change.reread,
             )
             if not request.atomic:
@@ -168,28 +185,29 @@ class _Build:
                 chunk = first_chunk(planner, transaction, scope, upstream, days, request.force)
                 scope = replace(scope, period=chunk)
             requested = planner.requested(scope, transaction)
+            for name, keys in also.items():
+                own = context.calendar.partitioning(context.tables[name].grain)
+                requested.setdefault(name, set()).update(key for key in keys if key in own)
             runner.build(requested, requested if request.force else self.change.rebuild)
             yield runner, scope.period
 
     def _attempt(self, confirm_lease: ConfirmLease) -> BuildResult | None:
         """Try for one release. Returns None if more is to come, or another writer won the race."""
-        log, candidate, staged = self._workspace.log, self._request.candidate, []
+        log, environment = self._workspace.log, self._workspace.settings.env
         with self.run_chunk(log.store) as (runner, chunk):
             context, scope = runner.context, self._request.scope
-            if has_changed := has_changes(context):
+            # An environment is there to be read, even if it differs in nothing.
+            if has_changed := has_changes(context) or context.is_trial:
                 manifest = prepare_manifest(context, runner.steps)
                 confirm_lease()
-                if candidate:
-                    log.stage(candidate, manifest)
-                    staged.append(manifest)
-                elif not self._commit(manifest):
+                if not self._commit(manifest):
                     return None
-            elif candidate:  # what was staged under this name is no longer what a build gives
-                log.discard(candidate)
+            elif environment:  # what was staged under this name is no longer what a build gives
+                log.discard(environment)
             transaction = context.transaction
             if transaction.outages and log.latest_number() > transaction.base.number + has_changed:
                 return None  # a log may only seem to have lost what another build has just read
-            polls = () if candidate else transaction.polls.values()
+            polls = () if environment else transaction.polls.values()
             self._acknowledgements = [poll.acknowledge for poll in polls if poll.acknowledge]
             self._steps += runner.steps
             renamed = context.transaction.base.renaming.items()
@@ -202,7 +220,7 @@ class _Build:
             if outages := context.transaction.outages:
                 sources = (str(outage.table) for outage in outages)
                 self._record_failure(self._workspace.project.downstream(sources), str(outages[0]))
-            return result_of(context, scope, self._steps, self._notes, staged or self._published)
+            return result_of(context, scope, self._steps, self._notes, self._published)
 
     def _commit(self, manifest: Manifest) -> bool:
         self._lock.wait()

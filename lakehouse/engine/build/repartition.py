@@ -33,7 +33,7 @@ def drop_misfits(context: Context) -> bool:
             parts = (part for key, part in state.partitions.items() if key in kept)
             left = {p.key: replace(p, links=tuple(k for k in p.links if k in kept)) for p in parts}
             context.transaction.update(name, partitions=left)
-    if problems and not context.request.force:
+    if problems and not (context.request.force or context.transaction.change.may_drop):
         raise UsageError(
             f"{problems[0]}. Undo that change (--from and --to narrow a build), "
             "or run `lakehouse build --force` to go through with it."

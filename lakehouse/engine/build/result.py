@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from lakehouse.contracts.catalog import COMPATIBLE
 from lakehouse.engine.audit.problems import HoldReasons, describe_problems
 from lakehouse.engine.plan.scope import Scope
 from lakehouse.engine.plan.steps import KeysByTable, Step, by_table
@@ -20,8 +21,10 @@ class BuildResult:
     run_id: str
     release: int | None = None  # the last of `releases`
     releases: tuple[int, ...] = ()  # a long backfill makes several, and an idle build none
-    candidate: str | None = None
+    environment: str | None = None  # that it built, in place of a release
+    candidate: str | None = None  # the same, if it was staged
     built: KeysByTable = field(default_factory=dict)
+    reused: KeysByTable = field(default_factory=dict)  # from an environment, and checked again
     rechecked: KeysByTable = field(default_factory=dict)
     incomplete: KeysByTable = field(default_factory=dict)  # of those built: inputs are missing
     rolled_back: KeysByTable = field(default_factory=dict)  # and so left alone
@@ -52,7 +55,7 @@ def result_of(
     manifests: list[Manifest],
 ) -> BuildResult:
     """Sum up a build's steps and manifests, by the transaction that the last of them went into."""
-    lake, candidate = context.transaction, context.request.candidate
+    lake, environment = context.transaction, context.workspace.settings.env
     held = by_table(step for step in steps if step.record_in(lake).hold)
     passed = [step for step in steps if not step.record_in(lake).hold]
     built = by_table(step for step in passed if step.action == "build")
@@ -73,15 +76,20 @@ def result_of(
         for c in {(c.table, c.partition, c.verdict.check): c for c in checks}.values()
         if c.verdict.failed
     ]
-    releases = () if candidate else tuple(manifest.release for manifest in manifests)
+    # An environment is built in spite of a breaking change, so that its diff can show that.
+    refused = [c for c in failed if c.verdict.blocks and c.verdict.check == COMPATIBLE.name]
+    refused = refused if environment else []
+    releases = () if environment else tuple(manifest.release for manifest in manifests)
     holds = {name: lake.table(name).holds for name in held}
     models = context.tables.models(built).values()
     return BuildResult(
         context.request.run_id,
         release=releases[-1] if releases else None,
         releases=releases,
-        candidate=candidate if manifests else None,
-        built=built,
+        environment=environment if manifests else None,
+        candidate=environment if manifests and context.request.is_staging else None,
+        built=by_table(step for step in passed if step.action == "build" and not step.is_reused),
+        reused=by_table(step for step in passed if step.is_reused),
         rechecked=by_table(step for step in passed if step.action == "recheck"),
         incomplete=by_table(s for s in passed if s.action == "build" and s.record_in(lake).gaps),
         rolled_back=by_table(step for step in passed if step.action == "stay_rolled_back"),
@@ -92,8 +100,14 @@ def result_of(
             for name, key in sorted(doubtful)
             for verdict in lake.table(name).partition(key).verdicts
             if verdict.blocks
+        )
+        + tuple(refused),
+        warnings=tuple(
+            c
+            for c in failed
+            if c not in refused
+            if c.partition == TABLE_WIDE or not c.verdict.blocking
         ),
-        warnings=tuple(c for c in failed if c.partition == TABLE_WIDE or not c.verdict.blocking),
         rows={name: lake.table(name).rows(lake.store, built[name]).row_count for name in built},
         quarantined={n: rows for n in scope.tables if (rows := quarantined_rows(lake.table(n)))},
         notes=tuple(dict.fromkeys([*notes, *(note for model in models for note in model.notes)])),

@@ -9,19 +9,19 @@ from typing import Any
 from msgspec.structs import replace
 
 from lakehouse.engine.audit.partitions import audit_partitions, revised_warnings
+from lakehouse.engine.build.stand_ins import stand_ins
 from lakehouse.engine.commit.results import apply_results, mark_gaps
 from lakehouse.engine.commit.whole_transactions import groups_among, hold_as_one
 from lakehouse.engine.compile.tables import CompiledTable
+from lakehouse.engine.materialize.reuse import found_in_environment
 from lakehouse.engine.materialize.strategies import planner_for, strategy_for
 from lakehouse.engine.materialize.strategies.base import Strategy
 from lakehouse.engine.materialize.writer import hold_for
 from lakehouse.engine.plan.steps import Step
 from lakehouse.engine.runtime.context import Context
 from lakehouse.engine.state.change import PartitionSet
-from lakehouse.engine.state.transaction import Transaction
-from lakehouse.hashing import hash_of
 from lakehouse.storage.metadata.release import TableState
-from lakehouse.storage.records import Hold, Outcome, Version
+from lakehouse.storage.records import Hold, Outcome
 from lakehouse.tables.partitioning import PartitionKey
 
 logger = logging.getLogger(__name__)
@@ -31,7 +31,7 @@ class BuildRunner:
     """Runs the steps of a build in one context. `steps` has all that it planned."""
 
     def __init__(self, context: Context) -> None:
-        self.context, self.steps = context, _staged_steps(context.transaction)
+        self.context, self.steps = context, list[Step]()
         self._waiting: dict[str, Set[PartitionKey]] = {}  # to be ingested, with what to read again
 
     def ingest(self, names: Iterable[str], reread: PartitionSet) -> None:
@@ -101,7 +101,14 @@ class BuildRunner:
                 "%s: %s", table.name, dict(Counter(s.reason for s in steps)) or "up to date"
             )
             for batch in self._rounds(table, steps, forced):
-                outcomes = dict(self._run(strategy_for(table), batch))
+                outcomes = self._reuse(table, batch)
+                batch = [
+                    dataclasses.replace(s, is_reused=True) if s.partition in outcomes else s
+                    for s in batch
+                ]
+                outcomes.update(
+                    self._run(strategy_for(table), [s for s in batch if not s.is_reused])
+                )
                 audited = audit_partitions(context, table, outcomes) if audits else outcomes
                 apply_results(context, table, audited)
                 self.steps += batch
@@ -134,6 +141,13 @@ class BuildRunner:
             if context.request.mode != "replay" or step.partition in chosen:
                 yield [step]
 
+    def _reuse(self, table: CompiledTable, steps: Sequence[Step]) -> dict[PartitionKey, Outcome]:
+        """Return an outcome for each step whose rows an environment has built already."""
+        builds = [step for step in steps if step.action == "build"]
+        found = found_in_environment(self.context, table.name, builds)
+        pairs = [(step, found[step.partition]) for step in builds if step.partition in found]
+        return strategy_for(table).reuse(self.context, pairs) if pairs else {}
+
     def _run(
         self, strategy: Strategy[Any], steps: Sequence[Step]
     ) -> Iterator[tuple[PartitionKey, Outcome]]:
@@ -143,7 +157,7 @@ class BuildRunner:
 
         builds = [step for step in steps if step.action == "build"]
         if is_plan and not strategy.builds_in_plan:
-            outcomes: Iterable[Outcome] = (_stand_in(s, context.transaction.number) for s in builds)
+            outcomes: Iterable[Outcome] = stand_ins(context, strategy.table, builds)
         else:
             outcomes = strategy.materialize(context, builds)
         yield from zip((step.partition for step in builds), outcomes, strict=True)
@@ -155,20 +169,3 @@ class BuildRunner:
         for key, verdicts in zip(rechecks, strategy.recheck(context, list(rechecks)), strict=True):
             version = replace(published[key], fingerprint=rechecks[key]).with_verdicts(verdicts)
             yield key, hold_for(rechecks[key], verdicts) or version
-
-
-def _stand_in(step: Step, release: int) -> Version:
-    """Pretend to build rows unlike any others, so that all that reads them is stale."""
-    digest = hash_of(str(step.partition), step.fingerprint.value) if step.fingerprint.inputs else ""
-    return Version(step.fingerprint, digest, release=release)
-
-
-def _staged_steps(transaction: Transaction) -> list[Step]:
-    """Return the steps that an earlier build ran, if the transaction publishes a candidate."""
-    candidate = transaction.change.candidate
-    return [
-        Step(name, key, "build", "staged", latest.fingerprint)
-        for name, keys in ((*candidate.built.items(), *candidate.held.items()) if candidate else ())
-        for key in keys
-        if (latest := (part := transaction.table(name).partition(key)).hold or part.published)
-    ]

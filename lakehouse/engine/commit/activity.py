@@ -2,12 +2,13 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Set
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime, timedelta
 
 from msgspec.structs import replace
 
 from lakehouse.contracts.catalog import ARRIVAL_LATENCY
+from lakehouse.engine.plan.steps import Step
 from lakehouse.engine.runtime.context import Context
 from lakehouse.storage.metadata.release import TableState
 from lakehouse.storage.metadata.sources import Sources
@@ -18,15 +19,17 @@ Arrival = tuple[int, datetime | None, datetime]  # rows, their oldest event, and
 
 
 def record_activity(
-    context: Context, name: str, forced: Set[PartitionKey], now: datetime | None
+    context: Context, name: str, steps: Sequence[Step], now: datetime | None
 ) -> Usage:
     """Add a release's work to a table's record of the day, and return that work.
 
-    `now` is when readers get its rows. It is None for a candidate, which they do not get yet.
+    `now` is when readers get its rows. It is None for an environment, which they do not get.
     """
     transaction, today = context.transaction, str(context.calendar.today)
     state, before = transaction.table(name), transaction.base.table(name)
     built = {k: v for k, v in state.published.items() if v.release == transaction.number}
+    forced = {step.partition for step in steps if step.is_forced}
+    reused = {step.partition for step in steps if step.is_reused}
     was = {
         key: before.published[key].fingerprint.code
         for key in built.keys() & before.published.keys()
@@ -45,14 +48,14 @@ def record_activity(
             waits[_bucket(now - arrival)] += rows
             if event and event >= born:  # history that is loaded at the start is not late
                 events[_bucket(now - event)] += rows
-    usage = Usage(rows_late=late, rows_delivered=delivered)
-    if not transaction.change.candidate:  # whose work was recorded when it was staged
-        old, new = _files(before, built), _files(state, state.published)
-        usage += context.runtime.cache.usage.get(name, Usage()) + Usage(
-            bytes_replaced=sum(old[path] for path in old.keys() - new.keys()),
-            rows_built=sum(version.rows for version in built.values()),
-            rows_redone=sum(built[key].rows for key in redone),
-        )
+    old, new = _files(before, built), _files(state, state.published)
+    usage = context.runtime.cache.usage.get(name, Usage()) + Usage(
+        bytes_replaced=sum(old[path] for path in old.keys() - new.keys()),
+        rows_built=sum(built[key].rows for key in built.keys() - reused),
+        rows_redone=sum(built[key].rows for key in redone if key not in reused),
+        rows_late=late,
+        rows_delivered=delivered,
+    )
     day = replace(day, usage=day.usage + usage, event_waits=dict(events), arrival_waits=dict(waits))
     transaction.update(name, activity={**state.activity, day.key: day})
     return usage

@@ -27,16 +27,16 @@ def has_changes(context: Context) -> bool:
     has_expired = transaction.kept_from != base.kept_from
     has_new_views = base.tables and context.tables.views != base.views
     has_new_settings = has_new_calendar or has_expired or has_new_views
-    return bool(transaction.changed or transaction.change.decision or has_new_settings)
+    change = transaction.change
+    is_decided = change.decision and not change.reusable  # a promotion may have nothing to publish
+    return bool(transaction.changed or is_decided or has_new_settings)
 
 
 def prepare_manifest(context: Context, steps: Sequence[Step]) -> Manifest:
     """Check the changed tables, write their records, and return the next release's manifest."""
     transaction, workspace = context.transaction, context.workspace
-    candidate, decision = transaction.change.candidate, transaction.change.decision
-    dropped = transaction.change.dropped
-    if not candidate:  # which comes with its marks
-        mark_gaps(context)
+    change, dropped = transaction.change, transaction.change.dropped
+    mark_gaps(context)
     now, tables, changed = (
         workspace.clock(),
         dict(transaction.base.manifest.tables),
@@ -45,11 +45,14 @@ def prepare_manifest(context: Context, steps: Sequence[Step]) -> Manifest:
     for name in changed:
         with context.runtime.metered(name):
             rewrite_broken_packs(transaction, name)
-    forced, shown_at = (
-        by_table(s for s in steps if s.is_forced),
-        None if context.request.candidate else now,
+    shown_at, unusual = (
+        None if change.environment else now,
+        [s for s in steps if s.is_forced or s.is_reused],
     )
-    usage = {n: record_activity(context, n, {*forced.get(n, ())}, shown_at) for n in changed}
+    usage = {
+        name: record_activity(context, name, [s for s in unusual if s.table == name], shown_at)
+        for name in changed
+    }
     measured = audit_tables(context, [name for name in workspace.tables if name in changed])
     for name, state in zip(changed, map(transaction.table, changed), strict=True):
         pages = transaction.base.write_pages(_with_publication_time(state, now))
@@ -74,15 +77,16 @@ def prepare_manifest(context: Context, steps: Sequence[Step]) -> Manifest:
         held=by_table(step for step in done if step.record_in(transaction).hold),
         checks=msgspec.Raw(encode([*checks, *measured])),
         usage=usage,
-        decisions=(decision,) if decision else (),
+        decisions=(change.decision,) if change.decision else (),
         kept_from=transaction.kept_from,
         dropped={name: number for name, number in sorted(gone.items()) if name not in tables},
-        # The project may have changed since a candidate was staged.
-        identity=candidate.identity if candidate else workspace.identity(transaction.base),
-        code=candidate.code if candidate else _code(context, builds),
-        views=candidate.views if candidate else context.tables.views,
-        checkout=candidate.checkout if candidate else workspace.files.keep(transaction.store),
-        libraries=candidate.libraries if candidate else library_versions(),
+        identity=workspace.identity(transaction.base),
+        code=_code(context, builds),
+        views=context.tables.views,
+        checkout=change.checkout or workspace.files.keep(transaction.store),
+        libraries=library_versions(),
+        environment=change.environment,
+        last_erasure=transaction.base.manifest.last_erasure,
     )
 
 

@@ -7,6 +7,7 @@ from operator import call
 from lakehouse.concurrency import in_parallel
 from lakehouse.engine.workspace.workspace import Workspace
 from lakehouse.storage.data.parquet import table_folder
+from lakehouse.storage.metadata.environment_log import EnvironmentLog
 from lakehouse.storage.metadata.release import Release
 from lakehouse.storage.serving.views import refresh_views_file
 
@@ -14,6 +15,8 @@ from lakehouse.storage.serving.views import refresh_views_file
 def update_serving(workspace: Workspace) -> None:
     """Bring the Delta logs and the views file up to the latest release."""
     log = workspace.log
+    if isinstance(log, EnvironmentLog):  # which has neither
+        return
     finished, release = log.finished_number(in_this_format=True), log.latest()
     if not release.number:
         return

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import datetime
 from functools import partial
 from zoneinfo import ZoneInfo
 
@@ -14,6 +14,7 @@ from lakehouse.contracts.rules import Rules
 from lakehouse.engine.compile.columns import check_named_columns, declared_columns, resolve_columns
 from lakehouse.engine.compile.content import UnhashableError
 from lakehouse.engine.compile.contract import check_contract, check_severities
+from lakehouse.engine.compile.dated import compile_dated
 from lakehouse.engine.compile.empty_tables import EmptyTables
 from lakehouse.engine.compile.hashes import contract_hash, model_hash, source_hash
 from lakehouse.engine.compile.idle_options import refuse_idle_options
@@ -30,6 +31,7 @@ from lakehouse.engine.compile.tables import (
     CompiledTable,
     added_columns,
 )
+from lakehouse.engine.compile.used_columns import plans_of_checks, used_columns
 from lakehouse.engine.compile.windows.analysis import Shown, analyse
 from lakehouse.engine.compile.windows.derive import ExplainedWindow, Windows, derive_windows
 from lakehouse.errors import DeclarationError, suggest
@@ -56,6 +58,10 @@ def compile_table(
         check_severities(source := _compile_source(table, schedule))
         refuse_idle_options(source, tables)
         return source
+    if table.since:
+        return compile_dated(
+            table, partial(compile_table, tables=tables, schedule=schedule, db=db), tables
+        )
     try:
         model = _compile_model(table, tables, schedule, db)
     except UnhashableError as error:
@@ -94,6 +100,8 @@ def _compile_model(
     rules = Rules(table, columns, schedule.zone)
     source_code = ",".join(tables[name].code_hash for name in table.sources) or None
     windows = _windows(table, query, output, columns, tables, schedule.zone)
+    if isinstance(query, SqlQuery):
+        windows = _with_used_columns(windows, table, query, columns, tables, db)
     if any(_may_hide_rows(table, window, schedule.zone) for window in windows.inputs):
         return _compile_model(table.changed(grain=None, partition_by=None), tables, schedule, db)
     reads_log = any(tables[name].declared.log for name in table.sources)
@@ -125,7 +133,7 @@ def _may_hide_rows(table: Table, window: ExplainedWindow, zone: ZoneInfo) -> boo
     if not table.grain or window.shape.is_own_period or window.spans in (None, (Span(),)):
         return False
     # If each partition reads its own period, every input row is seen, and a stray one holds it.
-    own = period_of(table.grain, datetime(2021, 6, 16, tzinfo=UTC), zone)
+    own = period_of(table.grain, datetime(2021, 6, 16, tzinfo=zone), zone)
     reads_own = any(p.start <= own.start and own.end <= p.end for p in window.periods(own, zone))
     return table.is_imported or (table.has_inferred_grain and not reads_own)
 
@@ -212,6 +220,20 @@ def _windows(
         lambda shown: analyse(plan, shown, table, output, zone, **options),
         zone,
     )
+
+
+def _with_used_columns(
+    windows: Windows, table: Table, query: SqlQuery, own: Columns, tables: Tables, db: EmptyTables
+) -> Windows:
+    shown = {read.name: Shown(tables[read.name].columns_for(read)) for read in table.reads}
+    checked = {**shown, table.name: Shown({**own, **added_columns(table)})}
+    used = used_columns([*query.plans, *plans_of_checks(table, checked, db)], shown)
+    # Neither a source's rows nor a timeline has digests by column.
+    whole = {*table.sources, *(read.name for read in table.reads if read.window == "as_known")}
+    narrowed = (
+        w if w.name in whole else replace(w, columns=used.get(w.name)) for w in windows.inputs
+    )
+    return replace(windows, inputs=tuple(narrowed))
 
 
 def _output_types(table: Table, query: Query, own: Columns, tables: Tables) -> Columns:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import date
 
 from lakehouse.engine.compile.memo import Memo
 from lakehouse.engine.compile.syntax import Outline
@@ -40,6 +41,8 @@ class Linker:
             try:
                 if isinstance(each, View):
                     self.view(each.name)
+                elif each.since:
+                    tables[each.name] = self._dated(each)
                 elif self._needs_linking(each):
                     tables[each.name] = self._table(each)
             except DeclarationError as error:
@@ -88,6 +91,31 @@ class Linker:
         )
         linked.check_with_inputs()
         return linked
+
+    def _dated(self, table: Table) -> Table:
+        """Link each of a table's queries alone, with only the inputs that it names."""
+        language = "sql" if table.sql else "polars"
+        given = {date.min: table.sql or table.polars, **table.since}
+        queries = {day: table.changed(since={}, **{language: own}) for day, own in given.items()}
+        if table.polars:
+            return table.changed(queries=queries)
+
+        named = {day: {*self._outline(one).names} for day, one in queries.items()}
+        for day, names in named.items():
+            views = [self.view(name) for name in names & self._project.views.keys()]
+            named[day] = names.union(*(view.inputs for view in views))
+        anywhere = set[str]().union(*named.values())
+        for day, one in queries.items():  # an input that none names stays, to be refused
+            pairs = zip(one.inputs, one.arguments, strict=True)
+            own = [each for each, read in pairs if read.name not in anywhere - named[day]]
+            one = one.changed(inputs=own)
+            queries[day] = self._table(one) if self._needs_linking(one) else one
+        inputs = {
+            read.name: each
+            for one in queries.values()
+            for each, read in zip(one.inputs, one.arguments, strict=True)
+        }
+        return table.changed(inputs=list(inputs.values()), queries=queries)
 
     def _expanded(self, owner: str, outline: Outline, path: tuple[str, ...]) -> Expanded:
         project, sql, inputs = self._project, outline.statement, []

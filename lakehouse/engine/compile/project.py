@@ -41,7 +41,8 @@ class CompiledProject(Mapping[str, CompiledTable]):
     def is_complete(self) -> bool:
         """Whether the declarations already say all that `project` does."""
         tables = self._declared.models.values()
-        return not self._declared.views and all(t.reads and not _is_open(t) for t in tables)
+        are_plain = all(t.reads and not (t.since or _is_open(t)) for t in tables)
+        return are_plain and not self._declared.views
 
     @cached_property
     def project(self) -> Project:

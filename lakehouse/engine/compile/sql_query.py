@@ -40,6 +40,7 @@ class SqlQuery:
         self._name, self._group = table.name, table.group
         self._text, self._reads_source = sql.text, sql.reads_source
         self._runnable, self.row_order = syntax.runnable, RowOrder(sql.text)
+        self.plans: list[Node | None] = []
         self._spellings = {str(name).lower(): name for name in table.pandera.columns}
         self._params = {n: value for n, value in table.params.items() if n in syntax.params}
 
@@ -49,8 +50,10 @@ class SqlQuery:
         plan = bound_plan(self._with_values(self.syntax.analysed), inputs, db)
         columns = {name.lower() for shown in inputs.values() for name in shown.columns}
         found = settle_row_order(self._runnable, plan, columns, db, reads_source=self._reads_source)
-        if found.settled and not bound_plan(self._with_values(found.sql), inputs, db):
+        ordered = bound_plan(self._with_values(found.sql), inputs, db) if found.settled else None
+        if found.settled and not ordered:
             found = RowOrder(self._runnable, [], found.unsettled + found.settled)
+        self.plans = [plan, ordered] if ordered else [plan]  # breaking ties reads more columns
         self._runnable, self.row_order = found.sql, found
         if self.syntax.unnests != "no":
             self._allow_for_lists({name: shown.columns for name, shown in inputs.items()})

@@ -6,8 +6,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import date
 from functools import cached_property
-from typing import Literal
+from typing import Literal, Self
 
 import polars as pl
 from msgspec.structs import replace
@@ -69,6 +70,7 @@ class CompiledTable(ABC):
     # Its code's hash if its derived windows were declared, so that dropping them rebuilds nothing.
     spelt_out_hash: str = ""
     windows: Windows = field(default_factory=Windows)
+    dated: Sequence[tuple[date, Self]] = ()  # itself with each of its queries, if it has several
 
     @property
     def name(self) -> str:
@@ -106,9 +108,27 @@ class CompiledTable(ABC):
         """What a release records of the code that built it."""
         return Code(self.code_hash, "source")
 
+    @property
+    def queries(self) -> list[Self]:
+        """Itself with each of its queries alone, in the order of their dates."""
+        return [table for _, table in self.dated] or [self]
+
+    def as_of(self, key: PartitionKey) -> Self:
+        """Return itself with only the query that applies to a partition."""
+        if not self.dated:
+            return self
+        return next(table for day, table in reversed(self.dated) if day <= (key.day or date.min))
+
+    @cached_property
+    def code_hashes(self) -> set[str]:
+        """The hashes that stand for today's code in its partitions' fingerprints."""
+        return {
+            own for each in self.queries for own in (each.code_hash, each.spelt_out_hash) if own
+        }
+
     def is_its_code(self, code_hash: str) -> bool:
         """Return whether a recorded hash is of code that means the same as today's."""
-        return code_hash in (self.code_hash, self.spelt_out_hash or self.code_hash)
+        return code_hash in self.code_hashes
 
     def shown_to(self, read: Input) -> Shown:
         """Return what the analysis of a query may know of this table as an input."""
@@ -239,9 +259,10 @@ class CompiledModel(CompiledTable):
         params = {name: repr(value) for name, value in table.params.items()}
         reads = tuple(map(Read.of, self.windows.all))
         language: Literal["sql", "python"] = "sql" if table.sql else "python"
-        return Code(
+        code = Code(
             self.code_hash, language, text, params, params.get("seed"), reads, bool(table.history)
         )
+        return replace(code, dated=tuple(each.recorded_code for _, each in self.dated))
 
     def columns_for(self, read: Input) -> Columns:
         return self.timeline_columns if read.window == "as_known" else self.columns

@@ -34,7 +34,9 @@ def read_deliveries(context: Context, source: CompiledSource, reread: Set[Partit
     unread = [d for d in filed if d.key in outdated or not shared.isdisjoint(d.files)]
     todo = [d for d in unread if not _is_lost(context, source, deliveries[d.key])]
     deliveries |= {d.key: replace(d, files=(), rows=0) for d in unread}
-    deliveries |= {d.key: d for d in _read_all(context, source, todo)}
+    reused = {d.key: found for d in todo if (found := _as_read_before(context, source, d))}
+    todo = [delivery for delivery in todo if delivery.key not in reused]
+    deliveries |= reused | {d.key: d for d in _read_all(context, source, todo)}
 
     fresh = in_order(deliveries[delivery.key] for delivery in unread)
     context.transaction.notes += _drift(source.declared, fresh, state.header.columns)
@@ -45,6 +47,18 @@ def read_deliveries(context: Context, source: CompiledSource, reread: Set[Partit
     columns = to_delta({**dict.fromkeys(names, pl.String()), **own})
     context.transaction.update(source.name, deliveries=deliveries)
     context.transaction.set_header(source.name, replace(source.header, columns=columns))
+
+
+def _as_read_before(context: Context, source: CompiledSource, new: Delivery) -> Delivery | None:
+    """Return a delivery with the rows that an environment read of it, if it did so the same way."""
+    if not context.reusable.has_work_on(source.name):
+        return None
+    old = context.reusable.table(source.name).deliveries.get(new.key)
+    readings = ((d.content, d.reading, d.arrived_at, d.day, d.expired) for d in (old or new, new))
+    if not old or len(set(readings)) > 1 or (files := context.reusable.take(old.files)) is None:
+        return None
+    own = ("seen_at", "raw_path", "etag", "cursor", "withdrawn", "release", "position")
+    return replace(old, files=files, **{name: getattr(new, name) for name in own})
 
 
 def _read_all(context: Context, source: CompiledSource, todo: list[Delivery]) -> list[Delivery]:

@@ -21,6 +21,10 @@ def poll_source(context: Context, source: Source, quiet_for: timedelta) -> None:
     if not source.log and any(delivery.position for delivery in known.values()):
         problem = f"{source.name} has read a log, and no longer declares one. Give it a new name."
         raise UsageError(problem, table=source.name)
+    # An environment has production's deliveries. What dbt reads, such as a seed, may be code.
+    is_published = source.name in transaction.base.manifest.tables
+    if context.workspace.settings.env and context.is_trial and is_published and not source.extract:
+        return
     if source.name not in transaction.polls:  # else it came with another of its database
         transaction.polls |= _polls(context, source, quiet_for)
     poll = transaction.polls[source.name]
@@ -40,7 +44,7 @@ def _polls(context: Context, source: Source, quiet_for: timedelta) -> dict[str, 
         from lakehouse.sources.connectors.logs.changes import change_log
 
         log = change_log(workspace.project, source, context.state, workspace.settings)
-        return log.poll(store, calendar, whole, is_trial=context.request.mode != "build")
+        return log.poll(store, calendar, whole, is_trial=context.is_trial)
     connector = connector_for(source, workspace.settings)
     known = context.state(source.name).deliveries.values()
     if not connector.exists() and not source.optional:

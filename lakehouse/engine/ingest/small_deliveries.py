@@ -16,7 +16,8 @@ def with_fewer_deliveries(context: Context, source: Source) -> Mapping[str, Deli
     readers = [project.models[name] for name in project.children(source.name)]
     request = context.request
     is_in_scope = all(table.name in request.scope.tables for table in readers)
-    if request.mode != "build" or not is_in_scope or any(map(_tells_deliveries_apart, readers)):
+    is_production = request.mode == "build" and not context.workspace.settings.env
+    if not (is_production and is_in_scope) or any(map(_tells_deliveries_apart, readers)):
         return known
     from lakehouse.sources.connectors.logs.absorbing import absorbed, small_run
 
@@ -48,4 +49,4 @@ def _tells_deliveries_apart(table: Table) -> bool:
     names_one = re.search(
         r"(?i)\b_(delivery|line|arrived_at)\b|\bcolumns\s*\(", table.sql or "_line"
     )
-    return bool(closes or names_one or table.history)
+    return bool(closes or names_one or table.history or table.since)

@@ -25,6 +25,7 @@ from lakehouse.engine.merge.snapshots import Snapshots
 from lakehouse.engine.runtime.context import Context
 from lakehouse.engine.runtime.executor import run_in_batches
 from lakehouse.engine.state.deliveries import has_other_source
+from lakehouse.engine.state.transaction import LakeState
 from lakehouse.hashing import hash_of
 from lakehouse.sources.chunk import OP, PROBLEM
 from lakehouse.sources.deliveries import FEW, effective, in_order, usable
@@ -32,7 +33,7 @@ from lakehouse.sources.parsing.values import Converter
 from lakehouse.storage.data.file_sets import FileSet
 from lakehouse.storage.data.parquet import ROW_GROUP, ledger_folder, write_rows
 from lakehouse.storage.data.sizes import mean_width
-from lakehouse.storage.io.overlay import OverlayStore
+from lakehouse.storage.io.overlay import ScratchStore
 from lakehouse.storage.io.store import ObjectStore
 from lakehouse.storage.metadata.sources import Sources
 from lakehouse.storage.records import DataFile, Delivery, LedgerEntry
@@ -64,7 +65,9 @@ def load_deliveries(context: Context, table: CompiledModel, reread: Set[Partitio
         is_forced = is_forced or (entry and delivery.key in copies and not entry.output)
         if entry and entry.code == blank.code and (delivery.expired or not is_forced):
             continue
-        if delivery.key in wanted and not delivery.expired:
+        if delivery.key in wanted and (reused := loader.reused(delivery, blank)):
+            entries[delivery.key] = reused
+        elif delivery.key in wanted and not delivery.expired:
             todo[delivery.key, delivery.sha256, blank.code] = delivery
         elif entry or delivery.key in wanted:  # where its rows were is still worth knowing
             fault = _EXPIRED if delivery.expired else ""
@@ -120,6 +123,11 @@ def entry_code(
     return hash_of(table.code_hash, delivery.reading, str(arrival), *lookups, *unnests)
 
 
+def lookup_digests(table: CompiledModel, lake: LakeState) -> list[str]:
+    """Hash the columns that a table uses of each table that it joins to a source's rows."""
+    return [lake.table(window.name).digest_of(window.columns) for window in table.lookups]
+
+
 @dataclass(frozen=True)
 class _Loader:
     context: Context
@@ -130,13 +138,30 @@ class _Loader:
     @classmethod
     def of(cls, context: Context, name: str) -> "_Loader":
         table = context.tables.model(name)
-        lookups = [context.state(lookup).digest for lookup in table.declared.lookups]
-        return cls(context, table, context.sources(name), lookups)
+        return cls(
+            context, table, context.sources(name), lookup_digests(table, context.transaction)
+        )
 
     def entry(self, delivery: Delivery) -> LedgerEntry:
         arrival = self.context.calendar.partitioning(self.table.grain).nearest(delivery.arrived_at)
         code = entry_code(self.table, delivery, arrival, self.lookups)
         return LedgerEntry(delivery.key, code, arrival, output=self._output(0))
+
+    def reused(self, delivery: Delivery, blank: LedgerEntry) -> LedgerEntry | None:
+        """Return the entry that an environment made of the same delivery with the same code."""
+        reusable = self.context.reusable
+        if not reusable.has_work_on(self.table.name):
+            return None
+        entry = reusable.table(self.table.name).entries.get(delivery.key)
+        theirs = Sources(reusable, self.sources.names).deliveries.get(delivery.key)
+        if not (
+            entry and theirs and entry.code == blank.code and (entry.output or not blank.output)
+        ):
+            return None
+        if (theirs.content, theirs.arrived_at) != (delivery.content, delivery.arrived_at):
+            return None
+        files, index = reusable.take(entry.files), reusable.take(entry.index)
+        return None if files is None else replace(entry, files=files, index=index or ())
 
     def _output(self, total: int) -> str:
         return f"{total % 2**64:x}" if tells_copies_apart(self.table) else ""
@@ -173,7 +198,7 @@ class _Loader:
         # Each piece of a large delivery may have rows of every partition. Small groups skip well.
         group = _SMALL_GROUP if self._is_large(batch) else ROW_GROUP
         with context.store.temporary() as scratch:
-            spill = OverlayStore(scratch, context.store)
+            spill = ScratchStore(scratch, context.store)
             for output in self._query(source, list(filed.values()), converter, spill):
                 rows = preparer.ledger_rows(output)
                 if self.table.query.unnests:

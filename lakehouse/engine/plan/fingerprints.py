@@ -67,7 +67,7 @@ def _with_faults(hashes: InputHashes, state: TableState, source: Sources) -> Inp
 def window_hashes(
     windows: Sequence[Window], grain: Grain | None, lake: LakeState, calendar: Calendar
 ) -> InputHashes:
-    """Hash the input rows in each partition's windows, as one number for each input.
+    """Hash the used columns of the rows in each partition's windows, as a number for each input.
 
     An empty partition and a missing one both add nothing, since a query cannot tell them apart.
     """
@@ -117,10 +117,11 @@ def _sums(
     if window.name == PARTITIONS:  # whose rows change as the calendar grows
         digests, their_grain = [hash_of(str(key)) for key in own.keys], grain
     elif window.is_plain and their_grain == grain:  # as most are
-        return ((key, int(v.digest, 16)) for key, v in published.items() if v.digest and key in own)
+        found = state.digests(window.columns).items()
+        return ((key, int(digest, 16)) for key, digest in found if key in own)
     else:
-        keys = calendar.partitioning(their_grain).keys
-        digests = [published[key].digest if key in published else "" for key in keys]
+        filled = state.digests(window.columns)
+        digests = [filled.get(key, "") for key in calendar.partitioning(their_grain).keys]
     totals = [0, *accumulate(int(digest or "0", 16) for digest in digests)]
     positions = window.positions(grain, their_grain, calendar).items()
     return (

@@ -85,7 +85,8 @@ class Planner:
         before = Partition(WHOLE)  # nothing, for the first
         for key, wanted in strategy.fingerprints(lake, self.calendar).items() if last else ():
             part, is_past = lake.table(name).partition(key), last is not None and key > last
-            wanted = with_previous(wanted, len(table.windows.all), before.published)
+            if (windows := table.as_of(key).windows).previous:
+                wanted = with_previous(wanted, len(windows.all), before.published)
             blocker = blocked.get(key) or (FOLLOWS_A_HOLD if before.hold else None)
             step = step_for(part, wanted, blocker, key in forced)
             if is_past and not (step and step.is_work and (part.published or part.hold)):
@@ -173,7 +174,7 @@ class Planner:
             return "stay_held", f"held: {hold.reason}"
         if last is None:
             return "build", "missing"
-        if not table.is_its_code(last.fingerprint.code):
+        if not table.as_of(part.key).is_its_code(last.fingerprint.code):
             return "build", "its code changed"
         if last.fingerprint.inputs != wanted.inputs:
             return "build", explain(part.key, last.fingerprint, wanted)

@@ -30,6 +30,7 @@ class Step:
     fingerprint: Fingerprint
     is_forced: bool = False  # write its files again, even if the rows come out the same
     has_moved_dependency: bool = False  # it is stale only since what a check compared has changed
+    is_reused: bool = False  # an environment had its rows, so they were only checked
 
     @property
     def is_work(self) -> bool:

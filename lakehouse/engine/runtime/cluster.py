@@ -22,7 +22,7 @@ from lakehouse.engine.workspace.workspace import Workspace
 from lakehouse.errors import LakehouseError, ServiceError, UsageError, one_line
 from lakehouse.installation import library_versions, missing_extra
 from lakehouse.settings import Settings
-from lakehouse.storage.metadata.log import open_log
+from lakehouse.storage.metadata.opening import open_log
 from lakehouse.storage.metadata.release import Release
 from lakehouse.storage.records import Manifest, Usage
 from lakehouse.tables.calendar import Calendar

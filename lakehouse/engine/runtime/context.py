@@ -3,10 +3,12 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 
 from lakehouse.engine.compile.project import CompiledProject
 from lakehouse.engine.runtime.request import BuildRequest
 from lakehouse.engine.runtime.resources import Runtime, WorkCache
+from lakehouse.engine.runtime.reusable import Reusable
 from lakehouse.engine.state.transaction import Transaction
 from lakehouse.engine.workspace.workspace import Workspace
 from lakehouse.progress import Progress, no_progress
@@ -33,6 +35,16 @@ class Context:
     @property
     def store(self) -> ObjectStore:
         return self.transaction.store
+
+    @property
+    def is_trial(self) -> bool:
+        """Whether production will never have what it reads from a source."""
+        is_environment = self.workspace.settings.env and not self.request.is_staging
+        return bool(is_environment) or self.request.mode != "build"
+
+    @cached_property
+    def reusable(self) -> Reusable:
+        return Reusable(self.transaction)
 
     def state(self, table: str | None) -> TableState:
         """Return a table's records as the transaction has them."""

@@ -15,6 +15,6 @@ class BuildRequest:
     mode: Literal["build", "plan", "replay"] = "build"
     force: bool = False  # rebuild what is up to date too, and allow partitions to be dropped
     atomic: bool = False  # make one release, however long the range
-    candidate: str | None = None  # stage the release under this name, and publish nothing
+    is_staging: bool = False  # an environment's build also takes new deliveries, to publish later
     run_id: str = ""
     one_at_a_time: bool = False  # give each partition and each delivery a batch of its own

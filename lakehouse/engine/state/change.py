@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
 
-from lakehouse.storage.metadata.release import TableState
-from lakehouse.storage.records import Decision, Manifest
+from lakehouse.storage.metadata.release import Release, TableState
+from lakehouse.storage.records import CodeArchive, Decision, Environment
 from lakehouse.tables.partitioning import PartitionKey
 
 PartitionSet = Mapping[str, Set[PartitionKey]]  # by table
@@ -22,4 +22,8 @@ class Change:
     kept_from: int | None = None  # let earlier releases expire
     decision: Decision | None = None  # who asked for it, and why
     notes: Sequence[str] = ()  # for the user
-    candidate: Manifest | None = None  # the staged release that `tables` come from
+    requested: PartitionSet = field(default_factory=dict)  # if stale, even outside the scope
+    reusable: Release | None = None  # an environment, in which to look before computing anything
+    may_drop: bool = False  # partitions that the project no longer has a place for
+    environment: Environment | None = None  # that the release is for, if not for production
+    checkout: CodeArchive | None = None  # to record, if not today's files

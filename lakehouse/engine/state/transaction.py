@@ -1,5 +1,6 @@
 """The next release while it is being put together."""
 
+import copy
 import dataclasses
 from collections.abc import Iterable
 from typing import Any, Protocol
@@ -30,9 +31,16 @@ class Transaction:
         self.tables = dict(self.change.tables)
         self.notes = list(self.change.notes)
         self.polls: dict[str, Poll] = {}  # by source
+        self.pretended: dict[str, set[str]] = {}  # by table: the columns that a plan has made up
 
     def table(self, name: str) -> TableState:
         return self.tables.get(name) or self.base.table(name)
+
+    def copy(self) -> "Transaction":
+        """Return a transaction with the same records, in which to try something out."""
+        other = copy.copy(self)
+        other.tables, other.notes = dict(self.tables), []
+        return other
 
     def update(self, name: str, **records: Any) -> None:
         """Replace some kinds of a table's records, such as its `deliveries`."""

@@ -8,12 +8,13 @@ import json
 import subprocess
 import sys
 import zlib
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Container, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from importlib.machinery import ModuleSpec
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from lakehouse.engine.compile.python_code import is_users_file
 from lakehouse.errors import DamagedFileError, UsageError, one_line
@@ -103,31 +104,51 @@ def _archive_path(sha256: str) -> str:
     return f"_code/{sha256}.json.gz"
 
 
-def import_recorded(store: ObjectStore, checkout: CodeArchive, folder: Path) -> Project:
-    """Unpack recorded code into a folder, and import its project.
-
-    Its modules take the place of today's for good, so call this in a process of its own.
-    """
+@contextmanager
+def recorded_project(store: ObjectStore, checkout: CodeArchive) -> Iterator[Project]:
+    """Provide the project of some recorded code, whose modules replace today's meanwhile."""
     archive = b""
     with suppress(FileNotFoundError, gzip.BadGzipFile, EOFError, zlib.error):
         archive = gzip.decompress(store.read(_archive_path(checkout.files)))
     if hashlib.sha256(archive).hexdigest() != checkout.files:
         raise DamagedFileError(_archive_path(checkout.files), "Restore it from a backup.")
     recorded = json.loads(archive)
-    for name, text in recorded["files"].items():
-        if (path := (folder / name).resolve()).is_relative_to(folder.resolve()):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(text.encode(errors="surrogateescape"))
-    sys.meta_path.insert(0, _Finder({name: folder / p for name, p in recorded["modules"].items()}))
-    if checkout.module in SETTINGS:
+    with TemporaryDirectory(prefix="lakehouse-") as name:
+        folder = Path(name)
+        for own, text in recorded["files"].items():
+            if (path := (folder / own).resolve()).is_relative_to(folder.resolve()):
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.write_bytes(text.encode(errors="surrogateescape"))
+        with _importing({module: folder / own for module, own in recorded["modules"].items()}):
+            yield _load(checkout.module, folder, recorded["files"])
+
+
+@contextmanager
+def _importing(files: Mapping[str, Path]) -> Iterator[None]:
+    """Have some modules imported from these files, and afterwards put today's back."""
+    finder, path = _Finder(files), list(sys.path)
+    today = {name: sys.modules.pop(name) for name in finder.files if name in sys.modules}
+    sys.meta_path.insert(0, finder)
+    try:
+        yield
+    finally:
+        sys.meta_path.remove(finder)
+        for name in finder.files:
+            sys.modules.pop(name, None)
+        sys.modules.update(today)
+        sys.path[:] = path
+
+
+def _load(main: str, folder: Path, files: Container[str]) -> Project:
+    if main in SETTINGS:
         from lakehouse.projects.folder.loader import Folder
 
         return Folder(folder).project()
-    if checkout.module in recorded["files"]:
+    if main in files:
         from lakehouse.projects.dbt.declarations import declare_recorded
 
         return declare_recorded(folder)
-    return _project_in(checkout.module)
+    return _project_in(main)
 
 
 def _project_in(module: str) -> Project:

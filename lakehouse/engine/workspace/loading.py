@@ -11,7 +11,7 @@ from lakehouse.projects.python import import_project
 from lakehouse.quoting import identifier
 from lakehouse.settings import Settings, read_settings
 from lakehouse.storage.data.types import sql_type
-from lakehouse.storage.metadata.log import open_log
+from lakehouse.storage.metadata.opening import open_log
 from lakehouse.tables.project import Project
 
 

@@ -14,11 +14,12 @@ from lakehouse.engine.plan.fingerprints import (
     window_hashes,
     with_lookups,
 )
-from lakehouse.errors import UsageError
+from lakehouse.engine.state.transaction import LakeState
+from lakehouse.errors import LakehouseError, UsageError
 from lakehouse.storage.metadata.log import ReleaseLog
 from lakehouse.storage.metadata.release import Release
 from lakehouse.storage.metadata.sources import Sources
-from lakehouse.storage.records import Code, CodeArchive, Delivery, Manifest
+from lakehouse.storage.records import Code, CodeArchive, Delivery, Manifest, TableHeader
 from lakehouse.tables.calendar import Calendar
 from lakehouse.tables.partitioning import PartitionKey
 from lakehouse.tables.windows import Window
@@ -32,10 +33,11 @@ class BuildRecord:
     keys: tuple[PartitionKey, ...]
     manifest: Manifest
     home: Release | None  # has them, and their inputs as they were. None if all such have expired
+    code_hash: str
 
     @property
     def code(self) -> Code:
-        return self.manifest.code[self.table]
+        return self.manifest.code[self.table].having(self.code_hash)
 
     @property
     def checkout(self) -> CodeArchive:
@@ -76,6 +78,14 @@ def calendar_of(release: Release) -> Calendar:
     return Calendar(start, end, ZoneInfo(identity.timezone), published_at)
 
 
+def recorded_code(log: ReleaseLog, release: Release, table: str, number: int) -> Code | None:
+    """Return the code with which an earlier release built some of a table, if that can be read."""
+    with suppress(LakehouseError):
+        built_in = release if number == release.number else log.release(number)
+        return built_in.manifest.code.get(release.table(table).header.name_in(number) or table)
+    return None
+
+
 class Provenance:
     """Follows partitions back through the releases that built them."""
 
@@ -91,10 +101,13 @@ class Provenance:
         groups = defaultdict(list)
         for key in sorted(keys):
             version = release.table(table).published[key]
-            groups[version.release, self._home(release, table, key)].append(key)
-        for (number, home), own in groups.items():
+            home = self._home(release, table, key)
+            groups[version.release, home, version.fingerprint.code].append(key)
+        for (number, home, code), own in groups.items():
             name = release.table(table).header.name_in(number) or table
-            yield BuildRecord(name, tuple(own), self._built_in(release, number).manifest, home)
+            yield BuildRecord(
+                name, tuple(own), self._built_in(release, number).manifest, home, code
+            )
 
     def ancestry(
         self, release: Release, table: str, keys: Iterable[PartitionKey]
@@ -124,12 +137,15 @@ class Provenance:
                 f"Release {built_in.number} records no code of {table}. Build it with --force."
             )
             raise UsageError(problem, table=table)
+        code = code.having(version.fingerprint.code)
         if built_in is release or code.language == "source":
             return release
         if former or not all(read.table in release.manifest.tables for read in code.reads):
             return self._if_kept(built_in)  # its code has names that `release` does not
         if (identity := (release.number, table, code.hash)) not in self._hashes:
-            self._hashes[identity] = _input_hashes(table, built_in.manifest, release)
+            self._hashes[identity] = input_hashes(
+                table, code, built_in.manifest.tables[table], release, calendar_of(release)
+            )
         is_current = self._hashes[identity].get(key, "") == version.fingerprint.inputs
         if is_current and not part.hold and part.rolled_back_from is None:
             return release
@@ -152,12 +168,13 @@ def deliveries_behind(record: BuildRecord, release: Release) -> list[tuple[str, 
     return list(map(Sources(lake, record.sources).origin, sorted(keys)))
 
 
-def _input_hashes(table: str, built_in: Manifest, release: Release) -> InputHashes:
-    """Hash a table's inputs in a release, by its recorded code rather than its declaration."""
-    code, header = built_in.code[table], built_in.tables[table]
+def input_hashes(
+    table: str, code: Code, header: TableHeader, lake: LakeState, calendar: Calendar
+) -> InputHashes:
+    """Hash a table's inputs by its recorded code and header, rather than its declaration."""
     windows = [window for window in code.windows if window.name not in header.sources]
-    read = window_hashes(windows, header.grain, release, calendar_of(release))
+    read = window_hashes(windows, header.grain, lake, calendar)
     if not header.sources:
         return read
     hashes = history_hashes if code.has_history else ledger_hashes
-    return with_lookups(hashes(release.table(table), Sources(release, header.sources)), read)
+    return with_lookups(hashes(lake.table(table), Sources(lake, header.sources)), read)

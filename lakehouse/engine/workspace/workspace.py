@@ -1,5 +1,6 @@
 """A project, the lake that it builds, and the settings that join them."""
 
+import dataclasses
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
@@ -15,7 +16,9 @@ from lakehouse.errors import UsageError
 from lakehouse.projects.locations import configured_location, resolved
 from lakehouse.settings import Settings
 from lakehouse.sources.connectors import landing_exists
-from lakehouse.storage.metadata.log import ReleaseLog, open_log, require_published
+from lakehouse.storage.metadata.environment_log import EnvironmentLog
+from lakehouse.storage.metadata.log import ReleaseLog, require_published
+from lakehouse.storage.metadata.opening import open_log
 from lakehouse.storage.metadata.release import Release
 from lakehouse.storage.records import Decision, ProjectIdentity
 from lakehouse.tables.calendar import Calendar
@@ -72,12 +75,27 @@ class Workspace:
         """The project's files, read once, so that a later edit is not taken for what is running."""
         return ProjectFiles.of(self.project)
 
+    def in_environment(self, name: str | None, *, in_lake: bool = False) -> "Workspace":
+        """Return this project in an environment, or with None in production."""
+        return dataclasses.replace(
+            self, settings=self.settings.in_environment(name, in_lake=in_lake)
+        )
+
     def current_release(self) -> Release:
         """Return the latest release, with its tables under the names that the project gives them.
 
         Raises UsageError if the lake is another project's.
         """
-        release = self.log.latest()
+        return self._as_declared(self.log.latest())
+
+    def base_release(self) -> Release:
+        """Return the release that a build starts from. In an environment, that is production's."""
+        log = self.log
+        return self._as_declared(
+            (log.production if isinstance(log, EnvironmentLog) else log).latest()
+        )
+
+    def _as_declared(self, release: Release) -> Release:
         release = with_renames(release, pending_renames(self.project, release))
         recorded, held = release.manifest.identity, release.manifest.tables
         known = {*self.project.tables, *(t.renamed_from for t in self.project.tables.values())}
@@ -86,7 +104,7 @@ class Workspace:
             or (held and recorded.project is None and known.isdisjoint(held))
         ):
             raise UsageError(
-                f"The lake at {release.store.location} belongs to another project "
+                f"The lake at {self.settings.lake_path} belongs to another project "
                 f"({recorded.project or recorded.location or ', '.join(held)}). "
                 "Set LAKEHOUSE_PROJECT to that one, or LAKEHOUSE_HOME to another folder."
             )
@@ -140,7 +158,7 @@ class Workspace:
             raise UsageError(f"The range {first} to {last} is reversed. Swap its ends.")
         if not first and not last:
             return Scope(tables)
-        calendar = self.calendar(self.current_release())
+        calendar = self.calendar(self.base_release())
         for day in filter(None, (first, last)):
             if not calendar.start <= day <= calendar.last_day:
                 fix = "Choose a day inside it, or widen it with LAKEHOUSE_START and LAKEHOUSE_END."

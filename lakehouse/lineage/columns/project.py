@@ -28,6 +28,9 @@ def origins(table: CompiledTable, tables: Tables) -> dict[str, Origin]:
     """Return the origin of each of a table's columns in its direct inputs. A source has none."""
     if not isinstance(table, CompiledModel):
         return {}
+    if table.dated:
+        each = [origins(one, tables) for one in table.queries]
+        return {name: merged(own[name] for own in each) for name in each[0]}
     declared, result = table.declared, _result(table, tables)
     history = declared.history
     deciding = [*declared.group, declared.version, declared.deleted]

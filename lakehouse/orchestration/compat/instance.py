@@ -47,7 +47,7 @@ class HomeStorage(DagsterSqliteStorage):
 
     @classmethod
     def from_config_value(cls, inst_data: Any, config_value: Any) -> "HomeStorage":
-        return cls(str(prepare_home(read_settings())), inst_data)
+        return cls(str(prepare_home(read_settings().for_dagster())), inst_data)
 
 
 def open_instance(settings: Settings) -> dg.DagsterInstance:

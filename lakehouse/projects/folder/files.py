@@ -1,6 +1,7 @@
 """Which of a folder's files declare what."""
 
 import logging
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,12 +16,17 @@ _KINDS = {".sql": "sql", ".yaml": "yaml", ".yml": "yaml"}
 
 
 def files_by_table(folder: Path) -> dict[str, dict[str, Path]]:
-    """Return each table's "sql" and "yaml" file. A layer may have folders, which name nothing."""
+    """Return each table's "sql" and "yaml" file, and under its day each NAME.YYYY-MM-DD.sql.
+
+    A layer may have folders, which name nothing.
+    """
     found: dict[str, dict[str, Path]] = defaultdict(dict)
     for layer in LAYERS:
         for path in _under(folder / layer):
             if kind := _KINDS.get(path.suffix.lower()):
                 name = f"{layer}.{path.stem}"
+                if kind == "sql" and (dated := re.fullmatch(r"(.+)\.(\d[\d-]*)", name)):
+                    name, kind = dated.groups()
                 if (other := found[name].setdefault(kind, path)) != path:
                     problem = f"{other.relative_to(folder)} declares it too. Rename or remove one."
                     raise DeclarationError(name, problem).at(FileLine(str(path), 1))

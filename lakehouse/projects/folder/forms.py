@@ -151,7 +151,7 @@ _OVERLAP = Scalar(
 )
 _TABLE = record_of(
     Table,
-    **dict.fromkeys(["name", "schema", "sql", "polars"]),
+    **dict.fromkeys(["name", "schema", "sql", "polars", "since"]),
     inputs=ListOf(_INPUT),
     params=MapOf(Value()),
     lineage=MapOf(ListOf(TEXT)),

@@ -69,7 +69,12 @@ class Folder:
         files, layer = self._files[name], layer_of(name)
         kind = {"bronze": "source", INDICATORS: "indicator"}.get(layer, "table")
         if ("sql" in files) != (kind == "table"):
-            raise self._misplaced(name).at(FileLine(str(files.get("sql") or files["yaml"]), 1))
+            raise self._misplaced(name).at(
+                FileLine(str(files.get("sql") or min(files.values())), 1)
+            )
+        dated = {day: path for day, path in files.items() if day not in ("sql", "yaml")}
+        if dated and kind != "table":
+            raise self._misplaced(name).at(FileLine(str(min(dated.values())), 1))
         with self._declaring(name, kind, files) as (arguments, sql):
             if kind == "source":
                 return Source(name, **arguments)
@@ -78,6 +83,10 @@ class Folder:
                     problem = f"there is no table {table}. {suggest(table, tables)}"
                     raise DeclarationError(name, problem, value=table)
                 return indicator(short_name(name), tables[table], **arguments)
+            if dated:
+                arguments["since"] = {
+                    d: read_text(name, p, self._read(p)) for d, p in dated.items()
+                }
             if not arguments.pop("view"):
                 return Table(name, sql=sql, **arguments)
             for setting in sorted(arguments.keys() - {"description"}):
@@ -86,8 +95,11 @@ class Folder:
             return View(name, sql=sql, **arguments)
 
     def _misplaced(self, name: str) -> DeclarationError:
-        if "sql" in self._files[name]:
+        has_query = self._files[name].keys() != {"yaml"}
+        if has_query and layer_of(name) in ("bronze", INDICATORS):
             problem = f"{layer_of(name)}/ holds only YAML. Move the query to silver/ or gold/."
+        elif has_query:
+            problem = f"it has a query from a date, and no {short_name(name)}.sql for before that."
         else:
             queries = [other for other, files in self._files.items() if "sql" in files]
             problem = f"there is no {short_name(name)}.sql for this YAML. {suggest(name, queries)}"

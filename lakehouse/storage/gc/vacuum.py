@@ -1,4 +1,4 @@
-"""Removing the files that no kept, pinned or staged release, and no running writer, can need."""
+"""Removing the files that no kept release, pin, environment or running writer can need."""
 
 import logging
 import re
@@ -8,13 +8,14 @@ from itertools import chain
 
 from lakehouse.errors import DamagedFileError, UsageError
 from lakehouse.storage.data.parquet import LEDGERS, ledger_folder, table_folder
+from lakehouse.storage.io.overlay import OverlayStore
 from lakehouse.storage.io.store import SUSPECTS
 from lakehouse.storage.metadata.checksums import read_record
+from lakehouse.storage.metadata.environment_log import EnvironmentLog
 from lakehouse.storage.metadata.inventory import inventory
-from lakehouse.storage.metadata.log import ReleaseLog
+from lakehouse.storage.metadata.log import ORIGINALS, ReleaseLog
 from lakehouse.storage.metadata.pages import PAGES
 from lakehouse.storage.metadata.release import Release
-from lakehouse.storage.metadata.rewrite import ORIGINALS
 from lakehouse.storage.records import RAW, Manifest
 from lakehouse.tables.names import INDICATORS, layer_of
 
@@ -57,6 +58,20 @@ def vacuum(log: ReleaseLog, kept_from: int | None, *, dry_run: bool) -> tuple[in
     return files, size
 
 
+def vacuum_outside(log: EnvironmentLog) -> None:
+    """Delete what an environment outside the lake no longer needs. The caller must hold a lease."""
+    store = log.store
+    if not isinstance(store, OverlayStore):
+        return
+    listed = [each.name for each in store.walk_own("")]
+    if len(store.live_leases()) == 1 and (release := log.own()):
+        needed = {item.path for name in release.changed for item in inventory(release, name)}
+        needed.update(*(header.page_names for header in release.manifest.tables.values()))
+        for name in listed:
+            if _OURS.fullmatch(name.rpartition("/")[2]) and name not in needed:
+                store.delete(name)
+
+
 @dataclass
 class _Needed:
     """The files of some releases."""
@@ -83,11 +98,11 @@ class _Needed:
 
 
 def _needed(log: ReleaseLog, kept_from: int | None, oldest_in_use: int) -> _Needed:
-    # Candidates first: one that is published meanwhile is then among the releases.
+    # Environments first: one that is promoted meanwhile is then among the releases.
     releases: list[Release] = []
-    for name in log.candidates():
+    for name in log.environments():
         with suppress(UsageError, FileNotFoundError):
-            releases.append(log.candidate(name))
+            releases.append(log.environment(name))
     latest = log.latest()
     first = max(kept_from or latest.manifest.kept_from, 1)
     numbers = {*range(first, latest.number + 1), *log.pins().values()}

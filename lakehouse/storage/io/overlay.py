@@ -1,8 +1,8 @@
-"""A store that reads another, and keeps its own writes apart. Plans and replays work in one."""
+"""A store that reads another, and keeps its own writes apart: for a plan, replay or environment."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from itertools import groupby
+from itertools import chain, groupby
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import polars as pl
 
 from lakehouse.storage.io.local import LocalStore
-from lakehouse.storage.io.store import ObjectStore, OnError
+from lakehouse.storage.io.store import ObjectStore, OnError, StoredObject
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -57,18 +57,38 @@ class OverlayStore(LocalStore):
     def attach(self, db: "DuckDBPyConnection", on_error: OnError) -> None:
         self._base.attach(db, on_error)
 
+    def has_folder(self, name: str) -> bool:
+        return self._own.has_folder(name) or self._base.has_folder(name)
+
+    def walk(self, folder: str) -> Iterator[StoredObject]:
+        both = chain(self._base.walk(folder), self.walk_own(folder))
+        return iter({each.name: each for each in both}.values())
+
+    def walk_own(self, folder: str) -> Iterator[StoredObject]:
+        return self._own.walk(folder)
+
+    def owns(self, name: str) -> bool:
+        return self._own.exists(name)
+
+    def _holder(self, name: str) -> ObjectStore:
+        return self._own if self.owns(name) else self._base
+
+
+class ScratchStore(OverlayStore):
+    """An overlay that need not survive a power cut."""
+
     def write(self, name: str, content: bytes) -> None:
         self.create(name, content)
 
     def sync(self) -> None:
-        """Do nothing: an overlay need not survive a power cut."""
+        """Do nothing."""
 
-    def _holder(self, name: str) -> ObjectStore:
-        return self._own if self._own.exists(name) else self._base
+    def start_sync(self) -> None:
+        """Do nothing."""
 
 
 @contextmanager
 def overlay(base: ObjectStore) -> Iterator[ObjectStore]:
     """Provide a temporary overlay on a store. What is written to it is thrown away."""
     with TemporaryDirectory(prefix="lakehouse-") as folder:
-        yield OverlayStore(Path(folder), base)
+        yield ScratchStore(Path(folder), base)

@@ -24,16 +24,20 @@ JOURNAL_FOLDERS = (CHECKS, _REPLAYS, _EVIDENCE, _FAILURES)
 class Journal:
     """Reads and writes the records that need no commit. Each is a small file of its own."""
 
-    def __init__(self, store: ObjectStore) -> None:
-        self._store = store
+    def __init__(self, store: ObjectStore, *, is_read_only: bool = False) -> None:
+        self._store, self._is_read_only = store, is_read_only
+
+    def _write(self, name: str, content: bytes) -> None:
+        if not self._is_read_only:  # as it is for an environment, of which production hears nothing
+            self._store.write(name, content)
 
     def record_checks(self, release: int, checks: Sequence[CheckResult], at: datetime) -> None:
         content = with_checksum({"release": release, "checked_at": at, "checks": checks})
-        self._store.write(f"{CHECKS}/{release:010d}-{uuid4().hex}.json", content)
+        self._write(f"{CHECKS}/{release:010d}-{uuid4().hex}.json", content)
 
     def record_failure(self, failure: Failure) -> None:
         name = f"{_sortable(failure.at)}-{uuid4().hex}"
-        self._store.write(f"{_FAILURES}/{name}.json", with_checksum(failure))
+        self._write(f"{_FAILURES}/{name}.json", with_checksum(failure))
 
     def failures(self, since: datetime) -> list[Failure]:
         names = (n for n in self._store.json_names(_FAILURES) if n >= _sortable(since))
@@ -45,7 +49,7 @@ class Journal:
                 self._store.delete(f"{_FAILURES}/{name}.json")
 
     def attest(self, attestation: Attestation) -> None:
-        self._store.write(f"{_EVIDENCE}/{uuid4().hex}.json", with_checksum(attestation))
+        self._write(f"{_EVIDENCE}/{uuid4().hex}.json", with_checksum(attestation))
         self._store.sync()
 
     def attestations(self) -> list[Attestation]:
@@ -55,7 +59,7 @@ class Journal:
         return sorted(found, key=lambda attestation: attestation.at)
 
     def record_replay(self, table: str, check: str, result: ReplayResult) -> None:
-        self._store.write(f"{_REPLAYS}/{table}/{check}.json", with_checksum(result))
+        self._write(f"{_REPLAYS}/{table}/{check}.json", with_checksum(result))
 
     def last_replay(self, table: str, check: str) -> ReplayResult | None:
         with suppress(FileNotFoundError):

@@ -1,25 +1,23 @@
 """The release log. Creating its next entry is the one commit point of the whole lake."""
 
-import re
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
-from pathlib import Path
 
 import msgspec
 from msgspec.structs import replace
 
 from lakehouse.errors import DamagedFileError, NotFoundError, UsageError
-from lakehouse.installation import require_bucket_extra
-from lakehouse.settings import Settings
-from lakehouse.storage.io.local import LocalStore
+from lakehouse.settings import check_label
 from lakehouse.storage.io.store import ConfirmLease, ObjectStore
 from lakehouse.storage.metadata.checksums import read_record, with_checksum
 from lakehouse.storage.metadata.journal import CHECKS, Journal
 from lakehouse.storage.metadata.release import Release
-from lakehouse.storage.records import FORMAT_VERSION, Manifest, Pin
+from lakehouse.storage.records import FORMAT_VERSION, Environment, Manifest, Pin
 
 RELEASES = "_releases"
-CANDIDATES = "_candidates"
+ENVIRONMENTS = "_candidates"  # as format 1 named them
+# Each manifest as it was, for as long as a writer that read it may yet publish its files.
+ORIGINALS = "_originals"
 PINS = "_pins"
 _FINISHED = f"{RELEASES}/finished"
 DELTA_FORMAT = "2"  # how Delta logs are written. Those of another format are corrected
@@ -32,7 +30,7 @@ class _AnyFormat(msgspec.Struct):
 
 
 class ReleaseLog:
-    """Reads and commits a lake's releases, and keeps its pins and candidates."""
+    """Reads and commits a lake's releases, and keeps its pins and environments."""
 
     def __init__(self, store: ObjectStore) -> None:
         self.store, self.journal = store, Journal(store)
@@ -116,13 +114,13 @@ class ReleaseLog:
         return require_published(self.latest()) if name is None else self.named(str(name))
 
     def named(self, name: str) -> Release:
-        """Return a release by its number, a pin's name or a candidate's name."""
+        """Return a release by its number, a pin's name or an environment's name."""
         if name.isdecimal():
             return self.readable(int(name))
-        pins = self.pins()
-        if name not in (known := [*pins, *self.candidates()]):
+        pins, environments = self.pins(), self.environments()
+        if name not in (known := [*pins, *environments]):
             raise NotFoundError("pin or candidate", name, known)
-        return self.candidate(name) if name in self.candidates() else self.readable(pins[name])
+        return self.environment(name) if name in environments else self.readable(pins[name])
 
     def pins(self) -> dict[str, int]:
         """Return the number of the release that each pin keeps."""
@@ -165,23 +163,30 @@ class ReleaseLog:
                 f"of lakehouse reads up to {FORMAT_VERSION}. Upgrade lakehouse."
             )
 
-    def stage(self, name: str, manifest: Manifest) -> None:
-        """Keep a manifest as a named candidate, which no reader sees."""
-        self.store.sync()
-        self.store.write(_labelled(CANDIDATES, name), with_checksum(manifest))
-        self.store.sync()
+    def environments(self) -> list[str]:
+        return self.store.json_names(ENVIRONMENTS)
 
     def candidates(self) -> list[str]:
-        return self.store.json_names(CANDIDATES)
+        """Return the names of the environments that `build --stage` made."""
+        records = (self.environment(name).manifest.environment for name in self.environments())
+        return [record.name for record in records if record and record.is_staged]
 
-    def candidate(self, name: str) -> Release:
-        if name not in self.candidates():
-            raise NotFoundError("candidate", name, self.candidates())
-        return self._read(_labelled(CANDIDATES, name), "Delete it, and stage it again.")
+    def environment(self, name: str) -> Release:
+        if not self.store.exists(path := environment_name(name)):
+            raise NotFoundError("environment", name, self.environments())
+        release = self._read(path, "Delete it, and build it again.")
+        record = release.manifest.environment or Environment(name, is_staged=True)
+        return Release(self.store, replace(release.manifest, environment=record), release.pages)
 
     def discard(self, name: str) -> None:
-        """Delete a candidate."""
-        self.store.delete(_labelled(CANDIDATES, name))
+        """Delete an environment's manifest."""
+        self.set_aside(environment_name(name))
+        self.store.delete(environment_name(name))
+
+    def set_aside(self, name: str) -> None:
+        """Copy a manifest that is about to go, so that clean-up spares a reader's files."""
+        with suppress(FileNotFoundError):
+            self.store.write(f"{ORIGINALS}/{self.store.new_name()}", self.store.read(name))
 
     def commit(self, manifest: Manifest) -> bool:
         """Publish a release. Return False if another writer took its number first."""
@@ -203,18 +208,12 @@ class ReleaseLog:
         self.store.write(_FINISHED, f"{number} {DELTA_FORMAT}".encode())
 
 
-def open_log(settings: Settings) -> ReleaseLog:
-    """Open the log of the lake that the settings name. Here its store is chosen."""
-    if isinstance(lake := settings.lake_path, Path):
-        return ReleaseLog(LocalStore(lake))
-    require_bucket_extra(lake)
-    from lakehouse.storage.io.bucket import BucketStore
-
-    return ReleaseLog(BucketStore(lake))
-
-
 def manifest_name(number: int) -> str:
     return f"{RELEASES}/{number:010d}.json"
+
+
+def environment_name(name: str) -> str:
+    return _labelled(ENVIRONMENTS, name)
 
 
 def _unless_lost(release: Release) -> Release:
@@ -233,14 +232,6 @@ def require_published(release: Release) -> Release:
             "Run `lakehouse build` or `lakehouse demo`, or set LAKEHOUSE_HOME."
         )
     return release
-
-
-def check_label(name: str) -> str:
-    """Return the name if it is valid for a pin or a candidate, or raise UsageError."""
-    if not re.fullmatch(r"[A-Za-z][\w.-]{0,99}", name, re.ASCII):
-        fix = "Start with a letter, and use letters, digits, . _ and -."
-        raise UsageError(f"{name!r} is not a valid name. {fix}", value=name)
-    return name
 
 
 def _labelled(folder: str, name: str) -> str:

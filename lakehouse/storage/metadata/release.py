@@ -1,9 +1,10 @@
 """A release as a value: its manifest, and each table's records, read when first asked for."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from lakehouse.caching import cached_by_identity
 from lakehouse.errors import UsageError, suggest
 from lakehouse.hashing import hash_of
 from lakehouse.storage.data.file_sets import FileSet
@@ -60,7 +61,15 @@ class TableState:
     @property
     def digest(self) -> str:
         """A hash of all of the table's published rows."""
-        return hash_of(sorted((str(k), v.digest) for k, v in self.published.items() if v.digest))
+        return self.digest_of(None)
+
+    def digest_of(self, columns: Sequence[str] | None) -> str:
+        """Return a hash of the table's published rows, when only some columns are read."""
+        return hash_of(sorted((str(key), each) for key, each in self.digests(columns).items()))
+
+    def digests(self, columns: Sequence[str] | None) -> Mapping[PartitionKey, str]:
+        """Return the digest of some columns, or of all, in each partition that has rows."""
+        return _digests(self.partitions, columns)
 
     def rows(self, store: ObjectStore, keys: Iterable[PartitionKey] | None = None) -> FileSet:
         """Return the published rows of some partitions in their order, or of all in whole files."""
@@ -68,6 +77,17 @@ class TableState:
         files = tuple(file for version in versions if version for file in version.files)
         files = tuple(gathered(files)) if keys is None else files
         return FileSet(store, files, from_delta(self.header.columns))
+
+
+@cached_by_identity
+def _digests(
+    partitions: Mapping[PartitionKey, Partition], columns: Sequence[str] | None
+) -> dict[PartitionKey, str]:
+    return {
+        key: version.digest if columns is None else version.digest_of(columns)
+        for key, part in partitions.items()
+        if (version := part.published) and version.digest
+    }
 
 
 class Release:
@@ -82,6 +102,11 @@ class Release:
     @property
     def number(self) -> int:
         return self.manifest.release
+
+    @property
+    def changed(self) -> list[str]:
+        """The tables whose records it does not share with the release before."""
+        return [name for name, own in self.manifest.tables.items() if own.release == self.number]
 
     @property
     def renaming(self) -> dict[str, str]:

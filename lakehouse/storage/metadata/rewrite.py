@@ -13,22 +13,19 @@ from msgspec.structs import replace
 from lakehouse.errors import RefusedError
 from lakehouse.storage.io.store import ConfirmLease
 from lakehouse.storage.metadata.checksums import read_record, with_checksum
-from lakehouse.storage.metadata.log import CANDIDATES, ReleaseLog, manifest_name
+from lakehouse.storage.metadata.log import ORIGINALS, ReleaseLog, environment_name, manifest_name
 from lakehouse.storage.metadata.release import Release, TableState
 from lakehouse.storage.records import FORMAT_VERSION, Decision, Manifest, TableHeader
-
-# Each manifest as it was, for as long as a writer that read it may yet publish its files.
-ORIGINALS = "_originals"
 
 Edit = Callable[[Release], Mapping[str, TableState]]  # gives the tables that are to change
 
 
 def rewritable(log: ReleaseLog) -> dict[str, str]:
-    """Return the manifest of each earlier release that is kept, and each candidate, by its name."""
+    """Return the manifest of each kept earlier release and each environment, by its name."""
     latest = log.latest()
     kept = {*range(latest.manifest.kept_from, latest.number), *log.pins().values()}
     releases = {f"release {n}": manifest_name(n) for n in sorted(kept) if n < latest.number}
-    return releases | {f"candidate {n}": f"{CANDIDATES}/{n}.json" for n in log.candidates()}
+    return releases | {f"environment {n}": environment_name(n) for n in log.environments()}
 
 
 @contextmanager
@@ -69,14 +66,14 @@ class Rewriter:
             store.sync()
             self._refuse_rivals()
             self._confirm_lease()
-            if self._read(name) == original:  # or else a rival has finished, or it was staged again
+            if self._read(name) == original:  # or else a rival has finished, or it was built again
                 store.write(name, with_checksum(manifest))
                 store.sync()
                 return True
         return False
 
     def _read(self, name: str) -> bytes | None:
-        with suppress(FileNotFoundError):  # as a candidate is once it is published
+        with suppress(FileNotFoundError):  # as an environment is once it is dropped
             return self._store.read(name)
         return None
 

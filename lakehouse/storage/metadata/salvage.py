@@ -121,11 +121,11 @@ def _listed(log: ReleaseLog, sources: Collection[str]) -> Iterator[tuple[str, di
 
 
 def _unclaimed_pages(log: ReleaseLog, whole: Release) -> Iterator[list[Delivery]]:
-    """Yield the pages of deliveries that belong to no candidate, and no release up to this one."""
+    """Yield the pages of deliveries that no environment has, and no release up to this one."""
     owners = [log.release(number).manifest for number in range(1, whole.number + 1)]
-    for candidate in log.candidates():
+    for name in log.environments():
         with suppress(UsageError, *_UNREADABLE):
-            owners.append(log.candidate(candidate).manifest)
+            owners.append(log.environment(name).manifest)
     claimed = {n for each in owners for header in each.tables.values() for n in header.page_names}
     names = {each.name for each in log.store.walk(PAGES)} - claimed
     return filter(None, (_page(log, name) for name in sorted(names)))

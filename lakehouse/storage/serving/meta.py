@@ -9,9 +9,10 @@ from msgspec import json
 
 from lakehouse.concurrency import in_parallel
 from lakehouse.quoting import literal, literal_list
+from lakehouse.storage.io.store import ObjectStore
 from lakehouse.storage.metadata.checksums import AnyRecord, read_record
 from lakehouse.storage.metadata.journal import CHECKS
-from lakehouse.storage.metadata.log import RELEASES
+from lakehouse.storage.metadata.log import ENVIRONMENTS, RELEASES, environment_name
 from lakehouse.storage.metadata.quarantine import quarantine_files
 from lakehouse.storage.metadata.release import Release
 from lakehouse.storage.metadata.sources import Sources
@@ -145,27 +146,39 @@ def _quarantine(release: Release) -> str:
 
 def _log(release: Release, folders: list[str], columns: dict[str, str]) -> str:
     """Return a subquery that reads these folders' JSON records, up to this release."""
-    root = glob.escape(release.store.location)
-    names = _whole_records(release, folders) if release.store.verifies else []
-    paths = literal_list(f"{root}/{name}" for name in names or (f"{f}/*.json" for f in folders))
+    store, environment = release.store, release.manifest.environment
+    last = release.number - bool(environment)  # production may have a release of its number
     types = ", ".join(f"{literal(name)}: {literal(kind)}" for name, kind in columns.items())
     # Each thread reserves twice this. A stored view must allow for records that are yet to come.
     largest = _MAX_RECORD_BYTES
-    if release.store.verifies:
-        sizes = (each.size for folder in folders for each in release.store.walk(folder))
+    if store.verifies:
+        listed = [*folders, ENVIRONMENTS] if environment else folders
+        sizes = (each.size for folder in listed for each in store.walk(folder))
         largest = min(largest, max(sizes, default=0) + 2**20)
-    return f"""(
-        FROM read_json({paths}, columns = {{release: 'BIGINT', {types}}},
-            format = 'newline_delimited', hive_partitioning = false,
-            maximum_object_size = {largest})
-        WHERE release BETWEEN 1 AND {release.number}
-    )"""
+
+    def reading(patterns: list[str], newest: int) -> str:
+        return f"""
+            FROM read_json({literal_list(patterns)}, columns = {{release: 'BIGINT', {types}}},
+                format = 'newline_delimited', hive_partitioning = false,
+                maximum_object_size = {largest})
+            WHERE release BETWEEN 1 AND {newest}
+        """
+
+    whole = _whole_records(store, folders, last) if store.verifies else []
+    patterns = [glob.escape(store.url(name)) for name in whole]
+    patterns = patterns or [f"{glob.escape(store.url(folder))}/*.json" for folder in folders]
+    parts = [reading(patterns, last)] if last or not environment else []
+    if environment:
+        own = glob.escape(store.url(environment_name(environment.name)))
+        parts.append(reading([own], release.number))
+    return f"({' UNION ALL '.join(parts)})"
 
 
-def _whole_records(release: Release, folders: list[str]) -> list[str]:
-    """List these folders' records up to this release. Raises DamagedFileError for a damaged one."""
-    store, last = release.store, f"{release.number:010d}"
-    names = [f"{f}/{n}.json" for f in folders for n in store.json_names(f) if n[:10] <= last]
+def _whole_records(store: ObjectStore, folders: list[str], last: int) -> list[str]:
+    """List these folders' records up to a release. Raises DamagedFileError for a damaged one."""
+    names = [
+        f"{f}/{n}.json" for f in folders for n in store.json_names(f) if n[:10] <= f"{last:010d}"
+    ]
     list(in_parallel(lambda name: read_record(store, name, AnyRecord), names))
     return names
 

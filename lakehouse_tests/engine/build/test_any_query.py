@@ -5,6 +5,7 @@
 
 import pytest
 
+from lakehouse.engine.compile import compiler
 from lakehouse.tables.windows import Window
 from lakehouse_tests.generated.histories import History
 
@@ -15,6 +16,7 @@ def test_random_tables_equal_their_queries(tmp_path, seed):
 
     assert outcome.faults == {}
     assert outcome.narrow >= 3
+    assert outcome.spared >= 1
 
 
 def test_a_window_that_is_one_partition_too_narrow_is_caught(tmp_path, monkeypatch):
@@ -27,3 +29,11 @@ def test_a_window_that_is_one_partition_too_narrow_is_caught(tmp_path, monkeypat
     outcome = History(2).run(tmp_path, 5)
 
     assert outcome.faults
+
+
+def test_a_missed_use_of_a_column_is_caught(tmp_path, monkeypatch):
+    def placing_alone(plans, inputs):
+        return dict.fromkeys(inputs, ("day", "ts"))
+
+    monkeypatch.setattr(compiler, "used_columns", placing_alone)
+    assert History(2).run(tmp_path, 3).faults

@@ -4,6 +4,7 @@ from typing import Any
 
 from lakehouse.engine.compile.tables import CompiledModel, CompiledSource, CompiledTable
 from lakehouse.engine.materialize.strategies.base import Strategy
+from lakehouse.engine.materialize.strategies.dated import DatedStrategy
 from lakehouse.engine.materialize.strategies.derived import DerivedStrategy
 from lakehouse.engine.materialize.strategies.history import HistoryStrategy
 from lakehouse.engine.materialize.strategies.indicator import IndicatorStrategy
@@ -22,6 +23,8 @@ def strategy_for(table: CompiledTable) -> Strategy[Any]:
         return HistoryStrategy(table)
     if table.declared.source:
         return MergedStrategy(table)
+    if table.dated:
+        return DatedStrategy(table)
     return IndicatorStrategy(table) if table.declared.thresholds else DerivedStrategy(table)
 
 

@@ -1,5 +1,6 @@
 """What every kind of table must be able to do, and what the kinds that run a query share."""
 
+import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass
@@ -12,6 +13,8 @@ from lakehouse.concurrency import batches
 from lakehouse.contracts.validation import Rejections
 from lakehouse.engine.compile.tables import CompiledModel, CompiledTable
 from lakehouse.engine.materialize.recheck import recheck
+from lakehouse.engine.materialize.reuse import with_own_files
+from lakehouse.engine.materialize.writer import hold_for
 from lakehouse.engine.plan.fingerprints import InputHashes
 from lakehouse.engine.plan.steps import Step
 from lakehouse.engine.plan.strategy import Explain
@@ -19,7 +22,7 @@ from lakehouse.engine.runtime.context import Context
 from lakehouse.engine.runtime.executor import run_in_batches
 from lakehouse.engine.state.transaction import LakeState
 from lakehouse.storage.metadata.release import TableState
-from lakehouse.storage.records import Fingerprint, Outcome, TableHeader, Version
+from lakehouse.storage.records import Fingerprint, Outcome, Partition, TableHeader, Version
 from lakehouse.tables.calendar import Calendar
 from lakehouse.tables.partitioning import Partitioning, PartitionKey
 from lakehouse.tables.verdict import Verdicts
@@ -40,7 +43,8 @@ class Strategy(ABC, Generic[T]):
         table, inputs = self.table, self.input_hashes(lake, calendar)
         keys = calendar.partitioning(table.grain).keys
         return {
-            k: Fingerprint(table.code_hash, inputs.get(k, ""), table.contract_hash) for k in keys
+            key: Fingerprint(table.as_of(key).code_hash, inputs.get(key, ""), table.contract_hash)
+            for key in keys
         }
 
     @abstractmethod
@@ -66,6 +70,15 @@ class Strategy(ABC, Generic[T]):
     @abstractmethod
     def materialize(self, context: Context, steps: Sequence[Step]) -> Iterable[Outcome]:
         """Build each step's partition, and return the outcomes in order."""
+
+    def reuse(
+        self, context: Context, found: Sequence[tuple[Step, Version]]
+    ) -> dict[PartitionKey, Outcome]:
+        """Return the outcomes of the steps that an environment's versions can stand in for."""
+        steps = [step for step, _ in found]
+        return dict(
+            zip((s.partition for s in steps), self.materialize(context, steps), strict=True)
+        )
 
     @abstractmethod
     def recheck(self, context: Context, keys: Sequence[PartitionKey]) -> Iterable[Verdicts]:
@@ -114,6 +127,22 @@ class ModelStrategy(Strategy[CompiledModel]):
     @classmethod
     def _stage(cls, context: Context, name: str, steps: list[Step]) -> list[Outcome]:
         return cls(context.tables.model(name)).stage(context, steps)
+
+    def reuse(
+        self, context: Context, found: Sequence[tuple[Step, Version]]
+    ) -> dict[PartitionKey, Outcome]:
+        """Check an environment's rows as if they had just been built."""
+        name, own = self.table.name, {s.partition: with_own_files(context, s, v) for s, v in found}
+        versions = {key: version for key, version in own.items() if version}
+        trial = context.transaction.copy()
+        trial.set_header(name, self.table.header)
+        trial.put(name, (Partition(key, version) for key, version in versions.items()))
+        checked = self.recheck(dataclasses.replace(context, transaction=trial), list(versions))
+        return {
+            key: hold_for(version.fingerprint, verdicts, version.rejects)
+            or replace(version, release=0, published_at=None).with_verdicts(verdicts)
+            for (key, version), verdicts in zip(versions.items(), checked, strict=True)
+        }
 
     def recheck(self, context: Context, keys: Sequence[PartitionKey]) -> Iterator[Verdicts]:
         published, done = context.state(self.table.name).published, 0

@@ -37,7 +37,7 @@ from lakehouse.engine.state.transaction import LakeState
 from lakehouse.storage.data.file_sets import FileSet
 from lakehouse.storage.data.sizes import rebatched, whole_or_stream
 from lakehouse.storage.metadata.quarantine import EXCEPTIONS
-from lakehouse.storage.records import Fingerprint, Hold, Outcome, Version
+from lakehouse.storage.records import Fingerprint, Hold, Outcome
 from lakehouse.tables.calendar import Calendar
 from lakehouse.tables.partitioning import PartitionKey, nests
 from lakehouse.tables.windows import Window, is_in_runs
@@ -52,11 +52,21 @@ class DerivedStrategy(ModelStrategy):
     """Building runs the query once for each batch of partitions."""
 
     def fingerprints(self, lake: LakeState, calendar: Calendar) -> dict[PartitionKey, Fingerprint]:
-        wanted, spelt_out = super().fingerprints(lake, calendar), self.table.spelt_out_hash
-        for key, part in lake.table(self.table.name).partitions.items() if spelt_out else ():
-            built = (part.hold or part.published or Version(Fingerprint("", "", ""))).fingerprint
-            if key in wanted and (built.code, built.inputs) == (spelt_out, wanted[key].inputs):
-                wanted[key] = replace(wanted[key], code=spelt_out)
+        """Return what each partition should be built from, in its own form if that is equal.
+
+        It may have been built with its windows declared, or before its inputs' columns had digests.
+        """
+        table, wanted = self.table, super().fingerprints(lake, calendar)
+        windows = [dataclasses.replace(window, columns=None) for window in table.windows.all]
+        by_whole_rows = cache(lambda: window_hashes(windows, table.grain, lake, calendar))
+        for key, part in lake.table(table.name).partitions.items():
+            last, own = part.hold or part.published, wanted.get(key)
+            if not (last and own) or (built := last.fingerprint) == own:
+                continue
+            if table.is_its_code(built.code) and (
+                built.inputs == own.inputs or built.inputs == by_whole_rows().get(key, "")
+            ):
+                wanted[key] = replace(built, contract=own.contract)
         return wanted
 
     def input_hashes(self, lake: LakeState, calendar: Calendar) -> InputHashes:

@@ -1,6 +1,6 @@
 """An indicator: a derived table that keeps the values that a rebuild replaces."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import polars as pl
 from msgspec.structs import replace
@@ -13,6 +13,7 @@ from lakehouse.storage.data.file_sets import FileSet
 from lakehouse.storage.data.parquet import are_intact, ledger_folder, write_rows
 from lakehouse.storage.records import DataFile, Hold, Outcome, Version
 from lakehouse.storage.serving.indicators import EARLIER, watermark
+from lakehouse.tables.partitioning import PartitionKey
 from lakehouse.tables.types import INSTANT
 
 
@@ -20,17 +21,28 @@ class IndicatorStrategy(DerivedStrategy):
     """It has a row for every window, so its newest event is that of the table that it watches."""
 
     def stage(self, context: Context, steps: Sequence[Step]) -> list[Outcome]:
+        outcomes = DerivedStrategy(self.table).stage(context, steps)
+        return self._annotated(context, [step.partition for step in steps], outcomes)
+
+    def reuse(
+        self, context: Context, found: Sequence[tuple[Step, Version]]
+    ) -> dict[PartitionKey, Outcome]:
+        reused = super().reuse(context, found)
+        return dict(zip(reused, self._annotated(context, reused, reused.values()), strict=True))
+
+    def _annotated(
+        self, context: Context, keys: Iterable[PartitionKey], outcomes: Iterable[Outcome]
+    ) -> list[Outcome]:
         seen = watermark(context.state(self.table.reads[0].name), context.calendar.zone)
 
-        def annotate(pair: tuple[Step, Outcome]) -> Outcome:
-            last, built = pair[0].record_in(context.transaction).published, pair[1]
+        def annotate(pair: tuple[PartitionKey, Outcome]) -> Outcome:
+            last, built = context.state(self.table.name).published.get(pair[0]), pair[1]
             if isinstance(built, Hold) or not built.files:
                 return built
             earlier = self._keep_earlier(context, last, built) if last else None
             return replace(built, newest_event=seen, earlier=earlier)
 
-        outcomes = DerivedStrategy(self.table).stage(context, steps)
-        return list(in_parallel(annotate, zip(steps, outcomes, strict=True)))
+        return list(in_parallel(annotate, zip(keys, outcomes, strict=True)))
 
     def _keep_earlier(self, context: Context, last: Version, built: Version) -> DataFile | None:
         """Add replaced values to those kept. A window that was still filling is left out."""

@@ -53,9 +53,10 @@ class MergedStrategy(ModelStrategy):
         return explain
 
     def ingest(self, context: Context, reread: Set[PartitionKey]) -> None:
-        lookups = (context.state(name).published for name in self.table.declared.lookups)
-        if any(v.digest and not v.files for each in lookups for v in each.values()):
-            return  # a plan has only pretended to build it, and so made every partition stale
+        for window in self.table.lookups:
+            made_up = context.transaction.pretended.get(window.name)
+            if made_up and (not window.columns or made_up.intersection(window.columns)):
+                return  # a plan has only pretended to build it, and so made every partition stale
         before = context.state(self.table.name)
         load_deliveries(context, self.table, reread)
         merge_by_key(context, self.table, before)

@@ -1,30 +1,25 @@
-"""The `releases`, `diff`, `publish` and `rollback` commands."""
+"""The `releases` and `rollback` commands."""
 
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from lakehouse.cli.options import Json, Reason, Select, flag, option
+from lakehouse.cli.options import Json, Named, Reason, option
 from lakehouse.cli.output import (
-    counted,
     plain,
-    print_answer,
     print_json,
     print_lines,
     print_table,
     revision,
     span,
 )
-from lakehouse.cli.results import record_release, report_result
-from lakehouse.cli.session import open_log, open_session, open_workspace, working
+from lakehouse.cli.results import record_release
+from lakehouse.cli.session import open_log, open_session
 from lakehouse.errors import DamagedFileError
 from lakehouse.quoting import printable
 
 if TYPE_CHECKING:
-    from lakehouse.reporting.diff import TableDiff
     from lakehouse.storage.metadata.release import Release
-
-Named = Annotated[str | None, typer.Argument(help="A release's number, a pin, or a candidate.")]
 
 
 def releases(
@@ -88,75 +83,6 @@ def _show(release: "Release", as_json: bool) -> None:
         rows.append((name, code.hash[:12], span(manifest.built.get(name, ())), causes))
     print_table(["table", "code", "built", "why"], rows)
     print("\nWith --json: its deliveries, files, hashes, code and verdicts.")
-
-
-def diff(
-    old: Named = None, new: Named = None, select: Select = None, as_json: Json = False
-) -> None:
-    """Compare two releases, one with the current one, or by default the last two."""
-    from lakehouse.reporting.diff import diff
-    from lakehouse.storage.metadata.log import require_published
-
-    log = open_log()
-    current = require_published(log.latest())
-    if old is None:
-        sides = log.readable(current.number - 1) if current.number > 1 else log.empty(), current
-    elif new is None:
-        sides = (current, log.named(old)) if old in log.candidates() else (log.named(old), current)
-    else:
-        sides = log.named(old), log.named(new)
-    with working():
-        published = sides[0].manifest.tables | sides[1].manifest.tables
-        found = list(diff(*sides, open_workspace().project.select(select) if select else published))
-    if as_json:
-        print_json({"tables": found})
-        return
-    for table in found:
-        _print_diff(table)
-    if not found:
-        print("No table differs.")
-
-
-def _print_diff(table: "TableDiff") -> None:
-    partitions = table.partitions
-    print(f"{table.table}: {counted(len(partitions), 'partition')} ({span(partitions)})")
-    print(
-        f"{table.rows.old:,} -> {table.rows.new:,} rows there: {table.added:,} added, "
-        f"{table.removed:,} removed, {table.changed:,} changed"
-    )
-    if table.table.startswith("bronze."):
-        print()
-        return
-    if table.unchanged_columns:
-        print(printable(f"Unchanged columns: {', '.join(table.unchanged_columns)}"))
-    rows = [(name, "type", change.old, change.new) for name, change in table.schema.items()]
-    for name, changes in table.columns.items():
-        rows += [(name, measure, change.old, change.new) for measure, change in changes.items()]
-    print_table(["column", "measure", "old", "new"], rows)
-    for mark, side in (("-", "old"), ("+", "new")):
-        for row in table.samples[side]:
-            print(mark, printable(", ".join(str(plain(value)) for value in row.values())))
-    print()
-
-
-def publish(
-    name: Annotated[str, typer.Argument(help="As given to `build --stage`.")],
-    discard: Annotated[bool, flag("--discard", "Throw it away instead.")] = False,
-    reason: Reason = "none given",
-    as_json: Json = False,
-) -> int:
-    """Publish a staged candidate as it is, unless its inputs have changed."""
-    from lakehouse.operations.publish import publish
-
-    if discard:
-        log = open_log()
-        log.candidate(name)  # raises if there is none
-        log.discard(name)
-        print_answer(as_json, {"discarded": name}, f"Discarded {name}.")
-        return 0
-    with open_session() as (workspace, _):
-        result = publish(workspace, name, reason)
-    return report_result(workspace, result, as_json)
 
 
 def rollback(

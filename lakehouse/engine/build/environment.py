@@ -1,0 +1,118 @@
+"""What a build in an environment starts from, and whose code a promotion of it would replace."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from typing import cast
+
+from lakehouse.engine.compile.project import CompiledProject
+from lakehouse.engine.runtime.request import BuildRequest
+from lakehouse.engine.state.change import Change
+from lakehouse.engine.workspace.workspace import Workspace
+from lakehouse.hashing import hash_of
+from lakehouse.storage.metadata.environment_log import EnvironmentLog
+from lakehouse.storage.metadata.release import Release
+from lakehouse.storage.records import CodeHashes, Environment, StoredView
+from lakehouse.tables.partitioning import TABLE_WIDE, PartitionKey
+
+
+def follow_production(workspace: Workspace, request: BuildRequest, base: Release) -> Change:
+    """Return the change that builds an environment again, on production's current release."""
+    log, keep = cast(EnvironmentLog, workspace.log), workspace.project.keep_environments
+    last, code, now = log.begin(), working_code(workspace.tables), workspace.clock()
+    before = last.manifest.environment if last else None
+    known, notes = _known(before, code, base)
+    record = Environment(
+        log.name,
+        request.is_staging,
+        code,
+        known,
+        is_forced=request.force or bool(before and before.is_forced and before.code == code),
+        expires_at=None if keep is None or request.is_staging else now + keep,
+    )
+    if last is None or before is None or request.force:
+        return Change(environment=record, notes=notes)
+    if loss := log.loss(last):
+        notes.append(f"{loss} What it lacks is built again.")
+
+    # What it has stays in it, whatever the scope, for as long as the code behind that is the same.
+    project, edited = workspace.project, {n for n in code if code[n] != before.code.get(n)}
+    has = {} if request.is_staging else partitions_of(last)
+    kept = {
+        n: has[n] for n in project.tables if n in has and edited.isdisjoint(project.upstream([n]))
+    }
+    return Change(
+        environment=record,
+        notes=notes,
+        reusable=None if log.predates_erasure(last) else last,
+        requested=kept,
+        may_drop=record.is_forced,
+    )
+
+
+def partitions_of(environment: Release) -> dict[str, set[PartitionKey]]:
+    """Return the partitions that an environment has built, checked or held, by table."""
+    found = defaultdict(set)
+    for result in environment.manifest.check_results():
+        found[result.table].add(result.partition)
+    for name, keys in (*environment.manifest.built.items(), *environment.manifest.held.items()):
+        found[name].update(keys)
+    return {name: keys - {TABLE_WIDE} for name, keys in found.items()}
+
+
+def working_code(tables: CompiledProject) -> CodeHashes:
+    """Hash the code and contract of each table, in each form that a partition may record."""
+    found = {
+        name: {hash_of(code, table.contract_hash) for code in (table.code_hash, *table.code_hashes)}
+        for name, table in tables.items()
+    }
+    return _in_order(found) | _views(tables.views)
+
+
+def published_code(release: Release) -> CodeHashes:
+    """Hash each code and contract that some partition of a table was last built with."""
+    found = {}
+    for name in release.manifest.tables:
+        attempts = (part.hold or part.published for part in release.table(name).partitions.values())
+        pairs = {(last.fingerprint.code, last.fingerprint.contract) for last in attempts if last}
+        found[name] = {hash_of(*pair) for pair in pairs}
+    return _in_order(found) | _views(release.manifest.views)
+
+
+def undone_by(record: Environment, release: Release) -> list[str]:
+    """Return the tables and views whose code in production is unknown to an environment."""
+    return [
+        name
+        for name, hashes in published_code(release).items()
+        if name in record.code or name in release.manifest.views  # any other table is left alone
+        if not {*record.code.get(name, ()), *record.known.get(name, ())}.issuperset(hashes)
+    ]
+
+
+def _known(
+    before: Environment | None, code: CodeHashes, base: Release
+) -> tuple[CodeHashes, list[str]]:
+    """Return the code that an environment may replace, with a note on any that is new to it.
+
+    Code that production gains later is known once the author has it too, or edits that table.
+    """
+    published = published_code(base)
+    if before is None or before.is_staged:
+        return published, []
+    known, notes = {}, []
+    for name, hashes in published.items():
+        own = {*before.known.get(name, ()), *before.code.get(name, ()), *code.get(name, ())}
+        is_edited = code.get(name) != before.code.get(name)
+        known[name] = {*hashes} if is_edited else own.intersection(hashes)
+        known[name].update(before.known.get(name, ()))  # which a rollback may bring back
+        if not own.issuperset(hashes) and (name in code or name in base.manifest.views):
+            effect = "A promotion will replace it" if is_edited else "Merge it before you promote"
+            notes.append(f"Production has code for {name} that {before.name} lacks. {effect}.")
+    return _in_order(known), notes
+
+
+def _views(views: Mapping[str, StoredView]) -> CodeHashes:
+    return {name: (hash_of(view.sql),) for name, view in views.items()}
+
+
+def _in_order(hashes: Mapping[str, Iterable[str]]) -> CodeHashes:
+    return {name: tuple(sorted(own)) for name, own in hashes.items()}
