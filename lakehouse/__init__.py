@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from lakehouse.tables.logs import Changes, Dlt, Kafka
     from lakehouse.tables.project import Project
     from lakehouse.tables.source import Column, Database, Source
+    from lakehouse.tables.subjects import Link
     from lakehouse.tables.table import Table
     from lakehouse.tables.time import History, Lateness
     from lakehouse.tables.view import View
@@ -34,6 +35,7 @@ __all__ = [
     "LakehouseError",
     "Latency",
     "Lateness",
+    "Link",
     "Project",
     "PublishedRelease",
     "Reconcile",
@@ -66,6 +68,7 @@ _MODULES = {
     "tables.logs": ["Changes", "Dlt", "Kafka"],
     "tables.project": ["Project"],
     "tables.source": ["Column", "Database", "Source"],
+    "tables.subjects": ["Link"],
     "tables.table": ["Table"],
     "tables.time": ["History", "Lateness"],
     "tables.view": ["View"],

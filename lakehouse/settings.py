@@ -47,6 +47,7 @@ class Settings(BaseModel):
     price_gb_read: NonNegativeFloat = 0
     price_gb_month: NonNegativeFloat = 0
     environments: Literal["lake"] | Path | None = Field(None, union_mode="left_to_right")
+    erasure_key: SecretStr | None = None
     dagster_env: str | None = None
     # The environment to work on. No variable sets it, since most commands are for production.
     env: str | None = None
@@ -136,6 +137,11 @@ class Settings(BaseModel):
     def views_path(self) -> Path:
         """The DuckDB file whose views show the current release."""
         return self.own_folder / "lakehouse.duckdb"
+
+    @property
+    def erasure_key_path(self) -> Path:
+        """The file that has the suppression list's key, unless LAKEHOUSE_ERASURE_KEY does."""
+        return _absolute(self.home / "erasure.key")
 
     @property
     def memo_path(self) -> Path:

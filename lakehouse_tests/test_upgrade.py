@@ -22,6 +22,7 @@ from unittest.mock import patch
 import pytest
 
 from lakehouse import cli
+from lakehouse.tables.names import layer_of
 
 HERE = Path(__file__).absolute().parent
 LAKES = HERE / "upgrade_lakes"
@@ -253,12 +254,16 @@ def test_an_old_lake_builds_only_what_it_read_too_little_for(project, recorded):
     )
 
 
-def test_a_new_lake_gets_the_same_code_versions_fingerprints_and_digests(project, recorded):
+def test_a_new_lake_gets_the_same_code_versions_and_digests(project, recorded):
+    """A derived table's fingerprints differ, since they now cover only the columns that it uses."""
     Path("new").mkdir()
     with chdir("new"):
         PROJECTS[project]()
         edited = [TOO_NARROW, *NO_LONGER_DECLARED]
-        assert comparable(partitions(), edited) == comparable(recorded["partitions"], edited)
+        both = partitions(), recorded["partitions"]
+        for (table, _), row in (each for found in both for each in found.items()):
+            row["fingerprint"] = layer_of(table) in ("bronze", "silver") and row["fingerprint"]
+        assert comparable(both[0], edited) == comparable(both[1], edited)
 
 
 @pytest.mark.parametrize("project", ["misread"])

@@ -43,9 +43,13 @@ def _expects_release(arguments: Sequence[str]) -> bool:
     """Guess whether a command is a build that will publish, without importing anything slow."""
     command = next((word for word in arguments if not word.startswith("-")), None)
     is_environment = any(word.startswith(("--stage", "--env")) for word in arguments)
-    if command not in ("build", "promote") or is_environment or {"-h", "--help"} & {*arguments}:
+    if (
+        command not in ("build", "promote", "erase")
+        or is_environment
+        or {"-h", "--help"} & {*arguments}
+    ):
         return False
-    if command == "promote":
+    if command != "build":
         return "dagster" not in sys.modules
     home = os.getenv("LAKEHOUSE_HOME") or "data"
     landing = os.getenv("LAKEHOUSE_LANDING") or os.path.join(home, "landing")

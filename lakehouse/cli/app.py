@@ -22,6 +22,7 @@ _PANELS = {
     "Environments": ["diff", "promote", "publish", "environments"],
     "Releases": ["releases", "drop"],
     "Override": ["approve", "withdraw", "rollback"],
+    "People": ["erase", "erasures", "subject"],
     "Recover and tidy": ["repair", "drill", "maintain"],
 }
 _HELP = "Bronze, silver and gold tables on Dagster: build what is stale, publish what passed."

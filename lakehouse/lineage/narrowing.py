@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from sqlglot import exp
 
+from lakehouse.engine.compile.lineage.derive import Derivation
+from lakehouse.engine.compile.lineage.origin import stored
+from lakehouse.engine.compile.lineage.origins import PARTITIONS_TABLE
 from lakehouse.engine.compile.parsing import as_it_runs
-from lakehouse.lineage.columns.derive import Derivation
-from lakehouse.lineage.columns.origin import stored
-from lakehouse.lineage.columns.project import PARTITIONS_TABLE
 from lakehouse.storage.records import Code, TableHeader
 from lakehouse.tables.windows import PARTITIONS
 

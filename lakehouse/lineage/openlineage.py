@@ -12,11 +12,11 @@ from openlineage.client import event_v2
 from openlineage.client import facet_v2 as facets
 from openlineage.client.event_v2 import InputDataset, Job, OutputDataset, Run, RunEvent, RunState
 
+from lakehouse.engine.compile.lineage.origin import Origin
+from lakehouse.engine.compile.lineage.origins import origins
 from lakehouse.engine.compile.tables import CompiledTable
 from lakehouse.engine.workspace.workspace import Workspace
 from lakehouse.installation import BUCKET_EXTRAS
-from lakehouse.lineage.columns.origin import Origin
-from lakehouse.lineage.columns.project import origins
 from lakehouse.storage.data.parquet import table_folder
 from lakehouse.storage.metadata.release import Release
 from lakehouse.storage.records import CheckResult

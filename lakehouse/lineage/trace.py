@@ -9,6 +9,7 @@ from itertools import count, groupby
 import duckdb
 import polars as pl
 
+from lakehouse.contracts.masking import hiding
 from lakehouse.engine.compile.query import ROW
 from lakehouse.engine.merge.ledger import Ledger
 from lakehouse.engine.workspace.provenance import BuildRecord, Provenance, calendar_of
@@ -91,7 +92,8 @@ def trace(
         first = db.frame(f"SELECT * EXCLUDE _partition FROM {rows} ORDER BY ALL LIMIT 5")
         if where and first.is_empty():
             raise UsageError(f"No row of {table} {key} has {where}.", table=table, value=where)
-        found.rows = first.to_dicts()
+        hidden = release.hidden_columns(table) | log.last_readable().hidden_columns(table)
+        found.rows = [hiding(row, hidden) for row in first.to_dicts()]
         tracer.follow(release, table, [key], rows)
         tracer.finish()
     return found

@@ -9,6 +9,7 @@ from typing import Literal
 
 import duckdb
 
+from lakehouse.contracts.masking import MASK
 from lakehouse.engine.workspace.workspace import Workspace
 from lakehouse.errors import UsageError, one_line
 from lakehouse.projects.dbt import is_dbt_project
@@ -115,6 +116,7 @@ def _compare(
         detail, samples = one_line(failure), []
     if not detail:
         return Comparison(node, name, "equal")
+    samples = [MASK] * len(samples) if table and workspace.tables[name].personal else samples
     orders = [
         t.row_order for t in workspace.tables.models(workspace.project.ancestry(name)).values()
     ]

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from lakehouse.engine.workspace.workspace import Workspace
 from lakehouse.errors import StorageError, UsageError
+from lakehouse.storage.metadata.inventory import inventory
 from lakehouse.storage.metadata.log import DAMAGED, ReleaseLog
 from lakehouse.storage.metadata.release import Release
 from lakehouse.storage.metadata.salvage import later_deliveries, raw_paths
@@ -60,7 +61,8 @@ def keep_unrecorded(log: ReleaseLog) -> list[str]:
     """Copy to `_damaged/` the raw files whose bytes no record accounts for, and name the copies."""
     release, store, recorded, kept = log.latest(), log.store, raw_paths(log), []
     states = map(release.table, release.manifest.tables)
-    hashes = {delivery.sha256 for state in states for delivery in state.deliveries.values()}
+    hashes = {d.sha256 for state in states for d in state.deliveries.values()}
+    hashes |= {item.sha256 for name in release.manifest.tables for item in inventory(release, name)}
     for name in (each.name for each in store.walk(RAW) if each.name not in recorded):
         if store.sha256(name) not in hashes:
             store.write(copy := f"{DAMAGED}/{name}", store.read(name))

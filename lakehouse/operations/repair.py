@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from lakehouse.engine.build import BuildResult, apply_change
 from lakehouse.engine.commit.packs import rewrite_broken_packs
+from lakehouse.engine.ingest.redactor import restore_redacted
 from lakehouse.engine.plan.scope import NO_DAYS, Scope
 from lakehouse.engine.state.change import Change
 from lakehouse.engine.state.transaction import Transaction
@@ -174,6 +175,8 @@ def _forget_ledger(edit: Transaction, table: str, damaged: set[str]) -> set[Part
 def _restore_raw(workspace: Workspace, release: Release, damaged: StoredFile) -> bool:
     """Copy a delivery's bytes from the landing folder again, and say if they were still there."""
     deliveries, store = release.table(damaged.table).deliveries.values(), release.store
+    for delivery in (d for d in deliveries if d.redaction and d.raw_path == damaged.path):
+        return restore_redacted(store, delivery)  # the landed file has the person
     names = {delivery.name for delivery in deliveries if delivery.sha256 == damaged.sha256}
     connector = connector_for(workspace.project.sources[damaged.table], workspace.settings)
     for file in (file for file in connector.list_files() if file.name in names):

@@ -9,6 +9,7 @@ from typing import Any
 import polars as pl
 import polars.selectors as cs
 
+from lakehouse.contracts.masking import hiding
 from lakehouse.engine.build import plan
 from lakehouse.engine.build.runner import BuildRunner
 from lakehouse.engine.plan.scope import NOTHING, Scope
@@ -100,12 +101,14 @@ def difference(
         return Difference(f"its rebuild is held: {hold.reason}")
     # The published files are not verified, to show what was altered.
     sides = old.rows(published.store.unverified(), [key]), new.rows(rebuilt.store, [key])
+    hidden = {*old.header.personal, *new.header.personal}
     counts, samples = [0, 0], [list[dict[str, Any]](), list[dict[str, Any]]()]
     try:
         for side, rows in _unmatched(sides, batch_bytes(memory)):
             counts[side] += int(rows[_COPIES].sum())
             for row in rows.head(_SAMPLES).to_dicts():
-                samples[side] += [row] * min(row.pop(_COPIES), _SAMPLES - len(samples[side]))
+                copies = min(row.pop(_COPIES), _SAMPLES - len(samples[side]))
+                samples[side] += [hiding(row, hidden)] * copies
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
         raise_unless_damaged(published.store, old.rows(published.store, [key]).files, error)
         return Difference(f"its rows cannot be read: {one_line(error)}")

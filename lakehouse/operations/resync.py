@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
+from lakehouse.contracts.masking import hiding
 from lakehouse.engine.build import BuildResult, apply_change
 from lakehouse.engine.plan.scope import Scope
 from lakehouse.engine.state.change import Change
@@ -73,5 +74,6 @@ def _compare(release: Release, source: Source) -> Resync:
             ORDER BY _line LIMIT {_SAMPLES}
         """)
     samples = tuple(dict(zip(names, values, strict=True)) for _, *values in rows)
+    samples = tuple(hiding(row, {*source.personal}) for row in samples)
     expired = sum(delivery.expired for delivery in earlier)
     return replace(found, missed=rows[0][0] if rows else 0, samples=samples, expired=expired)

@@ -6,6 +6,7 @@ import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TYPE_CHECKING
 
+from lakehouse.contracts.masking import Scrubber
 from lakehouse.engine.build import BuildResult
 from lakehouse.engine.workspace.workspace import Workspace
 from lakehouse.errors import StorageError
@@ -50,7 +51,8 @@ class Recorder:
             return
         from lakehouse.orchestration.changes import report_changes  # only now, as it is slow
 
-        recording, tags = self.prepare(), {"lakehouse/command": " ".join(sys.argv[1:])[:200]}
+        words = ["erase"] if "erase" in sys.argv else sys.argv[1:]  # whose others name a person
+        recording, tags = self.prepare(), {"lakehouse/command": " ".join(words)[:200]}
         try:
             recorded = recording.bookmark(bookmark_key(workspace))
             if result.release or recorded != bookmark(release):
@@ -64,6 +66,15 @@ class Recorder:
                 "The next build tries again."
             ) from error
         mark_recorded(workspace, release)
+
+    def scrub(self, scrubber: Scrubber) -> None:
+        """Take samples and quoted values out of the runs that have been recorded."""
+        project, headers = (
+            self._workspace.project,
+            self._workspace.current_release().manifest.tables,
+        )
+        names = {*project.tables, *headers, *(n for h in headers.values() for n in h.former_names)}
+        self.prepare().scrub(project.key_prefix, names, scrubber)
 
     def close(self) -> None:
         if recording := self._recording or self._process:

@@ -60,6 +60,9 @@ class RecorderProcess:
     def record(self, *arguments: Any) -> str:
         return self._call("record", *arguments)
 
+    def scrub(self, *arguments: Any) -> str:
+        return self._call("scrub", *arguments)
+
     def close(self) -> None:
         self._connection.close()
         if not self._is_open:

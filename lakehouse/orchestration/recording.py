@@ -1,14 +1,17 @@
 """The code that stores a report as a Dagster run, for this process or for its parent."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import ExitStack
 from multiprocessing.connection import Connection
 
+from lakehouse.contracts.masking import Scrubber
 from lakehouse.errors import one_line
 from lakehouse.orchestration.compat.pools import kept_open, pooled
 from lakehouse.orchestration.compat.private import unexpected_error
+from lakehouse.orchestration.compat.scrubbing import scrub_history
 from lakehouse.orchestration.instance import open_instance
-from lakehouse.orchestration.job import stale_job
+from lakehouse.orchestration.job import STALE_JOB, stale_job
+from lakehouse.orchestration.keys import prefixed
 from lakehouse.orchestration.run_report import RunReport
 from lakehouse.orchestration.run_tags import read_bookmark
 from lakehouse.settings import Settings
@@ -37,6 +40,12 @@ class Recording:
                 _QUIET, self._instance, run_id=run_id, tags=tags, raise_on_error=False
             )
         return unexpected_error(run)
+
+    def scrub(self, prefix: str, tables: Collection[str], scrubber: Scrubber) -> str:
+        """Take samples and quoted values out of what has been recorded of a project."""
+        jobs = [prefixed(name, prefix) for name in (STALE_JOB, "measure_contracts")]
+        scrub_history(self._instance, jobs, tables, scrubber)
+        return ""
 
     def close(self) -> None:
         self._opened.close()

@@ -9,11 +9,11 @@ from functools import partial
 import dagster as dg
 
 from lakehouse.contracts.catalog import CLAUSES
+from lakehouse.engine.compile.lineage.origin import Origin
+from lakehouse.engine.compile.lineage.origins import origins
 from lakehouse.engine.compile.tables import CompiledTable
 from lakehouse.engine.compile.windows.derive import ExplainedWindow
 from lakehouse.engine.workspace.workspace import Workspace
-from lakehouse.lineage.columns.origin import Origin
-from lakehouse.lineage.columns.project import origins
 from lakehouse.orchestration import state_check
 from lakehouse.orchestration.asset_checks import BY_PARTITION, check_name, table_metadata
 from lakehouse.orchestration.changes import code_version, mapping_offsets

@@ -4,10 +4,12 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from lakehouse.contracts.masking import hiding
 from lakehouse.quoting import identifier
 from lakehouse.settings import read_settings
 from lakehouse.storage.data.types import from_delta, sql_type
 from lakehouse.storage.io.connection import Connection, limited_to, memory_errors
+from lakehouse.storage.metadata.log import ReleaseLog
 from lakehouse.storage.metadata.release import Release, TableState
 from lakehouse.tables.partitioning import PartitionKey
 from lakehouse.tables.types import Columns
@@ -52,11 +54,13 @@ def diff(old: Release, new: Release, tables: Iterable[str]) -> Iterator[TableDif
             before, after = (state.header.columns for state in states)
             if keys or (before and after and before != after):
                 with memory_errors(name, memory):
-                    yield _table_diff(db, name, keys, old, new)
+                    yield _table_diff(
+                        db, name, keys, ReleaseLog(new.store).last_readable(), old, new
+                    )
 
 
 def _table_diff(
-    db: Connection, name: str, keys: list[PartitionKey], *releases: Release
+    db: Connection, name: str, keys: list[PartitionKey], marks: Release, *releases: Release
 ) -> TableDiff:
     states = [release.table(name) for release in releases]
     # A release that lacks the table shows it as empty, with the other release's columns.
@@ -88,6 +92,11 @@ def _table_diff(
     types = [{c: sql_type(t) for c, t in from_delta(s.header.columns).items()} for s in states]
     first_rows = f"ORDER BY {by_key or 'ALL'} LIMIT {_SAMPLES}"
     unchanged = _unchanged_columns(states[0], states[1], keys)
+    samples = {side: db.frame(f"FROM only_{side} {first_rows}").to_dicts() for side in _SIDES}
+    columns = _column_changes(db, was, now, unchanged)
+    if hidden := {c for each in (*releases, marks) for c in each.hidden_columns(name)}:
+        samples = {side: [hiding(row, hidden) for row in rows] for side, rows in samples.items()}
+        columns = {n: _only_counts(own) if n in hidden else own for n, own in columns.items()}
     return TableDiff(
         name,
         keys,
@@ -96,10 +105,14 @@ def _table_diff(
         added=count("FROM only_new") - changed,
         removed=count("FROM only_old") - changed,
         changed=changed,
-        samples={side: db.frame(f"FROM only_{side} {first_rows}").to_dicts() for side in _SIDES},
-        columns=_column_changes(db, was, now, unchanged),
+        samples=samples,
+        columns=columns,
         unchanged_columns=unchanged,
     )
+
+
+def _only_counts(changes: dict[str, OldAndNew]) -> dict[str, OldAndNew]:
+    return {name: pair for name, pair in changes.items() if name in ("null_share", "distinct")}
 
 
 def _unchanged_columns(old: TableState, new: TableState, keys: list[PartitionKey]) -> list[str]:

@@ -1,5 +1,6 @@
 """Column-by-column summaries of rows."""
 
+import dataclasses
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -7,6 +8,7 @@ from typing import Any
 
 import polars as pl
 
+from lakehouse.contracts.masking import MASK
 from lakehouse.settings import read_settings
 from lakehouse.storage.data.sizes import batch_bytes, whole_or_stream
 from lakehouse.storage.data.spill import hash_of_columns, in_shares
@@ -59,7 +61,13 @@ def profile_table(release: Release, table: str) -> Profile:
         shares = in_shares([found], hash_of_columns(["value"]), count)
         added = (share.group_by("value").agg(pl.sum("len")) for (share,) in shares)
         columns.append(_describe(name, kind, added))
-    return Profile(rows.row_count, columns)
+    hidden = release.hidden_columns(table)
+    return Profile(rows.row_count, [_masked(c) if c.name in hidden else c for c in columns])
+
+
+def _masked(column: ColumnProfile) -> ColumnProfile:
+    common = [(MASK, count) for _, count in column.common]
+    return dataclasses.replace(column, min=MASK, max=MASK, common=common)
 
 
 def describe(name: str, column: pl.LazyFrame) -> ColumnProfile:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import polars as pl
 
+from lakehouse.contracts.masking import hiding
 from lakehouse.engine.compile.placement import keys_in
 from lakehouse.errors import UsageError
 from lakehouse.quoting import spreadsheet_text
@@ -60,7 +61,7 @@ def rejects(
     return found.filter(chosen)
 
 
-def by_reason(rows: pl.DataFrame) -> list[Reason]:
+def by_reason(release: Release, rows: pl.DataFrame) -> list[Reason]:
     """Group the result of `rejects` by table and reason, with the most frequent reason first."""
     groups = rows.group_by("table_name", "reason").agg(
         pl.len(),
@@ -68,7 +69,18 @@ def by_reason(rows: pl.DataFrame) -> list[Reason]:
         pl.first("delivery", "line", "raw"),
     )
     ordered = groups.sort("table_name", -pl.col("len").cast(pl.Int64), "reason")
-    return [Reason(*row[:-1], raw=json.loads(row[-1] or "{}")) for row in ordered.rows()]  # type: ignore[misc]
+    return [
+        Reason(
+            table,
+            why,
+            count,
+            files,
+            first,
+            line,
+            hiding(json.loads(raw or "{}"), release.hidden_columns(table)),
+        )
+        for table, why, count, files, first, line, raw in ordered.rows()
+    ]
 
 
 def export(rows: pl.DataFrame, path: Path) -> None:

@@ -8,12 +8,12 @@ from typing import Literal
 from lakehouse.engine.audit.schema import broken_promises
 from lakehouse.engine.build import Plan
 from lakehouse.engine.compile.code_changes import changed_columns
+from lakehouse.engine.compile.lineage.origin import Column
 from lakehouse.engine.compile.tables import CompiledModel, CompiledTable
 from lakehouse.engine.plan.steps import Step, by_table
 from lakehouse.engine.workspace.provenance import recorded_code
 from lakehouse.engine.workspace.workspace import Workspace
 from lakehouse.lineage.columns.graph import Graph
-from lakehouse.lineage.columns.origin import Column
 from lakehouse.lineage.columns.project import project_graph
 from lakehouse.storage.metadata.release import Release
 from lakehouse.storage.records import Usage

@@ -15,6 +15,7 @@ from lakehouse.errors import UsageError
 from lakehouse.sources.deliveries import in_order, unreadable
 from lakehouse.storage.metadata.environment_log import EnvironmentLog
 from lakehouse.storage.metadata.quarantine import quarantined_rows
+from lakehouse.storage.metadata.receipts import receipts
 from lakehouse.storage.metadata.release import Release
 from lakehouse.storage.metadata.sources import Sources
 from lakehouse.tables.calendar import Calendar
@@ -71,6 +72,7 @@ class Status:
     problems: list[Problem]  # worst first
     notes: list[str]  # what kept it from looking for new deliveries
     logs: list[LogLag]
+    unfinished_erasures: list[str]
     environment: str | None
     behind: int  # production's releases since an environment was built
 
@@ -94,6 +96,7 @@ def status(workspace: Workspace, scope: Scope) -> Status:
         list(diagnosis.problems),
         list(map(str, diagnosis.obstacles)),
         list(diagnosis.logs),
+        [receipt.id for receipt in receipts(release.store) if not receipt.finished_at],
         workspace.settings.env,
         workspace.log.behind(release) if isinstance(workspace.log, EnvironmentLog) else 0,
     )

@@ -31,6 +31,7 @@ LOG_COLUMNS: dict[str, pl.DataType] = {
 }
 COPY, INSERT, UPDATE, DELETE = CHANGES = "copy", "insert", "update", "delete"  # of a key's row
 TOMBSTONE, TRUNCATE = WIPES = "tombstone", "truncate"  # of all before: with its key, or at all
+ERASED = "erased"  # among a log's raw rows: one that is gone, and only keeps the others' numbers
 VALUE, SCHEMA = "_value", "_schema"  # only among a log's raw rows
 FIELD = "."  # what the name of a database's column starts with there
 LOG_SUFFIX = ".log.parquet"

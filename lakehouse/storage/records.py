@@ -247,6 +247,16 @@ class Dialect(Record, frozen=True):
     currencies: dict[str, tuple[str, ...]] = {}
 
 
+class Redaction(Record, frozen=True):
+    """The copy that a lake has of a delivery, once it has taken someone's rows out."""
+
+    sha256: str
+    size: int
+    mark: str  # a hash of the lines that are gone
+    rows: dict[str, int] = {}  # by the erasure that took them. "" has those that were kept out
+    first_path: str = ""  # at which its bytes were stored
+
+
 class Delivery(Record, frozen=True):
     """One version of one landed file, or one pull from a database."""
 
@@ -276,6 +286,22 @@ class Delivery(Record, frozen=True):
     release: int = 0
     position: LogPosition | None = None  # where the read that it came from ended
     absorbs: tuple[str, ...] = ()  # the small deliveries of a log that it stands in for
+    redaction: Redaction | None = None
+
+    @property
+    def stored(self) -> "Delivery | Redaction":
+        """What has the size and hash of the file at `raw_path`. Its own are as it came."""
+        return self.redaction or self
+
+    @property
+    def erased(self) -> int:
+        """The number of rows that have been taken out of it."""
+        return sum(self.redaction.rows.values()) if self.redaction else 0
+
+    @property
+    def _since(self) -> str:
+        """What has made its rows differ from those that its bytes first gave."""
+        return " again" * self.was_misread + (f" {self.redaction.mark}" if self.redaction else "")
 
     @property
     def key(self) -> str:
@@ -285,12 +311,12 @@ class Delivery(Record, frozen=True):
     @property
     def reading(self) -> str:
         """The settings that it was read with, for hashes."""
-        return f"{self.code} again" if self.was_misread else self.code
+        return self.code + self._since
 
     @property
     def content(self) -> str:
         """What its rows are under any one source's settings, for hashes."""
-        return f"{self.sha256} again" if self.was_misread else self.sha256
+        return self.sha256 + self._since
 
     @property
     def known_at(self) -> datetime:
@@ -394,6 +420,7 @@ class TableHeader(Record, frozen=True):
     release: int = 0  # the last one that changed it
     renames: tuple[Rename, ...] = ()  # oldest first
     other_sources: tuple[str, ...] = ()  # that it reads as one with `source`
+    personal: tuple[str, ...] = ()  # its columns whose values are masked
 
     @property
     def sources(self) -> tuple[str, ...]:
@@ -558,6 +585,24 @@ class Attestation(Record, frozen=True):
     release: int | None = None
     digests: dict[str, str] = {}  # of the tables in that release, for which it speaks
     note: str = ""
+
+
+class Suppressed(Record, frozen=True):
+    """A value that is to stay out of the lake, as keyed hashes."""
+
+    person: str  # the `identity` of the one whose it is, which is its own unless it is a linked key
+    scope: str  # a kind of person, or a link's
+    identity: str  # of its usual spelling
+    phrase: str  # of its words, by which it is found in other text
+    words: int
+
+
+class Suppressions(Record, frozen=True):
+    """The entries that one erasure, or one build, added to the suppression list."""
+
+    key: str  # a hash of the key
+    entries: tuple[Suppressed, ...] = ()
+    kinds: dict[str, tuple[str, ...]] = {}  # that each source had as subjects
 
 
 class StoredView(Record, frozen=True):

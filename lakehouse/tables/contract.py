@@ -120,6 +120,7 @@ class Contract:
         checks: By name, SQL that selects a partition's rows at fault.
         compatibility: How its columns may change once published. None allows anything.
         dictionary: Each column must have a description.
+        allow_personal: With False, a personal column is refused when the project is loaded.
         until: The last day on which it can be queried, for a table that a newer one replaces.
         reproduce_every: How old its last reproduction may be.
         evidence: The kinds of attestation that it must have, such as "licence".
@@ -164,6 +165,8 @@ class Contract:
     ready_by: str | None = None
     objectives: Mapping[str, float | None] = field(default_factory=dict)
     severity: Mapping[str, Severity] = field(default_factory=dict)
+
+    allow_personal: bool = True
 
     @checks_declaration
     def __post_init__(self) -> None:

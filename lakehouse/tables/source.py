@@ -1,6 +1,7 @@
 """A bronze table: the deliveries in one landing folder, or from one database table or log."""
 
 import codecs
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
@@ -12,7 +13,7 @@ from typing import ClassVar, Literal, NoReturn, get_args
 
 import polars as pl
 
-from lakehouse.errors import DeclarationError, FileLine
+from lakehouse.errors import DeclarationError, FileLine, suggest
 from lakehouse.tables.contract import Contract
 from lakehouse.tables.durations import Duration, parse_duration, parse_zone
 from lakehouse.tables.extract import Extract
@@ -23,6 +24,7 @@ from lakehouse.tables.logs import Changes, Dlt, Kafka, Log, check_variable
 from lakehouse.tables.names import as_names, check_former_name, check_name, short_name
 from lakehouse.tables.partitioning import Grain
 from lakehouse.tables.schedule import parse_days_off
+from lakehouse.tables.subjects import Link, column_of
 from lakehouse.tables.table_test import TableTest
 from lakehouse.tables.types import OPEN_DECIMAL, Columns, delivered_type, leaves_of
 
@@ -57,6 +59,7 @@ class Column:
         format: For a date or time: strptime codes, "excel", or "epoch_s", "epoch_ms" and so on.
         percent: For a number: "fraction" reads 5% as 0.05, and "number" as 5.
         currency: For a number: its sign or code, in each spelling. Others are quarantined.
+        personal: Mask its values in samples and messages, here and in each column made from it.
     """
 
     type: object
@@ -67,6 +70,7 @@ class Column:
     format: str | None = None
     percent: Literal["fraction", "number"] | None = None
     currency: Sequence[str] = ()
+    personal: bool = False
 
     @checks_declaration
     def __post_init__(self) -> None:
@@ -163,6 +167,8 @@ class Source:
         description: For Dagster, the report and the exported contract.
         contract: Its owner, consumers, freshness, backlog, severity and objectives.
         renamed_from: The name that it is published under. It takes over that source's deliveries.
+        subjects: For each kind of person, the column that identifies one, as in
+            {"customer": "customer_id"}, or a `Link`. `lakehouse erase` goes by it.
     """
 
     name: str
@@ -198,6 +204,7 @@ class Source:
     description: str = ""
     contract: Contract = field(default_factory=Contract)
     renamed_from: str | None = None
+    subjects: Mapping[str, str | Link] = field(default_factory=dict)
     declared_at: FileLine = field(default_factory=caller, init=False, repr=False, compare=False)
 
     # What a `Table` may have and a source never does, so that callers need not tell them apart.
@@ -230,6 +237,7 @@ class Source:
         self._check_settings()
         self._check_origin()
         self._check_columns()
+        self._check_subjects()
 
     @property
     def path(self) -> PurePosixPath:
@@ -255,6 +263,26 @@ class Source:
     def types(self) -> Columns:
         """Each column's type, as a query gets it."""
         return {name: delivered_type(c.type, self.name, name) for name, c in self.described.items()}
+
+    @property
+    def personal(self) -> list[str]:
+        """The columns that are marked as personal."""
+        return [name for name, column in self.described.items() if column.personal]
+
+    def _check_subjects(self) -> None:
+        if not isinstance(self.subjects, Mapping):
+            self._refuse("give subjects as a mapping, like {'customer': 'customer_id'}.")
+        for kind, column in zip(self.subjects, map(column_of, self.subjects.values()), strict=True):
+            if not re.fullmatch(r"[a-z]\w*", str(kind), re.ASCII):
+                self._refuse(
+                    f"{kind!r} cannot name a kind of person. Use a word like customer.", kind
+                )
+            if not isinstance(column, str) or column not in self.columns:
+                hint = suggest(str(column), self.columns)
+                self._refuse(f"subjects names no column {column}. {hint}", column)
+            if self.types[column].is_nested():
+                fix = "Declare the field that identifies a person as a column, with an alias."
+                self._refuse(f"{column} is nested, so it cannot be a subject. {fix}", column)
 
     def _check_contract(self) -> None:
         unset = vars(Contract())

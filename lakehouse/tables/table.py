@@ -261,6 +261,14 @@ class Table:
         return {name: str(unit) for name, unit in given.items() if unit}
 
     @property
+    def marks(self) -> dict[str, bool]:
+        """The columns that its schema says are personal, or are not, whatever they come from."""
+        given = {
+            name: (c.metadata or {}).get("personal") for name, c in self.pandera.columns.items()
+        }
+        return {name: bool(mark) for name, mark in given.items() if mark is not None}
+
+    @property
     def time_column(self) -> str | None:
         """The column that says when a row happened."""
         return "valid_from" if self.history else self.event_time or self.partition_by

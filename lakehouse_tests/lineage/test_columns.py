@@ -11,9 +11,9 @@ import pytest
 import sqlglot
 
 import lakehouse as lh
-from lakehouse.lineage.columns.derive import Derivation
+from lakehouse.engine.compile.lineage.derive import Derivation
+from lakehouse.engine.compile.lineage.origin import stored
 from lakehouse.lineage.columns.folder import SqlFolder
-from lakehouse.lineage.columns.origin import stored
 from lakehouse.lineage.columns.project import project_graph
 from lakehouse_tests.lakes import GOLD, SILVER, schema
 from lakehouse_tests.orders import ORDERS, orders

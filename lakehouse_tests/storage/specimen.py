@@ -1,6 +1,7 @@
 """A tiny lake with every kind of record. Run this to add the one for a new format."""
 
 import shutil
+from dataclasses import replace
 from datetime import date
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -25,14 +26,15 @@ from lakehouse_tests.storage.faults import without_checksum
 LAKES = Path(__file__).with_name("lakes")
 
 
-def declared(home):
-    keyed = orders(key="id")
+def declared(home, subjects=None):
+    source = replace(SOURCE, subjects=subjects or {})
+    keyed = replace(orders(key="id"), inputs=[source])
     history = lh.Table(
         "silver.amounts",
         schema=schema(id=str, amount=int),
         key="id",
         history=lh.History(changed_at="placed"),
-        inputs=[SOURCE],
+        inputs=[source],
         sql="SELECT id, amount, placed FROM bronze.orders",
     )
     tables = [totals("gold.totals", keyed), history, lh.indicator("taken", keyed, "sum(amount)")]

@@ -28,10 +28,11 @@ def quarantine(
 
     with open_session() as (workspace, _):
         scope = workspace.scope(select, first, last)
-        rows = quarantine.rejects(workspace.published_release(), scope.tables, first, last, reason)
+        release = workspace.published_release()
+        rows = quarantine.rejects(release, scope.tables, first, last, reason)
         if export:
             quarantine.export(rows, export)
-    reasons = quarantine.by_reason(rows)
+    reasons = quarantine.by_reason(release, rows)
     if as_json:
         print_json({"rows": rows.height, "reasons": reasons, "exported": export})
         return

@@ -71,6 +71,10 @@ def _print_status(found: "Status") -> None:
         rows.append((t.table, in_words(t.state), *map(Count, counts), local(t.watermark)))
     counted_columns = ["rows", "published", "stale", "held", "incomplete", "quarantined"]
     print_table(["table", "state", *counted_columns, "watermark"], rows, end="\n")
+    for name in found.unfinished_erasures:
+        print(
+            f"Erasure {name} has not finished. If it has stopped, run the same `lakehouse erase`.\n"
+        )
     print_problems(found.problems)
     print_lines([f"New deliveries may be waiting: {note}" for note in found.notes])
     for log in (log for log in found.logs if not log.problem):

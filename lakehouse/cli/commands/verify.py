@@ -45,8 +45,9 @@ def verify(
 
     if found.accounts:
         columns = [*plain(found.accounts[0]), "unaccounted"]
-        if not any(account.unnested for account in found.accounts):
-            columns.remove("unnested")
+        for rare in ("unnested", "erased"):
+            if not any(getattr(account, rare) for account in found.accounts):
+                columns.remove(rare)
         rows = [(a.table, *(Count(getattr(a, c)) for c in columns[1:])) for a in found.accounts]
         print_table(columns, rows, end="\n")
     for name, count in found.skipped.items():

@@ -28,11 +28,12 @@ class Account:
     withdrawn: int
     waiting: int  # for a partition that is held or not yet built
     unnested: int = 0  # the rows that its query made beyond one for each delivered row
+    erased: int = 0
 
     @property
     def unaccounted(self) -> int:
         placed = self.accepted + self.quarantined + self.superseded + self.deletes + self.filtered
-        return self.delivered + self.unnested - placed - self.withdrawn - self.waiting
+        return self.delivered + self.unnested - placed - self.withdrawn - self.waiting - self.erased
 
 
 def account(table: CompiledModel, release: Release, calendar: Calendar) -> Account:
@@ -64,10 +65,12 @@ def account(table: CompiledModel, release: Release, calendar: Calendar) -> Accou
             accepted += merge.accepted if merge else 0
         else:
             accepted += count_rows(release.store, version.files) - (merge.reversals if merge else 0)
+    erased = sum(delivery.erased for delivery in deliveries.values())
     return Account(
         table.name,
         delivered=count_rows(release.store, {f for d in deliveries.values() for f in d.files})
-        + sum(delivery.rows for delivery in deliveries.values() if delivery.expired),
+        + sum(delivery.rows for delivery in deliveries.values() if delivery.expired)
+        + erased,
         accepted=accepted,
         quarantined=outcomes.get("quarantined", 0),
         superseded=outcomes.get("superseded", 0) + replaced,
@@ -76,6 +79,7 @@ def account(table: CompiledModel, release: Release, calendar: Calendar) -> Accou
         withdrawn=withdrawn,
         waiting=waiting,
         unnested=unnested,
+        erased=erased,
     )
 
 

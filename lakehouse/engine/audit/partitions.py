@@ -29,7 +29,7 @@ def audit_partitions(context: Context, table: CompiledTable, outcomes: Outcomes)
         return result
 
     def add(key: PartitionKey, version: Version, findings: Sequence[Finding]) -> Outcome:
-        verdicts = graded(table.contract, (finding.verdict for finding in findings))
+        verdicts = graded(table.contract, (table.masked(each.verdict) for each in findings))
         if state.partition(key).approves(version.fingerprint):
             verdicts = as_warnings(verdicts)
         # A key that a dimension has is seldom taken away. A baseline moves with any late file.

@@ -4,6 +4,7 @@ import dataclasses
 import logging
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence, Set
+from contextlib import nullcontext
 from typing import Any
 
 from msgspec.structs import replace
@@ -13,6 +14,7 @@ from lakehouse.engine.build.stand_ins import stand_ins
 from lakehouse.engine.commit.results import apply_results, mark_gaps
 from lakehouse.engine.commit.whole_transactions import groups_among, hold_as_one
 from lakehouse.engine.compile.tables import CompiledTable
+from lakehouse.engine.ingest.screening import screened_sources, screening
 from lakehouse.engine.materialize.reuse import found_in_environment
 from lakehouse.engine.materialize.strategies import planner_for, strategy_for
 from lakehouse.engine.materialize.strategies.base import Strategy
@@ -39,8 +41,12 @@ class BuildRunner:
 
         A table that joins a lookup waits until that is built.
         """
-        for name in names:
-            self._waiting[name] = reread.get(name, set())
+        self._waiting |= {name: reread.get(name, set()) for name in names}
+        people, screened = screened_sources(self.context, list(self._waiting))
+        with screening(self.context, people, screened) if people else nullcontext():
+            for name in screened:
+                self._ingest(name)
+        for name in list(self._waiting):
             if not self.context.tables[name].declared.lookups:
                 self._ingest(name)
 

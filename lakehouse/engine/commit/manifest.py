@@ -86,7 +86,9 @@ def prepare_manifest(context: Context, steps: Sequence[Step]) -> Manifest:
         checkout=change.checkout or workspace.files.keep(transaction.store),
         libraries=library_versions(),
         environment=change.environment,
-        last_erasure=transaction.base.manifest.last_erasure,
+        last_erasure=transaction.number
+        if change.is_erasure
+        else transaction.base.manifest.last_erasure,
     )
 
 

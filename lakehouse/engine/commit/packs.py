@@ -13,12 +13,17 @@ from lakehouse.storage.records import DataFile
 
 def rewrite_broken_packs(transaction: Transaction, name: str) -> None:
     """Copy what is left of each pack that has lost a range. A damaged one waits for `repair`."""
+    runs = left_of_packs(transaction, name)
+    substitute(transaction, name, repack(transaction.store, table_folder(name), runs))
+
+
+def left_of_packs(transaction: Transaction, name: str) -> list[list[DataFile]]:
+    """Return each run of ranges that is left in a pack which has lost one, and can be read."""
     versions, store = transaction.table(name).published.values(), transaction.store
     packs = by_file(file for version in versions for file in version.files if file.pack_rows)
     broken = (own for own in packs.values() if sum(file.rows for file in own) < own[0].pack_rows)
     # Each side of a gap gets its own file, so that no two files' dates overlap.
-    runs = [run for own in broken if are_intact(store, own[:1]) for run in unbroken(own)]
-    substitute(transaction, name, repack(store, table_folder(name), runs))
+    return [run for own in broken if are_intact(store, own[:1]) for run in unbroken(own)]
 
 
 def substitute(transaction: Transaction, name: str, moved: Mapping[DataFile, DataFile]) -> None:

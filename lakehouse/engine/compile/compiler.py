@@ -19,6 +19,7 @@ from lakehouse.engine.compile.empty_tables import EmptyTables
 from lakehouse.engine.compile.hashes import contract_hash, model_hash, source_hash
 from lakehouse.engine.compile.idle_options import refuse_idle_options
 from lakehouse.engine.compile.inference import completed
+from lakehouse.engine.compile.personal import with_personal_columns
 from lakehouse.engine.compile.polars_query import PolarsQuery
 from lakehouse.engine.compile.query import Query, QueryError
 from lakehouse.engine.compile.row_order import RowOrder
@@ -58,6 +59,12 @@ def compile_table(
         check_severities(source := _compile_source(table, schedule))
         refuse_idle_options(source, tables)
         return source
+    return with_personal_columns(_compile_queries(table, tables, schedule, db), tables, db)
+
+
+def _compile_queries(
+    table: Table, tables: Tables, schedule: DeliverySchedule, db: EmptyTables
+) -> CompiledModel:
     if table.since:
         return compile_dated(
             table, partial(compile_table, tables=tables, schedule=schedule, db=db), tables
@@ -81,6 +88,8 @@ def _compile_source(source: Source, schedule: DeliverySchedule) -> CompiledSourc
         schedule=schedule,
         terms=_graded(source.contract, source_terms(source, schedule)),
         code_hash=source_hash(source, schedule.zone),
+        personal={name: (f"{source.name}.{name}",) for name in source.personal},
+        shown=source.columns.keys() - source.personal if source.personal else None,
     )
 
 

@@ -29,7 +29,7 @@ _ACCOUNTED_FOR = {
     *("max_invalid", "wait", "max_nulls", "checks", "volume", "references", "reconcile"),
     *("severity", "owner", "consumers", "freshness", "backlog", "sequence", "compatibility"),
     *("dictionary", "until", "reproduce_every", "evidence", "latency", "cost", "replay_day"),
-    *("replay_month", "drill_every", "ready_by", "objectives"),
+    *("replay_month", "drill_every", "ready_by", "objectives", "allow_personal"),
 }
 
 _LATER_SETTINGS = ("quote", "escape", "header_rows", "skip_top", "skip_end", "totals", "language")

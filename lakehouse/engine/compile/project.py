@@ -13,6 +13,7 @@ from lakehouse.engine.compile.empty_tables import EmptyTables
 from lakehouse.engine.compile.faults import find_faults
 from lakehouse.engine.compile.linking import Linker
 from lakehouse.engine.compile.memo import Memo, MemoFile, Results
+from lakehouse.engine.compile.subjects import Subject, resolve_subjects
 from lakehouse.engine.compile.tables import CompiledModel, CompiledSource, CompiledTable
 from lakehouse.engine.compile.views import compile_view
 from lakehouse.errors import DeclarationError, combine
@@ -60,6 +61,11 @@ class CompiledProject(Mapping[str, CompiledTable]):
         }
 
     @cached_property
+    def subjects(self) -> dict[str, list[Subject]]:
+        """The subjects of each source that has any, after the sources that it links to."""
+        return resolve_subjects(self._declared.sources, self)
+
+    @cached_property
     def _project(self) -> Project:
         return self._linker.linked()
 
@@ -101,6 +107,7 @@ class CompiledProject(Mapping[str, CompiledTable]):
     def check(self, names: Iterable[str] | None = None) -> None:
         """Compile some tables now, or all, so that a faulty declaration is refused early."""
         self.models(names)
+        _ = self.subjects
 
     @contextmanager
     def remembering(self, path: Path, *, writes: bool) -> Iterator[None]:

@@ -3,7 +3,7 @@
 import inspect
 import textwrap
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import date
@@ -15,6 +15,7 @@ from msgspec.structs import replace
 
 from lakehouse.contracts.check import Check, Term
 from lakehouse.contracts.compatibility import Field, Shape
+from lakehouse.contracts.masking import masked_verdict, without_values
 from lakehouse.contracts.rules import Rules
 from lakehouse.contracts.validation import Rejections, Repeats, validate
 from lakehouse.engine.compile.query import Query
@@ -70,6 +71,8 @@ class CompiledTable(ABC):
     # Its code's hash if its derived windows were declared, so that dropping them rebuilds nothing.
     spelt_out_hash: str = ""
     windows: Windows = field(default_factory=Windows)
+    personal: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # with the path to each
+    shown: Set[str] | None = None  # the columns that a sample may show, if it may not show all
     dated: Sequence[tuple[date, Self]] = ()  # itself with each of its queries, if it has several
 
     @property
@@ -130,6 +133,13 @@ class CompiledTable(ABC):
         """Return whether a recorded hash is of code that means the same as today's."""
         return code_hash in self.code_hashes
 
+    def masked(self, verdict: Verdict) -> Verdict:
+        """Return one of its verdicts without any personal value."""
+        return verdict if self.shown is None else masked_verdict(verdict, self.shown)
+
+    def masked_text(self, message: str) -> str:
+        return message if self.shown is None else without_values(message)
+
     def shown_to(self, read: Input) -> Shown:
         """Return what the analysis of a query may know of this table as an input."""
         if read.window == "as_known":
@@ -164,7 +174,8 @@ class CompiledSource(CompiledTable):
     @cached_property
     def header(self) -> TableHeader:
         columns = to_delta(BRONZE_COLUMNS)  # deliveries add more
-        return TableHeader(columns, self.grain, ARRIVAL_DAY if self.grain else None)
+        placed_by = ARRIVAL_DAY if self.grain else None
+        return TableHeader(columns, self.grain, placed_by, personal=tuple(self.personal))
 
     @property
     def dictionary(self) -> list[DescribedColumn]:
@@ -234,6 +245,7 @@ class CompiledModel(CompiledTable):
             thresholds and replace(thresholds, table=table.reads[0].name, days_off=days_off),
             table.time_column,
             other_sources=table.sources[1:],
+            personal=tuple(self.personal),
         )
 
     @property
@@ -279,7 +291,10 @@ class CompiledModel(CompiledTable):
         repeated: Mapping[tuple[str, ...], Repeats] | None = None,
     ) -> dict[PartitionKey, tuple[Verdict, ...]]:
         """Check each partition in `rejections` on its own rows."""
-        return validate(self.declared, self.rules, self.limits, rows, rejections, repeated)
+        found = validate(self.declared, self.rules, self.limits, rows, rejections, repeated)
+        if self.shown is None:
+            return found
+        return {key: tuple(map(self.masked, verdicts)) for key, verdicts in found.items()}
 
 
 def added_columns(table: Table) -> Columns:

@@ -57,7 +57,7 @@ def _as_read_before(context: Context, source: CompiledSource, new: Delivery) -> 
     readings = ((d.content, d.reading, d.arrived_at, d.day, d.expired) for d in (old or new, new))
     if not old or len(set(readings)) > 1 or (files := context.reusable.take(old.files)) is None:
         return None
-    own = ("seen_at", "raw_path", "etag", "cursor", "withdrawn", "release", "position")
+    own = ("seen_at", "raw_path", "etag", "cursor", "withdrawn", "release", "position", "redaction")
     return replace(old, files=files, **{name: getattr(new, name) for name in own})
 
 
@@ -70,7 +70,7 @@ def _read_all(context: Context, source: CompiledSource, todo: list[Delivery]) ->
         context,
         source.name,
         parse_batch,
-        {(d.key, d.sha256, d.arrived_at, d.day): d for d in todo},
+        {(d.key, d.content, d.arrived_at, d.day): d for d in todo},
         size=lambda delivery: delivery.size + _PER_FILE,
         limit=_BATCH_BYTES,
         label=": deliveries",
@@ -85,7 +85,11 @@ def _misread(context: Context, source: CompiledSource) -> list[Delivery]:
     old = [
         d for d in known if d.code == source.code_hash and not d.expired and sound.is_in_doubt(d)
     ]
-    old = [d for d in old if store.is_intact(d.raw_path, d.sha256) and are_intact(store, d.files)]
+    old = [
+        d
+        for d in old
+        if store.is_intact(d.raw_path, d.stored.sha256) and are_intact(store, d.files)
+    ]
     pairs = zip(old, _read_all(context, source, old), strict=True)
     wrong = {was.key: was for was, now in pairs if was_misread(context, source.declared, was, now)}
     sound.add([delivery for delivery in old if delivery.key not in wrong])
@@ -131,7 +135,7 @@ def _drift(source: Source, fresh: list[Delivery], known: Iterable[str]) -> list[
 
 def _is_lost(context: Context, source: CompiledSource, delivery: Delivery) -> bool:
     """Return True if a withdrawn delivery's bytes are gone. Raises StorageError for any other's."""
-    if not delivery.code or context.store.is_intact(delivery.raw_path, delivery.sha256):
+    if not delivery.code or context.store.is_intact(delivery.raw_path, delivery.stored.sha256):
         return False
     if not delivery.withdrawn:
         fix = "Run `lakehouse repair` or withdraw it."

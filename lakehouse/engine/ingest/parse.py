@@ -17,6 +17,7 @@ from lakehouse.sources.formats.blocks import BlockParser
 from lakehouse.sources.formats.limits import UnreadableError
 from lakehouse.sources.formats.naming import Names
 from lakehouse.sources.formats.reader import folder_values, read_delivery
+from lakehouse.sources.formats.redacted import read_redacted
 from lakehouse.sources.formats.rows import Reading
 from lakehouse.sources.formats.text import storable
 from lakehouse.storage.data.parquet import table_folder
@@ -44,11 +45,15 @@ def parse_batch(context: Context, name: str, deliveries: list[Delivery]) -> list
         def opened(delivery: Delivery) -> _Opened:
             path = copies.enter_context(context.store.local_copy(delivery.raw_path))
             reading = Reading(names, parser=parser)
+            if delivery.redaction and not delivery.position:
+                return _Opened(delivery, reading, read_redacted(path, reading, delivery))
             return _Opened(delivery, reading, read_delivery(path, delivery.name, reading))
 
         groups = batches(map(opened, deliveries), lambda each: each.reading.held, _BYTES_AT_ONCE)
         found = [_pack(*each, packer) for group in groups for each in group]
     packer.flush()
+    for fields, _ in found:
+        fields["error"] = context.tables[name].masked_text(fields["error"])
     return [{**fields, "files": tuple(packer.files[n] for n in own)} for fields, own in found]
 
 

@@ -66,7 +66,7 @@ def _recheck_large(
     schema, *others = validate_files(context, table, key, files, rejections)
     if table.is_its_code(version.fingerprint.code) and digest.value != version.digest:
         schema = SCHEMA.failure(_ALTERED)
-    return (broken_after_publication(broken) if broken.invalid else schema, *others)
+    return (table.masked(broken_after_publication(broken)) if broken.invalid else schema, *others)
 
 
 def _broken(table: CompiledModel, rows: pl.DataFrame) -> dict[PartitionKey, pl.DataFrame]:
@@ -88,7 +88,7 @@ def _recheck_batch(
         if table.is_its_code(version.fingerprint.code) and digest != version.digest:
             failures[key] = SCHEMA.failure(_ALTERED)
     for key, rejects in _broken(table, batch).items():
-        failures[key] = broken_after_publication(summarised([rejects]))
+        failures[key] = table.masked(broken_after_publication(summarised([rejects])))
     for key, (schema, *others) in table.validate(batch, rejections).items():
         verdicts = (failures.get(key, schema), *others)
         is_approved = state.partition(key).approves(state.published[key].fingerprint)

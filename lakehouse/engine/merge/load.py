@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Sequence, Set
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -74,12 +74,19 @@ def load_deliveries(context: Context, table: CompiledModel, reread: Set[Partitio
             entries[delivery.key] = replace(
                 entry or blank, code="", files=(), index=(), fault=fault
             )
-    loaded = run_in_batches(context, table.name, _load, todo, size=_memory, label=": deliveries")
-    entries |= {entry.key: entry for entry in merge_indexes(context, table.name, loaded)}
+    entries |= load_entries(context, table.name, todo)
     entries = _skip_failed_snapshots(context, table, entries)
     counts = counting(table, deliveries, entries)
     entries = {key: replace(entry, counts=key in counts) for key, entry in entries.items()}
     context.transaction.update(table.name, entries=entries)
+
+
+def load_entries(
+    context: Context, table: str, deliveries: Mapping[Hashable, Delivery]
+) -> dict[str, LedgerEntry]:
+    """Return a new entry for each of some deliveries, which come by all that goes into one."""
+    loaded = run_in_batches(context, table, _load, deliveries, size=_memory, label=": deliveries")
+    return {entry.key: entry for entry in merge_indexes(context, table, loaded)}
 
 
 def _forget_other_sources(context: Context, table: CompiledModel) -> None:
@@ -179,7 +186,7 @@ class _Loader:
         except QueryError as failure:
             if half := len(batch) // 2:
                 return self.load(batch[:half]) + self.load(batch[half:])
-            fault = f"the query fails on it: {failure}"
+            fault = self.table.masked_text(f"the query fails on it: {failure}")
             return [replace(self.entry(batch[0]), fault=fault, output=self._output(-1))]
 
     def _load(self, batch: list[Delivery]) -> list[LedgerEntry]:
@@ -238,7 +245,7 @@ class _Loader:
                 events=dict(happened[delivery.key]),
                 oldest=oldest[delivery.key],
                 output=self._output(sums[delivery.key]),
-                fault=faults[delivery.key],
+                fault=self.table.masked_text(faults[delivery.key]),
                 wipes=log.wipes[delivery.key] if self.table.reads_log else None,
                 unnested=lines.repeats[delivery.key] if self.table.query.unnests else None,
             )

@@ -47,17 +47,29 @@ Move = tuple[PartitionKey, PartitionKey]  # a partition that lost a key, and one
 
 def merge_by_key(context: Context, table: CompiledModel, before: TableState) -> None:
     """Update the partitions that a ledger's changes since `before` affect, and link any moves."""
-    now, merge = context.state(table.name), _Merge.of(context, table.name, before)
-    affected, moves = merge.affected(), set[Move]()
-    merged = {key: each for key, each in now.merged.items() if key not in affected}
-    groups = [(before, keys) for keys in batches(sorted(affected), merge.size, merge.limit)]
-    for found, moved in run_each(context, table.name, _merge, groups):
-        merged |= {each.key: each for each in found}
-        moves |= moved
-    context.transaction.update(table.name, merged=merged)
+    now, affected = context.state(table.name), _Merge.of(context, table.name, before).affected()
+    found, moves = merge_partitions(context, table.name, before, affected)
+    kept = {key: each for key, each in now.merged.items() if key not in affected}
+    context.transaction.update(table.name, merged=kept | found)
     # Only a partition that readers can see, or that waits on one, has anything to lose.
     seen = {key for key, part in now.partitions.items() if part.published or part.links}
     link(context.transaction, table.name, [move for move in moves if seen.intersection(move)])
+
+
+def merge_partitions(
+    context: Context, table: str, before: TableState, keys: Iterable[PartitionKey]
+) -> tuple[dict[PartitionKey, MergedPartition], set[Move]]:
+    """Merge some partitions. Returns the record of each that has rows, and any moves."""
+    merge, merged, moves = (
+        _Merge.of(context, table, before),
+        dict[PartitionKey, MergedPartition](),
+        set[Move](),
+    )
+    groups = [(before, own) for own in batches(sorted(keys), merge.size, merge.limit)]
+    for found, moved in run_each(context, table, _merge, groups):
+        merged |= {each.key: each for each in found}
+        moves |= moved
+    return merged, moves
 
 
 def _merge(

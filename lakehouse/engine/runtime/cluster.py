@@ -59,7 +59,7 @@ def on_workers(
     """Run a task on each item, and yield the results in order."""
     workspace, base = context.workspace, context.transaction.base.manifest
     client = _connect(str(workspace.settings.dask_scheduler))
-    unset = dict.fromkeys(["dask_scheduler", "alerts", "openlineage"])  # these may hold secrets
+    unset = dict.fromkeys(["dask_scheduler", "alerts", "openlineage", "erasure_key"])  # secrets
     job = _Job(
         workspace.location or workspace.project.module,
         workspace.settings.model_copy(update={"lake": workspace.settings.lake_path, **unset}),

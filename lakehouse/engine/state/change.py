@@ -24,6 +24,7 @@ class Change:
     notes: Sequence[str] = ()  # for the user
     requested: PartitionSet = field(default_factory=dict)  # if stale, even outside the scope
     reusable: Release | None = None  # an environment, in which to look before computing anything
+    is_erasure: bool = False
     may_drop: bool = False  # partitions that the project no longer has a place for
     environment: Environment | None = None  # that the release is for, if not for production
     checkout: CodeArchive | None = None  # to record, if not today's files

@@ -11,6 +11,7 @@ MONEY = pl.Decimal(18, 3)
 sales = lh.Source(
     "bronze.sales",
     description="Invoice lines, as the shop exports them each day.",
+    subjects={"customer": "CustomerID"},
     columns={
         "InvoiceNo": str,
         "StockCode": str,
@@ -28,6 +29,7 @@ sales = lh.Source(
 customers = lh.Source(
     "bronze.customers",
     description="A feed of changes to customer accounts. The shop may have none.",
+    subjects={"customer": "CustomerID"},
     columns={
         "CustomerID": int,
         "ChangedAt": datetime,

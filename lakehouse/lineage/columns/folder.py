@@ -10,11 +10,18 @@ import sqlglot
 from sqlglot import exp
 from sqlglot.errors import SqlglotError
 
+from lakehouse.engine.compile.lineage.derive import Derivation
+from lakehouse.engine.compile.lineage.origin import (
+    UNKNOWN,
+    Column,
+    Origin,
+    Relation,
+    merged,
+    stored,
+)
 from lakehouse.engine.compile.sql_checks import full_name
 from lakehouse.errors import UsageError, one_line
-from lakehouse.lineage.columns.derive import Derivation
 from lakehouse.lineage.columns.graph import Graph
-from lakehouse.lineage.columns.origin import UNKNOWN, Column, Origin, Relation, merged, stored
 from lakehouse.sources.formats.limits import UnreadableError
 from lakehouse.sources.formats.text import decoded, utf8
 

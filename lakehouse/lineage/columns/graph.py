@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
+from lakehouse.engine.compile.lineage.origin import Column, Origin
 from lakehouse.errors import NotFoundError
-from lakehouse.lineage.columns.origin import Column, Origin
 
 FEEDS = "feeds"
 

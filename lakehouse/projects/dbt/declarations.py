@@ -20,6 +20,7 @@ from lakehouse.tables.extract import Extract
 from lakehouse.tables.faults import declaring_at
 from lakehouse.tables.project import Project
 from lakehouse.tables.source import Column, Source
+from lakehouse.tables.subjects import Link
 from lakehouse.tables.table import Table
 from lakehouse.tables.table_test import TableTest
 from lakehouse.tables.view import View
@@ -65,7 +66,7 @@ def declare(translation: Translation, start: date, own: Folder | None) -> Projec
     extracts = translation.extracts.items()
     views = [_DbtView(n, sql=f"FROM {qualified(table)}") for n, table in translation.views.items()]
     declared: list[Table | Source | View] = [
-        *(_source(name, extract) for name, extract in extracts if name in read),
+        *(_source(name, extract, translation) for name, extract in extracts if name in read),
         *map(_table, translation.models.values()),
         *views,
     ]
@@ -89,19 +90,34 @@ def declare_recorded(folder: Path) -> Project:
     return declare(translation, date.min, Folder(folder) if settings_file(folder) else None)
 
 
-def _source(name: str, extract: Extract) -> Source:
-    columns = dict.fromkeys(extract.values, Column(str, optional=extract.once))
-    return _ExtractSource(name, columns=columns, extract=extract, cadence=None)
+def _source(name: str, extract: Extract, translation: Translation) -> Source:
+    personal = translation.personal.get(name, ())
+    columns = {
+        n: Column(str, optional=extract.once, personal=n in personal) for n in extract.values
+    }
+    subjects = {
+        kind: Link(column, *link) if link else column
+        for kind, (column, *link) in translation.subjects.get(name, {}).items()
+    }
+    return _ExtractSource(name, columns=columns, extract=extract, cadence=None, subjects=subjects)
 
 
 def _table(model: Model) -> Table:
-    described = {n: pa.Column(nullable=True, description=text) for n, text in model.columns.items()}
+    described = {
+        name: pa.Column(
+            nullable=True,
+            description=model.columns.get(name),
+            metadata={"personal": model.personal[name]} if name in model.personal else None,
+        )
+        for name in {**model.columns, **model.personal}
+    }
     contract = Contract(
         owner=model.owner,
         consumers=model.consumers,
         freshness=timedelta(minutes=model.freshness) if model.freshness else None,
         wait=True,  # as dbt skips what follows a failure
         volume=None,
+        allow_personal=model.allows_personal,
         compatibility="backward" if model.has_contract else None,
         severity={"event_lag": "error"} if model.is_lateness_an_error else {},
     )

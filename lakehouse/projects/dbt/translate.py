@@ -10,6 +10,7 @@ from pathlib import Path
 from lakehouse.projects.dbt import limitations, snapshots
 from lakehouse.projects.dbt.catalog import OWN_LAYER, Tables
 from lakehouse.projects.dbt.compilation import Compilation, Compiled, Manifest, Node
+from lakehouse.projects.dbt.people import add_people
 from lakehouse.projects.dbt.rewriting import UnsupportedError, rewrite
 from lakehouse.projects.dbt.tests import as_test, constraints_of
 from lakehouse.projects.dbt.translation import Model, Translation
@@ -81,6 +82,7 @@ class Translator:
                 self._describe(model, node)
         for name, why in self._unmade.items():
             found.leave_out(name, why)
+        add_people(found, built | self.manifest.sources)
         tests = [n for n in nodes if n.resource_type == "test" and n.config["enabled"]]
         self._add_tests(tests, names)
         self._tables.follow_inputs(code)
@@ -218,7 +220,7 @@ class Translator:
         model.nickname, model.file = node.name, str(self.folder / node.original_file_path)
         model.description, model.tags = node.description or "", node.tags
         model.columns = {name: text for name, text in described if name and text}
-        model.owner = _contact(owner)
+        model.owner, model.names = _contact(owner), list(columns.values())
         exposures = manifest.exposures.values()
         model.consumers = [each.name for each in exposures if model.node in each.depends_on.nodes]
         model.has_contract = bool((config.get("contract") or {}).get("enforced"))

@@ -33,6 +33,9 @@ class Model(Struct, kw_only=True):
     is_lateness_an_error: bool = False
     has_contract: bool = False
     tests: list[TableTest] = []
+    names: list[str] = []  # of its columns
+    personal: dict[str, bool] = {}  # the columns that are marked
+    allows_personal: bool = True
 
 
 class Translation(Struct, kw_only=True):
@@ -43,9 +46,12 @@ class Translation(Struct, kw_only=True):
     start: date | None = None  # the first day that a partitioned table has rows for
     extracts: dict[str, Extract] = {}  # by source
     models: dict[str, Model] = {}
+    personal: dict[str, list[str]] = {}  # each source's columns that are marked
     views: dict[str, str] = {}  # dbt's names that no table can have, each with its table
     left_out: dict[str, str] = {}  # why, by the name that dbt has for each
     notes: list[str] = []
+    # By source and kind of person: a column, and for a link its table and key.
+    subjects: dict[str, dict[str, tuple[str, ...]]] = {}
 
     def leave_out(self, name: str, why: str) -> None:
         """Remove a table and all that reads it, and any test that reads one of those."""

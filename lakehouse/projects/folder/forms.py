@@ -32,6 +32,7 @@ from lakehouse.tables.partitioning import GRAINS, Grain
 from lakehouse.tables.project import Project
 from lakehouse.tables.schemas import for_pandera
 from lakehouse.tables.source import Column, Database, Source
+from lakehouse.tables.subjects import Link
 from lakehouse.tables.table import Table
 
 _WINDOWS = ("trailing", "covering", "to_date", "whole", "as_known", "previous")
@@ -44,6 +45,7 @@ def _column(
     unit: str | None = None,
     nullable: bool = True,
     unique: bool = False,
+    personal: bool | None = None,
     **checks: object,
 ) -> pa.Column:
     """Return a table's column.
@@ -54,6 +56,7 @@ def _column(
         unit: Such as GBP. A change of unit breaks the contract.
         nullable: Whether a row may have no value here. By default, it may.
         unique: No two rows of a partition may have the same value.
+        personal: Whether its values are masked. By default, if it is made from a personal column.
         eq, ne, gt, ge, lt, le: A value that it must be equal to, other than, over and so on.
         isin, notin: The values that it may, or may not, have.
         str_matches: A regular expression that its text must start with.
@@ -64,7 +67,8 @@ def _column(
         nullable=nullable,
         unique=unique,
         description=description,
-        metadata={"unit": unit} if unit else None,
+        metadata={n: v for n, v in {"unit": unit, "personal": personal}.items() if v is not None}
+        or None,
     )
 
 
@@ -100,6 +104,12 @@ def _input(
     return found
 
 
+def _subject(column: str, table: str | None = None, key: str | None = None) -> str | Link:
+    if key and not table:
+        raise DeclarationError("subjects", "key goes with table.", value=key)
+    return Link(column, table, key) if table else column
+
+
 def _table(
     columns: dict[str, pa.Column] | None = None,
     strict: bool = False,
@@ -130,6 +140,7 @@ _COLUMN = Record(
         "unit": TEXT,
         "nullable": FLAG,
         "unique": FLAG,
+        "personal": FLAG,
         **dict.fromkeys(_COMPARISONS, Value()),
         "isin": Choices(Value()),
         "notin": Choices(Value()),
@@ -162,6 +173,9 @@ _SOURCE = record_of(
     name=None,
     columns=MapOf(record_of(Column, short="type", type=_TYPE)),
     database=record_of(Database, overlap=_OVERLAP),
+    subjects=MapOf(
+        replace(record_of(Link, short="column", table=TEXT), make=_subject, required=["column"])
+    ),
     dlt=record_of(Dlt, short="source", source=TEXT),
     contract=_CONTRACT,
 )

@@ -14,9 +14,9 @@ from lakehouse.contracts.catalog import BYTES_READ, BYTES_STORED, CLAUSES, CPU, 
 from lakehouse.diagnosis import STATES, Diagnosis, State
 from lakehouse.diagnosis.states import in_words
 from lakehouse.engine.audit.cost import monthly_costs
+from lakehouse.engine.compile.lineage.origin import Column
 from lakehouse.engine.workspace.workspace import Workspace
 from lakehouse.errors import StorageError
-from lakehouse.lineage.columns.origin import Column
 from lakehouse.lineage.columns.project import project_graph
 from lakehouse.monitoring.monitor import Health, evaluate
 from lakehouse.reporting import quarantine
@@ -94,7 +94,7 @@ def _tables(workspace: Workspace, health: Health) -> Iterator[dict[str, Any]]:
     with suppress(StorageError):  # the diagnosis names what is damaged
         series = all_series(diagnosis)
     with suppress(StorageError):
-        rejects = quarantine.by_reason(quarantine.rejects(release, names))
+        rejects = quarantine.by_reason(release, quarantine.rejects(release, names))
     for document in documents(workspace, release, names):
         name, grain = document.table, project.tables[document.table].grain
         months = [] if layer_of(name) == "bronze" else monthly_costs(workspace, release, name)

@@ -1,14 +1,16 @@
 """The reader for a range of a log, as a connector keeps it: messages, or a database's changes."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path
 
 import msgspec
 import polars as pl
 import pyarrow as pa
-from pyarrow.parquet import ParquetFile
+from pyarrow.parquet import ParquetFile, read_table, write_table
 
 from lakehouse.sources.chunk import (
+    ERASED,
     FIELD,
     KEY,
     LINE,
@@ -26,7 +28,7 @@ from lakehouse.sources.chunk import (
 from lakehouse.sources.formats.debezium import without_schema
 from lakehouse.sources.formats.messages import Decoded, MessageDecoder, StoredSchema
 from lakehouse.sources.formats.records import declared_columns
-from lakehouse.sources.formats.rows import Reading
+from lakehouse.sources.formats.rows import STRING, Reading
 from lakehouse.sources.formats.unpacking import Member
 from lakehouse.sources.parsing.arrays import array_as_json
 
@@ -45,14 +47,29 @@ def read_log(member: Member, reading: Reading) -> Iterator[pa.Table]:
             raw = pl.DataFrame(batch)
             own = (pl.lit(None, kind).alias(n) for n, kind in LOG_COLUMNS.items() if n not in raw)
             raw = raw.with_columns(*own, pl.lit(None, pl.String).alias(PROBLEM))
-            rows = _messages(raw, decoder, reading) if VALUE in raw else _changes(raw, reading)
-            yield _completed(rows, line, reading)
-            line += rows.height
+            is_there = raw[OP].ne_missing(ERASED)
+            lines = pl.int_range(line, line := line + raw.height, eager=True).filter(is_there)
+            if (raw := raw.filter(is_there)).height:
+                rows = _messages(raw, decoder, reading) if VALUE in raw else _changes(raw, reading)
+                yield _completed(rows, lines, reading)
 
 
 def schemas_of(schema: pa.Schema) -> dict[str, StoredSchema]:
     stored = (schema.metadata or {}).get(SCHEMAS, b"{}")
     return msgspec.json.decode(stored, type=dict[str, StoredSchema])
+
+
+def write_without(original: Path, copy: Path, lines: Collection[int]) -> None:
+    """Copy a range of a log, with nothing but a mark in the place of some of its rows."""
+    raw = read_table(original)
+    rows = pl.DataFrame(raw).with_columns(
+        pl.lit(None, pl.String).alias(OP) if OP not in raw.column_names else OP
+    )
+    is_gone = pl.int_range(1, pl.len() + 1).is_in(list(lines))
+    kept = rows.select(pl.when(~is_gone).then(pl.nth(n)) for n in range(rows.width))
+    marked = kept.with_columns(pl.when(is_gone).then(pl.lit(ERASED)).otherwise(OP).alias(OP))
+    schema = raw.schema if OP in raw.column_names else raw.schema.append(pa.field(OP, STRING))
+    write_table(marked.to_arrow().cast(schema), copy, compression="zstd", write_statistics=False)
 
 
 def _changes(raw: pl.DataFrame, reading: Reading) -> pl.DataFrame:
@@ -128,12 +145,12 @@ def _from_the_log(reading: Reading) -> dict[str, str]:
     return {reading.names.exact[n]: n for n in LOG_COLUMNS if n in reading.names.exact}
 
 
-def _completed(rows: pl.DataFrame, line: int, reading: Reading) -> pa.Table:
+def _completed(rows: pl.DataFrame, lines: pl.Series, reading: Reading) -> pa.Table:
     own = [rows[given].cast(pl.String).alias(n) for n, given in _from_the_log(reading).items()]
     mark = reading.typed_mark(reading.source.columns, has_typed_text=True)
     return rows.with_columns(
         *own,
-        pl.int_range(line, line + rows.height, dtype=pl.Int64).alias(LINE),
+        lines.alias(LINE),
         pl.lit(mark, pl.String).alias(TYPED),
     ).to_arrow()
 

@@ -101,7 +101,7 @@ def scan(store: ObjectStore, files: Iterable[DataFile]) -> pl.LazyFrame:
     for run in scans_of(store, files):
         rows = store.scan_parquet([file.path for file in run])
         parts.append(rows.slice(run[0].start, run[0].rows) if run[0].pack_rows else rows)
-    return parts[0] if len(parts) == 1 else pl.concat(parts)
+    return parts[0] if len(parts) == 1 else pl.concat(parts, how="diagonal")  # in any order
 
 
 def scans_of(store: ObjectStore, files: Iterable[DataFile]) -> list[list[DataFile]]:

@@ -61,7 +61,8 @@ def inventory(release: Release, table: str) -> Iterator[StoredFile]:
     for each in state.deliveries.values():
         yield from items("rows", each.day, *each.files)
         if not each.expired:
-            yield StoredFile(each.raw_path, each.sha256, "raw", table, each.day, each.size)
+            own = each.stored
+            yield StoredFile(each.raw_path, own.sha256, "raw", table, each.day, own.size)
     for entry in state.entries.values():
         yield from items("ledger", _LEDGER, *entry.files, *entry.index)
     for merge in state.merged.values():

@@ -122,6 +122,17 @@ class Release:
             self._tables[name] = TableState(header, **records)
         return self._tables[name]
 
+    def hidden_columns(self, name: str) -> set[str]:
+        """Return the columns whose values no sample of a table may show.
+
+        A quarantined row has its sources' columns. Their own, such as a ragged row's, may hold any.
+        """
+        own = self.manifest.tables.get(name, TableHeader())
+        headers = [own, *(self.manifest.tables.get(each, own) for each in own.sources)]
+        hidden = {column for header in headers for column in header.personal}
+        others = (column for header in headers for column in header.columns if column[0] == "_")
+        return hidden.union(others) if hidden else hidden
+
     def published_keys(self, table: str, written: str | None = None) -> list[PartitionKey]:
         """Return a table's published keys, or the one that a user wrote. Both must exist."""
         if table not in self.manifest.tables:

@@ -18,6 +18,7 @@ from lakehouse.storage.metadata.release import Release, TableState
 from lakehouse.storage.records import FORMAT_VERSION, Decision, Manifest, TableHeader
 
 Edit = Callable[[Release], Mapping[str, TableState]]  # gives the tables that are to change
+Amend = Callable[[Manifest], Manifest]  # changes the rest of it, or gives the same object
 
 
 def rewritable(log: ReleaseLog) -> dict[str, str]:
@@ -43,7 +44,7 @@ class Rewriter:
         self._last, self._is_only_one = log.empty(), False
         self._written: dict[str, dict[str, set[str]]] = {}  # each table's newest pages, by kind
 
-    def rewrite(self, name: str, edit: Edit) -> bool:
+    def rewrite(self, name: str, edit: Edit, amend: Amend = lambda manifest: manifest) -> bool:
         """Apply an edit to one of the `rewritable` manifests, and return whether it changed it.
 
         Raises RefusedError if another process is rewriting, as one could undo the other's work.
@@ -53,11 +54,12 @@ class Rewriter:
             release = self._last = Release(
                 store, read_record(store, name, Manifest), self._last.pages
             )
-            if not (states := edit(release)):
+            states, amended = edit(release), amend(release.manifest)
+            if not states and amended is release.manifest:
                 break
             headers = {table: self._with_pages(release, table, s) for table, s in states.items()}
             manifest = replace(
-                release.manifest,
+                amended,
                 format=FORMAT_VERSION,
                 tables=release.manifest.tables | headers,
                 rewrites=(*release.manifest.rewrites, self._decision),

@@ -142,7 +142,7 @@ class DerivedStrategy(ModelStrategy):
             half = len(steps) // 2
             if len(with_same_inputs(context, self.table, list(by_key))) > 1:  # find those at fault
                 return self.stage(context, steps[:half]) + self.stage(context, steps[half:])
-            verdict = SCHEMA.failure(f"the query fails: {error}")
+            verdict = self.table.masked(SCHEMA.failure(f"the query fails: {error}"))
             return [
                 Hold(s.fingerprint, "check", verdict.message, (verdict,), query_failed=True)
                 for s in steps

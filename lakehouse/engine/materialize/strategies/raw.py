@@ -21,7 +21,7 @@ from lakehouse.sources.connectors.files import new_files
 from lakehouse.sources.deliveries import unreadable
 from lakehouse.storage.io.overlay import overlay
 from lakehouse.storage.metadata.release import TableState
-from lakehouse.storage.records import Outcome, TableHeader, Version
+from lakehouse.storage.records import Delivery, Fingerprint, Outcome, TableHeader, Version
 from lakehouse.tables.calendar import Calendar
 from lakehouse.tables.partitioning import Partitioning, PartitionKey
 from lakehouse.tables.verdict import Verdicts
@@ -47,14 +47,7 @@ class RawStrategy(Strategy[CompiledSource]):
 
     def materialize(self, context: Context, steps: Sequence[Step]) -> Iterator[Outcome]:
         days = deliveries_by_day(context.state(self.table.name))
-        for step in steps:
-            filed = days.get(step.partition, [])
-            yield Version(
-                step.fingerprint,
-                digest=hash_of([(d.key, d.sha256, d.reading) for d in filed]) if filed else "",
-                files=tuple(dict.fromkeys(file for delivery in filed for file in delivery.files)),
-                newest_event=max((delivery.arrived_at for delivery in filed), default=None),
-            ).with_verdicts([readable(unreadable(filed))])
+        return (listing_of(days.get(step.partition, []), step.fingerprint) for step in steps)
 
     def recheck(self, context: Context, keys: Sequence[PartitionKey]) -> Iterable[Verdicts]:
         return (context.state(self.table.name).published[key].verdicts for key in keys)
@@ -81,3 +74,13 @@ class RawStrategy(Strategy[CompiledSource]):
             lag = connector.peek(known, store, context.calendar).lag
             return [lag.oldest] if lag and lag.oldest else []
         return []
+
+
+def listing_of(filed: Sequence[Delivery], fingerprint: Fingerprint) -> Version:
+    """Return the partition of bronze that some deliveries make."""
+    return Version(
+        fingerprint,
+        digest=hash_of([(d.key, d.sha256, d.reading) for d in filed]) if filed else "",
+        files=tuple(dict.fromkeys(file for delivery in filed for file in delivery.files)),
+        newest_event=max((delivery.arrived_at for delivery in filed), default=None),
+    ).with_verdicts([readable(unreadable(filed))])

@@ -1,5 +1,6 @@
 """Making one delivery of a log's many small ones, so that their number follows rows, not polls."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 
 import msgspec
@@ -10,7 +11,7 @@ from lakehouse.sources.connectors.logs.writer import MOST_BYTES, MOST_ROWS, writ
 from lakehouse.sources.formats.log_file import SCHEMAS, schemas_of
 from lakehouse.sources.formats.messages import StoredSchema
 from lakehouse.storage.io.store import ObjectStore
-from lakehouse.storage.records import Delivery
+from lakehouse.storage.records import Delivery, Redaction
 
 _FEWEST = 25  # that are worth reading again
 
@@ -37,7 +38,7 @@ def absorbed(run: Sequence[Delivery], store: ObjectStore) -> Delivery | None:
     """Return a delivery with all the rows of some, or None if they cannot share one."""
     parts, schemas = [], dict[str, StoredSchema]()
     for delivery in run:
-        if not store.is_intact(delivery.raw_path, delivery.sha256):
+        if not store.is_intact(delivery.raw_path, delivery.stored.sha256):
             return None
         with store.local_copy(delivery.raw_path) as path:
             parts.append(read_table(path))
@@ -47,6 +48,7 @@ def absorbed(run: Sequence[Delivery], store: ObjectStore) -> Delivery | None:
     raw_path, sha256, size = write_raw(store, parts, {SCHEMAS: msgspec.json.encode(schemas)})
     first, last = run[0], run[-1]
     assert last.position is not None
+    erased = sum((Counter(d.redaction.rows) for d in run if d.redaction), Counter[str]())
     return Delivery(
         f"{first.name[:8]}-{last.position.number:08d}{LOG_SUFFIX}",
         1,
@@ -59,4 +61,5 @@ def absorbed(run: Sequence[Delivery], store: ObjectStore) -> Delivery | None:
         release=last.release,
         position=last.position,
         absorbs=tuple(delivery.key for delivery in run),
+        redaction=Redaction(sha256, size, "", dict(erased), raw_path) if erased else None,
     )

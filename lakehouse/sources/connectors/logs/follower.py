@@ -129,6 +129,8 @@ class Follower:
                 rows = pl.scan_parquet(path, glob=False).filter(is_wanted).collect()
             for row in rows.iter_rows(named=True):
                 found[row[KEY]] = {n[1:]: value for n, value in row.items() if n.startswith(FIELD)}
+        if any(d.erased for d in kept) and not any(d.expired for d in kept):
+            return {key: {} for key in keys} | found  # the rest are rows of erased people
         if len(found) < len(keys):
             raise OutageError(
                 self.source,

@@ -54,7 +54,8 @@ def _names(store: ObjectStore, last: Delivery) -> list[str]:
 
 
 def _prefix(delivery: Delivery) -> str:
-    return f"{PurePosixPath(delivery.raw_path).name}-"
+    path = delivery.redaction.first_path if delivery.redaction else delivery.raw_path
+    return f"{PurePosixPath(path).name}-"
 
 
 def _number(delivery: Delivery) -> int:

@@ -9,10 +9,18 @@ from dataclasses import dataclass, field, replace
 
 from sqlglot import exp
 
+from lakehouse.engine.compile.lineage.expressions import aggregates, origin_of
+from lakehouse.engine.compile.lineage.names import Ctes, Names
+from lakehouse.engine.compile.lineage.origin import (
+    UNKNOWN,
+    Origin,
+    Output,
+    Relation,
+    Role,
+    either,
+    merged,
+)
 from lakehouse.engine.compile.sql_checks import GENERATORS, function_name
-from lakehouse.lineage.columns.expressions import aggregates, origin_of
-from lakehouse.lineage.columns.names import Ctes, Names
-from lakehouse.lineage.columns.origin import UNKNOWN, Origin, Output, Relation, Role, either, merged
 
 
 @dataclass

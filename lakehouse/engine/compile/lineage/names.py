@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from sqlglot import exp
 
-from lakehouse.lineage.columns.origin import UNKNOWN, Origin, Relation, merged
+from lakehouse.engine.compile.lineage.origin import UNKNOWN, Origin, Relation, merged
 
 Ctes = Mapping[str, Relation]
 

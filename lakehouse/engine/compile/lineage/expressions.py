@@ -8,8 +8,8 @@ from functools import cache
 import duckdb
 from sqlglot import exp
 
-from lakehouse.lineage.columns.names import Names
-from lakehouse.lineage.columns.origin import UNKNOWN, Origin, Relation, merged
+from lakehouse.engine.compile.lineage.names import Names
+from lakehouse.engine.compile.lineage.origin import UNKNOWN, Origin, Relation, merged
 
 Subquery = Callable[[exp.Expr], Relation]
 _NOT_OF_ONE_ROW = (exp.Window, exp.Query, exp.Placeholder, exp.Explode, exp.Unnest, exp.Lambda)
