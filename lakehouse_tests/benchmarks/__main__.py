@@ -6,6 +6,8 @@ from tempfile import TemporaryDirectory
 
 from lakehouse_tests.benchmarks import (
     cluster,
+    environments,
+    erasure,
     growth,
     live,
     logs,
@@ -32,6 +34,8 @@ PARTS = {
     "report": report,
     "live": live,
     "logs": logs,
+    "environments": environments,
+    "erasure": erasure,
     "cluster": cluster,
     "volume": volume,
 }

@@ -72,12 +72,15 @@ class Peer:
 
     def run(self, work, folder, landing):
         shutil.copytree(HERE / self.project, folder, dirs_exist_ok=True)
-        program, *arguments = self.commands[work].split()
+        return self.command(self.commands[work].split(), folder, landing)
+
+    def command(self, words, folder, landing):
+        program, *arguments = words
         environment = os.environ | {"DATABASE": "shop.duckdb", "SALES": str(landing / "sales")}
         return measure([self.bin / program, *arguments], environment, folder)
 
-    def revenue(self, folder, landing):
-        total = f"duckdb.connect('shop.duckdb').execute({REVENUE!r}).fetchone()[0]"
+    def revenue(self, folder, landing, sql=REVENUE):
+        total = f"duckdb.connect('shop.duckdb').execute({sql!r}).fetchone()[0]"
         ask = f"import duckdb; print({total})"
         return Decimal(
             subprocess.check_output([self.bin / "python", "-c", ask], cwd=folder, text=True)

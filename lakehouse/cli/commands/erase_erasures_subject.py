@@ -85,7 +85,10 @@ def _values_in(path: Path) -> list[str]:
 def _print_receipt(receipt: "Receipt") -> None:
     if receipt.finished_at:
         when = f"{receipt.finished_at:%Y-%m-%d %H:%M} UTC"
-        print(printable(f"Erasure {receipt.id}, by {receipt.by} at {when}: {receipt.reason}\n"))
+        print(
+            printable(f"Erasure {receipt.id}, by {receipt.by} at {when}: {receipt.reason}"),
+            end="\n\n",
+        )
     else:
         print("A dry run. Nothing was changed.\n")
     rows = [

@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 
 from msgspec.structs import replace
 
@@ -84,9 +85,9 @@ def erase(
 def dry_run(workspace: Workspace, kind: str, values: Sequence[str]) -> Receipt:
     """Return what an erasure would do to the current release. Nothing is written."""
     search, release = checked_search(workspace, kind, values), workspace.published_release()
-    with overlay(release.store) as store:
+    with overlay(release.store) as store, ExitStack() as resources:
         people = only(workspace, kind, values)
-        eraser = ReleaseEraser(workspace, people, store, "dry run")
+        eraser = ReleaseEraser(workspace, people, store, "dry run", resources)
         eraser.find_linked_keys(release)
         states = eraser(release)
         receipt = Receipt(

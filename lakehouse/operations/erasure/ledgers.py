@@ -13,7 +13,7 @@ from lakehouse.engine.merge.load import entry_code, load_entries, lookup_digests
 from lakehouse.engine.merge.update import merge_partitions
 from lakehouse.engine.state.transaction import LakeState, Transaction
 from lakehouse.engine.workspace.workspace import Workspace
-from lakehouse.operations.erasure.recorded import RecordedCode, replaying
+from lakehouse.operations.erasure.recorded import RecordedCode
 from lakehouse.storage.data.packs import repack
 from lakehouse.storage.data.parquet import in_pieces, ledger_folder, scan, write_rows, write_stream
 from lakehouse.storage.data.ranges import by_file
@@ -59,8 +59,8 @@ class LedgerEraser:
             if old[key].reading != new[key].reading or lookups[0] != lookups[1]
         }
         if todo := {memo: new[key] for key, memo in outdated.items() if memo not in self._entries}:
-            with replaying(self._workspace(edit, name), edit) as context:
-                loaded = load_entries(context, name, todo)
+            context = self._code.replaying(self._workspace(edit, name), edit)
+            loaded = load_entries(context, name, todo)
             self._entries |= {memo: loaded[delivery.key] for memo, delivery in todo.items()}
         for key, entry in entries.items():
             if key in outdated:
@@ -162,8 +162,8 @@ class LedgerEraser:
             keys |= {key} if own.superseded or own.reversals or may_be_closed else set()
         memos = {key: (name, key, encode(was.merged.get(key)), *lookups) for key in keys}
         if todo := [key for key in keys if memos[key] not in self._merged]:
-            with replaying(self._workspace(edit, name), edit) as context:
-                found, _ = merge_partitions(context, name, was, todo)
+            context = self._code.replaying(self._workspace(edit, name), edit)
+            found, _ = merge_partitions(context, name, was, todo)
             self._merged |= {memos[key]: found.get(key) for key in todo}
         merged = {**was.merged, **{key: self._merged[memos[key]] for key in keys}}
         edit.update(name, merged={key: own for key, own in merged.items() if own})

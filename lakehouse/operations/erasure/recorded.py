@@ -2,18 +2,20 @@
 
 import dataclasses
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, suppress
 from typing import NamedTuple
+from zoneinfo import ZoneInfo
 
 from lakehouse.engine.plan.scope import NOTHING
-from lakehouse.engine.runtime.context import Context, open_context
+from lakehouse.engine.runtime.context import Context
 from lakehouse.engine.runtime.request import BuildRequest
+from lakehouse.engine.runtime.resources import Runtime, WorkCache
 from lakehouse.engine.state.transaction import Transaction
 from lakehouse.engine.workspace.provenance import calendar_of
 from lakehouse.engine.workspace.recorded import with_recorded_code, with_rows_alone
 from lakehouse.engine.workspace.workspace import Workspace
 from lakehouse.errors import LakehouseError
+from lakehouse.progress import no_progress
 from lakehouse.storage.metadata.release import Release
 from lakehouse.storage.records import Code, Manifest, TableHeader
 
@@ -36,12 +38,14 @@ class Built(NamedTuple):
 class RecordedCode:
     """Finds each version of the code once."""
 
-    def __init__(self, workspace: Workspace) -> None:
+    def __init__(self, workspace: Workspace, resources: ExitStack) -> None:
         settings = workspace.settings.model_copy(update={"dask_scheduler": None})
         self.working = dataclasses.replace(workspace, settings=settings)
         self._manifests: dict[int, Manifest | None] = {}
         self._workspaces: dict[tuple[str, str], Workspace | None] = {}
         self._known: dict[str, dict[str, Built]] = defaultdict(dict)  # by table and hash
+        self._resources = resources
+        self._runtimes: dict[tuple[int, ZoneInfo], Runtime] = {}
 
     def built(self, release: Release, table: str, number: int) -> Built | None:
         """Return what one release recorded of a table that another has, if that can be read."""
@@ -79,10 +83,16 @@ class RecordedCode:
             )
         return self._workspaces[key]
 
-
-@contextmanager
-def replaying(workspace: Workspace, edit: Transaction) -> Iterator[Context]:
-    """Provide a context in which to build on a release again, with the calendar that it had."""
-    then = workspace.at(calendar_of(edit.base))
-    with open_context(then, edit, BuildRequest(NOTHING, "replay")) as context:
-        yield context
+    def replaying(self, workspace: Workspace, edit: Transaction) -> Context:
+        """Return a context in which to build on a release again, with the calendar that it had."""
+        then = workspace.at(calendar_of(edit.base))
+        calendar = then.calendar(edit.base)
+        # Releases share a runtime, since connecting costs more than most of their work.
+        if (key := (id(workspace), calendar.zone)) not in self._runtimes:
+            self._resources.close()  # one at a time stays within the memory
+            runtime = Runtime(
+                then.settings.memory, calendar.zone, edit.store, no_progress, WorkCache()
+            )
+            self._runtimes = {key: self._resources.enter_context(runtime)}
+        self._runtimes[key].cache = WorkCache()
+        return Context(then, calendar, BuildRequest(NOTHING, "replay"), self._runtimes[key], edit)

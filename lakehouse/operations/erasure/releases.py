@@ -6,7 +6,7 @@ its recorded code. Later releases take the result, so they must be edited in ord
 
 from collections import defaultdict
 from collections.abc import Container, Mapping, Set
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import cache, partial
 from typing import cast
 
@@ -29,7 +29,7 @@ from lakehouse.engine.workspace.provenance import calendar_of, input_hashes
 from lakehouse.engine.workspace.workspace import Workspace
 from lakehouse.errors import DamagedFileError
 from lakehouse.operations.erasure.ledgers import LedgerEraser, NoCodeError
-from lakehouse.operations.erasure.recorded import Built, RecordedCode, replaying
+from lakehouse.operations.erasure.recorded import Built, RecordedCode
 from lakehouse.storage.data.packs import repack
 from lakehouse.storage.data.parquet import table_folder
 from lakehouse.storage.data.ranges import by_file
@@ -47,9 +47,15 @@ class ReleaseEraser:
     """An edit for one release after another. It changes nothing in one that is already clean."""
 
     def __init__(
-        self, workspace: Workspace, people: SuppressionList, store: ObjectStore, erasure: str
+        self,
+        workspace: Workspace,
+        people: SuppressionList,
+        store: ObjectStore,
+        erasure: str,
+        resources: ExitStack,
     ) -> None:
-        self._store, self._code, self._log = store, RecordedCode(workspace), workspace.log
+        self._store, self._log = store, workspace.log
+        self._code = RecordedCode(workspace, resources)
         current = workspace.current_release()
         own = finders(workspace, store, people, current)
         self.redactors = {name: Redactor(finder, store, erasure) for name, finder in own.items()}
@@ -200,18 +206,18 @@ class ReleaseEraser:
             return self._build_with_working_code(edit, name, todo, is_whole)
 
         has_lost = False
-        with replaying(workspace, edit) as context:
-            for some in (
-                ([key] for key in keys if key >= todo[0]) if recorded.reads_previous else [todo]
-            ):
-                after = inputs(edit) if recorded.reads_previous else after
-                wanted = {
-                    k: replace(was.published[k].fingerprint, inputs=after.get(k, "")) for k in some
-                }
-                if has_lost:
-                    self._remove(edit, name, some)
-                elif some[0] in todo or wanted[some[0]] != was.published[some[0]].fingerprint:
-                    has_lost = self._materialize(context, name, wanted, doubtful)
+        context = self._code.replaying(workspace, edit)
+        for some in (
+            ([key] for key in keys if key >= todo[0]) if recorded.reads_previous else [todo]
+        ):
+            after = inputs(edit) if recorded.reads_previous else after
+            wanted = {
+                k: replace(was.published[k].fingerprint, inputs=after.get(k, "")) for k in some
+            }
+            if has_lost:
+                self._remove(edit, name, some)
+            elif some[0] in todo or wanted[some[0]] != was.published[some[0]].fingerprint:
+                has_lost = self._materialize(context, name, wanted, doubtful)
         return has_lost
 
     def _build_with_working_code(
@@ -226,12 +232,12 @@ class ReleaseEraser:
         if table is None or table.has_other_columns(edit.table(name)) or table.windows.previous:
             self._remove(edit, name, keys)
             return True
-        with replaying(working, edit) as context:
-            wanted = strategy_for(table).fingerprints(edit, context.calendar)
-            self._remove(edit, name, [key for key in keys if key not in wanted])
-            return self._materialize(
-                context, name, {k: wanted[k] for k in keys if k in wanted}, set(keys)
-            )
+        context = self._code.replaying(working, edit)
+        wanted = strategy_for(table).fingerprints(edit, context.calendar)
+        self._remove(edit, name, [key for key in keys if key not in wanted])
+        return self._materialize(
+            context, name, {k: wanted[k] for k in keys if k in wanted}, set(keys)
+        )
 
     def _materialize(
         self,

@@ -3,7 +3,7 @@
 import dataclasses
 import time
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 
 import polars as pl
@@ -60,22 +60,24 @@ class Rewriting:
         )
         self._decision, self._progress = decision, progress
         self.receipt, self.result = receipt, BuildResult("")
-        self.eraser = ReleaseEraser(workspace, people, self._log.store, receipt.id)
-        self._done: set[str] = set()
+        self._resources, self._done = ExitStack(), set[str]()
+        self.eraser = self._new_eraser()
+
+    def _new_eraser(self) -> ReleaseEraser:
+        store, erasure = self._log.store, self.receipt.id
+        return ReleaseEraser(self._workspace, self._people, store, erasure, self._resources)
 
     def rewrite_releases(self) -> None:
         log, store, known = self._log, self._log.store, len(self._people)
-        with rewriting(log, self._decision) as rewriter:  # its lease spares what is written once
+        # Its lease spares what is written once, for many releases.
+        with rewriting(log, self._decision) as rewriter, self._resources:
             while True:
                 for release in self._kept():
                     self.eraser.find_linked_keys(release)
                     self._find_suspects(release)
                 self._people.save(self._workspace.project)
                 if len(self._people) > known and self._done:  # what was done knew fewer keys
-                    self.eraser, self._done = (
-                        ReleaseEraser(self._workspace, self._people, store, self.receipt.id),
-                        set(),
-                    )
+                    self.eraser, self._done = self._new_eraser(), set()
                 known = len(self._people)
                 changes = (
                     self._rewrite_earlier(rewriter),

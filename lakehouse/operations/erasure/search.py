@@ -14,7 +14,7 @@ from lakehouse.contracts.masking import MASK
 from lakehouse.settings import Settings
 from lakehouse.sources.formats.limits import UnreadableError
 from lakehouse.sources.formats.plain_text import texts_in
-from lakehouse.sources.identities import mention_pattern
+from lakehouse.sources.identities import mention_pattern, usual_spelling, words_of
 from lakehouse.storage.io.store import ObjectStore
 from lakehouse.storage.metadata.log import ORIGINALS
 from lakehouse.storage.metadata.receipts import SearchResult
@@ -30,10 +30,14 @@ class Search:
     def __init__(self, values: Sequence[str]) -> None:
         starts = range(0, len(values), _AT_ONCE)
         self._patterns = [mention_pattern(values[n : n + _AT_ONCE]) for n in starts]
+        words = [max(words_of(usual_spelling(value)), key=len) for value in values]
+        # Text with none of these cannot match, and they are found far faster than a pattern is.
+        self._clues = words if all(map(str.isascii, words)) else [""]
         self._known: dict[str, bool | None] = {}  # data files never change
 
     def is_in(self, texts: pl.Series) -> bool:
-        return any(texts.str.contains(pattern).any() for pattern in self._patterns)
+        texts = texts.filter(texts.str.contains_any(self._clues, ascii_case_insensitive=True))
+        return len(texts) > 0 and any(texts.str.contains(each).any() for each in self._patterns)
 
     def masked(self, text: str) -> str:
         """Return some text, such as a file's name, with a mask in the place of each value."""
@@ -46,7 +50,9 @@ class Search:
         is_record = ".json" in name or name.startswith(ORIGINALS)  # whose numbers are only ours
         try:
             for texts in texts_in(path):
-                if self.is_in(texts.str.extract_all(_JSON_TEXT).explode() if is_record else texts):
+                if self.is_in(texts) and (
+                    not is_record or self.is_in(texts.str.extract_all(_JSON_TEXT).explode())
+                ):
                     return True
         except UnreadableError:
             return None

@@ -44,8 +44,8 @@ def _parquet(member: Member) -> Iterator[pl.Series]:
     with member.on_disk() as path, ParquetFile(path) as file:
         names = [name for name in file.schema_arrow.names if name not in _NUMBERING]
         for batch in file.iter_batches(_ROWS, columns=names):
-            for column in batch.columns:
-                yield from _values(pl.Series(column))
+            if texts := [each for column in batch.columns for each in _values(pl.Series(column))]:
+                yield pl.concat(texts)
 
 
 def _values(column: pl.Series) -> Iterator[pl.Series]:

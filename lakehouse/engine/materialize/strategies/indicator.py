@@ -39,7 +39,8 @@ class IndicatorStrategy(DerivedStrategy):
             last, built = context.state(self.table.name).published.get(pair[0]), pair[1]
             if isinstance(built, Hold) or not built.files:
                 return built
-            earlier = self._keep_earlier(context, last, built) if last else None
+            is_replay = context.request.mode == "replay"  # which revises no value
+            earlier = self._keep_earlier(context, last, built) if last and not is_replay else None
             return replace(built, newest_event=seen, earlier=earlier)
 
         return list(in_parallel(annotate, zip(keys, outcomes, strict=True)))
