@@ -41,11 +41,12 @@ FAILED = (1,)
 # The paths of objects whose keys are data.
 KEYED_BY_DATA = re.compile(
     r"""(
-        \.(built|rechecked|incomplete|rolled_back|held(_because)?(\.\*)?|unbuilt|quarantined)
+        \.(built|reused|rechecked|incomplete|rolled_back|held(_because)?(\.\*)?|unbuilt|quarantined)
         | \.(unreadable|undeclared_columns|expired_deliveries|verified|skipped|rebuilt|replayed)
-        | \.(libraries|params|causes|renames|counts|raw|digests)
+        | \.(libraries|params|causes|renames|counts|raw|digests|affected|states)
         | \.(samples|samples\.old|samples\.new|only_published|only_rebuilt|rows)\[\]
         | ^[^.]*\.rows | ^releases\ N\.tables | ^diff\.tables\[\]\.(schema|columns)
+        | ^eras.*\.(rows|deliveries|partitions|removed)
         | ^indicators\ show | ^query\[\]
     )$""",
     re.VERBOSE,
@@ -206,6 +207,26 @@ def changes_of_code(run):
     run("build --force", (0, 1))
 
 
+def an_environment(run):
+    edit_project("count(*) AS orders", "count(id) + 1 AS orders")
+    run("plan")
+    run("build --env trial", (0, 1))
+    run("status --env trial")
+    run("diff --env trial")
+    run("environments")
+    run("promote trial", (0, 1))
+    run("environments --drop trial", form="environments --drop")
+
+
+def an_erasure(run):
+    edit_project('"amount": int})', '"amount": int}, subjects={"buyer": "id"})')
+    run("subject buyer 2-1 --export held")
+    run("erase buyer 2-1 --dry-run")
+    run("erase buyer 2-1 --reason asked")
+    run("erasures")
+    run("erase buyer 2-1 --lift", form="erase --lift")
+
+
 def a_damaged_lake(run):
     for path in Path("data/lake/gold/revenue").glob("*.parquet"):
         pl.read_parquet(path).with_columns(revenue=pl.col("revenue") + 1).write_parquet(path)
@@ -307,6 +328,8 @@ def printed_keys(folder):
         commands_that_do_not_end(session)
         a_lake_with_faults(session.run)
         changes_of_code(session.run)
+        an_environment(session.run)
+        an_erasure(session.run)
         a_damaged_lake(session.run)
         edit_project("[revenue, order_count]", "[revenue]")
         session.run("drop indicator.order_count")

@@ -1,4 +1,4 @@
-"""A tiny lake with every kind of record. Run this to add the one for a new format."""
+"""A tiny lake with the main kinds of record. Run this to add the one for a new format."""
 
 import shutil
 from dataclasses import replace
@@ -69,14 +69,17 @@ def with_totals_copied(release):
     return edit.tables
 
 
+def keep(home, name):
+    """Copy a lake among the others, without the paths of the machine that wrote it."""
+    left_out = shutil.ignore_patterns("_running", "_tmp")
+    lake = shutil.copytree(f"{home}/lake", LAKES / name, ignore=left_out)
+    for file in (*lake.rglob("*.json"), *lake.glob("_originals/*")):
+        if home in file.read_text():
+            record = without_checksum(file).replace(home, "/srv/shop")
+            file.write_bytes(with_checksum(msgspec.Raw(record.encode())))
+
+
 if __name__ == "__main__":
     with TemporaryDirectory() as folder:
         write(Path(folder))
-        left_out = shutil.ignore_patterns("_running", "_tmp")
-        lake = shutil.copytree(
-            f"{folder}/lake", LAKES / f"format_{FORMAT_VERSION}", ignore=left_out
-        )
-        for file in (*Path(lake).rglob("*.json"), *Path(lake).glob("_originals/*")):
-            if folder in file.read_text():
-                record = without_checksum(file).replace(folder, "/srv/shop")
-                file.write_bytes(with_checksum(msgspec.Raw(record.encode())))
+        keep(folder, f"format_{FORMAT_VERSION}")

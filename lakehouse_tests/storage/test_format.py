@@ -5,23 +5,30 @@ import json
 import shutil
 import subprocess
 import tarfile
+from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import fields
 from datetime import date
 
 import polars as pl
 import pytest
+from msgspec import Struct, structs
 
 from lakehouse import concurrency
 from lakehouse.monitoring import state
 from lakehouse.operations.promote import publish
+from lakehouse.storage import records
+from lakehouse.storage.metadata.checksums import read_record
 from lakehouse.storage.metadata.inventory import find_damage
+from lakehouse.storage.metadata.receipts import receipts
 from lakehouse_tests.lakes import CHECKOUT
 from lakehouse_tests.orders import ORDERS, order, send, standing
+from lakehouse_tests.storage import club_specimen
 from lakehouse_tests.storage.faults import Killed, failing_at
 from lakehouse_tests.storage.specimen import LAKES, declared
 
 
-@pytest.fixture(params=sorted(path.name for path in LAKES.iterdir()))
+@pytest.fixture(params=["format_1", "format_2"])
 def old(request, tmp_path):
     shutil.copytree(LAKES / request.param, tmp_path / "data" / "lake")
     (tmp_path / "data" / "landing" / "orders").mkdir(parents=True)
@@ -78,6 +85,55 @@ def test_a_rebuild_gives_the_digests_of_columns_that_format_2_recorded(tmp_path)
     assert [each.action for each in lake.workspace.log.named("march").manifest.rewrites] == [
         "repair"
     ]
+
+
+def test_a_lake_keeps_its_erasures_environments_positions_and_dated_code(tmp_path):
+    shutil.copytree(LAKES / "format_2_club", tmp_path / "lake")
+    lake = club_specimen.declared(tmp_path)
+    takings = "SELECT pence FROM gold.takings ORDER BY day"
+    assert lake.rows(takings) == [(5,), (108,)]
+    assert lake.rows(takings.replace("takings", "income"), release=1) == [(5,), (108,)]
+    assert lake.rows("SELECT id FROM silver.taps UNION ALL FROM silver.rooms") == [(1,), (1,)]
+    assert lake.environment_of("members").rows("FROM gold.members") == [(7,)]
+    assert [each.rows for each in receipts(lake.workspace.log.store)] == [
+        {"bronze.taps": 1, "bronze.visits": 1}
+    ]
+    assert lake.cli_of_project("verify", "--all").status == 0
+
+    rows = f"{club_specimen.GONE},2011-03-01,9,d", "7,2011-03-01,1,e"
+    lake.land("visits/2011-03-03.csv", club_specimen.HEADER, *rows)
+    assert lake.build("bronze.visits+").built["gold.takings"] == ("2011-03-01",)
+    assert lake.rows(takings) == [(6,), (108,)]
+
+
+def test_the_lakes_of_the_newest_format_have_every_kind_of_record(tmp_path):
+    def kinds_in(value):
+        if isinstance(value, Struct):
+            return {type(value)} | kinds_in(structs.astuple(value))
+        items = value.values() if isinstance(value, Mapping) else value
+        is_many = isinstance(value, Mapping | list | tuple)
+        return set().union(*map(kinds_in, items)) if is_many else set()
+
+    folders = {
+        "_pins": records.Pin,
+        "_evidence": records.Attestation,
+        "_failures": records.Failure,
+        "_proofs": records.ReplayResult,
+        "_suppressed": records.Suppressions,
+        "_releases": records.Manifest,
+        "_candidates": records.Manifest,
+    }
+    found = set()
+    for path in LAKES.glob(f"format_{records.FORMAT_VERSION}*"):
+        shutil.copytree(path, tmp_path / path.name / "lake")
+        log = declared(tmp_path / path.name).workspace.log
+        for folder, kind in folders.items():
+            for file in path.glob(f"{folder}/**/*.json"):
+                found |= kinds_in(read_record(log.store, str(file.relative_to(path)), kind))
+        for table in map(log.latest().table, log.latest().manifest.tables):
+            found |= kinds_in([getattr(table, each.name) for each in fields(table)])
+        found |= kinds_in(log.latest().manifest.check_results())
+    assert {*records.Record.__subclasses__()} - found == set()
 
 
 def test_a_newer_format_is_refused_clearly(old):

@@ -1,0 +1,2 @@
+columns: {member: int, day: date, pence: int, note: {type: text, personal: true}}
+subjects: {member: member}

@@ -1,0 +1,3 @@
+contract:
+  references: {id: silver.taps}
+  severity: {references: error}

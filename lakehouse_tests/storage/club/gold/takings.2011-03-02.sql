@@ -1,0 +1,1 @@
+SELECT day, sum(pence + 100) AS pence FROM silver.paid GROUP BY 1

@@ -1,0 +1,4 @@
+renamed_from: gold.income
+contract:
+  checks:
+    has_visits: FROM gold.takings ANTI JOIN silver.visits USING (day)

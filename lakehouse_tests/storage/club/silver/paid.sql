@@ -1,0 +1,1 @@
+FROM silver.visits WHERE pence > 0

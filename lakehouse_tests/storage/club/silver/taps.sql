@@ -1,0 +1,1 @@
+FROM bronze.taps
