@@ -5,7 +5,13 @@ from typing import cast
 
 from msgspec.structs import replace
 
-from lakehouse.engine.build.environment import partitions_of, undone_by, working_code
+from lakehouse.engine.build.environment import (
+    is_forced,
+    partitions_of,
+    published_code,
+    undone_by,
+    working_code,
+)
 from lakehouse.engine.build.loop import apply_change
 from lakehouse.engine.build.result import BuildResult
 from lakehouse.engine.plan.steps import KeysByTable
@@ -17,7 +23,6 @@ from lakehouse.progress import Progress, no_progress
 from lakehouse.storage.metadata.environment_log import EnvironmentLog
 from lakehouse.storage.metadata.release import Release, TableState
 from lakehouse.storage.records import Environment, Manifest, ProjectIdentity
-from lakehouse.tables.project import Project
 
 
 def promote(
@@ -31,7 +36,7 @@ def promote(
     """Build all that is stale as one release, with whatever an environment has computed.
 
     Raises RefusedError if the working code is not the environment's or, without `force`, if it
-    would replace code that production has gained since.
+    would undo a change of code or a rollback that production has had since.
     """
 
     def change(current: Release) -> Change:
@@ -39,20 +44,14 @@ def promote(
         built = log.environment(name) if log.is_outside else workspace.log.environment(name)
         record = cast(Environment, built.manifest.environment)
         _refuse_other_code(workspace, record)
-        if not force and (undone := undone_by(record, current)):
-            raise RefusedError(
-                f"Production has gained code for {', '.join(undone)} since {name} began, which "
-                f"this would undo. Merge that and run `lakehouse build --env {name}`, or use "
-                "--force.",
-                table=undone[0],
-                value=name,
-            )
-        loss = log.loss(built)
-        forced = built.manifest.built if force or record.is_forced else {}
+        if not force:
+            _refuse_to_undo(workspace, built, current)
+        loss, was_forced = log.loss(built), is_forced(workspace.log, built, current)
+        forced = built.manifest.built if force or was_forced else {}
         return Change(
             reusable=log.empty() if log.predates_erasure(built) else built,
             rebuild=_in_calendar(workspace, current, forced),
-            may_drop=record.is_forced,
+            may_drop=was_forced,
             decision=workspace.decide("promote", f"environment {name}", reason),
             notes=[f"{loss} What it lacks is built again."] if loss else [],
         )
@@ -71,6 +70,27 @@ def _refuse_other_code(workspace: Workspace, record: Environment) -> None:
             table=other[0],
             value=record.name,
         )
+
+
+def _refuse_to_undo(workspace: Workspace, built: Release, current: Release) -> None:
+    record = cast(Environment, built.manifest.environment)
+    again = f"`lakehouse build --env {record.name}`"
+    if undone := undone_by(record, published_code(workspace.log, current)):
+        raise RefusedError(
+            f"Production has had a change to {', '.join(undone)} since {record.name} began, which "
+            f"this would undo. Merge that and run {again}, or use --force.",
+            table=undone[0],
+            value=record.name,
+        )
+    for name in (name for name in built.manifest.built if name in workspace.tables):
+        parts = current.table(name).partitions.values()
+        if any(part.rolled_back_from and part.release >= built.number for part in parts):
+            raise RefusedError(
+                f"{name} has been rolled back since {record.name} was built. Mend the code and run "
+                f"{again}, or use --force to undo the rollback.",
+                table=name,
+                value=record.name,
+            )
 
 
 def _in_calendar(workspace: Workspace, release: Release, keys: KeysByTable) -> PartitionSet:
@@ -94,7 +114,7 @@ def publish(workspace: Workspace, name: str, reason: str) -> BuildResult:
 
     def change(current: Release) -> Change:
         staged = workspace.log.environment(name)
-        _refuse_if_moved(workspace.project, staged, current, name)
+        _refuse_if_moved(workspace, staged, current, name)
         sources = workspace.project.sources.keys() & staged.changed
         own = {
             n: keys for n, keys in partitions_of(staged).items() if n in workspace.project.tables
@@ -126,7 +146,8 @@ def _with_calendar_of(manifest: Manifest, workspace: Workspace) -> Workspace:
     return dataclasses.replace(workspace, settings=workspace.settings.model_copy(update=days))
 
 
-def _refuse_if_moved(project: Project, staged: Release, current: Release, name: str) -> None:
+def _refuse_if_moved(workspace: Workspace, staged: Release, current: Release, name: str) -> None:
+    project, record = workspace.project, cast(Environment, staged.manifest.environment)
     read = {
         p for table in staged.changed if table in project.tables for p in project.parents(table)
     }
@@ -137,6 +158,12 @@ def _refuse_if_moved(project: Project, staged: Release, current: Release, name: 
         dropped_in = 0 if table in current.renaming else current.manifest.dropped.get(table, 0)
         if (number := current.table(table).header.release or dropped_in) >= staged.number:
             problem = f"{table} has changed, in release {number}, since {name} was staged."
+            raise RefusedError(f"{problem} {_again(name)}", table=table, value=name)
+    # A reader that needed no rebuild then may use other columns now. Views go with each release.
+    readers = project.downstream(table for table in staged.changed if table in project.tables)
+    for table in undone_by(record, published_code(workspace.log, current)) if record.code else ():
+        if table in readers or table in {**staged.manifest.views, **current.manifest.views}:
+            problem = f"The code of {table} has changed since {name} was staged."
             raise RefusedError(f"{problem} {_again(name)}", table=table, value=name)
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from lakehouse.engine.audit.problems import HoldReasons
 from lakehouse.errors import UsageError
 from lakehouse.reporting.diff import TableDiff, diff
+from lakehouse.reporting.review import changed_views
 from lakehouse.storage.metadata.environment_log import EnvironmentLog
 from lakehouse.storage.records import CheckResult
 
@@ -21,6 +22,7 @@ class EnvironmentDiff:
     passed: int  # checks
     failed: list[CheckResult]  # errors and warnings
     held: HoldReasons
+    views: list[str]  # that are new, gone, or have another query
 
 
 def diff_environment(log: EnvironmentLog, tables: Collection[str] | None) -> EnvironmentDiff:
@@ -41,4 +43,5 @@ def diff_environment(log: EnvironmentLog, tables: Collection[str] | None) -> Env
         sum(bool(result.verdict.passed) for result in results),
         [result for result in results if result.verdict.failed],
         {n: {key: own[key].reason for key in new.manifest.held[n]} for n, own in holds.items()},
+        changed_views(old.manifest.views, new.manifest.views),
     )

@@ -36,6 +36,7 @@ def _verdicts(found: EnvironmentDiff) -> Iterator[str]:
     )
     yield from _bounded(
         [f"- {_text(line)}" for line in describe_problems(found.held, found.failed)]
+        + [f"- The view {_text(name)} differs." for name in found.views]
     )
 
 

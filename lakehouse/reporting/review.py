@@ -1,6 +1,7 @@
 """What each change to the code does: to its table, to those that read it, and to the next build."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 from typing import Literal
@@ -16,7 +17,7 @@ from lakehouse.engine.workspace.workspace import Workspace
 from lakehouse.lineage.columns.graph import Graph
 from lakehouse.lineage.columns.project import project_graph
 from lakehouse.storage.metadata.release import Release
-from lakehouse.storage.records import Usage
+from lakehouse.storage.records import StoredView, Usage
 
 Kind = Literal["breaking", "additive", "none"]
 
@@ -67,7 +68,17 @@ def review(workspace: Workspace, plan: Plan) -> list[CodeChange]:
         found.append(
             CodeChange(name, kind, added, removed, changed, refused, affected, consumers, *costs)
         )
+    was_stored, views = release.manifest.views, workspace.tables.views
+    for name in changed_views(was_stored, views) if release.number else ():
+        kind = "breaking" if name in was_stored else "additive"
+        found.append(CodeChange(name, kind, [], [], [], [], {}, [], 0, None))
     return found
+
+
+def changed_views(old: Mapping[str, StoredView], new: Mapping[str, StoredView]) -> list[str]:
+    """Return the views that are new, gone, or have another query."""
+    was, now = ({name: view.sql for name, view in own.items()} for own in (old, new))
+    return [name for name in {**was, **now} if was.get(name) != now.get(name)]
 
 
 def _edited(

@@ -11,11 +11,12 @@ import pytest
 
 import lakehouse as lh
 from lakehouse.engine.compile.sql_query import SqlQuery
-from lakehouse.errors import RefusedError
+from lakehouse.errors import RefusedError, UsageError
 from lakehouse.examples.retail.gold import daily_revenue
 from lakehouse.examples.retail.silver import sales_lines
 from lakehouse.operations.environments import drop_environment
 from lakehouse.operations.maintain import maintain
+from lakehouse.operations.promote import publish
 from lakehouse.operations.rollback import rollback
 from lakehouse.orchestration.definitions import definitions_for
 from lakehouse_tests.lakes import BRONZE, GOLD, SILVER, Shop, contents, march, revenue_of, sale
@@ -180,9 +181,7 @@ def test_a_promotion_does_not_silently_undo_another(shop):
 
     shop.declare(daily_revenue, lines(2))
     for _ in range(2):  # following production is no merge
-        with pytest.raises(
-            RefusedError, match=r"gained code for gold.daily_revenue since bob began"
-        ):
+        with pytest.raises(RefusedError, match=r"a change to gold.daily_revenue since bob began"):
             shop.promote("bob")
         assert "Merge it before you promote" in shop.environment_of("bob").build().notes[0]
 
@@ -190,6 +189,71 @@ def test_a_promotion_does_not_silently_undo_another(shop):
     assert shop.environment_of("bob").build().built == {}
     assert shop.promote("bob").reused == {"gold.lines": ALL_DAYS}
     assert shop.revenue() == {1: 6, 2: 6, 3: 6}
+
+
+def doubled_from(day):
+    return replace(revenue_of("amount"), since={f"2011-03-0{day}": DOUBLED.sql})
+
+
+@pytest.mark.parametrize(
+    ("merged", "theirs"),
+    [
+        ([doubled_from(2)], [doubled_from(3)]),
+        ([doubled_from(2)], [revenue_of("amount")]),
+        ([DOUBLED], [daily_revenue]),
+        ([daily_revenue], [replace(daily_revenue, name="gold.takings", renamed_from=GOLD)]),
+        ([daily_revenue], [daily_revenue, replace(lines(1), name="gold.theirs")]),
+        ([daily_revenue, lh.View("gold.view", sql=f"FROM {GOLD}")], [daily_revenue]),
+    ],
+    ids=["a date", "a dated rule", "a revert", "a rename", "a new table", "a view's removal"],
+)
+def test_a_promotion_undoes_no_kind_of_change(shop, merged, theirs):
+    def bob_builds():
+        shop.declare(*merged, lines(2))
+        shop.environment_of("bob").build()
+
+    shop.declare(daily_revenue, lines(2))
+    shop.environment_of("bob").build()
+    for tables, then in ((merged, bob_builds), (theirs, lambda: None)):
+        shop.declare(*tables)
+        shop.build()
+        then()
+    for _ in range(2):
+        shop.declare(*merged, lines(2))
+        with pytest.raises(RefusedError, match="which this would undo"):
+            shop.promote("bob")
+        bob_builds()
+    shop.declare(*theirs, lines(2))
+    shop.environment_of("bob").build()
+    assert shop.promote("bob").reused == {"gold.lines": ALL_DAYS}
+
+
+def test_an_environments_force_drops_no_days_that_production_gained_later(shop):
+    def ending(day):
+        calendar = {"start": "2011-03-01", "end": f"2011-03-{day}", "timezone": "Europe/London"}
+        shop.use(lh.Project([daily_revenue], name="retail", **calendar))
+
+    shop.environment_of("bob").build(force=True)
+    ending(12)
+    shop.build()
+    ending(10)
+    for attempt in (lambda: shop.promote("bob"), shop.environment_of("bob").build):
+        with pytest.raises(UsageError, match="leaves out 2 published partitions"):
+            attempt()
+
+
+def test_publish_refuses_if_a_reader_has_come_to_use_what_it_changes(shop):
+    def reader(total):
+        return lh.Table("gold.reader", sql=f"SELECT day, sum({total}) AS n FROM {GOLD} GROUP BY 1")
+
+    shop.declare(daily_revenue, reader("lines"))
+    shop.build()
+    shop.declare(DOUBLED, reader("lines"))
+    assert list(shop.build(candidate="next").built) == [GOLD]
+    shop.declare(daily_revenue, reader("revenue::BIGINT"))
+    shop.build()
+    with pytest.raises(RefusedError, match=r"code of gold.reader has changed since next"):
+        publish(shop.workspace, "next", "reviewed")
 
 
 def test_force_promotes_over_another_promotion_and_over_a_rollback(shop):
@@ -200,7 +264,8 @@ def test_force_promotes_over_another_promotion_and_over_a_rollback(shop):
     shop.declare(DOUBLED)
     assert shop.promote("ann", force=True).built == {}
     rollback(shop.workspace, 1, "wrong")
-    assert shop.promote("ann").rolled_back == {GOLD: march(1, 2, 3)}
+    with pytest.raises(RefusedError, match="has been rolled back since ann was built"):
+        shop.promote("ann")
     assert shop.promote("ann", force=True).built == {}
     assert shop.revenue() == {1: 6, 2: 6, 3: 6}
 

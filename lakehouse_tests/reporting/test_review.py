@@ -115,6 +115,8 @@ def test_a_change_that_the_contract_refuses_is_described_too(changes):
         ),
         ("SELECT a, b FROM t GROUP BY 1, 2", "SELECT a, c AS b FROM t GROUP BY 1, 2", None),
         ("SELECT a FROM t", "SELECT a, sum(1) AS s FROM t WHERE b", None),
+        ("SELECT 1 AS k FROM t", "SELECT 1 AS k, sum(a) AS s FROM t", None),
+        ("SELECT first(a) AS x FROM t", "SELECT first(b) AS y, first(a) AS x FROM t", {"x", "y"}),
         ("SELECT DISTINCT a FROM t", "SELECT DISTINCT a, b FROM t", None),
         ("SELECT a FROM t", "SELECT a, unnest(b) AS c FROM t", None),
         ("SELECT a, b AS x FROM t WHERE x", "SELECT a, c AS x FROM t WHERE x", None),
@@ -122,6 +124,15 @@ def test_a_change_that_the_contract_refuses_is_described_too(changes):
 )
 def test_only_an_edit_that_keeps_the_rows_spares_the_other_columns(old, new, changed):
     assert changed_expressions(old, new) == changed
+
+
+def test_a_view_that_no_table_reads_is_reviewed_too(changes, shop):
+    (added,) = changes(*project(), lh.View("gold.some", sql="FROM gold.daily"))
+    shop.build()
+    (edited,) = changes(*project(), lh.View("gold.some", sql="FROM gold.daily WHERE n > 1"))
+    assert (added["kind"], edited["kind"], edited["table"]) == ("additive", "breaking", "gold.some")
+    shop.environment_of("dev").build()
+    assert "The view gold.some differs" in shop.cli_of_project("diff", "--env", "dev").out
 
 
 def test_a_comment_shows_users_text_as_text(shop):

@@ -67,6 +67,7 @@ def _sides(old: str | None, new: str | None) -> tuple["Release", "Release"]:
 def _print_verdicts(found: "EnvironmentDiff") -> None:
     from lakehouse.engine.audit.problems import describe_problems
 
+    print_lines([f"The view {name} differs." for name in found.views])
     print(f"{counted(found.passed, 'check')} passed, and {len(found.failed):,} did not.")
     print_lines(describe_problems(found.held, found.failed))
     if found.behind:

@@ -4,12 +4,16 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import cast
 
+from msgspec.structs import replace
+
 from lakehouse.engine.compile.project import CompiledProject
 from lakehouse.engine.runtime.request import BuildRequest
 from lakehouse.engine.state.change import Change
+from lakehouse.engine.workspace.provenance import recorded_code
 from lakehouse.engine.workspace.workspace import Workspace
 from lakehouse.hashing import hash_of
 from lakehouse.storage.metadata.environment_log import EnvironmentLog
+from lakehouse.storage.metadata.log import ReleaseLog
 from lakehouse.storage.metadata.release import Release
 from lakehouse.storage.records import CodeHashes, Environment, StoredView
 from lakehouse.tables.partitioning import TABLE_WIDE, PartitionKey
@@ -20,13 +24,14 @@ def follow_production(workspace: Workspace, request: BuildRequest, base: Release
     log, keep = cast(EnvironmentLog, workspace.log), workspace.project.keep_environments
     last, code, now = log.begin(), working_code(workspace.tables), workspace.clock()
     before = last.manifest.environment if last else None
-    known, notes = _known(before, code, base)
+    known, notes = _known(before, code, published_code(log.production, base))
+    was_forced = last and before and before.code == code and is_forced(log.production, last, base)
     record = Environment(
         log.name,
         request.is_staging,
         code,
         known,
-        is_forced=request.force or bool(before and before.is_forced and before.code == code),
+        is_forced=request.force or bool(was_forced),
         expires_at=None if keep is None or request.is_staging else now + keep,
     )
     if last is None or before is None or request.force:
@@ -62,52 +67,68 @@ def partitions_of(environment: Release) -> dict[str, set[PartitionKey]]:
 def working_code(tables: CompiledProject) -> CodeHashes:
     """Hash the code and contract of each table, in each form that a partition may record."""
     found = {
-        name: {hash_of(code, table.contract_hash) for code in (table.code_hash, *table.code_hashes)}
+        name: {hash_of(code, table.contract_hash) for code in table.code_hashes}
+        | {table.code_hash, hash_of(table.code_hash, table.contract_hash)}
         for name, table in tables.items()
     }
     return _in_order(found) | _views(tables.views)
 
 
-def published_code(release: Release) -> CodeHashes:
+def published_code(log: ReleaseLog, release: Release) -> CodeHashes:
     """Hash each code and contract that some partition of a table was last built with."""
     found = {}
     for name in release.manifest.tables:
-        attempts = (part.hold or part.published for part in release.table(name).partitions.values())
+        state = release.table(name)
+        attempts = (part.hold or part.published for part in state.partitions.values())
         pairs = {(last.fingerprint.code, last.fingerprint.contract) for last in attempts if last}
         found[name] = {hash_of(*pair) for pair in pairs}
+        # Only the whole table's hash has the dates from which its queries apply.
+        newest = max((version.release for version in state.published.values()), default=0)
+        if newest and (code := recorded_code(log, release, name, newest)):
+            found[name].add(code.hash)
     return _in_order(found) | _views(release.manifest.views)
 
 
-def undone_by(record: Environment, release: Release) -> list[str]:
-    """Return the tables and views whose code in production is unknown to an environment."""
-    return [
+def is_forced(log: ReleaseLog, environment: Release, current: Release) -> bool:
+    """Return whether an environment's `--force` holds. It ends if production's calendar changes."""
+    if not cast(Environment, environment.manifest.environment).is_forced:
+        return False
+    was = log.release(environment.number - 1) if environment.number > 1 else current
+    return was.manifest.days == current.manifest.days
+
+
+def undone_by(record: Environment, published: CodeHashes) -> list[str]:
+    """Return the tables and views that production has added, changed or removed unknown to it."""
+    changed = [
         name
-        for name, hashes in published_code(release).items()
-        if name in record.code or name in release.manifest.views  # any other table is left alone
+        for name, hashes in published.items()
         if not {*record.code.get(name, ()), *record.known.get(name, ())}.issuperset(hashes)
+    ]
+    return changed + [
+        name for name in record.code if name in record.known.keys() - published.keys()
     ]
 
 
 def _known(
-    before: Environment | None, code: CodeHashes, base: Release
+    before: Environment | None, code: CodeHashes, published: CodeHashes
 ) -> tuple[CodeHashes, list[str]]:
     """Return the code that an environment may replace, with a note on any that is new to it.
 
     Code that production gains later is known once the author has it too, or edits that table.
     """
-    published = published_code(base)
     if before is None or before.is_staged:
         return published, []
     known, notes = {}, []
-    for name, hashes in published.items():
-        own = {*before.known.get(name, ()), *before.code.get(name, ()), *code.get(name, ())}
+    unseen = {*undone_by(before, published)} & {*undone_by(replace(before, code=code), published)}
+    for name in {**before.known, **published}:
         is_edited = code.get(name) != before.code.get(name)
-        known[name] = {*hashes} if is_edited else own.intersection(hashes)
-        known[name].update(before.known.get(name, ()))  # which a rollback may bring back
-        if not own.issuperset(hashes) and (name in code or name in base.manifest.views):
+        is_unseen = name in unseen
+        if seen := (before.known if is_unseen and not is_edited else published).get(name):
+            known[name] = seen
+        if is_unseen:
             effect = "A promotion will replace it" if is_edited else "Merge it before you promote"
-            notes.append(f"Production has code for {name} that {before.name} lacks. {effect}.")
-    return _in_order(known), notes
+            notes.append(f"Production has a change to {name} that {before.name} lacks. {effect}.")
+    return known, notes
 
 
 def _views(views: Mapping[str, StoredView]) -> CodeHashes:

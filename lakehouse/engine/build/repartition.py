@@ -36,6 +36,6 @@ def drop_misfits(context: Context) -> bool:
     if problems and not (context.request.force or context.transaction.change.may_drop):
         raise UsageError(
             f"{problems[0]}. Undo that change (--from and --to narrow a build), "
-            "or run `lakehouse build --force` to go through with it."
+            "or build with --force to go through with it."
         )
     return bool(problems)

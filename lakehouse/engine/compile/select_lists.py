@@ -5,6 +5,7 @@ from sqlglot import exp
 from lakehouse.engine.compile.parsing import parse
 
 _MULTIPLYING = (exp.Explode, exp.Unnest, exp.Anonymous)  # a macro may unnest
+_ORDERLESS = (exp.Sum, exp.Count, exp.Min, exp.Max, exp.Avg)
 
 
 def changed_expressions(old: str, new: str) -> set[str] | None:
@@ -27,6 +28,10 @@ def changed_expressions(old: str, new: str) -> set[str] | None:
         return None
     if _rests_on_its_columns(rest[0], changed, edits):
         return None
+    if not rest[0].args.get("group") and _is_one_row(was) != _is_one_row(now):
+        return None
+    if any(map(_may_take_order, edits)):  # all such columns share one order of the rows
+        changed |= {name for name, expression in now.items() if _may_take_order(expression)}
     for name, expression in now.items():  # one column may be worked out from an earlier one
         if not changed.isdisjoint(_names_in(expression)):
             changed.add(name)
@@ -35,6 +40,16 @@ def changed_expressions(old: str, new: str) -> set[str] | None:
 
 def _outputs(select: exp.Query) -> dict[str, exp.Expr]:
     return {(each.alias_or_name or each.sql()).lower(): each.unalias() for each in select.selects}
+
+
+def _is_one_row(outputs: dict[str, exp.Expr]) -> bool:
+    totals = (total for each in outputs.values() for total in each.find_all(exp.AggFunc))
+    return any(not total.find_ancestor(exp.Window, exp.Subquery) for total in totals)
+
+
+def _may_take_order(expression: exp.Expr) -> bool:
+    calls = expression.find_all(exp.AggFunc, exp.Window, exp.Anonymous)
+    return any(not isinstance(call, _ORDERLESS) for call in calls)
 
 
 def _names_in(node: exp.Expr) -> set[str]:
