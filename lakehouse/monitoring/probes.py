@@ -10,6 +10,7 @@ from uuid import uuid4
 from lakehouse.engine.workspace.workspace import Workspace
 from lakehouse.errors import one_line
 from lakehouse.sources.connectors import connector_for
+from lakehouse.storage.io.overlay import overlay
 from lakehouse.storage.io.store import TEMPORARY
 from lakehouse.storage.serving.query import query_rows
 from lakehouse.tables.source import Source
@@ -62,7 +63,14 @@ def probe(workspace: Workspace, daemon: Callable[[], str]) -> list[Probe]:
 
 def _source(workspace: Workspace, source: Source) -> str:
     if (connector := connector_for(source, workspace.settings)).exists():
-        return connector.probe()
+        detail = connector.probe()
+        if source.changes or source.kafka:  # whose log may no longer reach back to our position
+            release = workspace.current_release()
+            with overlay(release.store) as store:
+                state = release.table(source.name).deliveries.values()
+                for outage in connector.peek(state, store, workspace.calendar(release)).outages:
+                    raise outage
+        return detail
     problem = f"there is no folder {connector.location}"
     if source.optional:
         raise NotInUseError(problem)

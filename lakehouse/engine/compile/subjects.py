@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 
+import polars as pl
+
 from lakehouse.engine.compile.tables import CompiledTable
 from lakehouse.errors import DeclarationError, suggest
 from lakehouse.tables.inputs import name_of
@@ -21,6 +23,7 @@ class Subject:
     kind: str
     column: str
     link: tuple[str, str] | None = None  # the source and column that have the same keys
+    is_exact: bool = False  # both are text, so two spellings are two keys
 
 
 def resolve_subjects(sources: Mapping[str, Source], tables: Tables) -> dict[str, list[Subject]]:
@@ -58,7 +61,8 @@ def _resolved(
     elif kind not in sources[origin[0]].subjects:
         problem = f"its link leads to {origin[0]}, which has no subject {kind}. Declare it there."
     else:
-        return Subject(kind, given.column, origin)
+        types = source.types[given.column], sources[origin[0]].types.get(origin[1])
+        return Subject(kind, given.column, origin, all(own == pl.String for own in types))
     raise DeclarationError(source.name, problem, value=table).at(source.declared_at)
 
 

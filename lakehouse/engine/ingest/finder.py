@@ -6,7 +6,7 @@ import polars as pl
 import polars.selectors as cs
 
 from lakehouse.engine.compile.subjects import Subject
-from lakehouse.engine.ingest.suppression import SuppressionList
+from lakehouse.engine.ingest.suppression import EXACT, SuppressionList
 from lakehouse.engine.workspace.workspace import Workspace
 from lakehouse.sources.chunk import DELETE, KEY, LINE, OP, PROBLEM, TOMBSTONE
 from lakehouse.sources.formats.limits import UnreadableError
@@ -19,6 +19,7 @@ from lakehouse.storage.metadata.release import Release
 from lakehouse.storage.records import DataFile, Delivery
 
 _FOUND = {"row": pl.UInt32(), "_delivery": pl.String(), LINE: pl.Int64(), "person": pl.String()}
+_NUMBER = r"^\s*-?[0-9.\s]*$"
 _OURS = ("_delivery", PROBLEM, "_typed", OP)
 
 
@@ -37,7 +38,7 @@ class Finder:
         self._names, subjects = Names(self.source), workspace.tables.subjects
         self.scopes = {each: scope_of(each, release) for each in subjects[name]}
         # Its columns that other sources are linked by, with the scope of each.
-        self._links = {
+        self.links = {
             (each.link[1], each.kind, scope_of(each, release))
             for own in subjects.values()
             for each in own
@@ -57,6 +58,20 @@ class Finder:
             both = pl.concat(found).unique("row").sort("row")
             self._found[file.path, len(self._people)] = both
         return self._found[file.path, len(self._people)]
+
+    def lacked_by(self, delivery: Delivery) -> list[str]:
+        """Return the subjects' columns that a delivery should have, and has under no known name."""
+        needed = (subject.column for subject in self.scopes if self._needs(subject))
+        return [name for name in needed if self._column(list(delivery.columns), name) is None]
+
+    def link(self, kind: str, column: str, keys: pl.Series, people: pl.Series) -> None:
+        """Suppress some values of a column that other sources are linked by, as some people's."""
+        for scope in (s for name, own, s in self.links if (name, own) == (column, kind)):
+            for value, person in zip(keys.cast(pl.String), people, strict=True):
+                self._people.add(scope, value, person) if value and person else None
+
+    def _needs(self, subject: Subject) -> bool:
+        return subject.column in self._names.required and not self.source.log
 
     def is_mentioned_in(self, delivery: Delivery) -> bool:
         """Search the bytes of a delivery that has no rows, as far as they can be unpacked."""
@@ -81,18 +96,18 @@ class Finder:
         names, value = rows.collect_schema().names(), pl.col("value")
         own = self._column(names, subject.column)
         is_unclear = pl.col(PROBLEM).is_not_null() if PROBLEM in names else pl.lit(False)
-        if own is None:  # so a row says nothing of whose it is, though it should
-            is_unclear |= subject.column in self._names.required and not self.source.log
-        elif self.source.types[subject.column].is_numeric():
-            is_unclear |= own.str.contains(r"[^0-9.\s]").fill_null(False)
+        is_unclear |= own is None and self._needs(subject)
         is_bare = pl.col(OP).is_in([DELETE, TOMBSTONE]).fill_null(False) if OP in names else False
         own = pl.lit(None, pl.String) if own is None else own
         keys = rows.select("_delivery", LINE, value=own, is_unclear=is_unclear, is_bare=is_bare)
         found = keys.with_row_index("row").collect()
         found = found.with_columns(self.owners(subject, found["value"]))
 
+        # A value that should be a number and is not, such as `#17850`, may still have one in it.
+        is_garbled = ~value.str.contains(_NUMBER) & self.source.types[subject.column].is_numeric()
+        is_keyed = pl.col("is_bare") & value.is_null()
         searched = found.filter(
-            pl.col("person").is_null(), pl.col("is_unclear") | (pl.col("is_bare") & value.is_null())
+            pl.col("person").is_null(), pl.col("is_unclear") | is_keyed | is_garbled
         )
         found = found.drop_nulls("person").select(list(_FOUND))
         if searched.height:
@@ -103,24 +118,23 @@ class Finder:
         return found
 
     def _mentions(self, rows: pl.LazyFrame, some: pl.DataFrame, scope: str) -> pl.DataFrame:
-        """Search all the cells of rows that are unclear, and the key of a log's bare delete."""
+        """Search all the cells of rows that are unclear. Of others, search the value or the key."""
         cells, people = (
             _gathered(rows, some["row"]).select(cs.string() - cs.by_name(_OURS, require_all=False)),
             [],
         )
-        for row, is_unclear in zip(cells.iter_rows(named=True), some["is_unclear"], strict=True):
-            texts = row.values() if is_unclear else [row.get(KEY)]
+        given = some.select("is_unclear", "value").iter_rows()
+        for row, (is_unclear, value) in zip(cells.iter_rows(named=True), given, strict=True):
+            texts = row.values() if is_unclear else [value or row.get(KEY)]
             people.append(self._people.mentioned([scope], "\n".join(filter(None, texts))))
         named = some.with_columns(person=pl.Series(people, dtype=pl.String))
         return named.drop_nulls("person").select(list(_FOUND))
 
     def _suppress_keys(self, rows: pl.LazyFrame, found: pl.DataFrame, kind: str) -> None:
-        for column, own_kind, scope in self._links if found.height else ():
-            keys = self._column(rows.collect_schema().names(), column)
-            if keys is not None and own_kind == kind:
+        for column in {column for column, *_ in self.links} if found.height else ():
+            if (keys := self._column(rows.collect_schema().names(), column)) is not None:
                 values = _gathered(rows.select(keys), found["row"]).to_series()
-                for value, person in zip(values, found["person"], strict=True):
-                    self._people.add(scope, value or "", person)
+                self.link(kind, column, values, found["person"])
 
     def _column(self, names: list[str], declared: str) -> pl.Expr | None:
         """Return a declared column, which an earlier reading may have under another name."""
@@ -141,7 +155,7 @@ def scope_of(subject: Subject, release: Release) -> str:
         return subject.kind
     source, key = subject.link
     first_name = [source, *release.table(source).header.former_names][-1]
-    return f"{subject.kind} by {first_name}.{plain_name(key)}"
+    return f"{subject.kind} by {first_name}.{plain_name(key)}{EXACT * subject.is_exact}"
 
 
 def _gathered(rows: pl.LazyFrame, places: pl.Series) -> pl.DataFrame:

@@ -1,18 +1,22 @@
 """Keeping erased people out: a delivery is read outside the lake, and stored without them."""
 
+import dataclasses
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
 from lakehouse.engine.ingest.suppression import SuppressionList
 from lakehouse.engine.runtime.context import Context
-from lakehouse.errors import UsageError
+from lakehouse.errors import OutageError, UsageError
 from lakehouse.storage.io.overlay import ScratchStore
 from lakehouse.storage.io.store import ObjectStore
 from lakehouse.storage.records import Delivery
+
+if TYPE_CHECKING:
+    from lakehouse.engine.ingest.finder import Finder
 
 
 class _HoldingStore(ScratchStore):
@@ -69,9 +73,9 @@ def screening(context: Context, people: SuppressionList, names: Sequence[str]) -
         if any(fresh.values()):
             fresh = _without_people(context, holding, people, fresh)
         for name, own in fresh.items():
-            transaction.update(
-                name, deliveries={**context.state(name).deliveries, **{d.key: d for d in own}}
-            )
+            state = context.state(name).deliveries
+            kept = {k: d for k, d in state.items() if not _is_fresh(d, before[name].get(k))}
+            transaction.update(name, deliveries=kept | {d.key: d for d in own})
         if not context.is_trial:
             people.save(workspace.project)
         paths = (
@@ -98,11 +102,29 @@ def _without_people(
     found = dict(fresh)
     for name, finder in finders(context.workspace, store, people, context.transaction.base).items():
         if own := fresh.get(name):
-            found[name] = list(map(Redactor(finder, store).redacted, own))
-            if count := sum(
-                new.erased - old.erased for old, new in zip(own, found[name], strict=True)
-            ):
+            pairs = zip(own, map(Redactor(finder, store).redacted, own), strict=True)
+            taken = [(old, new) for old, new in pairs if not _must_wait(context, finder, new)]
+            found[name] = [new for _, new in taken]
+            if count := sum(new.erased - old.erased for old, new in taken):
                 context.transaction.notes.append(
                     f"{name}: rows of erased people were left out ({count:,})."
                 )
     return found
+
+
+def _must_wait(context: Context, finder: "Finder", delivery: Delivery) -> bool:
+    """Leave a new file in landing if only a guess could find an erased person's rows in it."""
+    name, transaction = finder.source.name, context.transaction
+    is_new = delivery.key not in transaction.base.table(name).deliveries
+    if not (
+        is_new
+        and delivery.erased
+        and name in transaction.polls
+        and (lacked := finder.lacked_by(delivery))
+    ):
+        return False
+    problem = f"{delivery.name} has no column {lacked[0]}, and may name a person who was erased"
+    outage = OutageError(name, f"{problem}, so it waits in landing. Declare the column's alias.")
+    poll = transaction.polls[name]
+    transaction.polls[name] = dataclasses.replace(poll, outages=[*poll.outages, outage])
+    return True

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from lakehouse.errors import UsageError
 from lakehouse.settings import Settings
-from lakehouse.sources.identities import usual_spelling, words_of
+from lakehouse.sources.identities import phrases_in, usual_spelling, words_of
 from lakehouse.storage.io.local import sync_path
 from lakehouse.storage.io.store import ObjectStore
 from lakehouse.storage.metadata.checksums import read_record, with_checksum
@@ -22,6 +22,7 @@ from lakehouse.storage.records import Suppressed, Suppressions
 from lakehouse.tables.project import Project
 
 FOLDER = "_suppressed"
+EXACT = ", as spelt"  # ends the scope of linked keys that are text, in which `007` is not `7`
 _RESTORE = "Restore it from a backup, or delete it and erase those people again."
 
 
@@ -53,7 +54,7 @@ class SuppressionList:
         return declared & self._lengths.keys()
 
     def identity(self, scope: str, value: str) -> str:
-        return self._hash(scope, usual_spelling(value))
+        return self._hash(scope, value.strip() if scope.endswith(EXACT) else usual_spelling(value))
 
     def owner(self, scope: str, value: str) -> str | None:
         """Return the suppressed person that a value identifies, if it identifies one."""
@@ -63,11 +64,9 @@ class SuppressionList:
 
     def mentioned(self, scopes: Iterable[str], text: str) -> str | None:
         """Return a suppressed person whose value is among some text's words, if there is one."""
-        words = words_of(text)
         for scope in scopes:
             for length in self._lengths.get(scope, ()):
-                phrases = {" ".join(words[n : n + length]) for n in range(len(words) - length + 1)}
-                for phrase in phrases:
+                for phrase in phrases_in(text, length):
                     if person := self._by_phrase.get(self._hash(scope, phrase)):
                         return person
         return None

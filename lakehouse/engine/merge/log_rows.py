@@ -22,6 +22,7 @@ from lakehouse.sources.chunk import (
     PROBLEM,
     SEQUENCE,
     TIME,
+    TOMBSTONE,
     TRUNCATE,
     WIPES,
 )
@@ -43,6 +44,8 @@ IS_BARE = (
 def facts_of(rows: pl.DataFrame, source: int) -> pl.DataFrame:
     """Return what the ledger needs to know of some bronze rows, from the source with a number."""
     op, key = pl.col(OP), rows[KEY]
+    repeats_delete = (op == TOMBSTONE) & pl.col(SEQUENCE).is_not_null()
+    rows = rows.with_columns(pl.when(repeats_delete).then(pl.lit(DELETE)).otherwise(op).alias(OP))
     identity = row_hashes(key.to_frame()).reinterpret(signed=True).set(key.is_null(), None)
     return rows.select(
         *ROW,

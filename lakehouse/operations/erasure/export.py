@@ -13,6 +13,7 @@ from lakehouse.engine.ingest.finder import Finder, finders
 from lakehouse.engine.workspace.workspace import Workspace
 from lakehouse.errors import UsageError
 from lakehouse.operations.erasure.erase import checked_search, only
+from lakehouse.operations.erasure.links import find_linked_keys
 from lakehouse.sources.chunk import TYPED
 from lakehouse.storage.data.parquet import scan
 from lakehouse.storage.data.ranges import by_file, whole_file
@@ -41,8 +42,11 @@ def holdings(workspace: Workspace, kind: str, value: str, folder: Path | None) -
         raise UsageError(f"{folder} is not an empty folder. Choose another.", value=folder)
     release, tables = workspace.published_release(), workspace.tables
     own = finders(workspace, release.store, only(workspace, kind, [value]), release)
+    find_linked_keys(tables, release, own)
     found = {name: _delivered(release, name, finder) for name, finder in own.items()}
-    reached, unidentified = workspace.project.downstream(n for n in own if found[n].height), []
+    expired = {n for n in own if any(d.expired for d in release.table(n).deliveries.values())}
+    reached = workspace.project.downstream(n for n in own if found[n].height or n in expired)
+    unidentified = []
     for name in (name for name in workspace.project.models if name in reached):
         columns = [
             each

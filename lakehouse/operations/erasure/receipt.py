@@ -78,4 +78,13 @@ def beyond_reach(
         f"{name} has rows of expired deliveries, and no column that says whose they are."
         for name in sorted(eraser.ledgers.unsearched)
     ]
+    notes += [
+        f"{name} has expired deliveries, and no table says whose their linked keys were."
+        for name in sorted(eraser.unlinked)
+    ]
+    notes += [
+        f"{name} has left the project, so nobody was erased from it. If it holds people, "
+        "declare it again with its subjects, and erase them again."
+        for name in sorted(eraser.retired)
+    ]
     return BeyondReach(landing, sorted(workspace.log.pins()), notes)

@@ -6,7 +6,7 @@ its recorded code. Later releases take the result, so they must be edited in ord
 
 from collections import defaultdict
 from collections.abc import Container, Mapping, Set
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from functools import cache, partial
 from typing import cast
 
@@ -27,12 +27,11 @@ from lakehouse.engine.state.deliveries import deliveries_by_day
 from lakehouse.engine.state.transaction import LakeState, Transaction
 from lakehouse.engine.workspace.provenance import calendar_of, input_hashes
 from lakehouse.engine.workspace.workspace import Workspace
-from lakehouse.errors import DamagedFileError
 from lakehouse.operations.erasure.ledgers import LedgerEraser, NoCodeError
+from lakehouse.operations.erasure.links import find_linked_keys
 from lakehouse.operations.erasure.recorded import Built, RecordedCode
 from lakehouse.storage.data.packs import repack
 from lakehouse.storage.data.parquet import table_folder
-from lakehouse.storage.data.ranges import by_file
 from lakehouse.storage.io.store import ObjectStore
 from lakehouse.storage.metadata.release import Release, TableState
 from lakehouse.storage.records import DataFile, Fingerprint, Hold, Outcome, Partition, Version
@@ -62,6 +61,13 @@ class ReleaseEraser:
         for name, redactor in list(self.redactors.items()):
             self.redactors |= dict.fromkeys(current.table(name).header.former_names, redactor)
         self.ledgers = LedgerEraser(self._code, self.redactors, store)
+        self._declared = {
+            each
+            for n in workspace.project.sources
+            for each in (n, *current.table(n).header.former_names)
+        }
+        self.retired: set[str] = set()  # sources that some release has, and the project does not
+        self.unlinked: set[str] = set()  # sources whose expired rows no longer tell whose a key is
         self.suspects: set[str] = set()  # raw files that mention someone outside their rows
         self.removed: dict[str, set[PartitionKey]] = defaultdict(set)  # as they could not be built
         self._clean: dict[tuple[str, PartitionKey, int], Partition] = {}  # by who built its rows
@@ -69,11 +75,10 @@ class ReleaseEraser:
 
     def find_linked_keys(self, release: Release) -> None:
         """Search a release's deliveries, so that the keys which link to a person are known."""
-        for name, redactor in self.redactors.items():
-            files = (f for d in release.table(name).deliveries.values() for f in d.files)
-            for ranges in by_file(files).values():
-                with suppress(DamagedFileError):  # its own turn will say so
-                    redactor.finder.rows_in(ranges[0])
+        own = {name: redactor.finder for name, redactor in self.redactors.items()}
+        self.unlinked |= find_linked_keys(self._code.working.tables, release, own)
+        sources = {name for name in release.manifest.tables if layer_of(name) == "bronze"}
+        self.retired |= sources - self._declared
 
     def __call__(self, release: Release) -> dict[str, TableState]:
         edit, touched, broken = Transaction(release, self._store), set[str](), set[str]()

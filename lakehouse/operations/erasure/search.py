@@ -32,7 +32,7 @@ class Search:
         self._patterns = [mention_pattern(values[n : n + _AT_ONCE]) for n in starts]
         words = [max(words_of(usual_spelling(value)), key=len) for value in values]
         # Text with none of these cannot match, and they are found far faster than a pattern is.
-        self._clues = words if all(map(str.isascii, words)) else [""]
+        self._clues = words if all(map(str.isascii, values)) else [""]
         self._known: dict[str, bool | None] = {}  # data files never change
 
     def is_in(self, texts: pl.Series) -> bool:

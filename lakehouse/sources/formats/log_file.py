@@ -10,6 +10,7 @@ import pyarrow as pa
 from pyarrow.parquet import ParquetFile, read_table, write_table
 
 from lakehouse.sources.chunk import (
+    DELETE,
     ERASED,
     FIELD,
     KEY,
@@ -111,7 +112,12 @@ def _with_changes(rows: pl.DataFrame, found: Decoded) -> pl.DataFrame:
         values = _at(given, rows.height, pl.String() if column == OP else pl.Int64())
         return pl.coalesce(values.cast(LOG_COLUMNS[column]), column).alias(column)
 
-    return rows.with_columns(each("op", OP), each("time", TIME), each("sequence", SEQUENCE))
+    rows = rows.with_columns(each("op", OP), each("time", TIME), each("sequence", SEQUENCE))
+    # The tombstone after a delete has that one's place, as both may be sent again out of order.
+    deleted_at = pl.when(pl.col(OP) == DELETE).then(SEQUENCE).shift().over(KEY)
+    return rows.with_columns(
+        pl.when(pl.col(OP) == TOMBSTONE).then(deleted_at).otherwise(SEQUENCE).alias(SEQUENCE)
+    )
 
 
 def _key_text(keys: pl.Series) -> pl.Series:

@@ -13,21 +13,23 @@ from pyarrow.parquet import ParquetFile
 from lakehouse.concurrency import batches
 from lakehouse.errors import one_line
 from lakehouse.sources.formats.limits import UnreadableError
-from lakehouse.sources.formats.unpacking import BLOCK, Member, members, peeked
+from lakehouse.sources.formats.unpacking import BLOCK, Member, members, peeked, salvaged
 
 _OVERLAP = 1_024  # bytes, so that a value which two blocks share is seen
 _ROWS = 65_536
+_DAMAGE = (pa.ArrowException, zipfile.BadZipFile, ValueError, EOFError, zlib.error)
 _NUMBERING = ("_line", "line", "_hash", "_item", "_offset", "_order")  # ours, and nobody's value
 
 
 def texts_in(path: Path, name: str = "") -> Iterator[pl.Series]:
     """Yield a file's text in pieces. Raises UnreadableError once the rest cannot be unpacked."""
-    for member in members(path, name):
-        first, member = peeked(member)
-        try:
+    try:
+        for member in members(path, name):
+            first, member = peeked(member)
             yield from _READERS.get(first[:4], _blocks)(member)
-        except (pa.ArrowException, zipfile.BadZipFile, ValueError, EOFError, zlib.error) as error:
-            raise UnreadableError(one_line(error)) from error
+    except (UnreadableError, *_DAMAGE) as error:
+        yield from _blocks(Member(name, salvaged(path)))
+        raise UnreadableError(one_line(error)) from error
 
 
 def _blocks(member: Member) -> Iterator[pl.Series]:

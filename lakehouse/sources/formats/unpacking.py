@@ -5,7 +5,7 @@ import re
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from io import BytesIO
 from itertools import chain, islice
@@ -81,6 +81,15 @@ def peeked(member: Member) -> tuple[bytes, Member]:
     """Return a member's first block, and a member that still starts with it."""
     first = next(member.blocks, b"")
     return first, Member(member.name, chain([first], member.blocks), member.path)
+
+
+def salvaged(path: Path) -> Iterator[bytes]:
+    """Yield as much of a damaged gzip file as can be unpacked, and nothing of any other."""
+    unpacker, total = zlib.decompressobj(wbits=31), 0
+    with path.open("rb") as file, suppress(zlib.error):
+        while packed := file.read(4096):
+            yield (block := unpacker.decompress(packed))
+            check_expansion(file.tell(), total := total + len(block))
 
 
 def _zipped(file: IO[bytes], size: int, path: Path, name: str) -> Iterator[Member]:

@@ -80,7 +80,7 @@ class Converter:
         is_exact = text.str.contains(exact.FLOAT) & kind.is_numeric()  # as JSON writes a number
         mark = pl.when(is_exact).then(pl.lit('["value"]')).alias(TYPED)
         cells = text.to_frame("value").with_columns(mark, _delivery=pl.lit(""))
-        source = replace(self.source, columns={"value": kind})
+        source = replace(self.source, columns={"value": kind}, subjects={})
         value, problem = Converter(source, self.zone, {"": Dialect()})._column(cells, "value")
         # What only a whole column's values could settle is not guessed from one.
         if kind.is_numeric() and (text.is_not_null() & ~is_exact).any():

@@ -5,6 +5,7 @@ import io
 import json
 import shutil
 import threading
+import unicodedata
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -19,6 +20,7 @@ import pytest
 import lakehouse as lh
 from lakehouse.errors import UsageError
 from lakehouse.operations.erasure.erase import erase
+from lakehouse.operations.erasure.search import Search
 from lakehouse.operations.maintain import maintain
 from lakehouse.operations.rollback import rollback
 from lakehouse.sources.identities import usual_spelling
@@ -38,6 +40,7 @@ from lakehouse_tests.operations.erasure.people import (
 )
 from lakehouse_tests.operations.erasure.scanning import holding
 from lakehouse_tests.orders import standing
+from lakehouse_tests.sources.logs.clients import copy_of
 from lakehouse_tests.storage.specimen import LAKES, declared
 
 END = "2011-03-04"
@@ -248,6 +251,83 @@ def test_rows_of_an_expired_delivery_go_by_the_column_that_copies_the_subject(la
     assert " ".join(holding(lake, NOTE)) == ""
     assert lake.rows("SELECT day(day), total FROM gold.daily ORDER BY 1") == [(1, 5), (2, 6)]
     assert lake.plan() == {}
+
+
+def test_an_expired_delivery_still_links_her_orders_lines(lake):
+    link = lh.Link("id", ORDERS.name)
+    lines = lh.Source("bronze.lines", columns={"id": str, "item": str}, subjects={"customer": link})
+    own = [*tables(source=replace(ORDERS, keep="1d")), lines, copy_of(lines)]
+    lake.use(lh.Project(own, start="2011-03-01", end=END, keep_releases="0d"))
+    lake.land("lines/2011-03-01.csv", "id,item", "a,tea", f"b,{NOTE}", "B,jam")
+    lake.build()
+    for _ in range(2):
+        lake.now += timedelta(days=2)
+        maintain(lake.workspace, dry_run=False)
+    rows = passes(lake, "subject", "customer", ANN)["rows"]
+    assert (rows["silver.orders"], rows["silver.lines"]) == (1, 1)
+    forget(lake)
+    assert lake.rows("FROM silver.lines ORDER BY 2") == [("B", "jam"), ("a", "tea")]
+    assert holding(lake, NOTE) == []
+
+
+def visits(kind, **more):
+    columns = {"who": kind, "n": int, **more}
+    source = lh.Source("bronze.visits", columns=columns, subjects={"customer": "who"})
+    return source, copy_of(source, contract=lh.Contract(max_invalid=1))
+
+
+@pytest.mark.parametrize(
+    ("kind", "value", "theirs", "others"),
+    [
+        (lh.Column(int, nulls="guest"), "3", ["3,1", "#3,1"], ["guest,3", "-3,3", "7,2011-03-01,"]),
+        (str, "ann@ex.de", ["Ann@ex.de,1,"], ["mary.ann@ex.de,1,", "ann@ex.de.uk,1,"]),
+        (str, "strauß@ex.de", ["STRAUSS@ex.de,1", r"x,1,strau\u00df@ex.de"], ["bo@ex.de,1"]),
+    ],
+)
+def test_only_their_own_rows_go(lake_for, kind, value, theirs, others):
+    lake = lake_for(*visits(kind), end=END)
+    lake.land(
+        "visits/2011-03-01.csv",
+        "who,n",
+        *["8,1"] * 5,
+        *theirs,
+        *(f"{r}x" if r[-1] == "," else r for r in others),
+    )
+    lake.build()
+    assert forget(lake, value).rows == {"bronze.visits": len(theirs)}
+
+
+@pytest.mark.parametrize("value", ["strauß@ex.de", "İpek@ex.tr", "νίκος@ex.gr", "jörg@ex.de"])
+def test_the_search_finds_a_value_that_is_not_ascii(value):
+    written = [value, json.dumps(value), unicodedata.normalize("NFD", value)]
+    assert all(Search([value]).is_in(pl.Series([f"call {text} now"])) for text in written)
+
+
+def test_a_file_without_the_subjects_column_waits_and_loses_nobody(lake_for):
+    lake = lake_for(*visits(int, tags=lh.Column(list[int], optional=True)), end=END)
+    lake.land("visits/2011-03-01.jsonl", '{"who": 250, "n": 1}', '{"who": 7, "n": 2, "tags": [1]}')
+    lake.build()
+    forget(lake, "250")
+    lake.land("visits/2011-03-02.csv", "customer,n", "7,250", "250,3")
+    assert "has no column who" in lake.build().outages[0]
+    lake.declare(
+        *visits(lh.Column(int, aliases="customer"), tags=lh.Column(list[int], optional=True))
+    )
+    assert lake.build().passed
+    assert lake.rows("SELECT who, n FROM silver.visits ORDER BY n") == [(7, 2), (7, 250)]
+
+
+def test_a_file_that_is_cut_short_goes_and_a_retired_source_is_named(lake):
+    text = "\n".join([HEADER, row("z", 1, 1, ANN), *(row(str(n), 1) for n in range(3000))])
+    lake.land("orders/2011-03-03.csv.gz", gzip.compress(text.encode())[:3000])
+    lake.land("visits/2011-03-01.csv", "who,n", "7,1")
+    lake.declare(*tables(), *visits(int))
+    lake.build()
+    lake.declare(*tables())
+    receipt = forget(lake)
+    assert (receipt.search.unreadable, receipt.search.mentions) == ([], [])
+    assert "orders/2011-03-03.csv.gz" in receipt.beyond_reach.landing
+    assert "bronze.visits has left the project" in receipt.beyond_reach.notes[-1]
 
 
 def test_a_lookup_a_function_and_a_running_table_lose_her(lake):

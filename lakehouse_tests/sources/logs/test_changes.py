@@ -15,6 +15,7 @@ import pytest
 
 import lakehouse as lh
 from lakehouse.errors import DeclarationError
+from lakehouse_tests.operations.erasure.people import forget
 from lakehouse_tests.sources.logs.clients import Database, changes_of, copy_of
 from lakehouse_tests.sources.logs.servers import PASSWORD
 
@@ -343,7 +344,7 @@ def test_mariadbs_own_types_are_alike_in_a_copy_and_a_change(maria, live_lake):
         "binary(3)": "'a'",
         "blob": "x'00ff'",
         "year": "2011",
-        "time(3)": "'-01:02:03.5'",
+        "time(3)": "'01:02:03.5'",
         "datetime": "'0000-00-00'",
         "json": """'{"a": [1, "é"]}'""",
         "varchar(9) CHARACTER SET latin1": "'é€'",
@@ -359,3 +360,71 @@ def test_mariadbs_own_types_are_alike_in_a_copy_and_a_change(maria, live_lake):
     copied, changed = lake.rows("SELECT * EXCLUDE id FROM silver.t ORDER BY id")
     assert copied == changed
     assert copied[:5] == ("18446744073709551615", "-128", "b", "x,y", "257")
+
+
+def test_erasing_a_rows_owner_does_not_undo_its_delete(database, live_lake):
+    whole = ["ALTER TABLE items REPLICA IDENTITY FULL"] * database.is_postgresql
+    database.run(ITEMS, *whole, insert(1, 2, 3))
+    lake = live_lake(copy_of(replace(SOURCE, subjects={"customer": "n"}), key="id"))
+    for key in (1, 2):
+        lake.build()
+        database.run(
+            f"UPDATE items SET n = 987654 WHERE id = {key}", "DELETE FROM items WHERE n > 0"
+        )
+        lake.build()
+        forget(lake, "987654")
+        assert_equal(lake, database)
+
+
+@pytest.mark.parametrize(
+    ("server", "statements", "problem"),
+    [
+        ("postgres", [ITEMS.replace("KEY", "KEY DEFERRABLE")], "it is deferrable"),
+        ("postgres", [ITEMS, "CREATE TABLE more () INHERITS (items)"], "that inherit from it"),
+        ("maria", [f"{ITEMS} WITH SYSTEM VERSIONING"], "mixes items with its history"),
+        ("maria", [ITEMS.replace("text", "text CHARSET utf16")], "has no column note"),
+        ("maria", [ITEMS.replace("text", "enum('é') CHARSET latin1")], "has no column note"),
+    ],
+)
+@pytest.mark.server
+def test_a_table_that_its_log_would_get_wrong_is_refused(
+    request, live_lake, server, statements, problem
+):
+    request.getfixturevalue(server).run(*statements)
+    assert problem in live_lake(copy_of(SOURCE, key="id")).build().outages[0]
+
+
+def test_an_alteration_that_is_undone_between_builds_is_not_missed(postgres, live_lake):
+    postgres.run(ITEMS.replace("n int", "n int NOT NULL CONSTRAINT other UNIQUE"), insert(1))
+    lake = live_lake(copy_of(SOURCE, key="id"))
+    for there, change, back in (
+        ("SET UNLOGGED", insert(2, n=2), "SET LOGGED"),
+        (
+            "REPLICA IDENTITY USING INDEX other",
+            "UPDATE items SET id = -id",
+            "REPLICA IDENTITY DEFAULT",
+        ),
+    ):
+        lake.build()
+        postgres.run(f"ALTER TABLE items {there}", change, f"ALTER TABLE items {back}")
+        assert_equal(lake, postgres)
+
+
+def test_a_negative_time_with_a_fraction_is_as_a_copy_has_it(maria, live_lake):
+    maria.run("CREATE TABLE items (id int PRIMARY KEY, a time(2), b time(6))")
+    lake = live_lake(copy_of(changes_of("items", id=int, a=str, b=str), key="id"))
+    for key, value in enumerate(["-00:00:01.25", "-00:00:00.25", "-00:00:00.000001", "-10:00:00"]):
+        lake.build()
+        maria.run(f"INSERT INTO items VALUES ({key}, '{value}', '{value}')")
+        lake.build()
+        followed = lake.rows("FROM silver.items ORDER BY id")
+        lake.cli_of_project("resync", "items")
+        assert lake.rows("FROM silver.items ORDER BY id") == followed
+
+
+def test_doctor_sees_that_the_slot_is_gone(postgres, live_lake):
+    postgres.run(ITEMS, insert(1))
+    (lake := live_lake(copy_of(SOURCE, key="id"))).build()
+    lake.cli_of_project("slot", "items", "--drop")
+    probe = lake.cli_of_project("doctor", "--json").json["probes"][0]
+    assert (probe["ok"], "has been dropped" in probe["detail"]) == (False, True)

@@ -103,3 +103,20 @@ def test_a_resource_that_replaces_its_table_does(lake_for):
 def test_a_source_with_several_resources_must_name_one(api, lake_for):
     with pytest.raises(UsageError, match="set resource= to one of issues, people"):
         lake_for(issues(api.source)).build()
+
+
+def test_a_hint_that_only_dlts_loader_applies_is_refused_until_its_column_is_declared(lake_for):
+    def items():
+        hints = {"gone": {"hard_delete": True, "data_type": "bool"}}
+        rows = [{"id": 1, "gone": True}, {"id": 2, "gone": False}]
+        return dlt.resource(rows, name="items", write_disposition="merge", columns=hints)
+
+    def table(columns, **options):
+        source = lh.Source("bronze.items", columns=columns, dlt=lh.Dlt(items))
+        return copy_of(source, key="id", **options)
+
+    with pytest.raises(UsageError, match="Declare gone, and give it to the table as deleted="):
+        (lake := lake_for(table({"id": int}))).build()
+    lake.declare(table({"id": int, "gone": bool}, deleted="gone"))
+    lake.build()
+    assert lake.rows("SELECT id FROM silver.items") == [(2,)]

@@ -190,6 +190,18 @@ def test_debeziums_operations_order_decimals_and_times(topic, lake_for):
     assert lake.rows("SELECT id FROM silver.events") == [(3,)]
 
 
+def test_a_tombstone_that_is_sent_again_keeps_its_deletes_place(topic, lake_for):
+    lake = lake_for(copy_of(topic.source({"id": int}), key="id"))
+    sent = {1: [("c", 10), ("d", 20), ("c", 30), ("d", 20)], 2: [("c", 10), ("d", 20), ("c", 10)]}
+    for key, changes in sent.items():
+        for op, lsn in changes:
+            rows = {"before": None, "after": None, "before" if op == "d" else "after": {"id": key}}
+            source = {"connector": "postgresql", "lsn": lsn, "ts_ms": 1_299_000_000_000}
+            topic.send({"op": op, **rows, "source": source}, *[None] * (op == "d"), key=str(key))
+    assert lake.build().passed
+    assert lake.rows("FROM silver.events") == [(1,)]
+
+
 def test_a_debezium_decimal_with_no_scale_is_not_guessed(topic, lake_for):
     lake = lake_for(copy_of(topic.source(RELAYED), key="id"))
     topic.send(envelope("c", 1, 1, 1999, has_schema=False), key="1")

@@ -15,6 +15,7 @@ from lakehouse.errors import OutageError, UsageError, suggest
 from lakehouse.hashing import hash_of
 from lakehouse.installation import needs_extra
 from lakehouse.settings import Settings
+from lakehouse.sources.chunk import TRUNCATE
 from lakehouse.sources.connectors.base import Connector, Poll, State
 from lakehouse.sources.connectors.logs.follower import Follower
 from lakehouse.sources.connectors.logs.positions import last_of, position_of, record_progress
@@ -166,7 +167,7 @@ class _Reading:
 
     def _follow(self, end: int, limit: int | None = None) -> set[Source]:
         """Read the log up to a place. Return the sources whose tables must be copied again."""
-        tables, altered = self._log.tables, set[Source]()
+        tables, altered, emptied = self._log.tables, set[Source](), set[Source]()
         behind = {s: own for s, own in self._followers.items() if own.at is not None}
         by_id: dict[object, list[tuple[Source, Follower, int]]] = {}
         for source, own in behind.items():
@@ -179,11 +180,14 @@ class _Reading:
                     altered.add(source)
                 elif change.at >= after and source not in altered:
                     own.add(change)
+                    emptied.update([source] if change.op == TRUNCATE else ())
         for source, own in behind.items():
             own.flush()
             own.at, known = max(end, own.at or 0), self._known[source]
-            is_same = known and known.state == self._server.define(tables[source]).version
-            altered |= set() if is_same else {source}
+            version, _, storage = known.state.partition(" ") if known else ("", "", "")
+            now = self._server.define(tables[source])
+            if version != now.version or (storage != now.storage and source not in emptied):
+                altered.add(source)
         for source in altered:
             self._notes[source] = f"{tables[source].table} was altered, so it is copied again."
         return altered
@@ -196,8 +200,8 @@ class _Reading:
     def _polls(self, end: int, held: int | None) -> dict[str, Poll]:
         polls, progress, origin = {}, [], self._server.origin(end)
         for source, own in self._followers.items():
-            version, slot = own.definition.version, self._log.slot
-            position = LogPosition(origin, {"": end}, {"": own.time}, version, slot)
+            state, slot = own.definition.state, self._log.slot
+            position = LogPosition(origin, {"": end}, {"": own.time}, state, slot)
             deliveries, note = own.writer.deliveries(position), self._notes.get(source)
             polls[source.name] = Poll(deliveries, [note] if note else [], lag=own.writer.lag(held))
             progress.append(([*own.state, *deliveries], position))

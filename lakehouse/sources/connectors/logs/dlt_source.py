@@ -17,6 +17,7 @@ from lakehouse.sources.chunk import OP, ORDER, TIME, TRUNCATE, VALUE
 from lakehouse.sources.connectors.base import Connector, Poll, State
 from lakehouse.sources.connectors.logs.positions import last_of
 from lakehouse.sources.connectors.logs.writer import MOST_BYTES, TIMES, LogWriter, microseconds
+from lakehouse.sources.formats.naming import Names
 from lakehouse.sources.formats.rows import STRING
 from lakehouse.storage.io.store import ObjectStore
 from lakehouse.storage.records import LogPosition
@@ -88,7 +89,22 @@ class DltConnector(Connector):
             raise UsageError(f"{name}: {_cause(error)}", table=name) from None
         if len(names) != 1 or wanted not in (None, *names):
             raise UsageError(f"{name}: set resource= to one of {', '.join(names)}.", table=name)
+        self._check_hints(resources[0])
         return made, resources[0]
+
+    def _check_hints(self, resource: Any) -> None:
+        """Refuse a hint that dlt would apply as it loads, unless a table can apply it instead."""
+        columns = resource.columns if isinstance(resource.columns, dict) else {}
+        for column, hints in columns.items():
+            for hint, setting in {"hard_delete": "deleted", "dedup_sort": "version"}.items():
+                if hints.get(hint) and not Names(self.source).candidates(column):
+                    raise UsageError(
+                        f"{self.source.name}: its resource has a {hint} hint, which only dlt's "
+                        f"loader applies. Declare {column}, and give it to the table as "
+                        f"{setting}=.",
+                        table=self.source.name,
+                        column=column,
+                    )
 
 
 def _extract(source: Any, folder: Path, state: str) -> tuple[list[Path], str]:

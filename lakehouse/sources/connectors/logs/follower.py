@@ -61,7 +61,11 @@ class Follower:
             new = [a if b is UNCHANGED and name in has else b for name, a, b in parts]
         key = self._key(columns, new) if new else None
         if old and (change.op == DELETE or was != key):
-            self._waiting.append(_Row(DELETE, was or "", self.time, columns, old))
+            # Only its key is kept, or erasing the row's owner would take the delete away too.
+            key_alone = [
+                v if n in self.definition.key else None for n, v in zip(columns, old, strict=True)
+            ]
+            self._waiting.append(_Row(DELETE, was or "", self.time, columns, key_alone))
         if change.op != DELETE:
             self._waiting.append(row := _Row(change.op, key, self.time, columns, new or ()))
             if change.op == UPDATE and UNCHANGED in row.values:

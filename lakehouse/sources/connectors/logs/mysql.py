@@ -17,7 +17,13 @@ from lakehouse.errors import OutageError, UsageError, one_line
 from lakehouse.hashing import hash_of
 from lakehouse.sources.chunk import DELETE, INSERT, TRUNCATE, UPDATE
 from lakehouse.sources.connectors.drivers import without_secrets
-from lakehouse.sources.connectors.logs.mysql_values import Writer, selected, writer_for
+from lakehouse.sources.connectors.logs.mysql_values import (
+    Writer,
+    is_decoded,
+    is_misread,
+    selected,
+    writer_for,
+)
 from lakehouse.sources.connectors.logs.server import ALTERED, Change, Definition
 from lakehouse.sources.formats.rows import STRING
 from lakehouse.storage.records import LogPosition
@@ -97,13 +103,17 @@ class MySQL:
     def _lacks(self, table: Changes, who: str, logged: str, unlogged: str) -> Iterator[str]:
         schema, own = self._id(table)
         name, where = _quoted(schema, own), "WHERE table_schema = %s AND table_name = %s"
-        engine = self._rows(f"SELECT engine FROM information_schema.tables {where}", schema, own)
+        kinds = f"SELECT engine, table_type FROM information_schema.tables {where}"
+        engine = self._rows(kinds, schema, own)
         if not (engine and self._may_read(name)):
             grant = f"GRANT SELECT ON {name} TO {who}"
             yield f"{who} cannot read {schema}.{own}. If it is there, run `{grant};`."
             return
         if engine[0][0] != "InnoDB":
             yield f"{table.table} has no transactions. Run `ALTER TABLE {name} ENGINE = InnoDB;`."
+        elif engine[0][1] == "SYSTEM VERSIONED":
+            drop = f"ALTER TABLE {name} DROP SYSTEM VERSIONING"
+            yield f"The binlog mixes {table.table} with its history. `{drop}` deletes that history."
         elif not self.define(table).key:
             add = f"ALTER TABLE {name} ADD PRIMARY KEY (...)"
             yield f"{table.table} has no primary key. Run `{add};`."
@@ -123,15 +133,15 @@ class MySQL:
 
     def define(self, table: Changes) -> Definition:
         found = self._rows(
-            "SELECT column_name, data_type, character_octet_length, column_type, extra "
-            "FROM information_schema.columns WHERE table_schema = %s AND table_name = %s "
-            "ORDER BY ordinal_position",
+            "SELECT column_name, data_type, character_octet_length, column_type, extra, "
+            "character_set_name FROM information_schema.columns "
+            "WHERE table_schema = %s AND table_name = %s ORDER BY ordinal_position",
             *(id_ := self._id(table)),
         )
         writers = (
             (n, kind, writer_for(kind, size))
-            for n, kind, size, _, extra in found
-            if "VIRTUAL" not in extra
+            for n, kind, size, whole_type, extra, charset in found
+            if "VIRTUAL" not in extra and is_decoded(whole_type, charset)
         )
         self._kinds[id_] = kinds = {name: (kind, write) for name, kind, write in writers if write}
         key = tuple(
@@ -210,13 +220,15 @@ class MySQL:
         def texts(row: Mapping[str, Any] | None) -> list[str | None] | None:
             if row is None:
                 return None
+            if any(map(is_misread, row.values())):
+                raise ValueError
             return [None if (value := row[n]) is None else kinds[n][1](value) for n in columns]
 
         before = {DELETE: "values", UPDATE: "before_values"}.get(op)
         after = {INSERT: "values", UPDATE: "after_values"}.get(op)
         try:
             return [(op, columns, texts(r.get(before)), texts(r.get(after))) for r in found.rows]
-        except (TypeError, ValueError, AttributeError, LookupError):  # it had other types then
+        except (TypeError, ValueError, AttributeError, LookupError):  # as with older types
             return [(ALTERED,)]
 
     @contextmanager

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable
-from datetime import date
+from datetime import date, timedelta
 from decimal import Decimal
 from typing import Any
 
@@ -27,6 +27,17 @@ def writer_for(kind: str, length: int | None) -> Writer | None:
         width = length or 0 if kind == "binary" else 0
         return lambda value: _bytes(value).ljust(width, b"\0").hex()
     return _OTHERS.get(kind)
+
+
+def is_decoded(whole_type: str, charset: str | None) -> bool:
+    """Return whether the binlog's reader gets a column's text right. It takes labels for UTF-8."""
+    is_wide = charset in ("ucs2", "utf16", "utf16le", "utf32")
+    return not is_wide and (whole_type.isascii() or str(charset).startswith("utf8"))
+
+
+def is_misread(value: object) -> bool:
+    """Return whether a value is a negative TIME with a fraction, which that reader gets wrong."""
+    return type(value) is timedelta and value.days < 0 and value.microseconds != 0
 
 
 def selected(column: str, kind: str) -> str:

@@ -56,7 +56,13 @@ _TABLE = """
             ARRAY(SELECT relfilenode FROM pg_partition_tree(c.oid) JOIN pg_class ON oid = relid
                 ORDER BY oid),
             ARRAY(SELECT enumlabel FROM pg_enum JOIN pg_attribute ON atttypid = enumtypid
-                WHERE attrelid = c.oid ORDER BY attnum, enumsortorder))
+                WHERE attrelid = c.oid ORDER BY attnum, enumsortorder),
+            -- Nor of a replica identity that was another for a while.
+            ARRAY(SELECT xmin::text FROM pg_index WHERE indrelid = c.oid AND indisunique
+                ORDER BY indexrelid)),
+        c.relfilenode::text, -- a table gets a new file when it is unlogged for a while
+        EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND indisprimary AND NOT indimmediate),
+        c.relkind = 'r' AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = c.oid)
     FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
     LEFT JOIN pg_publication p ON p.pubname = %s
     WHERE c.oid = to_regclass(%s)
@@ -107,7 +113,14 @@ class PostgreSQL:
         if (found := self._table(table)) is None or found[1] not in "rp":
             yield f"The database has no table {table.table}", ""
             return
-        _, kind, identity, may_select, has_all, published, columns, key, _ = found
+        _, kind, identity, may_select, has_all, published, columns, key, *rest = found
+        *_, is_deferrable, has_heirs = rest
+        if is_deferrable and identity != "i":
+            problem = f"Two rows of {table.table} may share a key for a while, as it is deferrable"
+            yield f"{problem}. Make it again as NOT DEFERRABLE", ""
+        if has_heirs:
+            problem = f"The log of {table.table} lacks the rows of the tables that inherit from it"
+            yield f"{problem}. Declare each of those as a source", ""
         if not may_select:
             yield f"{role} may not read {table.table}", f"GRANT SELECT ON {name} TO {role}"
         if not key:
@@ -131,8 +144,8 @@ class PostgreSQL:
     def define(self, table: Changes) -> Definition:
         if (found := self._table(table)) is None:
             raise OutageError(self._source, f"the table {table.table} has just gone.")
-        oid, *_, columns, key, version = found
-        return Definition(oid, tuple(columns), tuple(key), hash_of(version, key))
+        oid, *_, columns, key, version, storage, _, _ = found
+        return Definition(oid, tuple(columns), tuple(key), hash_of(version, key), storage)
 
     def end(self) -> int:
         return int(self._row("SELECT pg_current_wal_flush_lsn() - '0/0'")[0])

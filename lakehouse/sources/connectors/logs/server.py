@@ -21,6 +21,11 @@ class Definition:
     columns: tuple[str, ...]  # those whose changes the log has
     key: tuple[str, ...]
     version: str  # changes whenever its rows may have, with no word of that in the log
+    storage: str = ""  # changes likewise, but also with a truncate, which the log has
+
+    @property
+    def state(self) -> str:
+        return f"{self.version} {self.storage}"
 
 
 class Change(NamedTuple):
