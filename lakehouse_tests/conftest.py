@@ -76,6 +76,7 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.setenv("DG_DISABLE_TELEMETRY", "1")
     monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.chdir(tmp_path)
+    gc.collect(1)  # the last test's projects, whose DuckDB threads would pile up and slow the rest
 
 
 @pytest.fixture
@@ -94,13 +95,15 @@ def topic(monkeypatch):
     """A topic with four partitions, in librdkafka's mock of a broker."""
     from confluent_kafka import Producer
 
+    from lakehouse.sources.connectors.logs import kafka_client
     from lakehouse_tests.sources.logs.clients import Topic
 
     producer = Producer({"test.mock.num.brokers": 1, "log_level": 0, "linger.ms": 0})
     (broker,) = producer.list_topics(name := f"t{uuid4().hex}", 10).brokers.values()
     monkeypatch.setenv("KAFKA", f"{broker.host}:{broker.port}")
     yield Topic(name, producer)
-    producer.close()  # or its threads would slow every later test
+    producer.close()  # or its threads would slow every later test, as would those of our clients
+    kafka_client._clients.clear()
 
 
 @pytest.fixture

@@ -2,13 +2,16 @@
 
 import time
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 import dagster as dg
 
-from lakehouse.engine.workspace.workspace import Workspace
 from lakehouse.errors import UsageError
 from lakehouse.orchestration.bookmarks import bookmark_key
 from lakehouse.orchestration.compat.private import daemon_cursor
+
+if TYPE_CHECKING:  # the process that records a run imports none of the engine
+    from lakehouse.engine.workspace.workspace import Workspace
 
 _LAKE, _BOOKMARK, _WRITTEN_AT = "lakehouse/lake", "lakehouse/release", "lakehouse/recorded_at"
 _RUNS_COMPARED = 20  # runs do not end in the order in which they began
@@ -30,7 +33,7 @@ def write_bookmarks(context: dg.OpExecutionContext, bookmarks: Mapping[str, str]
         context.instance.add_run_tags(context.run_id, tags)
 
 
-def refuse_production_instance(instance: dg.DagsterInstance, workspace: Workspace) -> None:
+def refuse_production_instance(instance: dg.DagsterInstance, workspace: "Workspace") -> None:
     """Raise UsageError if an environment's run would be recorded in production's history."""
     env = workspace.settings.env
     if env and read_bookmark(instance, bookmark_key(workspace.in_environment(None))):
