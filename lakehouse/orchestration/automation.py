@@ -15,13 +15,14 @@ from lakehouse.monitoring.monitor import monitor
 from lakehouse.monitoring.probes import probe
 from lakehouse.orchestration.asset_checks import outcome
 from lakehouse.orchestration.bookmarks import bookmark_key
+from lakehouse.orchestration.branches import refuse_production_instance
 from lakehouse.orchestration.changes import report_changes
 from lakehouse.orchestration.compat.daemon import daemon_alive
 from lakehouse.orchestration.compat.private import last_evaluations
 from lakehouse.orchestration.keys import asset_key, prefixed
 from lakehouse.orchestration.landing import is_stale, settling_time
 from lakehouse.orchestration.run_report import RunReport
-from lakehouse.orchestration.run_tags import read_bookmark, refuse_production_instance
+from lakehouse.orchestration.run_tags import read_bookmark
 from lakehouse.orchestration.state_check import STATE, state_verdict
 from lakehouse.sources.connectors import connector_for
 from lakehouse.sources.connectors.files import new_files

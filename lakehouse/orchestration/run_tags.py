@@ -2,16 +2,10 @@
 
 import time
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
 import dagster as dg
 
-from lakehouse.errors import UsageError
-from lakehouse.orchestration.bookmarks import bookmark_key
 from lakehouse.orchestration.compat.private import daemon_cursor
-
-if TYPE_CHECKING:  # the process that records a run imports none of the engine
-    from lakehouse.engine.workspace.workspace import Workspace
 
 _LAKE, _BOOKMARK, _WRITTEN_AT = "lakehouse/lake", "lakehouse/release", "lakehouse/recorded_at"
 _RUNS_COMPARED = 20  # runs do not end in the order in which they began
@@ -31,13 +25,3 @@ def write_bookmarks(context: dg.OpExecutionContext, bookmarks: Mapping[str, str]
     for key, bookmark in bookmarks.items():
         tags = {_LAKE: key, _BOOKMARK: bookmark, _WRITTEN_AT: f"{time.time():.6f}"}
         context.instance.add_run_tags(context.run_id, tags)
-
-
-def refuse_production_instance(instance: dg.DagsterInstance, workspace: "Workspace") -> None:
-    """Raise UsageError if an environment's run would be recorded in production's history."""
-    env = workspace.settings.env
-    if env and read_bookmark(instance, bookmark_key(workspace.in_environment(None))):
-        raise UsageError(
-            f"This Dagster instance has production's history, which {env} would be mixed into. "
-            f"Serve it from a branch deployment, or with `lakehouse ui --env {env}`."
-        )

@@ -17,13 +17,14 @@ from lakehouse.lineage.emit import emit_openlineage
 from lakehouse.operations.check import check
 from lakehouse.orchestration.asset_checks import by_check, outcome, worst
 from lakehouse.orchestration.bookmarks import bookmark_key
+from lakehouse.orchestration.branches import refuse_production_instance
 from lakehouse.orchestration.changes import report_changes
 from lakehouse.orchestration.compat.private import awaited_assets
 from lakehouse.orchestration.events import Reporter
 from lakehouse.orchestration.job import fail_on, listed, plain_failures
 from lakehouse.orchestration.keys import asset_key, prefixed, table_name
 from lakehouse.orchestration.run_report import RunReport, VerdictsByKey
-from lakehouse.orchestration.run_tags import read_bookmark, refuse_production_instance
+from lakehouse.orchestration.run_tags import read_bookmark
 from lakehouse.storage.records import CheckResult
 from lakehouse.tables.partitioning import TABLE_WIDE, PartitionKey, Period
 from lakehouse.tables.verdict import Verdict

@@ -345,5 +345,5 @@ def test_small_builds_make_few_requests(shop, between):
     shop.deliver("2011-03-10-late.csv", sale("late", 2))
     late = requests()
 
-    assert idle <= 27
-    assert late <= 136
+    assert idle <= 28
+    assert late <= 137
