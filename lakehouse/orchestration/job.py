@@ -11,7 +11,7 @@ from lakehouse.orchestration.events import Reporter
 from lakehouse.orchestration.keys import prefixed
 from lakehouse.orchestration.run_report import RunReport
 
-STALE_JOB = "build_stale"
+STALE_JOB, MEASURING_JOB = "build_stale", "measure_contracts"
 _MAX_LISTED = 10
 
 

@@ -10,7 +10,7 @@ from lakehouse.orchestration.compat.pools import kept_open, pooled
 from lakehouse.orchestration.compat.private import unexpected_error
 from lakehouse.orchestration.compat.scrubbing import scrub_history
 from lakehouse.orchestration.instance import open_instance
-from lakehouse.orchestration.job import STALE_JOB, stale_job
+from lakehouse.orchestration.job import MEASURING_JOB, STALE_JOB, stale_job
 from lakehouse.orchestration.keys import prefixed
 from lakehouse.orchestration.run_report import RunReport
 from lakehouse.orchestration.run_tags import read_bookmark
@@ -43,7 +43,7 @@ class Recording:
 
     def scrub(self, prefix: str, tables: Collection[str], scrubber: Scrubber) -> str:
         """Take samples and quoted values out of what has been recorded of a project."""
-        jobs = [prefixed(name, prefix) for name in (STALE_JOB, "measure_contracts")]
+        jobs = [prefixed(name, prefix) for name in (STALE_JOB, MEASURING_JOB)]
         scrub_history(self._instance, jobs, tables, scrubber)
         return ""
 

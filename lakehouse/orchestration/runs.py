@@ -21,7 +21,7 @@ from lakehouse.orchestration.branches import refuse_production_instance
 from lakehouse.orchestration.changes import report_changes
 from lakehouse.orchestration.compat.private import awaited_assets
 from lakehouse.orchestration.events import Reporter
-from lakehouse.orchestration.job import fail_on, listed, plain_failures
+from lakehouse.orchestration.job import MEASURING_JOB, fail_on, listed, plain_failures
 from lakehouse.orchestration.keys import asset_key, prefixed, table_name
 from lakehouse.orchestration.run_report import RunReport, VerdictsByKey
 from lakehouse.orchestration.run_tags import read_bookmark
@@ -130,7 +130,7 @@ def measuring_job(workspace: Workspace) -> dg.JobDefinition:
         yield from reporter.standing(report)
 
     @dg.job(
-        name=prefixed("measure_contracts", prefix),
+        name=prefixed(MEASURING_JOB, prefix),
         description="Records each table's state, and the clauses that go by the clock.",
         executor_def=dg.in_process_executor,
     )

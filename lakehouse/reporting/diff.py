@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 from lakehouse.contracts.masking import hiding
@@ -46,6 +47,7 @@ def diff(old: Release, new: Release, tables: Iterable[str]) -> Iterator[TableDif
     """Yield a diff for each of these tables whose rows or columns differ."""
     identity = new.manifest.identity or old.manifest.identity
     zone, memory = identity.timezone if identity else "UTC", read_settings().memory
+    current = cache(ReleaseLog(new.store).last_readable)  # whose personal columns are masked too
     with Connection(zone, new.store, **limited_to(memory)) as db:
         for name in tables:
             states = old.table(name), new.table(name)
@@ -54,9 +56,7 @@ def diff(old: Release, new: Release, tables: Iterable[str]) -> Iterator[TableDif
             before, after = (state.header.columns for state in states)
             if keys or (before and after and before != after):
                 with memory_errors(name, memory):
-                    yield _table_diff(
-                        db, name, keys, ReleaseLog(new.store).last_readable(), old, new
-                    )
+                    yield _table_diff(db, name, keys, current(), old, new)
 
 
 def _table_diff(

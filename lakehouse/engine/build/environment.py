@@ -104,9 +104,8 @@ def undone_by(record: Environment, published: CodeHashes) -> list[str]:
         for name, hashes in published.items()
         if not {*record.code.get(name, ()), *record.known.get(name, ())}.issuperset(hashes)
     ]
-    return changed + [
-        name for name in record.code if name in record.known.keys() - published.keys()
-    ]
+    removed = record.known.keys() - published.keys()
+    return changed + [name for name in record.code if name in removed]
 
 
 def _known(

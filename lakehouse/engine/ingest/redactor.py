@@ -15,13 +15,12 @@ from lakehouse.sources.formats.redacted import write_redacted
 from lakehouse.storage.data.file_sets import FileSet
 from lakehouse.storage.data.parquet import are_intact, scan, write_rows
 from lakehouse.storage.data.ranges import whole_file
+from lakehouse.storage.data.sizes import PIECE_BYTES
 from lakehouse.storage.io.local import sha256_of
 from lakehouse.storage.io.store import ObjectStore
 from lakehouse.storage.records import DataFile, Delivery, Redaction
 
 _REMOVED = "it could not be read, and was removed since it names a person who has been erased"
-
-_PIECE_BYTES = 32 << 20
 
 
 class Redactor:
@@ -124,6 +123,6 @@ def _write_rows_of(store: ObjectStore, delivery: Delivery, path: Path) -> None:
     columns = {**dict.fromkeys([*delivery.columns, PROBLEM], pl.String()), LINE: pl.Int64()}
     files = FileSet(store, delivery.files, {**columns, "_delivery": pl.String()})
     own = (
-        rows.filter(_delivery=delivery.key).drop("_delivery") for rows in files.pieces(_PIECE_BYTES)
+        rows.filter(_delivery=delivery.key).drop("_delivery") for rows in files.pieces(PIECE_BYTES)
     )
     write_redacted(path, columns, map(pl.LazyFrame.collect, own))

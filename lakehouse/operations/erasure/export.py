@@ -17,9 +17,8 @@ from lakehouse.operations.erasure.links import find_linked_keys
 from lakehouse.sources.chunk import TYPED
 from lakehouse.storage.data.parquet import scan
 from lakehouse.storage.data.ranges import by_file, whole_file
+from lakehouse.storage.data.sizes import PIECE_BYTES
 from lakehouse.storage.metadata.release import Release
-
-_PIECE_BYTES = 32 << 20
 
 
 @dataclass(frozen=True)
@@ -58,7 +57,7 @@ def holdings(workspace: Workspace, kind: str, value: str, folder: Path | None) -
             unidentified.append(name)
             continue
         parts = []
-        for rows in map(pl.LazyFrame.collect, state.rows(release.store).pieces(_PIECE_BYTES)):
+        for rows in map(pl.LazyFrame.collect, state.rows(release.store).pieces(PIECE_BYTES)):
             owners = (
                 own[source].owners(subject, rows[n]).is_not_null() for source, subject, n in columns
             )

@@ -17,13 +17,12 @@ from lakehouse.operations.erasure.recorded import RecordedCode
 from lakehouse.storage.data.packs import repack
 from lakehouse.storage.data.parquet import in_pieces, ledger_folder, scan, write_rows, write_stream
 from lakehouse.storage.data.ranges import by_file
+from lakehouse.storage.data.sizes import PIECE_BYTES
 from lakehouse.storage.io.store import ObjectStore
 from lakehouse.storage.metadata.sources import Sources
 from lakehouse.storage.records import DataFile, LedgerEntry, MergedPartition, encode
 from lakehouse.tables.names import layer_of
 from lakehouse.tables.partitioning import PartitionKey
-
-_PIECE_BYTES = 32 << 20
 
 
 class NoCodeError(Exception):
@@ -118,7 +117,7 @@ class LedgerEraser:
             return entry
         if (memo := (name, entry.key, entry.files)) not in self._entries:
             ledger, own = Ledger(edit.base.table(name), self._store), []
-            for rows in map(pl.LazyFrame.collect, ledger.pieces([entry], _PIECE_BYTES)):
+            for rows in map(pl.LazyFrame.collect, ledger.pieces([entry], PIECE_BYTES)):
                 is_gone = rows["_line"].is_in(list(redactor.lines[delivery.key]))
                 for subject, column in self._identifying(name, source):
                     if column in rows:
@@ -211,8 +210,7 @@ class LedgerEraser:
         if (file.path, keys) not in self._pruned:
             is_kept = pl.col("_delivery").is_in(list(keys))
             pieces = (
-                scan(store, own).filter(is_kept).collect()
-                for own in in_pieces([file], _PIECE_BYTES)
+                scan(store, own).filter(is_kept).collect() for own in in_pieces([file], PIECE_BYTES)
             )
             self._pruned[file.path, keys] = write_stream(
                 store, file.path.rpartition("/")[0], pieces

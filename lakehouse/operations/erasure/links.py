@@ -11,9 +11,8 @@ from lakehouse.engine.ingest.finder import Finder
 from lakehouse.engine.merge.ledger import Ledger
 from lakehouse.errors import DamagedFileError
 from lakehouse.storage.data.ranges import by_file
+from lakehouse.storage.data.sizes import PIECE_BYTES
 from lakehouse.storage.metadata.release import Release
-
-_PIECE_BYTES = 32 << 20
 
 
 def find_linked_keys(
@@ -48,7 +47,7 @@ def _link_by_ledgers(
         ):
             if (origin, subject.kind) == (source, kind) and own in stored:
                 is_told, entries = True, [entry for entry in state.entries.values() if entry.files]
-                pieces = Ledger(state, release.store).pieces(entries, _PIECE_BYTES)
+                pieces = Ledger(state, release.store).pieces(entries, PIECE_BYTES)
                 for rows in map(pl.LazyFrame.collect, pieces):
                     finder.link(kind, column, rows[keys[0]], finder.owners(subject, rows[own]))
     return is_told

@@ -24,6 +24,7 @@ from lakehouse.operations.erasure.releases import ReleaseEraser
 from lakehouse.operations.erasure.search import Search
 from lakehouse.progress import Progress
 from lakehouse.storage.data.file_sets import FileSet
+from lakehouse.storage.data.sizes import PIECE_BYTES
 from lakehouse.storage.metadata.checksums import read_record
 from lakehouse.storage.metadata.log import (
     ORIGINALS,
@@ -121,7 +122,7 @@ class Rewriting:
 
     def _has_mention(self, delivery: Delivery) -> bool:
         text = dict.fromkeys([*delivery.columns, "_delivery"], pl.String())
-        for rows in FileSet(self._log.store, delivery.files, text).pieces(32 << 20):
+        for rows in FileSet(self._log.store, delivery.files, text).pieces(PIECE_BYTES):
             if any(
                 map(
                     self._search.is_in,

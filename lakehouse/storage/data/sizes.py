@@ -7,6 +7,7 @@ import polars as pl
 
 from lakehouse.storage.records import ROW_BYTES, DataFile
 
+PIECE_BYTES = 32 << 20  # of rows at a time, for a pass over stored files outside a build's batches
 _COPIES = 12  # a batch's rows take so many times their size, in all the forms that they go through
 _VIEW_BYTES = 12  # what each text takes besides its own bytes, about. Polars leaves that out
 
