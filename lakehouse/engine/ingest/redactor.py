@@ -1,11 +1,15 @@
 """Taking suppressed people's rows out of a source's deliveries: their bytes, and bronze's files."""
 
+from bisect import bisect_left
 from collections import defaultdict
+from collections.abc import Iterable
 from pathlib import Path
+from typing import NamedTuple
 
 import polars as pl
 from msgspec.structs import replace
 
+from lakehouse.concurrency import in_parallel
 from lakehouse.engine.ingest.finder import Finder
 from lakehouse.hashing import hash_of
 from lakehouse.sources.chunk import LINE, PROBLEM
@@ -32,31 +36,44 @@ class Redactor:
     def __init__(self, finder: Finder, store: ObjectStore, erasure: str = "") -> None:
         self.finder, self._store, self._erasure = finder, store, erasure
         self.lines: dict[str, set[int]] = defaultdict(set)  # that are gone, by delivery
-        self._files: dict[str, DataFile | None] = {}  # by the path that each replaces
+        self.suspects: set[str] = set()  # raw files that mention someone outside their rows
+        self._files: dict[str, _Remains] = {}  # by the path that each replaces
         self._raw: dict[tuple[str, str, str], tuple[str, Redaction]] = {}
         self._is_mentioned: dict[str, bool] = {}
 
-    def redacted(self, delivery: Delivery, *, is_suspect: bool = False) -> Delivery:
-        """Return a delivery without those rows. If it `is_suspect`, it keeps nothing but rows."""
+    def prepare(self, deliveries: Iterable[Delivery]) -> None:
+        """Write side by side the files that `redacted` will need for some deliveries."""
+        kept = [each for each in deliveries if not (each.expired or each.error)]
+        files = {file.path: file for each in kept for file in each.files}
+        holding = [file for file in files.values() if self.finder.rows_in(file).height]
+        list(in_parallel(self._remains, holding))
+        list(in_parallel(self.redacted, {(d.raw_path, d.code, d.key): d for d in kept}.values()))
+
+    def has_rows_in(self, delivery: Delivery) -> bool:
+        """Return whether any of a delivery's rows is to go."""
+        found = map(self.finder.rows_in, delivery.files)
+        return any(rows.height and delivery.key in rows["_delivery"] for rows in found)
+
+    def redacted(self, delivery: Delivery) -> Delivery:
+        """Return a delivery without those rows. One of the `suspects` keeps nothing but rows."""
         if delivery.expired:
             return delivery
         if delivery.error:
             return self._unreadable(delivery)
-        files, lines = [], list[int]()
+        files, gone = [], set[int]()
         for file in delivery.files:
-            found = self.finder.rows_in(file)
-            if found.height:
-                lines += found.filter(pl.col("_delivery") == delivery.key)[LINE].to_list()
-            files.append(self._without(file, found["row"]) if found.height else file)
+            remains = self._remains(file)
+            gone.update(remains.lines.get(delivery.key, ()))
+            files.append(remains.of(file))
         left = tuple(filter(None, files))
         if left != delivery.files:
             delivery = replace(delivery, files=left)
-        if not (lines or is_suspect):
+        if not (gone or delivery.raw_path in self.suspects):
             return delivery
-        lines = sorted(set(lines))
+        lines = sorted(gone)
         self.lines[delivery.key].update(lines)
         if (key := (delivery.raw_path, delivery.code, hash_of(lines))) not in self._raw:
-            self._raw[key] = self._copy(delivery, lines)
+            self._raw.setdefault(key, self._copy(delivery, lines))  # a thread may have been first
         raw_path, redaction = self._raw[key]
         rows = delivery.rows - len(lines)
         return replace(delivery, raw_path=raw_path, redaction=redaction, rows=rows, notes=())
@@ -71,24 +88,19 @@ class Redactor:
         redaction = Redaction("", 0, "removed", {self._erasure: 0}, path)
         return replace(delivery, expired=True, error=_REMOVED, redaction=redaction)
 
-    def _without(self, file: DataFile, gone: pl.Series) -> DataFile | None:
-        """Return what is left of a range once some rows of its file are gone, if anything is."""
+    def _remains(self, file: DataFile) -> "_Remains":
+        """Return what is left of a file of bronze, which is written the first time."""
         if file.path not in self._files:
-            rows = scan(self._store, [whole_file(file)]).collect()
-            kept = rows.filter(~pl.int_range(pl.len(), dtype=pl.UInt32).is_in(gone.implode()))
-            folder = "/".join(file.path.split("/")[:2])  # its source's, under the name that it had
-            self._files[file.path] = (
-                write_rows(self._store, folder, kept, bounds=False) if kept.height else None
-            )
-        start, end = (place - gone.search_sorted(place) for place in (file.start, file.end))
-        if (new := self._files[file.path]) is None or start == end:
-            return None
-        if end - start == new.rows:
-            return new
-        statistics = "" if start else new.statistics
-        return replace(
-            new, start=start, rows=end - start, pack_rows=new.rows, statistics=statistics
-        )
+            found, new = self.finder.rows_in(file), None
+            if found.height:
+                rows = scan(self._store, [whole_file(file)]).collect()
+                is_gone = pl.int_range(pl.len(), dtype=pl.UInt32).is_in(found["row"].implode())
+                folder = "/".join(file.path.split("/")[:2])  # its source's, under its name then
+                if (kept := rows.filter(~is_gone)).height:
+                    new = write_rows(self._store, folder, kept, bounds=False)
+            lines = dict(found.group_by("_delivery").agg(LINE).rows())
+            self._files[file.path] = _Remains(new, found["row"].to_list(), lines)
+        return self._files[file.path]
 
     def _copy(self, delivery: Delivery, lines: list[int]) -> tuple[str, Redaction]:
         """Store a delivery's bytes again, without some lines. Its files already lack them."""
@@ -105,6 +117,28 @@ class Redactor:
         rows[self._erasure] = rows.get(self._erasure, 0) + len(lines)
         first_path = was.first_path if was else delivery.raw_path
         return path, Redaction(sha256, size, hash_of(was and was.mark, lines), rows, first_path)
+
+
+class _Remains(NamedTuple):
+    """What is left of a file of bronze."""
+
+    file: DataFile | None
+    gone: list[int]  # the places of the rows that it has lost, in order
+    lines: dict[str, list[int]]  # the same rows, by delivery
+
+    def of(self, old: DataFile) -> DataFile | None:
+        """Return what is left of one of its ranges, if anything is."""
+        if not self.gone:
+            return old
+        start, end = (place - bisect_left(self.gone, place) for place in (old.start, old.end))
+        if (new := self.file) is None or start == end:
+            return None
+        if end - start == new.rows:
+            return new
+        statistics = "" if start else new.statistics
+        return replace(
+            new, start=start, rows=end - start, pack_rows=new.rows, statistics=statistics
+        )
 
 
 def restore_redacted(store: ObjectStore, delivery: Delivery) -> bool:

@@ -106,14 +106,21 @@ def _write(
     parts: Mapping[PartitionKey, pl.DataFrame],
     empty: set[PartitionKey],
 ) -> dict[PartitionKey, tuple[DataFile, ...]]:
-    """Write partitions to packs. Only neighbours share one, so that readers can skip by date."""
+    """Write partitions to packs. Only neighbours share one, so that readers can skip by date.
+
+    A replay keeps apart what different releases built, so that each of those can take whole files.
+    """
     partitioning = context.calendar.partitioning(table.grain)
-    packer, places, after = Packer(context.store, table_folder(table.name)), {}, 0
+    replayed = context.state(table.name).published if context.request.mode == "replay" else {}
+    packer, places = Packer(context.store, table_folder(table.name)), {}
+    after, last_release = 0, 0
     for key in sorted(parts, key=partitioning.positions.__getitem__):
         position = partitioning.positions[key]
-        if not empty.issuperset(partitioning.keys[after:position]):
+        release = replayed[key].release if key in replayed else 0
+        if release != last_release or not empty.issuperset(partitioning.keys[after:position]):
             packer.flush()
-        places[key], after = packer.add(parts[key]), position + 1
+        places[key] = packer.add(parts[key])
+        after, last_release = position + 1, release
     packer.flush()
     return {key: (packer.files[place],) for key, place in places.items()}
 

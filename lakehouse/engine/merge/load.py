@@ -2,9 +2,10 @@
 
 import dataclasses
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import groupby
 
 import polars as pl
 import polars.selectors as cs
@@ -82,11 +83,26 @@ def load_deliveries(context: Context, table: CompiledModel, reread: Set[Partitio
 
 
 def load_entries(
-    context: Context, table: str, deliveries: Mapping[Hashable, Delivery]
+    context: Context,
+    table: str,
+    deliveries: Mapping[Hashable, Delivery],
+    kind: Callable[[str], object] = lambda key: None,
 ) -> dict[str, LedgerEntry]:
-    """Return a new entry for each of some deliveries, which come by all that goes into one."""
-    loaded = run_in_batches(context, table, _load, deliveries, size=_memory, label=": deliveries")
-    return {entry.key: entry for entry in merge_indexes(context, table, loaded)}
+    """Return a new entry for each of some deliveries, which come by all that goes into one.
+
+    Only deliveries whose keys are of one `kind` share files.
+    """
+    loaded = run_in_batches(
+        context,
+        table,
+        _load,
+        deliveries,
+        size=_memory,
+        kind=lambda delivery: kind(delivery.key),
+        label=": deliveries",
+    )
+    alike = (list(own) for _, own in groupby(loaded, lambda entry: kind(entry.key)))
+    return {entry.key: entry for own in alike for entry in merge_indexes(context, table, own)}
 
 
 def _forget_other_sources(context: Context, table: CompiledModel) -> None:

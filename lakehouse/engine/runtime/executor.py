@@ -23,17 +23,20 @@ def run_in_batches(
     *,
     size: Callable[[T], int],
     limit: int | None = None,
+    kind: Callable[[T], object] = lambda item: None,
     label: str = "",
 ) -> list[R]:
     """Return a task's result for each item. An item's key is all that goes into its result.
 
-    A batch's sizes add up to at most `limit`, by default the bytes that fit in memory. The task is
-    sent to Dask's workers by name, so it must be a module's function or a class method.
+    A batch has items of one `kind`, whose sizes add up to at most `limit`: by default the bytes
+    that fit in memory. The task is sent to Dask's workers by name, so it must be a module's
+    function or a class method.
     """
     runtime, request, cache = context.runtime, context.request, context.runtime.cache.results
     todo = [key for key in items if (table, key) not in cache]
     limit = -1 if request.one_at_a_time else limit or runtime.batch_bytes
-    keys = list(batches(todo, lambda key: size(items[key]), limit))
+    alike = (own for _, own in groupby(todo, lambda key: kind(items[key])))
+    keys = [batch for own in alike for batch in batches(own, lambda key: size(items[key]), limit)]
     groups, done = [[items[key] for key in batch] for batch in keys], 0
     if groups and _has_cluster(context):
         from lakehouse.engine.runtime.cluster import on_workers  # it needs an extra

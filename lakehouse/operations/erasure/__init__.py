@@ -4,7 +4,10 @@
     rewriting   every release, beside other writers
     releases    one release as it would be had the rows never been delivered
     ledgers     the same for a table's ledger
-    recorded    the code that built each, for those two
+    partitions  and for its partitions
+    decisions   and for its holds, approvals and rollbacks
+    recorded    the code that built each
+    links       the keys that tie other sources' rows to a person
     histories   what is kept beside the releases: verdicts, alerts and Delta's old commits
     search      looking for a value in every stored file
     receipt     what went, and what is beyond reach

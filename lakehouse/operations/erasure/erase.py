@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 from msgspec.structs import replace
@@ -45,7 +46,7 @@ def erase(
 ) -> Receipt:
     """Take some people out of every release and record, keep them out, and return the receipt."""
     search, log = checked_search(workspace, kind, values), workspace.log
-    if search.masked(reason) != reason:
+    if search.masked([reason]) != [reason]:
         raise UsageError(
             "The reason is kept, so it must not have the value. Name a ticket instead."
         )
@@ -62,18 +63,23 @@ def erase(
     job.rewrite_releases()
 
     store, release, scrubber = log.store, log.latest(), job.scrubber()
-    record(job.result, scrubber)
-    with log.lease():
-        scrub_records(store, scrubber)
-        for name in release.manifest.tables.keys() - scrubber.spared:
-            scrub_delta_log(release, name) if layer_of(name) != "bronze" else None
-        _clear_out(workspace, search)
-    removed_files, _ = vacuum(log, None, dry_run=False)
-    progress("searching", 0, 1)
+    with ThreadPoolExecutor(1) as beside:  # it mostly waits for Dagster's process
+        recording = beside.submit(record, job.result, scrubber)
+        with log.lease():
+            scrub_records(store, scrubber)
+            for name in release.manifest.tables.keys() - scrubber.spared:
+                if layer_of(name) != "bronze":
+                    scrub_delta_log(release, name)
+            _clear_out(workspace, search)
+        removed_files, _ = vacuum(log, None, dry_run=False)
+        progress("searching", 0, 1)
+        findings = search.in_store(store, (each.name for each in store.walk("")))
+        recording.result()
+    findings |= search.in_home(workspace.settings)
     receipt = replace(
         job.receipt,
         removed_files=removed_files,
-        search=search.everywhere(store, workspace.settings),
+        search=search.result(findings),
         beyond_reach=beyond_reach(workspace, release, search, job.receipt.id, job.eraser),
         finished_at=workspace.clock(),
     )
@@ -151,8 +157,9 @@ def _clear_out(workspace: Workspace, search: Search) -> None:
     """Delete the copies that nothing rests on: damaged records, reports, outside environments."""
     store, settings = workspace.log.store, workspace.settings
     store.remove_abandoned_temporaries()
-    for name in [each.name for each in store.walk(DAMAGED)]:
-        store.delete(name) if search.in_store(store, name) else None
+    damaged = search.in_store(store, (each.name for each in store.walk(DAMAGED)))
+    for name in filter(damaged.get, damaged):
+        store.delete(name)
     settings.views_path.with_name("report.html").unlink(missing_ok=True)
     for folder in settings.environments_path.glob("*/"):
         if any(

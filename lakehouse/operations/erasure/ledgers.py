@@ -59,7 +59,8 @@ class LedgerEraser:
         }
         if todo := {memo: new[key] for key, memo in outdated.items() if memo not in self._entries}:
             context = self._code.replaying(self._workspace(edit, name), edit)
-            loaded = load_entries(context, name, todo)
+            # In files like the old ones, which earlier releases can take whole.
+            loaded = load_entries(context, name, todo, kind=lambda key: entries[key].files)
             self._entries |= {memo: loaded[delivery.key] for memo, delivery in todo.items()}
         for key, entry in entries.items():
             if key in outdated:

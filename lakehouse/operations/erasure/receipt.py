@@ -49,7 +49,7 @@ def with_counts(receipt: Receipt, was: Release, now: Transaction, eraser: Releas
         deliveries={name: len(own) for name, own in found.items()},
         partitions=dict(+changed),
         removed=receipt.removed
-        | {name: sorted(keys) for name, keys in eraser.removed.items() if keys},
+        | {name: sorted(keys) for name, keys in eraser.partitions.removed.items() if keys},
     )
 
 
@@ -66,14 +66,9 @@ def beyond_reach(
         holding = {delivery.name for delivery in _erased_from(lake, name, erasure)}
         for file in new_files(listed, lake.table(name).deliveries.values()):
             with TemporaryDirectory(prefix="lakehouse-") as folder:
-                if (
-                    file.copy_to(copy := Path(folder, "copy"))
-                    and search.in_file(copy, "") is not False
-                ):
+                if file.copy_to(copy := Path(folder, "copy")) and search.in_file(copy) is not False:
                     holding.add(file.name)
-        landing += [
-            search.masked(f"{source.path}/{file.name}") for file in listed if file.name in holding
-        ]
+        landing += search.masked([f"{source.path}/{f.name}" for f in listed if f.name in holding])
     notes += [
         f"{name} has rows of expired deliveries, and no column that says whose they are."
         for name in sorted(eraser.ledgers.unsearched)

@@ -6,6 +6,8 @@ from contextlib import ExitStack, suppress
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
+from msgspec.structs import replace
+
 from lakehouse.engine.plan.scope import NOTHING
 from lakehouse.engine.runtime.context import Context
 from lakehouse.engine.runtime.request import BuildRequest
@@ -17,7 +19,7 @@ from lakehouse.engine.workspace.workspace import Workspace
 from lakehouse.errors import LakehouseError
 from lakehouse.progress import no_progress
 from lakehouse.storage.metadata.release import Release
-from lakehouse.storage.records import Code, Manifest, TableHeader
+from lakehouse.storage.records import Code, Manifest, TableHeader, encode
 
 
 class Built(NamedTuple):
@@ -33,6 +35,12 @@ class Built(NamedTuple):
     @property
     def header(self) -> TableHeader:
         return self.manifest.tables[self.table]
+
+    @property
+    def signature(self) -> bytes:
+        """What is equal for two releases that built the table in the same way."""
+        code, header = replace(self.code, causes={}), self.header
+        return encode([self.table, code, header.grain, header.sources])
 
 
 class RecordedCode:

@@ -2,17 +2,18 @@
 
 import dataclasses
 import time
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
 from contextlib import ExitStack, suppress
 from functools import partial
 
 import polars as pl
 from msgspec.structs import replace
 
-from lakehouse.concurrency import in_parallel
 from lakehouse.contracts.masking import Scrubber
 from lakehouse.engine.build.loop import apply_change
 from lakehouse.engine.build.result import BuildResult
+from lakehouse.engine.ingest.redactor import Redactor
 from lakehouse.engine.ingest.suppression import SuppressionList
 from lakehouse.engine.state.change import Change
 from lakehouse.engine.state.transaction import Transaction
@@ -53,40 +54,23 @@ class Rewriting:
         receipt: Receipt,
         progress: Progress,
     ) -> None:
-        self._workspace, self._log, self._people, self._search = (
-            workspace,
-            workspace.log,
-            people,
-            search,
-        )
+        self._workspace, self._log = workspace, workspace.log
+        self._people, self._search = people, search
         self._decision, self._progress = decision, progress
         self.receipt, self.result = receipt, BuildResult("")
-        self._resources, self._done = ExitStack(), set[str]()
-        self.eraser = self._new_eraser()
+        self._resources = ExitStack()
+        self._start_again()
 
-    def _new_eraser(self) -> ReleaseEraser:
+    def _start_again(self) -> None:
         store, erasure = self._log.store, self.receipt.id
-        return ReleaseEraser(self._workspace, self._people, store, erasure, self._resources)
+        self.eraser = ReleaseEraser(self._workspace, self._people, store, erasure, self._resources)
+        self._done, self._has_begun = set[str](), False
 
     def rewrite_releases(self) -> None:
-        log, store, known = self._log, self._log.store, len(self._people)
+        log, store = self._log, self._log.store
         # Its lease spares what is written once, for many releases.
         with rewriting(log, self._decision) as rewriter, self._resources:
-            while True:
-                for release in self._kept():
-                    self.eraser.find_linked_keys(release)
-                    self._find_suspects(release)
-                self._people.save(self._workspace.project)
-                if len(self._people) > known and self._done:  # what was done knew fewer keys
-                    self.eraser, self._done = self._new_eraser(), set()
-                known = len(self._people)
-                changes = (
-                    self._rewrite_earlier(rewriter),
-                    self._commit(),
-                    self._rewrite_earlier(rewriter),
-                )
-                if not any(changes):
-                    break
+            while self._go_round(rewriter):
                 self._wait_for_writers()
             self._scrub_verdicts(rewriter)
             originals = store.names(ORIGINALS)
@@ -94,43 +78,61 @@ class Rewriting:
             for name in originals:
                 store.delete(f"{ORIGINALS}/{name}")
 
+    def _go_round(self, rewriter: Rewriter) -> bool:
+        """Edit every release that is not done, and say if any had the person."""
+        known, deliveries = len(self._people), self._find_linked_keys()
+        if len(self._people) > known and self._has_begun:  # what was done knew fewer keys
+            self._start_again()
+            deliveries = self._find_linked_keys()
+        for redactor, own in deliveries.items():
+            redactor.suspects |= self._suspects(redactor, own)
+            redactor.prepare(own)
+        if not self._has_begun and rewritable(self._log):
+            self.eraser.work_ahead(self._log.latest())
+        self._has_begun = True
+        # The commit makes the release that was current an earlier one.
+        changes = self._rewrite_earlier(rewriter), self._commit(), self._rewrite_earlier(rewriter)
+        return any(changes)
+
+    def _find_linked_keys(self) -> dict[Redactor, list[Delivery]]:
+        """Suppress the keys that any release links to a person. Returns the deliveries searched."""
+        found: dict[Redactor, dict[Hashable, Delivery]] = defaultdict(dict)
+        for release in self._kept():
+            self.eraser.find_linked_keys(release)
+            for name, redactor in self.eraser.redactors.items():
+                own = release.table(name).deliveries.values()
+                found[redactor] |= {(d.key, d.raw_path, d.files): d for d in own}
+        self._people.save(self._workspace.project)
+        return {redactor: list(own.values()) for redactor, own in found.items()}
+
     def _kept(self) -> Iterator[Release]:
-        log = self._log
+        """Yield the releases and environments that are not done, and last the current release."""
+        log, release = self._log, self._log.latest()
         for name, path in rewritable(log).items():
             with suppress(FileNotFoundError, NotFoundError):
                 if name not in self._done:
-                    yield Release(
-                        log.store, read_record(log.store, path, Manifest), log.latest().pages
-                    )
+                    manifest = read_record(log.store, path, Manifest)
+                    yield (release := Release(log.store, manifest, release.pages))
         yield log.latest()
 
-    def _find_suspects(self, release: Release) -> None:
-        """Note the delivered files that mention someone outside their rows, as a title may."""
-        store, search = self._log.store, self._search
-        kept = (
-            d for name in self.eraser.redactors for d in release.table(name).deliveries.values()
-        )
-        files = {
-            d.raw_path: d for d in kept if not (d.expired or d.error or d.position or d.redaction)
+    def _suspects(self, redactor: Redactor, deliveries: list[Delivery]) -> set[str]:
+        """Return the delivered files that mention someone outside their rows, as a title may."""
+        as_delivered = {
+            d.raw_path: d
+            for d in deliveries
+            if not (d.expired or d.error or d.position or d.redaction or redactor.has_rows_in(d))
         }
-        new = [path for path in files if not search.knows(path)]
-        for path, is_there in zip(
-            new, in_parallel(partial(search.in_store, store), new), strict=True
-        ):
-            if is_there and not self._has_mention(files[path]):
-                self.eraser.suspects.add(path)
+        found = self._search.in_store(self._log.store, as_delivered)
+        return {
+            path for path, d in as_delivered.items() if found[path] and not self._has_mention(d)
+        }
 
     def _has_mention(self, delivery: Delivery) -> bool:
+        """Return whether someone else's row has one of the values, which explains the mention."""
         text = dict.fromkeys([*delivery.columns, "_delivery"], pl.String())
-        for rows in FileSet(self._log.store, delivery.files, text).pieces(PIECE_BYTES):
-            if any(
-                map(
-                    self._search.is_in,
-                    rows.filter(_delivery=delivery.key).drop("_delivery").collect(),
-                )
-            ):
-                return True
-        return False
+        pieces = FileSet(self._log.store, delivery.files, text).pieces(PIECE_BYTES)
+        own = (rows.filter(_delivery=delivery.key).drop("_delivery").collect() for rows in pieces)
+        return any(self._search.is_in(column) for rows in own for column in rows)
 
     def _rewrite_earlier(self, rewriter: Rewriter) -> bool:
         """Rewrite the kept releases and the environments, and say if any had the person."""

@@ -37,27 +37,35 @@ def _blocks(member: Member) -> Iterator[pl.Series]:
     before = b""
     for block in member.blocks:
         content, before = before + block, block[-_OVERLAP:]
-        plain = content.replace(b"\0", b"")
+        plain = content.translate(None, b"\0")
         codecs = ("ascii",) if plain.isascii() else ("utf-8", "cp1252")
         yield pl.Series([plain.decode(codec, errors="replace") for codec in codecs])
 
 
 def _parquet(member: Member) -> Iterator[pl.Series]:
     with member.on_disk() as path, ParquetFile(path) as file:
-        names = [name for name in file.schema_arrow.names if name not in _NUMBERING]
-        for batch in file.iter_batches(_ROWS, columns=names):
-            if texts := [each for column in batch.columns for each in _values(pl.Series(column))]:
-                yield pl.concat(texts)
+        names = [field.name for field in file.schema_arrow if _may_identify(field)]
+        for batch in file.iter_batches(_ROWS, columns=names, use_threads=False) if names else ():
+            yield pl.Series(pa.concat_arrays([_values(column) for column in batch.columns]))
 
 
-def _values(column: pl.Series) -> Iterator[pl.Series]:
-    kind, values = column.dtype, column.drop_nulls()
-    if kind.is_nested():
-        yield pl.Series([str(each) for each in values.to_list()], dtype=pl.String)
-    elif kind == pl.Binary:
-        yield pl.Series([each.decode(errors="replace") for each in values], dtype=pl.String)
-    elif not (kind.is_temporal() or kind in (pl.Boolean, pl.Null)):
-        yield values.unique().cast(pl.String)
+def _may_identify(field: pa.Field) -> bool:
+    kind = field.type
+    is_plain = pa.types.is_temporal(kind) or pa.types.is_boolean(kind) or pa.types.is_null(kind)
+    return not is_plain and field.name not in _NUMBERING
+
+
+def _values(column: pa.Array) -> pa.Array:
+    """Return a column's distinct values as text."""
+    kind = column.type
+    if pa.types.is_integer(kind) or kind in (pa.string(), pa.large_string()):  # as most are
+        return column.unique().drop_null().cast(pa.large_string())
+    values = pl.Series(column).drop_nulls()
+    if values.dtype.is_nested():
+        return pa.array(map(str, values.to_list()), pa.large_string())
+    if values.dtype == pl.Binary:
+        return pa.array((each.decode(errors="replace") for each in values), pa.large_string())
+    return values.unique().cast(pl.String).to_arrow()
 
 
 def _workbook(member: Member) -> Iterator[pl.Series]:

@@ -6,6 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import chain
 
+from msgspec.structs import replace
+
 from lakehouse.errors import DamagedFileError, UsageError
 from lakehouse.storage.data.parquet import LEDGERS, ledger_folder, table_folder
 from lakehouse.storage.io.overlay import OverlayStore
@@ -87,7 +89,7 @@ class _Needed:
             if header.page_names <= self.names:
                 continue
             try:
-                self.names |= {item.path for item in inventory(release, table)}
+                self.names |= {item.path for item in inventory(self._unread(release, table), table)}
             except (DamagedFileError, FileNotFoundError) as error:
                 if not is_kept and isinstance(error, FileNotFoundError):
                     continue  # it has expired, and an earlier vacuum has had it
@@ -95,6 +97,13 @@ class _Needed:
                     self.folders |= {f"{table_folder(name)}/", f"{ledger_folder(name)}/"}
                 self.folders |= {f"{RAW}/"} if "deliveries" in header.pages else set()
             self.names |= header.page_names
+
+    def _unread(self, release: Release, table: str) -> Release:
+        """Return a release that has only those of a table's pages that no other has had."""
+        header = release.manifest.tables[table]
+        pages = {kind: tuple({*names} - self.names) for kind, names in header.pages.items()}
+        manifest = replace(release.manifest, tables={table: replace(header, pages=pages)})
+        return Release(release.store, manifest, release.pages)
 
 
 def _needed(log: ReleaseLog, kept_from: int | None, oldest_in_use: int) -> _Needed:

@@ -7,6 +7,7 @@ from zlib import crc32
 
 import msgspec
 from isal import igzip, isal_zlib
+from xxhash import xxh3_128_digest
 
 from lakehouse.errors import DamagedFileError
 from lakehouse.storage.io.store import ObjectStore
@@ -22,6 +23,7 @@ from lakehouse.storage.records import (
 
 T = TypeVar("T")
 
+Written = dict[bytes, str]  # the names of some pages, by a hash of their content
 PAGES = "_pages"
 _USUAL_SIZE = 256
 _UNREADABLE = (msgspec.DecodeError, gzip.BadGzipFile, EOFError, isal_zlib.error)
@@ -75,18 +77,37 @@ class Pages:
                 raise DamagedFileError(self._store.url(name), table=table) from None
         return self._records[name]
 
-    def write(self, kind: str, records: Mapping[Any, Any], were: Sequence[str]) -> tuple[str, ...]:
-        """Store records, and return their pages' names. Unchanged pages in `were` are reused."""
+    def write(
+        self,
+        kind: str,
+        records: Mapping[Any, Any],
+        were: Sequence[str],
+        written: Written | None = None,
+    ) -> tuple[str, ...]:
+        """Store records, and return their pages' names. Unchanged pages in `were` are reused.
+
+        A writer of many releases gives `written`. It gains the new pages, which are reused too.
+        """
         earlier = {self._records[name][0].key: name for name in were if name in self._records}
         names = []
         for page in _cut(records):
             name = earlier.get(page[0].key)
-            if name is None or self._records[name] != page:
-                name, content = f"{PAGES}/{self._store.new_name()}.json.gz", encode(page)
-                self._store.create(name, igzip.compress(content, mtime=0))
+            if name and self._records[name] == page:
+                names.append(name)
+            elif written is None:
+                names.append(name := self._create(content := encode(page)))
                 self._records[name] = decode(content, _KINDS[kind])  # as any reader gets them
-            names.append(name)
+            else:
+                digest = xxh3_128_digest(content := encode(page))
+                names.append(
+                    written.get(digest) or written.setdefault(digest, self._create(content))
+                )
         return tuple(names)
+
+    def _create(self, content: bytes) -> str:
+        name = f"{PAGES}/{self._store.new_name()}.json.gz"
+        self._store.create(name, igzip.compress(content, mtime=0))
+        return name
 
 
 def _cut(records: Mapping[Any, Any]) -> Iterator[list[Any]]:

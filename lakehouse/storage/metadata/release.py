@@ -11,7 +11,7 @@ from lakehouse.storage.data.file_sets import FileSet
 from lakehouse.storage.data.ranges import gathered
 from lakehouse.storage.data.types import from_delta
 from lakehouse.storage.io.store import ObjectStore
-from lakehouse.storage.metadata.pages import Pages
+from lakehouse.storage.metadata.pages import Pages, Written
 from lakehouse.storage.records import (
     Activity,
     Delivery,
@@ -146,10 +146,12 @@ class Release:
             raise UsageError(problem, table=table, value=written)
         return chosen
 
-    def write_pages(self, state: TableState) -> dict[str, tuple[str, ...]]:
+    def write_pages(
+        self, state: TableState, written: Written | None = None
+    ) -> dict[str, tuple[str, ...]]:
         """Write a table's records for the next release, and return the pages' names by kind."""
         return {
-            kind: self.pages.write(kind, records, state.header.pages.get(kind, ()))
+            kind: self.pages.write(kind, records, state.header.pages.get(kind, ()), written)
             for kind, attribute in _PAGED.items()
             if (records := getattr(state, attribute))
         }

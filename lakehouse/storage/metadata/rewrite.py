@@ -5,6 +5,7 @@ be. The current release is never rewritten: it changes by an ordinary commit, wh
 """
 
 import dataclasses
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 
@@ -14,6 +15,7 @@ from lakehouse.errors import RefusedError
 from lakehouse.storage.io.store import ConfirmLease
 from lakehouse.storage.metadata.checksums import read_record, with_checksum
 from lakehouse.storage.metadata.log import ORIGINALS, ReleaseLog, environment_name, manifest_name
+from lakehouse.storage.metadata.pages import Written
 from lakehouse.storage.metadata.release import Release, TableState
 from lakehouse.storage.records import FORMAT_VERSION, Decision, Manifest, TableHeader
 
@@ -42,7 +44,7 @@ class Rewriter:
     def __init__(self, log: ReleaseLog, decision: Decision, confirm_lease: ConfirmLease) -> None:
         self._store, self._decision, self._confirm_lease = log.store, decision, confirm_lease
         self._last, self._is_only_one = log.empty(), False
-        self._written: dict[str, dict[str, set[str]]] = {}  # each table's newest pages, by kind
+        self._written: dict[str, Written] = defaultdict(dict)  # by table
 
     def rewrite(self, name: str, edit: Edit, amend: Amend = lambda manifest: manifest) -> bool:
         """Apply an edit to one of the `rewritable` manifests, and return whether it changed it.
@@ -80,15 +82,9 @@ class Rewriter:
         return None
 
     def _with_pages(self, release: Release, table: str, state: TableState) -> TableHeader:
-        """Write a table's pages, reusing its own and those just written for the release before."""
-        own, known = release.table(table).header.pages, {}
-        for kind, names in own.items():
-            others = sorted(self._written.get(table, {}).get(kind, ()))
-            release.pages.read(table, kind, others)
-            known[kind] = (*names, *others)
-        header = replace(state.header, pages=known)
-        pages = release.write_pages(dataclasses.replace(state, header=header))
-        self._written[table] = {k: {*names} - {*own.get(k, ())} for k, names in pages.items()}
+        """Write a table's pages, reusing its own and those just written for other releases."""
+        header = replace(state.header, pages=release.table(table).header.pages)
+        pages = release.write_pages(dataclasses.replace(state, header=header), self._written[table])
         return replace(header, pages=pages)
 
     def _refuse_rivals(self) -> None:

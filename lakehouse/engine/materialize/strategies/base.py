@@ -80,6 +80,12 @@ class Strategy(ABC, Generic[T]):
             zip((s.partition for s in steps), self.materialize(context, steps), strict=True)
         )
 
+    def annotated(
+        self, context: Context, keys: Iterable[PartitionKey], outcomes: Iterable[Outcome]
+    ) -> list[Outcome]:
+        """Give outcomes what they take from the lake as it stands, and no fingerprint shows."""
+        return list(outcomes)
+
     @abstractmethod
     def recheck(self, context: Context, keys: Sequence[PartitionKey]) -> Iterable[Verdicts]:
         """Check published partitions again as they are on disk, and return verdicts in order."""

@@ -22,15 +22,15 @@ class IndicatorStrategy(DerivedStrategy):
 
     def stage(self, context: Context, steps: Sequence[Step]) -> list[Outcome]:
         outcomes = DerivedStrategy(self.table).stage(context, steps)
-        return self._annotated(context, [step.partition for step in steps], outcomes)
+        return self.annotated(context, [step.partition for step in steps], outcomes)
 
     def reuse(
         self, context: Context, found: Sequence[tuple[Step, Version]]
     ) -> dict[PartitionKey, Outcome]:
         reused = super().reuse(context, found)
-        return dict(zip(reused, self._annotated(context, reused, reused.values()), strict=True))
+        return dict(zip(reused, self.annotated(context, reused, reused.values()), strict=True))
 
-    def _annotated(
+    def annotated(
         self, context: Context, keys: Iterable[PartitionKey], outcomes: Iterable[Outcome]
     ) -> list[Outcome]:
         seen = watermark(context.state(self.table.reads[0].name), context.calendar.zone)
