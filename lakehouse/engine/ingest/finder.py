@@ -93,36 +93,42 @@ class Finder:
         return texts.replace_strict(found, default=None, return_dtype=pl.String).alias("person")
 
     def _search(self, rows: pl.LazyFrame, subject: Subject) -> pl.DataFrame:
-        names, value = rows.collect_schema().names(), pl.col("value")
-        own = self._column(names, subject.column)
-        is_unclear = pl.col(PROBLEM).is_not_null() if PROBLEM in names else pl.lit(False)
-        is_unclear |= own is None and self._needs(subject)
-        is_bare = pl.col(OP).is_in([DELETE, TOMBSTONE]).fill_null(False) if OP in names else False
-        own = pl.lit(None, pl.String) if own is None else own
-        keys = rows.select("_delivery", LINE, value=own, is_unclear=is_unclear, is_bare=is_bare)
-        found = keys.with_row_index("row").collect()
-        found = found.with_columns(self.owners(subject, found["value"]))
-
-        # A value that should be a number and is not, such as `#17850`, may still have one in it.
-        is_garbled = ~value.str.contains(_NUMBER) & self.source.types[subject.column].is_numeric()
-        is_keyed = pl.col("is_bare") & value.is_null()
-        searched = found.filter(
-            pl.col("person").is_null(), pl.col("is_unclear") | is_keyed | is_garbled
-        )
-        found = found.drop_nulls("person").select(list(_FOUND))
-        if searched.height:
-            found = pl.concat([found, self._mentions(rows, searched, self.scopes[subject])]).sort(
-                "row"
-            )
+        """Return the rows that a subject ties to a suppressed person, and suppress their keys."""
+        values = self._values(rows, subject)
+        values = values.with_columns(self.owners(subject, values["value"]))
+        found = values.drop_nulls("person").select(list(_FOUND))
+        if (doubtful := values.filter(pl.col("person").is_null(), "is_doubtful")).height:
+            mentions = self._mentions(rows, doubtful, self.scopes[subject])
+            found = pl.concat([found, mentions]).sort("row")
         self._suppress_keys(rows, found, subject.kind)
         return found
 
+    def _values(self, rows: pl.LazyFrame, subject: Subject) -> pl.DataFrame:
+        """Return each row's value for a subject, and whether that alone says whose the row is."""
+        names = rows.collect_schema().names()
+        column = self._column(names, subject.column)
+        value = pl.lit(None, pl.String) if column is None else column
+        # Its cells may be out of place.
+        is_unclear = pl.col(PROBLEM).is_not_null() if PROBLEM in names else pl.lit(False)
+        is_unclear |= column is None and self._needs(subject)
+        # A delete may have nothing but its key.
+        is_delete = pl.col(OP).is_in([DELETE, TOMBSTONE]).fill_null(False) if OP in names else False
+        is_bare = value.is_null() & is_delete
+        # A value that should be a number and is not, such as `#17850`, may still have one in it.
+        is_garbled = ~value.str.contains(_NUMBER) & self.source.types[subject.column].is_numeric()
+        found = rows.select(
+            "_delivery",
+            LINE,
+            value=value,
+            is_unclear=is_unclear,
+            is_doubtful=is_unclear | is_bare | is_garbled,
+        )
+        return found.with_row_index("row").collect()
+
     def _mentions(self, rows: pl.LazyFrame, some: pl.DataFrame, scope: str) -> pl.DataFrame:
         """Search all the cells of rows that are unclear. Of others, search the value or the key."""
-        cells, people = (
-            _gathered(rows, some["row"]).select(cs.string() - cs.by_name(_OURS, require_all=False)),
-            [],
-        )
+        delivered = cs.string() - cs.by_name(_OURS, require_all=False)
+        cells, people = _gathered(rows, some["row"]).select(delivered), []
         given = some.select("is_unclear", "value").iter_rows()
         for row, (is_unclear, value) in zip(cells.iter_rows(named=True), given, strict=True):
             texts = row.values() if is_unclear else [value or row.get(KEY)]
@@ -155,7 +161,8 @@ def scope_of(subject: Subject, release: Release) -> str:
         return subject.kind
     source, key = subject.link
     first_name = [source, *release.table(source).header.former_names][-1]
-    return f"{subject.kind} by {first_name}.{plain_name(key)}{EXACT * subject.is_exact}"
+    scope = f"{subject.kind} by {first_name}.{plain_name(key)}"
+    return scope + EXACT if subject.is_exact else scope
 
 
 def _gathered(rows: pl.LazyFrame, places: pl.Series) -> pl.DataFrame:

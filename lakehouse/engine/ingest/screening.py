@@ -1,9 +1,9 @@
 """Keeping erased people out: a delivery is read outside the lake, and stored without them."""
 
 import dataclasses
-import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, cast
@@ -17,6 +17,16 @@ from lakehouse.storage.records import Delivery
 
 if TYPE_CHECKING:
     from lakehouse.engine.ingest.finder import Finder
+
+Deliveries = Mapping[str, Delivery]
+_AGAIN = "Run their `lakehouse erase` again."
+_LINKED_LATE = (
+    "rows that came earlier are now linked to erased people, and were taken out ({:,}). "
+    f"Earlier releases still have them. {_AGAIN}"
+)
+_NOT_SEARCHED = (
+    f"it was not selected, and may have rows that are now linked to erased people. {_AGAIN}"
+)
 
 
 class _HoldingStore(ScratchStore):
@@ -55,7 +65,7 @@ def screened_sources(
 @contextmanager
 def screening(context: Context, people: SuppressionList, names: Sequence[str]) -> Iterator[None]:
     """Have some sources ingested apart, and then store what they took without those people."""
-    transaction, store, workspace = context.transaction, context.store, context.workspace
+    transaction, store = context.transaction, context.store
     before = {name: context.state(name).deliveries for name in names}
     with TemporaryDirectory(prefix="lakehouse-") as folder:
         holding = transaction.store = _HoldingStore(Path(folder), store)
@@ -66,50 +76,61 @@ def screening(context: Context, people: SuppressionList, names: Sequence[str]) -
             transaction.store, results = store, context.runtime.cache.results
             for key in [key for key in results if cast(tuple[str], key)[0] in names]:
                 del results[key]  # its files are about to go
-        fresh = {
-            n: [d for k, d in context.state(n).deliveries.items() if _is_fresh(d, before[n].get(k))]
-            for n in names
-        }
-        if any(fresh.values()):
-            fresh = _without_people(context, holding, people, fresh)
-        for name, own in fresh.items():
-            state = context.state(name).deliveries
-            kept = {k: d for k, d in state.items() if not _is_fresh(d, before[name].get(k))}
-            transaction.update(name, deliveries=kept | {d.key: d for d in own})
+        if any(context.state(name).deliveries != before[name] for name in names):
+            _leave_people_out(context, holding, people, before)
         if not context.is_trial:
-            people.save(workspace.project)
-        paths = (
-            p
-            for own in fresh.values()
-            for d in own
-            for p in (d.raw_path * (not d.expired), *(f.path for f in d.files))
+            people.save(context.workspace.project)
+        taken = (
+            delivery
+            for name in names
+            for key, delivery in context.state(name).deliveries.items()
+            if delivery != before[name].get(key)
         )
-        for path in dict.fromkeys(path for path in paths if path and holding.owns(path)):
-            with store.temporary() as copy:
-                store.create(path, Path(shutil.copyfile(holding.url(path), copy)))
+        for path in filter(holding.owns, dict.fromkeys(chain(*map(_paths_of, taken)))):
+            store.copy_from(holding, path, path)
+
+
+def _paths_of(delivery: Delivery) -> list[str]:
+    return [file.path for file in delivery.files] + (
+        [] if delivery.expired else [delivery.raw_path]
+    )
+
+
+def _leave_people_out(
+    context: Context, store: ObjectStore, people: SuppressionList, before: Mapping[str, Deliveries]
+) -> None:
+    """Redact what some sources have taken, and any earlier row that this links to a person."""
+    from lakehouse.engine.ingest.finder import finders  # slow to import
+    from lakehouse.engine.ingest.redactor import Redactor
+
+    transaction, known = context.transaction, len(people)
+    for name, finder in finders(context.workspace, store, people, transaction.base).items():
+        has_new_keys = len(people) > known and any(subject.link for subject in finder.scopes)
+        if name not in before:
+            if has_new_keys:
+                transaction.notes.append(f"{name}: {_NOT_SEARCHED}")
+            continue
+        redactor, kept = Redactor(finder, store), {}
+        new_rows = earlier_rows = 0
+        for key, old in context.state(name).deliveries.items():
+            is_fresh = _is_fresh(old, before[name].get(key))
+            new = redactor.redacted(old) if is_fresh or has_new_keys else old
+            if is_fresh and _must_wait(context, finder, new):
+                continue
+            kept[key] = new
+            if is_fresh:
+                new_rows += new.erased - old.erased
+            else:
+                earlier_rows += new.erased - old.erased
+        transaction.update(name, deliveries=kept)
+        if new_rows:
+            transaction.notes.append(f"{name}: rows of erased people were left out ({new_rows:,}).")
+        if earlier_rows:
+            transaction.notes.append(f"{name}: {_LINKED_LATE.format(earlier_rows)}")
 
 
 def _is_fresh(delivery: Delivery, was: Delivery | None) -> bool:
     return was is None or (was.files, was.error) != (delivery.files, delivery.error)
-
-
-def _without_people(
-    context: Context, store: ObjectStore, people: SuppressionList, fresh: dict[str, list[Delivery]]
-) -> dict[str, list[Delivery]]:
-    from lakehouse.engine.ingest.finder import finders  # slow to import
-    from lakehouse.engine.ingest.redactor import Redactor
-
-    found = dict(fresh)
-    for name, finder in finders(context.workspace, store, people, context.transaction.base).items():
-        if own := fresh.get(name):
-            pairs = zip(own, map(Redactor(finder, store).redacted, own), strict=True)
-            taken = [(old, new) for old, new in pairs if not _must_wait(context, finder, new)]
-            found[name] = [new for _, new in taken]
-            if count := sum(new.erased - old.erased for old, new in taken):
-                context.transaction.notes.append(
-                    f"{name}: rows of erased people were left out ({count:,})."
-                )
-    return found
 
 
 def _must_wait(context: Context, finder: "Finder", delivery: Delivery) -> bool:

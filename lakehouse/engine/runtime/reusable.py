@@ -1,9 +1,7 @@
 """The work that an environment has done, for a build to take instead of doing it again."""
 
-import shutil
 from collections.abc import Iterable
 from contextlib import suppress
-from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -53,6 +51,5 @@ class Reusable:
             return file.path
         # Even one of production's own is copied, since its clean-up may be about to remove it.
         path = f"{file.path.rpartition('/')[0]}/{target.new_name()}.parquet"
-        with source.local_copy(file.path) as original, target.temporary() as copy:
-            target.create(path, Path(shutil.copyfile(original, copy)))
+        target.copy_from(source, file.path, path)
         return path

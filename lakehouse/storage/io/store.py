@@ -142,6 +142,11 @@ class ObjectStore(ABC):
             with self._lock:
                 self._leases -= 1
 
+    def copy_from(self, other: "ObjectStore", theirs: str, name: str) -> None:
+        """Create a file as a copy of one in another store."""
+        with other.local_copy(theirs) as original, self.temporary() as copy:
+            self.create(name, Path(shutil.copyfile(original, copy)))
+
     def new_name(self) -> str:
         """Return a name that no file has had. Its ending tells clean-up whose lease it is under."""
         return uuid4().hex[len(self.owner) :] + self.owner

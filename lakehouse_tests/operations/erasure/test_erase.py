@@ -239,6 +239,27 @@ def test_a_source_with_only_her_orders_numbers_loses_them_too(lake):
     assert holding(lake, NOTE) == []
 
 
+def test_rows_that_come_before_their_link_go_when_it_does(lake):
+    link = lh.Link("id", ORDERS.name)
+    lines = lh.Source("bronze.lines", columns={"id": str, "item": str}, subjects={"customer": link})
+    lake.declare(*tables(), lines, copy_of(lines))
+    lake.land("lines/2011-03-01.csv", "id,item", "a,tea", f"h,{NOTE}", f"i,{NOTE}")
+    lake.build()
+    forget(lake)
+    assert len(lake.rows("FROM silver.lines")) == 3  # nothing says yet whose they are
+
+    send(lake, 3, row("h", 3, 1, ANN), row("f", 3))
+    assert "taken out (1). Earlier releases still have them" in " ".join(lake.build().notes)
+    assert lake.rows("SELECT id FROM silver.lines ORDER BY 1") == [("a",), ("i",)]
+    passes(lake, "verify", "--all")
+
+    send(lake, 4, row("i", 4, 1, ANN), row("g", 4))
+    assert "bronze.lines: it was not selected" in " ".join(lake.build("+silver.orders").notes)
+    forget(lake)
+    assert lake.rows("FROM silver.lines") == [("a", "tea")]
+    assert holding(lake, *MARKERS) == []
+
+
 def test_rows_of_an_expired_delivery_go_by_the_column_that_copies_the_subject(lake):
     own = tables(source=replace(ORDERS, keep="1d"))
     lake.use(lh.Project(own, start="2011-03-01", end=END, keep_releases="0d"))
