@@ -26,7 +26,7 @@ from lakehouse.errors import UsageError
 class Settings(BaseModel):
     """Where a lake and its landing folder are, and how this process works on them."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     project: str | None = None
     home: Path = Path("data")
@@ -75,11 +75,21 @@ class Settings(BaseModel):
             raise ValueError("give a path on this machine, not a URL")
         return value
 
+    @field_validator("project", "home", "landing", "lake", "environments", mode="before")
+    @classmethod
+    def _in_a_known_home(cls, value: object) -> object:
+        first = str(value).partition("/")[0]
+        if os.path.expanduser(first).startswith("~"):
+            raise ValueError(f"no user has the home {first}. Write ~/ for your own")
+        return value
+
     @field_validator("landing", "lake")
     @classmethod
     def _path_or_bucket(cls, value: Path | str | None) -> Path | str | None:
-        if value is None or "://" not in str(value):
-            return value and _absolute(Path(value))
+        if not value:
+            return value
+        if "://" not in str(value):
+            return _absolute(Path(value))
         if not re.fullmatch(r"(s3|az|gs)://[a-z0-9][\w.-]*(/[\w.-]+)*/?", str(value), re.ASCII):
             forms = "s3://bucket/folder, az://container/folder or gs://bucket/folder"
             raise ValueError(f"give a path, or an address like {forms}")

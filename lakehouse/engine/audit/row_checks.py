@@ -4,7 +4,7 @@ import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from decimal import Decimal
+from decimal import Decimal, localcontext
 
 import polars as pl
 
@@ -126,10 +126,15 @@ class RowChecks:
         for key in self.checked:
             for position, (own, other) in enumerate(reconcile.totals.items()):
                 found = ours[key][position] if key in ours else Decimal()
-                expected = Decimal(sum(theirs[k][position] for k in covered[key] if k in theirs))
-                share = abs(found - expected) / (abs(expected or found) or 1)
-                fault = f"{own} is {found:,f}, {{}} from {other} of {upstream.name}, {expected:,f}"
-                yield Finding(key, checks[position].judge(float(share), reconcile.tolerance, fault))
+                expected = _sum(theirs[k][position] for k in covered[key] if k in theirs)
+                check, label = checks[position], f"{other} of {upstream.name}"
+                if found.is_finite() and expected.is_finite():
+                    share = abs(found - expected) / (abs(expected or found) or 1)
+                    fault = f"{own} is {found:,f}, {{}} from {label}, {expected:,f}"
+                    yield Finding(key, check.judge(float(share), reconcile.tolerance, fault))
+                else:
+                    fault = f"{own} is {found:,f}, and {label} is {expected:,f}"
+                    yield Finding(key, check.failure(f"{fault}. Both must be finite"))
 
     def _totals(
         self, table: CompiledTable, versions: Versions, totals: Iterable[str]
@@ -186,3 +191,9 @@ class RowChecks:
 
     def _rows(self, sql: str) -> pl.DataFrame:
         return run_sql(sql, {}, self.context.runtime.db)
+
+
+def _sum(totals: Iterable[Decimal]) -> Decimal:
+    """Add up totals. Opposite infinities give NaN, as they do in SQL."""
+    with localcontext(traps=[]):
+        return sum(totals, Decimal())

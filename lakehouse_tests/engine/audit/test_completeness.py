@@ -151,6 +151,21 @@ def test_totals_may_differ_by_a_thousandth(lake_for, lost, passed):
     assert lake.build().passed == passed
 
 
+@pytest.mark.parametrize("value", ["Infinity", "NaN"])
+def test_a_total_that_is_not_finite_does_not_reconcile(lake_for, value):
+    sql = f"SELECT day, sum(amount) AS total FROM {ORDERS} GROUP BY day"
+    theirs = f"if(max(id) = 'b', '{value}'::DOUBLE, sum(amount))"
+    contract = lh.Contract(reconcile=lh.Reconcile(ORDERS, {"sum(total)": theirs}))
+    lake = lake_for(totals("gold.totals", orders(key="id"), sql, contract=contract))
+    send(lake, 1, order("a", 1, 7), order("b", 2, 5))
+
+    result = lake.build()
+
+    reason = f"sum(total) is 5, and {theirs} of {ORDERS} is {value}. Both must be finite"
+    assert result.held_because == {"gold.totals": {"2011-03-02": reason}}
+    assert lake.rows("SELECT total FROM gold.totals") == [(7,)]
+
+
 def test_a_day_that_gold_drops_whole_does_not_reconcile(lake_for):
     sql = f"SELECT day, sum(amount) AS total FROM {ORDERS} WHERE id <> 'b' GROUP BY day"
     contract = lh.Contract(reconcile=lh.Reconcile(ORDERS, {"sum(total)": "sum(orders.amount)"}))
