@@ -76,14 +76,20 @@ def build(
 
     With `candidate` it stages: it builds an environment of that name, with the new deliveries.
     """
-    workspace = workspace.in_environment(candidate, in_lake=True) if candidate else workspace
-    is_environment, run_id = bool(workspace.settings.env), run_id or str(uuid4())
-    request = BuildRequest(scope, "build", force, atomic or is_environment, bool(candidate), run_id)
-    if is_environment:
-        return _Build(
-            workspace, request, progress, partial(follow_production, workspace, request)
-        ).run()
-    return _Build(workspace, request, progress).run()
+    if candidate:
+        workspace = workspace.in_environment(candidate, in_lake=True)
+    is_production = workspace.log.is_production
+    request = BuildRequest(
+        scope,
+        force=force,
+        atomic=atomic or not is_production,  # an environment has only one release
+        is_staging=bool(candidate),
+        run_id=run_id or str(uuid4()),
+    )
+    if is_production:
+        return _Build(workspace, request, progress).run()
+    operation = partial(follow_production, workspace, request)
+    return _Build(workspace, request, progress, operation).run()
 
 
 def apply_change(
@@ -111,19 +117,21 @@ class _Build:
         progress: Progress,
         operation: Callable[[Release], Change] = lambda release: Change(),
     ) -> None:
-        self._workspace, self._request, self._progress = workspace, request, progress
-        self._operation, self.change = operation, Change()
-        self._cache, self._lock, self._has_lost = WorkCache(), CommitLock(workspace.settings), False
+        self._workspace, self._progress, self._operation = workspace, progress, operation
+        self._request = _with_whole_transactions(workspace.project, request)
+        self.change = Change()  # that the operation last returned
+        self._cache = WorkCache()
+        self._lock = CommitLock(workspace.settings)
+        self._has_lost = False  # its last commit, to another writer
         self._published: list[Manifest] = []
         self._steps: list[Step] = []
         self._notes: list[str] = []
         self._acknowledgements: list[Callable[[], None]] = []
-        self._request = _with_whole_transactions(workspace.project, request)
         self._remaining: Period | None = None  # of the scope, once a chunk is published
 
     def run(self) -> BuildResult:
         workspace = self._workspace
-        if not workspace.settings.env or self._request.is_staging:
+        if workspace.log.is_production or self._request.is_staging:
             refuse_breaking_changes(workspace, self._request.scope.tables)
         with workspace.log.lease() as confirm_lease, self._recording_failures():
             with_retries(lambda: recover(workspace))
@@ -139,7 +147,10 @@ class _Build:
 
     def _after_commit(self) -> None:
         log = self._workspace.log
-        vacuum_outside(log) if isinstance(log, EnvironmentLog) else update_serving(self._workspace)
+        if isinstance(log, EnvironmentLog):
+            vacuum_outside(log)
+        else:
+            update_serving(self._workspace)
 
     def _acknowledge(self) -> list[str]:
         """Tell each log how far the lake has it, now that that is durable. Returns any failures."""
@@ -155,18 +166,9 @@ class _Build:
     def run_chunk(self, store: ObjectStore) -> Iterator[tuple[BuildRunner, Period]]:
         """Take a new transaction on the current release through the next chunk of the scope."""
         workspace, request = self._workspace, self._request
-        release = (
-            workspace.current_release() if request.mode == "plan" else workspace.base_release()
-        )
-        workspace.tables.check(request.scope.tables)  # before any delivery is read
-        self.change = self._operation(release)
-        transaction = Transaction(release, store, self.change)
-        if request.scope.tables:
-            check_renames(workspace.project, transaction)
-        if request.mode == "build":
-            move_files(transaction)
+        transaction = self._begin(store)
         with open_context(workspace, transaction, request, self._progress, self._cache) as context:
-            if request.scope.tables and drop_misfits(context):
+            if request.scope.tables and drop_misfits(context):  # then everything is built
                 scope = replace(request.scope, tables=tuple(workspace.tables), period=Period())
                 request = self._request = replace(request, scope=scope)
             scope = replace(request.scope, period=self._remaining or request.scope.period)
@@ -178,10 +180,8 @@ class _Build:
                 planner.requested(scope, transaction) if rereads else self.change.reread,
             )
             if not request.atomic:
-                upstream, days = (
-                    workspace.project.upstream(scope.tables),
-                    workspace.settings.chunk_days,
-                )
+                upstream = workspace.project.upstream(scope.tables)
+                days = workspace.settings.chunk_days
                 chunk = first_chunk(planner, transaction, scope, upstream, days, request.force)
                 scope = replace(scope, period=chunk)
             requested = planner.requested(scope, transaction)
@@ -191,36 +191,58 @@ class _Build:
             runner.build(requested, requested if request.force else self.change.rebuild)
             yield runner, scope.period
 
+    def _begin(self, store: ObjectStore) -> Transaction:
+        """Begin a transaction that has the operation's change, and any renamed tables."""
+        workspace, request = self._workspace, self._request
+        is_plan = request.mode == "plan"
+        release = workspace.current_release() if is_plan else workspace.base_release()
+        workspace.tables.check(request.scope.tables)  # before any delivery is read
+        self.change = self._operation(release)
+        transaction = Transaction(release, store, self.change)
+        if request.scope.tables:
+            check_renames(workspace.project, transaction)
+        if request.mode == "build":
+            move_files(transaction)
+        return transaction
+
     def _attempt(self, confirm_lease: ConfirmLease) -> BuildResult | None:
         """Try for one release. Returns None if more is to come, or another writer won the race."""
-        log, environment = self._workspace.log, self._workspace.settings.env
+        log = self._workspace.log
         with self.run_chunk(log.store) as (runner, chunk):
             context, scope = runner.context, self._request.scope
+            transaction = context.transaction
+            last_known = transaction.base.number
             # An environment is there to be read, even if it differs in nothing.
-            if has_changed := has_changes(context) or context.is_trial:
+            if has_changes(context) or context.is_trial:
                 manifest = prepare_manifest(context, runner.steps)
                 confirm_lease()
                 if not self._commit(manifest):
                     return None
-            elif environment:  # what was staged under this name is no longer what a build gives
-                log.discard(environment)
-            transaction = context.transaction
-            if transaction.outages and log.latest_number() > transaction.base.number + has_changed:
+                last_known = manifest.release
+            elif candidate := self._workspace.settings.env:
+                log.discard(candidate)  # what was staged is no longer what a build gives
+            if transaction.outages and log.latest_number() > last_known:
                 return None  # a log may only seem to have lost what another build has just read
-            polls = () if environment else transaction.polls.values()
-            self._acknowledgements = [poll.acknowledge for poll in polls if poll.acknowledge]
-            self._steps += runner.steps
-            renamed = context.transaction.base.renaming.items()
-            self._notes += [f"{old} is renamed to {new}." for old, new in renamed]
-            self._notes += context.transaction.notes
-            self._cache = WorkCache()
+            self._end_chunk(runner)
             if chunk.end < scope.period.end:
                 self._remaining = Period(chunk.end, scope.period.end)
                 return None
-            if outages := context.transaction.outages:
+            if outages := transaction.outages:
                 sources = (str(outage.table) for outage in outages)
                 self._record_failure(self._workspace.project.downstream(sources), str(outages[0]))
             return result_of(context, scope, self._steps, self._notes, self._published)
+
+    def _end_chunk(self, runner: BuildRunner) -> None:
+        """Keep what the result needs of an attempt that will not be repeated."""
+        transaction = runner.context.transaction
+        polls = transaction.polls.values() if self._workspace.log.is_production else ()
+        self._acknowledgements = [poll.acknowledge for poll in polls if poll.acknowledge]
+        self._steps += runner.steps
+        self._notes += [
+            f"{old} is renamed to {new}." for old, new in transaction.base.renaming.items()
+        ]
+        self._notes += transaction.notes
+        self._cache = WorkCache()
 
     def _commit(self, manifest: Manifest) -> bool:
         self._lock.wait()

@@ -7,7 +7,6 @@ from operator import call
 from lakehouse.concurrency import in_parallel
 from lakehouse.engine.workspace.workspace import Workspace
 from lakehouse.storage.data.parquet import table_folder
-from lakehouse.storage.metadata.environment_log import EnvironmentLog
 from lakehouse.storage.metadata.release import Release
 from lakehouse.storage.serving.views import refresh_views_file
 
@@ -15,7 +14,7 @@ from lakehouse.storage.serving.views import refresh_views_file
 def update_serving(workspace: Workspace) -> None:
     """Bring the Delta logs and the views file up to the latest release."""
     log = workspace.log
-    if isinstance(log, EnvironmentLog):  # which has neither
+    if not log.is_production:  # an environment has neither
         return
     finished, release = log.finished_number(in_this_format=True), log.latest()
     if not release.number:
@@ -30,9 +29,8 @@ def update_serving(workspace: Workspace) -> None:
     for folder in filter(log.store.has_folder, map(_delta_log, release.manifest.dropped)):
         log.store.delete_folder(folder)
     views = partial(refresh_views_file, workspace.settings.views_path, log, release)
-    list(
-        in_parallel(call, [views, *(partial(_update_delta_log, release, name) for name in behind)])
-    )
+    deltas = [partial(_update_delta_log, release, name) for name in behind]
+    list(in_parallel(call, [views, *deltas]))
     if finished < release.number:
         log.mark_finished(release.number)
 
@@ -42,9 +40,7 @@ def _delta_log(table: str) -> str:
 
 
 def _update_delta_log(release: Release, table: str) -> None:
-    from lakehouse.storage.serving.delta import (
-        update_delta_log,  # slow to import, and seldom needed
-    )
+    from lakehouse.storage.serving.delta import update_delta_log  # slow to import
 
     update_delta_log(release, table)
 

@@ -23,7 +23,8 @@ def poll_source(context: Context, source: Source, quiet_for: timedelta) -> None:
         raise UsageError(problem, table=source.name)
     # An environment has production's deliveries. What dbt reads, such as a seed, may be code.
     is_published = source.name in transaction.base.manifest.tables
-    if context.workspace.settings.env and context.is_trial and is_published and not source.extract:
+    is_environment = context.is_trial and not context.workspace.log.is_production
+    if is_environment and is_published and not source.extract:
         return
     if source.name not in transaction.polls:  # else it came with another of its database
         transaction.polls |= _polls(context, source, quiet_for)

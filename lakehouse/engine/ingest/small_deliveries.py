@@ -16,7 +16,7 @@ def with_fewer_deliveries(context: Context, source: Source) -> Mapping[str, Deli
     readers = [project.models[name] for name in project.children(source.name)]
     request = context.request
     is_in_scope = all(table.name in request.scope.tables for table in readers)
-    is_production = request.mode == "build" and not context.workspace.settings.env
+    is_production = request.mode == "build" and context.workspace.log.is_production
     if not (is_production and is_in_scope) or any(map(_tells_deliveries_apart, readers)):
         return known
     from lakehouse.sources.connectors.logs.absorbing import absorbed, small_run

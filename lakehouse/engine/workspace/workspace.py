@@ -1,7 +1,7 @@
 """A project, the lake that it builds, and the settings that join them."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from functools import cached_property
@@ -16,7 +16,6 @@ from lakehouse.errors import UsageError
 from lakehouse.projects.locations import configured_location, resolved
 from lakehouse.settings import Settings
 from lakehouse.sources.connectors import landing_exists
-from lakehouse.storage.metadata.environment_log import EnvironmentLog
 from lakehouse.storage.metadata.log import ReleaseLog, require_published
 from lakehouse.storage.metadata.opening import open_log
 from lakehouse.storage.metadata.release import Release
@@ -77,9 +76,8 @@ class Workspace:
 
     def in_environment(self, name: str | None, *, in_lake: bool = False) -> "Workspace":
         """Return this project in an environment, or with None in production."""
-        return dataclasses.replace(
-            self, settings=self.settings.in_environment(name, in_lake=in_lake)
-        )
+        settings = self.settings.in_environment(name, in_lake=in_lake)
+        return dataclasses.replace(self, settings=settings)
 
     def current_release(self) -> Release:
         """Return the latest release, with its tables under the names that the project gives them.
@@ -90,25 +88,25 @@ class Workspace:
 
     def base_release(self) -> Release:
         """Return the release that a build starts from. In an environment, that is production's."""
-        log = self.log
-        return self._as_declared(
-            (log.production if isinstance(log, EnvironmentLog) else log).latest()
-        )
+        return self._as_declared(self.log.production.latest())
 
     def _as_declared(self, release: Release) -> Release:
         release = with_renames(release, pending_renames(self.project, release))
         recorded, held = release.manifest.identity, release.manifest.tables
-        known = {*self.project.tables, *(t.renamed_from for t in self.project.tables.values())}
-        if recorded and (
-            recorded.project != self.project.name
-            or (held and recorded.project is None and known.isdisjoint(held))
-        ):
+        if recorded and self._is_another_project(recorded, held):
             raise UsageError(
                 f"The lake at {self.settings.lake_path} belongs to another project "
                 f"({recorded.project or recorded.location or ', '.join(held)}). "
                 "Set LAKEHOUSE_PROJECT to that one, or LAKEHOUSE_HOME to another folder."
             )
         return release
+
+    def _is_another_project(self, recorded: ProjectIdentity, published: Collection[str]) -> bool:
+        """Compare projects by name. One without a name must have some table that is published."""
+        if recorded.project != self.project.name:
+            return True
+        known = {*self.project.tables, *(t.renamed_from for t in self.project.tables.values())}
+        return recorded.project is None and bool(published) and known.isdisjoint(published)
 
     def published_release(self) -> Release:
         return require_published(self.current_release())

@@ -21,11 +21,18 @@ class EnvironmentLog(ReleaseLog):
     Until it has one, it shows production. Its store is the lake's, or an overlay on that.
     """
 
+    is_production = False
+
     def __init__(self, store: ObjectStore, name: str) -> None:
         super().__init__(store)
-        self.name, self.production = name, ReleaseLog(store)
-        self.journal, self._path = Journal(store, is_read_only=True), environment_name(name)
+        self.name, self._path = name, environment_name(name)
+        self.journal = Journal(store, is_read_only=True)
+        self._production = ReleaseLog(store)
         self._began_with: str | None = None  # its manifest's etag
+
+    @property
+    def production(self) -> ReleaseLog:
+        return self._production
 
     @property
     def is_outside(self) -> bool:
@@ -38,7 +45,7 @@ class EnvironmentLog(ReleaseLog):
             self._seen = None
         elif not self._seen or self._seen[1] != etag:
             self._seen = self.environment(self.name), etag
-        return self._seen and self._seen[0]
+        return self._seen[0] if self._seen else None
 
     def begin(self) -> Release | None:
         """Return the release that it last built, which the next commit expects to replace."""
@@ -77,7 +84,6 @@ class EnvironmentLog(ReleaseLog):
         return [path for path, exists in zip(paths, found, strict=True) if not exists]
 
     def behind(self, release: Release) -> int:
-        """Count production's releases since the one that a release of this was built on."""
         return self.production.latest_number() - release.number + 1
 
     def latest(self) -> Release:

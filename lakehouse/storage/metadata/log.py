@@ -32,9 +32,20 @@ class _AnyFormat(msgspec.Struct):
 class ReleaseLog:
     """Reads and commits a lake's releases, and keeps its pins and environments."""
 
+    is_production = True
+
     def __init__(self, store: ObjectStore) -> None:
         self.store, self.journal = store, Journal(store)
         self._seen: tuple[Release, str | None] | None = None  # the latest, and its etag
+
+    @property
+    def production(self) -> "ReleaseLog":
+        """The log of the published releases, on which every build starts."""
+        return self
+
+    def behind(self, release: Release) -> int:
+        """Count production's releases that an environment's lacks. Production itself lacks none."""
+        return 0
 
     def latest_number(self) -> int:
         """Return the current release's number.
@@ -100,10 +111,8 @@ class ReleaseLog:
 
     def readable(self, number: int) -> Release:
         """Return a release by its number. Raises UsageError if its files have expired."""
-        release, kept_from = (
-            _unless_lost(self.release(number)),
-            self.last_readable().manifest.kept_from,
-        )
+        release = _unless_lost(self.release(number))
+        kept_from = self.last_readable().manifest.kept_from
         if number < kept_from and number not in self.pins().values():
             problem = f"Release {number} has expired. The oldest that is kept is {kept_from}."
             raise UsageError(problem, value=number)
