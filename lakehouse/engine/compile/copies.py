@@ -8,6 +8,7 @@ from collections.abc import Mapping
 
 import polars as pl
 
+from lakehouse.engine.compile.query import MAX_LINES
 from lakehouse.engine.compile.syntax import Copies
 from lakehouse.quoting import identifier
 from lakehouse.storage.io.connection import Connection
@@ -20,7 +21,10 @@ def by_position(rows: pl.DataFrame) -> pl.DataFrame | None:
     """
     runs = rows["_delivery"].rle_id()
     names = rows["_delivery"].filter(runs.diff().fill_null(1) != 0)
-    if names.is_duplicated().any() or not (runs.cast(pl.Int64) * 2**40 + rows["_line"]).is_sorted():
+    if (
+        names.is_duplicated().any()
+        or not (runs.cast(pl.Int64) * MAX_LINES + rows["_line"]).is_sorted()
+    ):
         return None
     return rows.with_columns(_delivery=runs, _line=pl.int_range(pl.len()))
 

@@ -12,6 +12,7 @@ from lakehouse.storage.io.connection import Connection
 from lakehouse.tables.types import Columns
 
 ROW = ["_delivery", "_line"]  # identifies a delivered row, and goes with it through a query
+MAX_LINES = 2**40  # so `rank * MAX_LINES + line` orders rows by delivery, and then by line
 EMPTIED = "_emptied"  # marks the row that stands for a group whose list has no item
 
 Relations = Mapping[str, FileSet | pl.DataFrame]

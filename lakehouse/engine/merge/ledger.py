@@ -25,7 +25,7 @@ class Ledger:
     """The delivered rows of one table, whatever became of them."""
 
     def __init__(self, state: TableState, store: ObjectStore) -> None:
-        self.state, self._store = state, store
+        self.state, self.store = state, store
         self.entries = [entry for entry in state.entries.values() if entry.counts and entry.files]
         # Equal items of one line have the same outcome, so they need not be told apart.
         self.item = [ITEM] if any(entry.unnested is not None for entry in self.entries) else []
@@ -56,7 +56,7 @@ class Ledger:
         """Yield the rows of some entries, as queries that each read at most `limit` bytes."""
         for file, keys in _sharing(entries).items():
             for ranges in in_pieces([file], limit):
-                yield scan(self._store, ranges).filter(pl.col("_delivery").is_in(keys))
+                yield scan(self.store, ranges).filter(pl.col("_delivery").is_in(keys))
 
     def accepted_pieces(
         self, key: PartitionKey, limit: int, columns: Sequence[str]
@@ -93,7 +93,7 @@ class Ledger:
         outdated = {file for file in sharing if file in self._partly_outdated}
         groups = [[file] for file in outdated] + [[f for f in sharing if f not in outdated]]
         return pl.concat(
-            scan(self._store, files).filter(
+            scan(self.store, files).filter(
                 pl.col("_delivery").is_in({key for file in files for key in sharing[file]})
             )
             for files in groups
@@ -116,7 +116,7 @@ class Ledger:
     def exception_files(self, keys: Iterable[PartitionKey]) -> FileSet:
         merged = filter(None, map(self.state.merged.get, keys))
         files = tuple(merge.exceptions for merge in merged if merge.exceptions)
-        return FileSet(self._store, files, {**EXCEPTIONS, **dict.fromkeys(self.item, pl.Int64())})
+        return FileSet(self.store, files, {**EXCEPTIONS, **dict.fromkeys(self.item, pl.Int64())})
 
     def accepted(
         self, keys: Collection[PartitionKey], exceptions: pl.DataFrame

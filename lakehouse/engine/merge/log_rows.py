@@ -11,7 +11,7 @@ from collections.abc import Mapping
 import polars as pl
 
 from lakehouse.digests import row_hashes
-from lakehouse.engine.compile.query import ROW
+from lakehouse.engine.compile.query import MAX_LINES, ROW
 from lakehouse.sources.chunk import (
     CHANGES,
     DELETE,
@@ -64,7 +64,7 @@ def facts_of(rows: pl.DataFrame, source: int) -> pl.DataFrame:
 
 def latest_wipes(rows: pl.LazyFrame, ranks: Mapping[str, int]) -> pl.DataFrame:
     """Return the last wipe of each identity among some ledger rows. A truncate has no identity."""
-    arrival = pl.col("_delivery").replace_strict(ranks, return_dtype=pl.Int64) * 2**40
+    arrival = pl.col("_delivery").replace_strict(ranks, return_dtype=pl.Int64) * MAX_LINES
     return (
         rows.filter("_wipes")
         .select("_source", "_identity", _at="_sent", _after=arrival + pl.col("_line"))
@@ -76,7 +76,7 @@ def latest_wipes(rows: pl.LazyFrame, ranks: Mapping[str, int]) -> pl.DataFrame:
 
 def with_wiped(rows: pl.DataFrame, wipes: pl.DataFrame) -> pl.DataFrame:
     """Add `_wiped`, for each row that a wipe follows. The rows must have their `_rank`."""
-    sent, arrival = pl.col("_sent"), pl.col("_rank") * 2**40 + pl.col("_line")
+    sent, arrival = pl.col("_sent"), pl.col("_rank") * MAX_LINES + pl.col("_line")
     is_before = (sent < pl.col("_at")) | ((sent == pl.col("_at")) & (arrival < pl.col("_after")))
     rows, is_truncate = rows.with_columns(_wiped=False), pl.col("_identity").is_null()
     truncates, tombstones = wipes.filter(is_truncate).drop("_identity"), wipes.filter(~is_truncate)

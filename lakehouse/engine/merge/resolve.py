@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import polars as pl
 
 from lakehouse.engine.compile.placement import in_partitions
-from lakehouse.engine.compile.query import ROW
+from lakehouse.engine.compile.query import MAX_LINES, ROW
 from lakehouse.engine.merge.ledger import ITEM
 from lakehouse.engine.merge.log_rows import in_log_order, with_wiped
 from lakehouse.engine.merge.runs import runs_of
@@ -78,7 +78,7 @@ def _mark_superseded(rows: pl.DataFrame, table: Table, valid: pl.Expr) -> pl.Dat
         return rows.with_columns(_superseded=pl.lit(False))
     # A group is all of its rows in one delivery, unless they were unnested from one line.
     spans_lines = table.group and ITEM not in rows
-    arrival = pl.col("_rank") if spans_lines else pl.col("_rank") * 2**40 + pl.col("_line")
+    arrival = pl.col("_rank") if spans_lines else pl.col("_rank") * MAX_LINES + pl.col("_line")
     rows = rows.with_columns(_arrival=arrival)
     rows = in_log_order(rows) if "_sent" in rows else rows
     order = pl.struct("_version", "_arrival").rank("dense") if table.version else pl.col("_arrival")
