@@ -67,9 +67,8 @@ class DeclarationError(LakehouseError):
         self.declared_at: FileLine | None = None
 
     def __str__(self) -> str:
-        return (
-            f"{super().__str__()} ({self.declared_at})" if self.declared_at else super().__str__()
-        )
+        message = super().__str__()
+        return f"{message} ({self.declared_at})" if self.declared_at else message
 
     @property
     def faults(self) -> Sequence["DeclarationError"]:
@@ -89,7 +88,8 @@ class MultipleDeclarationError(DeclarationError):
     def __init__(self, faults: Sequence[DeclarationError], unchecked: Sequence[str]) -> None:
         first = faults[0]
         super().__init__(first.subject, first.problem, column=first.column, value=first.value)
-        self.declared_at, self._faults, self.unchecked = first.declared_at, faults, unchecked
+        self.declared_at = first.declared_at
+        self._faults, self.unchecked = faults, unchecked
 
     def __str__(self) -> str:
         return "\n".join([*map(str, self.faults), self.summary])
@@ -130,11 +130,10 @@ class MemoryLimitError(LakehouseError):
 
     def __init__(self, table: str | None, problem: str, memory: int, fix: str = "") -> None:
         setting = f"LAKEHOUSE_MEMORY, which is {memory / 2**20:,.0f} MiB"
+        subject = f"{table}: {problem}" if table else problem
+        advice = f"Raise that, or {fix}." if fix else "Raise that."
         super().__init__(
-            f"{f'{table}: {problem}' if table else problem} does not fit in {setting}. "
-            f"Raise that{f', or {fix}' if fix else ''}.",
-            table=table,
-            value=memory,
+            f"{subject} does not fit in {setting}. {advice}", table=table, value=memory
         )
 
 

@@ -31,7 +31,7 @@ def requirement(extra: str = "") -> str:
     if version_control := origin.get("vcs_info"):
         url = url.replace("file:///", "file://localhost/")  # older versions of pip want a host
         url = f"{version_control['vcs']}+{url}@{version_control['commit_id']}"
-    return f"lakehouse{extra and f'[{extra}]'} @ {url}"
+    return f"lakehouse[{extra}] @ {url}" if extra else f"lakehouse @ {url}"
 
 
 def missing_extra(extra: str, purpose: str) -> UsageError:

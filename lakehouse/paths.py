@@ -4,5 +4,5 @@ from pathlib import Path
 
 
 def is_plain_path(path: Path) -> bool:
-    """Return whether a path means the same as a URL."""
+    """Return whether a path has none of the characters that are special in a URL."""
     return set(str(path)).isdisjoint("%?#\\")

@@ -127,14 +127,17 @@ class Settings(BaseModel):
 
     @property
     def keeps_environments_in_lake(self) -> bool:
-        """By default it does if the lake is in the home, since one elsewhere may be read-only."""
+        """Whether environments are kept in the lake.
+
+        By default they are if the lake is in the home, since one elsewhere may be read-only.
+        """
         lake = self.lake_path
         is_own = isinstance(lake, Path) and lake.is_relative_to(_absolute(self.home))
         return is_own if self.environments is None else self.environments == "lake"
 
     @property
     def environments_path(self) -> Path:
-        """The folder that has one for each environment, with all of it that is not in the lake."""
+        """The folder that holds, for each environment, whatever of it is not in the lake."""
         given = self.environments
         return _absolute(given if isinstance(given, Path) else self.home / "environments")
 

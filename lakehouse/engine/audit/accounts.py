@@ -66,11 +66,11 @@ def account(table: CompiledModel, release: Release, calendar: Calendar) -> Accou
         else:
             accepted += count_rows(release.store, version.files) - (merge.reversals if merge else 0)
     erased = sum(delivery.erased for delivery in deliveries.values())
+    expired = sum(delivery.rows for delivery in deliveries.values() if delivery.expired)
+    in_bronze = count_rows(release.store, {f for d in deliveries.values() for f in d.files})
     return Account(
         table.name,
-        delivered=count_rows(release.store, {f for d in deliveries.values() for f in d.files})
-        + sum(delivery.rows for delivery in deliveries.values() if delivery.expired)
-        + erased,
+        delivered=in_bronze + expired + erased,
         accepted=accepted,
         quarantined=outcomes.get("quarantined", 0),
         superseded=outcomes.get("superseded", 0) + replaced,
@@ -97,9 +97,7 @@ def unaccounted_in_records(table: CompiledTable, lake: LakeState, calendar: Cale
     wanted = {} if table.declared.history else strategy_for(table).fingerprints(lake, calendar)
     for key in wanted.keys() & state.published.keys():
         built, merged = state.published[key], state.merged.get(key)
-        if (built.fingerprint.code, built.fingerprint.inputs) == (
-            wanted[key].code,
-            wanted[key].inputs,
-        ):
+        was, now = built.fingerprint, wanted[key]
+        if (was.code, was.inputs) == (now.code, now.inputs):
             lost += abs(built.rows - (merged.accepted + merged.reversals if merged else 0))
     return invented + lost

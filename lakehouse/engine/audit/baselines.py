@@ -132,9 +132,8 @@ class Baselines:
             usual = f"the {expected.usual:,} expected from the weeks before"
         if not self.table.contract.declares_volume:
             limit = max(limit, expected.ordinary_share(rows))
-        fault = (
-            f"its {rows:,} rows are {{}} {'above' if rows > expected.usual else 'below'} {usual}"
-        )
+        side = "above" if rows > expected.usual else "below"
+        fault = f"its {rows:,} rows are {{}} {side} {usual}"
         return VOLUME.judge(abs(rows - expected.usual) / expected.usual, limit, fault)
 
     def _why_unmeasured(self, key: PartitionKey, rows: int, earlier: Mapping[int, int]) -> str:

@@ -35,7 +35,8 @@ def _gaps(context: Context, table: CompiledTable) -> Verdict:
     keys, filled = context.calendar.partitioning(table.grain).keys, state.filled
     if not (positions := [n for n, key in enumerate(keys) if key in filled]):
         return GAPS.unmeasured("it has no rows", 0)
-    length, day, gaps = GRAINS[table.grain or "day"].longest, timedelta(days=1), []
+    length, day = GRAINS[table.grain or "day"].longest, timedelta(days=1)
+    gaps = []
     expects_rows = schedule.cadence and max(day, schedule.cadence) <= length  # nights may be empty
     for part in map(state.partition, keys[positions[0] : positions[-1]]):
         is_gap = part.hold or part.published is None or (expects_rows and part.key not in filled)

@@ -44,16 +44,26 @@ def monthly_costs(workspace: Workspace, lake: LakeState, name: str) -> list[Mont
     for table in workspace.project.ancestry(name):
         for day in lake.table(table).activity.values():
             months[day.key[:7]] += day.usage
-            rows[day.key[:7]] += day.usage.rows_delivered if table == name else 0
+            if table == name:
+                rows[day.key[:7]] += day.usage.rows_delivered
     return [_month(workspace, month, rows[month], months[month]) for month in sorted(months)]
 
 
 def _month(workspace: Workspace, month: str, rows: int, usage: Usage) -> MonthlyCost:
     settings, expires = workspace.settings, workspace.project.keep_releases is not None
-    stored = max(0, usage.bytes_written - usage.bytes_replaced * expires)
-    totals = {CPU.name: usage.cpu_seconds, BYTES_READ.name: usage.bytes_read}
-    totals[BYTES_STORED.name], per_second = stored, settings.price_cpu_hour / 3600
-    prices = (per_second, settings.price_gb_read / 1e9, settings.price_gb_month / 1e9)
+    freed = usage.bytes_replaced if expires else 0
+    stored = max(0, usage.bytes_written - freed)
+    totals = {
+        CPU.name: usage.cpu_seconds,
+        BYTES_READ.name: usage.bytes_read,
+        BYTES_STORED.name: stored,
+    }
+    # For a second and for a byte, in the order of `totals`.
+    prices = (
+        settings.price_cpu_hour / 3600,
+        settings.price_gb_read / 1e9,
+        settings.price_gb_month / 1e9,
+    )
     if any(prices):
         totals[MONEY.name] = sum(a * b for a, b in zip(totals.values(), prices, strict=True))
     causes = []

@@ -46,9 +46,8 @@ class Freshness:
         since, name = min((self._waiting_since(name) or now, name) for name in ancestry)
         waited, limit = max(0.0, (now - since).total_seconds()), table.limits[BACKLOG.name]
         yield BACKLOG.judge(waited, limit, f"a delivery has waited {{}} to reach {name}")
-        times = (
-            version.published_at or now for version in context.state(table.name).filled.values()
-        )
+        versions = context.state(table.name).filled.values()
+        times = (version.published_at or now for version in versions)
         fault = "it has published no rows for {}"
         yield age(PUBLICATION_AGE, max(times, default=None), fault, "it has no rows")
 
@@ -63,10 +62,8 @@ class Freshness:
     def _find_newest_event(self, name: str) -> datetime | None:
         """Return a table's newest event. A date counts to its end, but not past its inputs'."""
         table, calendar = self._context.tables[name], self._context.calendar
-        versions, column = (
-            list(self._context.state(name).filled.values()),
-            table.declared.time_column,
-        )
+        versions = list(self._context.state(name).filled.values())
+        column = table.declared.time_column
         if not table.has(EVENT_LAG) or not versions:
             return None
         own = max(filter(None, (version.newest_event for version in versions)), default=None)
@@ -86,9 +83,8 @@ class Freshness:
         return min(end, last or end)
 
     def _find_waiting_since(self, name: str) -> datetime | None:
-        return min(
-            strategy_for(self._context.tables[name]).waiting_since(self._context), default=None
-        )
+        strategy = strategy_for(self._context.tables[name])
+        return min(strategy.waiting_since(self._context), default=None)
 
 
 @cached_by_identity

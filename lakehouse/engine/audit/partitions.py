@@ -41,11 +41,8 @@ def audit_partitions(context: Context, table: CompiledTable, outcomes: Outcomes)
         )
         dependencies = (*version.dependencies, *(d for f in watched for d in f.dependencies))
         both = (*version.verdicts, *verdicts)
-        hold = (
-            hold_for(version.fingerprint, both, version.rejects)
-            if any(v.blocks for v in verdicts)
-            else None
-        )
+        is_blocked = any(verdict.blocks for verdict in verdicts)
+        hold = hold_for(version.fingerprint, both, version.rejects) if is_blocked else None
         return replace(hold or version.with_verdicts(both), dependencies=dependencies)
 
     found = defaultdict(list)

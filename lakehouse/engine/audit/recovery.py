@@ -19,12 +19,10 @@ def reproducibility(context: Context, table: CompiledTable) -> Iterator[Verdict]
         if last is None:
             yield REPRODUCED.unmeasured(never, 0)
         else:
-            yield REPRODUCED.judge(
-                last.observed, 0, f"its last reproduction differed: {last.fault}"
-            )
-        yield _age(
-            REPRODUCTION_AGE, context, table, [last.at] if last else [], "reproduction", never
-        )
+            fault = f"its last reproduction differed: {last.fault}"
+            yield REPRODUCED.judge(last.observed, 0, fault)
+        times = [last.at] if last else []
+        yield _age(REPRODUCTION_AGE, context, table, times, "reproduction", never)
     if table.contract.evidence:
         yield from _evidence(context, table)
 
@@ -56,13 +54,14 @@ def recoverability(context: Context, table: CompiledTable) -> Iterator[Verdict]:
     for extent, check in DRILLS.items():
         last, limit = _last_replay(context, table, check), table.limits[check.name]
         if last is None:
-            command = f"lakehouse drill{' --month' * (extent == 'month')}"
+            command = "lakehouse drill --month" if extent == "month" else "lakehouse drill"
             yield check.unmeasured(f"no {extent} was drilled. Run `{command}`", limit)
         elif last.fault:
             yield check.failure(f"its last drill did not recover it: {last.fault}")
         else:
             yield check.judge(last.observed, limit, f"a {extent} took {{}} to replay")
-        times += [last.at] if last else []
+        if last:
+            times.append(last.at)
     yield _age(DRILL_AGE, context, table, times, "drill", "never drilled. Run `lakehouse drill`")
 
 

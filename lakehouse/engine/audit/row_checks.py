@@ -195,5 +195,6 @@ class RowChecks:
 
 def _sum(totals: Iterable[Decimal]) -> Decimal:
     """Add up totals. Opposite infinities give NaN, as they do in SQL."""
-    with localcontext(traps=[]):
+    with localcontext() as context:
+        context.clear_traps()
         return sum(totals, Decimal())

@@ -26,7 +26,7 @@ def findings_of_tests(context: Context, table: CompiledTable, new: Versions) -> 
 
     for test in table.declared.tests:
         verdict = _verdict(context, test, {name: rows(name) for name in (table.name, *test.reads)})
-        # A warning stays on a partition until it is tested again, whichever one is mended.
+        # A warning stays on a partition until it is tested again, whichever one is fixed.
         has_others = table.grain and not verdict.passed and not verdict.blocks
         watched = [*test.reads, *([table.name] if has_others else [])]
         dependencies = tuple(map(CheckDependency, watched))

@@ -21,8 +21,10 @@ from lakehouse.tables.partitioning import TABLE_WIDE, PartitionKey
 
 def follow_production(workspace: Workspace, request: BuildRequest, base: Release) -> Change:
     """Return the change that builds an environment again, on production's current release."""
-    log, keep = cast(EnvironmentLog, workspace.log), workspace.project.keep_environments
-    last, code, now = log.begin(), working_code(workspace.tables), workspace.clock()
+    log = cast(EnvironmentLog, workspace.log)
+    last = log.begin()
+    code = working_code(workspace.tables)
+    now, keep = workspace.clock(), workspace.project.keep_environments
     before = last.manifest.environment if last else None
     known, notes = _known(before, code, published_code(log.production, base))
     was_forced = last and before and before.code == code and is_forced(log.production, last, base)
@@ -40,7 +42,8 @@ def follow_production(workspace: Workspace, request: BuildRequest, base: Release
         notes.append(f"{loss} What it lacks is built again.")
 
     # What it has stays in it, whatever the scope, for as long as the code behind that is the same.
-    project, edited = workspace.project, {n for n in code if code[n] != before.code.get(n)}
+    project = workspace.project
+    edited = {name for name in code if code[name] != before.code.get(name)}
     has = {} if request.is_staging else partitions_of(last)
     kept = {
         n: has[n] for n in project.tables if n in has and edited.isdisjoint(project.upstream([n]))

@@ -1,6 +1,6 @@
 """What a build did, and what it leaves wrong."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from lakehouse.contracts.catalog import COMPATIBLE
@@ -8,10 +8,11 @@ from lakehouse.engine.audit.problems import HoldReasons, describe_problems
 from lakehouse.engine.plan.scope import Scope
 from lakehouse.engine.plan.steps import KeysByTable, Step, by_table
 from lakehouse.engine.runtime.context import Context
+from lakehouse.engine.state.transaction import LakeState
 from lakehouse.storage.metadata.quarantine import quarantined_rows
 from lakehouse.storage.records import CheckResult, Manifest
 from lakehouse.tables.names import layer_of
-from lakehouse.tables.partitioning import TABLE_WIDE
+from lakehouse.tables.partitioning import TABLE_WIDE, PartitionKey
 
 
 @dataclass(frozen=True)
@@ -63,22 +64,15 @@ def result_of(
     for name in scope.tables:
         keys = context.calendar.partitioning(context.tables[name].grain).within(scope.period)
         covered.update((name, key) for key in keys)
-    # Bronze is never held, so its failures are in what is published.
-    doubtful = (
-        (name, key)
-        for name, key in covered
-        if (part := lake.table(name).partitions.get(key))
-        if part.hold or (layer_of(name) == "bronze" and any(v.blocks for v in part.verdicts))
-    )
-    checks = (check for manifest in manifests for check in manifest.check_results())
-    failed = [
-        c
-        for c in {(c.table, c.partition, c.verdict.check): c for c in checks}.values()
-        if c.verdict.failed
-    ]
+    latest = {
+        (check.table, check.partition, check.verdict.check): check
+        for manifest in manifests
+        for check in manifest.check_results()
+    }
+    failed = [check for check in latest.values() if check.verdict.failed]
     # An environment is built in spite of a breaking change, so that its diff can show that.
-    refused = [c for c in failed if c.verdict.blocks and c.verdict.check == COMPATIBLE.name]
-    refused = refused if environment else []
+    breaking = (c for c in failed if c.verdict.blocks and c.verdict.check == COMPATIBLE.name)
+    refused = list(breaking) if environment else []
     releases = () if environment else tuple(manifest.release for manifest in manifests)
     holds = {name: lake.table(name).holds for name in held}
     models = context.tables.models(built).values()
@@ -95,13 +89,7 @@ def result_of(
         rolled_back=by_table(step for step in passed if step.action == "stay_rolled_back"),
         held=held,
         held_because={name: {key: holds[name][key].reason for key in held[name]} for name in held},
-        failed=tuple(
-            CheckResult(name, key, verdict)
-            for name, key in sorted(doubtful)
-            for verdict in lake.table(name).partition(key).verdicts
-            if verdict.blocks
-        )
-        + tuple(refused),
+        failed=(*_blocking(lake, covered), *refused),
         warnings=tuple(
             c
             for c in failed
@@ -113,3 +101,19 @@ def result_of(
         notes=tuple(dict.fromkeys([*notes, *(note for model in models for note in model.notes)])),
         outages=tuple(dict.fromkeys(map(str, lake.outages))),
     )
+
+
+def _blocking(
+    lake: LakeState, partitions: Iterable[tuple[str, PartitionKey]]
+) -> Iterator[CheckResult]:
+    """Yield the blocking failures on some partitions, each given with its table, in order."""
+    # Bronze is never held, so its failures are in what is published.
+    doubtful = (
+        (name, key)
+        for name, key in partitions
+        if (part := lake.table(name).partitions.get(key))
+        if part.hold or (layer_of(name) == "bronze" and any(v.blocks for v in part.verdicts))
+    )
+    for name, key in sorted(doubtful):
+        verdicts = lake.table(name).partition(key).verdicts
+        yield from (CheckResult(name, key, verdict) for verdict in verdicts if verdict.blocks)

@@ -33,7 +33,8 @@ class BuildRunner:
     """Runs the steps of a build in one context. `steps` has all that it planned."""
 
     def __init__(self, context: Context) -> None:
-        self.context, self.steps = context, list[Step]()
+        self.context = context
+        self.steps: list[Step] = []
         self._waiting: dict[str, Set[PartitionKey]] = {}  # to be ingested, with what to read again
 
     def ingest(self, names: Iterable[str], reread: PartitionSet) -> None:
@@ -60,8 +61,9 @@ class BuildRunner:
         """Build what is forced, what is requested and stale, and what those then make stale."""
         context, project = self.context, self.context.workspace.project
         left = dict.fromkeys(context.tables)
-        # These go first, so that nothing is built on rows that are then taken back.
-        for group in groups_among(project, requested) if context.request.mode == "build" else ():
+        # A database's readers go first, so that nothing is built on rows that are then taken back.
+        groups = groups_among(project, requested) if context.request.mode == "build" else []
+        for group in groups:
             needed, before = project.upstream(group), {}
             for name in [name for name in left if name in needed]:
                 del left[name]
@@ -96,25 +98,24 @@ class BuildRunner:
         self, table: CompiledTable, wanted: Set[PartitionKey], forced: Set[PartitionKey]
     ) -> Set[PartitionKey]:
         """Build a table. Return the partitions whose audit saw the table as it now is."""
-        context, lake, wanted = self.context, self.context.transaction, wanted | forced
+        context, lake = self.context, self.context.transaction
+        wanted = wanted | forced
         planner, audits = planner_for(context), context.request.mode == "build"
         if table.contract.wait:
             mark_gaps(context)
         steps = planner.steps(table.name, lake.base, lake, wanted, forced)
         current: Set[PartitionKey] = set()
         while True:
-            logger.info(
-                "%s: %s", table.name, dict(Counter(s.reason for s in steps)) or "up to date"
-            )
+            reasons = Counter(step.reason for step in steps)
+            logger.info("%s: %s", table.name, dict(reasons) or "up to date")
             for batch in self._rounds(table, steps, forced):
                 outcomes = self._reuse(table, batch)
                 batch = [
                     dataclasses.replace(s, is_reused=True) if s.partition in outcomes else s
                     for s in batch
                 ]
-                outcomes.update(
-                    self._run(strategy_for(table), [s for s in batch if not s.is_reused])
-                )
+                others = [step for step in batch if not step.is_reused]
+                outcomes.update(self._run(strategy_for(table), others))
                 audited = audit_partitions(context, table, outcomes) if audits else outcomes
                 apply_results(context, table, audited)
                 self.steps += batch
@@ -127,8 +128,10 @@ class BuildRunner:
     def _revise_warnings(self, name: str, current: Set[PartitionKey]) -> None:
         """Record the warnings that this build has changed on other partitions. No row is read."""
         revised = revised_warnings(self.context, name, current)
+        if not revised:
+            return
         self.context.transaction.put(name, revised)
-        done = {s.partition for s in self.steps if s.table == name and s.is_work} if revised else ()
+        done = {step.partition for step in self.steps if step.table == name and step.is_work}
         self.steps += [
             Step(name, part.key, "recheck", "its baseline changed", version.fingerprint)
             for part in revised

@@ -37,18 +37,19 @@ def stand_ins(context: Context, table: CompiledModel, steps: Sequence[Step]) -> 
     for step in steps:
         wanted, last = step.fingerprint, state.published.get(step.partition)
         digest = hash_of(str(step.partition), wanted.value) if wanted.inputs else ""
-        version, kept = Version(wanted, digest, release=transaction.number), []
+        version = Version(wanted, digest, release=transaction.number)
+        kept = []  # the columns that keep their values
         if last and last.fingerprint.inputs == wanted.inputs and not step.is_forced:
             kept = kept_since(last.release, last.fingerprint.code, wanted.code)
         if last and kept and (known := last.digests_by_column):
-            columns = dict.fromkeys(table.columns, digest) | {
-                n: known[n] for n in kept if n in known
-            }
+            columns = dict.fromkeys(table.columns, digest)
+            columns |= {name: known[name] for name in kept if name in known}
             version = replace(version, files=last.files).with_digests(digest, columns)
         elif last and kept and not last.digest:
             version = replace(version, digest="")
         else:
             kept = []
         made_up = transaction.pretended.setdefault(table.name, set())
-        made_up.update(table.columns.keys() - kept if digest else ())
+        if digest:
+            made_up.update(table.columns.keys() - kept)
         yield version

@@ -37,14 +37,15 @@ def record_activity(
     redone = [key for key in was if key in forced or was[key] != built[key].fingerprint.code]
     day = state.activity.get(today) or Activity(today, context.calendar.now)
     born = min(each.started_at for each in (day, *state.activity.values()))
-    events, waits, late, delivered = Counter(day.event_waits), Counter(day.arrival_waits), 0, 0
-    limit = (
-        context.tables[name].limits.get(ARRIVAL_LATENCY.name) if name in context.tables else None
-    )
+    events, waits = Counter(day.event_waits), Counter(day.arrival_waits)
+    late = delivered = 0
+    limits = context.tables[name].limits if name in context.tables else {}
+    limit = limits.get(ARRIVAL_LATENCY.name)
     if now:
         for rows, event, arrival in _arrivals(context, name, built, born):
             delivered += rows
-            late += rows if limit and (now - arrival).total_seconds() > limit else 0
+            if limit and (now - arrival).total_seconds() > limit:
+                late += rows
             waits[_bucket(now - arrival)] += rows
             if event and event >= born:  # history that is loaded at the start is not late
                 events[_bucket(now - event)] += rows
@@ -68,9 +69,9 @@ def _arrivals(
     calendar, project = context.calendar, context.workspace.project
     grain, was = context.state(name).header.grain, context.transaction.base.table(name).published
     filled = [key for key, version in built.items() if version.files]
-    for origin in map(
-        context.state, project.ancestry(name) if filled and name in project.tables else ()
-    ):
+    if not filled or name not in project.tables:
+        return
+    for origin in map(context.state, project.ancestry(name)):
         if origin.header.source is None or (grain and not origin.header.grain):
             continue
         fresh, theirs = set(), calendar.partitioning(origin.header.grain)
@@ -83,7 +84,8 @@ def _arrivals(
             if entry := origin.entries.get(delivered):
                 delivery = Sources(context.transaction, origin.header.sources).deliveries[delivered]
                 came = min(delivery.known_at, delivery.seen_at)
-                came = came if came >= born else max(delivery.seen_at, born)
+                if came < born:  # before the table was first built
+                    came = max(delivery.seen_at, born)
                 yield entry.partitions.get(own, 0), entry.oldest.get(own), came
 
 

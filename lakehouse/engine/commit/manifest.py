@@ -35,30 +35,26 @@ def has_changes(context: Context) -> bool:
 def prepare_manifest(context: Context, steps: Sequence[Step]) -> Manifest:
     """Check the changed tables, write their records, and return the next release's manifest."""
     transaction, workspace = context.transaction, context.workspace
-    change, dropped = transaction.change, transaction.change.dropped
+    base, change = transaction.base.manifest, transaction.change
     mark_gaps(context)
-    now, tables, changed = (
-        workspace.clock(),
-        dict(transaction.base.manifest.tables),
-        transaction.changed,
-    )
+    now, changed = workspace.clock(), transaction.changed
     for name in changed:
         with context.runtime.metered(name):
             rewrite_broken_packs(transaction, name)
-    shown_at, unusual = (
-        None if change.environment else now,
-        [s for s in steps if s.is_forced or s.is_reused],
-    )
+    shown_at = None if change.environment else now
+    unusual = [step for step in steps if step.is_forced or step.is_reused]
     usage = {
         name: record_activity(context, name, [s for s in unusual if s.table == name], shown_at)
         for name in changed
     }
     measured = audit_tables(context, [name for name in workspace.tables if name in changed])
-    for name, state in zip(changed, map(transaction.table, changed), strict=True):
+    tables = dict(base.tables)
+    for name in changed:
+        state = transaction.table(name)
         pages = transaction.base.write_pages(_with_publication_time(state, now))
         tables[name] = replace(state.header, pages=pages, release=transaction.number)
-    tables = {name: header for name, header in tables.items() if name not in dropped}
-    gone = transaction.base.manifest.dropped | dict.fromkeys(dropped, transaction.number)
+    tables = {name: header for name, header in tables.items() if name not in change.dropped}
+    gone = base.dropped | dict.fromkeys(change.dropped, transaction.number)
     done = {(step.table, step.partition): step for step in steps if step.is_work}.values()
     builds = [step for step in done if step.action == "build"]
     checks = [
@@ -86,9 +82,7 @@ def prepare_manifest(context: Context, steps: Sequence[Step]) -> Manifest:
         checkout=change.checkout or workspace.files.keep(transaction.store),
         libraries=library_versions(),
         environment=change.environment,
-        last_erasure=transaction.number
-        if change.is_erasure
-        else transaction.base.manifest.last_erasure,
+        last_erasure=transaction.number if change.is_erasure else base.last_erasure,
     )
 
 

@@ -20,8 +20,10 @@ from lakehouse.tables.partitioning import WHOLE, PartitionKey
 
 def apply_results(context: Context, table: CompiledTable, outcomes: Outcomes) -> None:
     """Record each outcome, after holding those that cannot be published without a held one."""
-    transaction, state, outcomes = context.transaction, context.state(table.name), dict(outcomes)
-    for group in (groups := linked_groups(state)):
+    transaction, state = context.transaction, context.state(table.name)
+    outcomes = dict(outcomes)
+    groups = linked_groups(state)
+    for group in groups:
         holds = {key: outcomes.get(key) or state.partition(key).hold for key in sorted(group)}
         if failed := [k for k, h in holds.items() if isinstance(h, Hold) and h.cause != "link"]:
             _hold(outcomes, group, f"a key moved between it and {failed[0]}, which is held")
@@ -74,9 +76,9 @@ def _with_current_dependencies(part: Partition, lake: LakeState) -> Partition:
     latest = part.hold or part.published
     assert latest is not None
     current = tuple(with_current_digest(each, lake) for each in latest.dependencies)
-    return replace(
-        part, **{"hold" if part.hold else "published": replace(latest, dependencies=current)}
-    )
+    if part.hold:
+        return replace(part, hold=replace(part.hold, dependencies=current))
+    return replace(part, published=replace(latest, dependencies=current))
 
 
 def _hold(outcomes: Outcomes, keys: set[PartitionKey], reason: str) -> None:
@@ -93,6 +95,7 @@ def _record(
     outcome: Outcome,
     until: datetime | None,
 ) -> Partition:
+    """Return a partition's record once it has an outcome. `known` has its table's deliveries."""
     part = replace(state.partition(key), release=number, rolled_back_from=None)
     if isinstance(outcome, Hold):
         return replace(part, hold=outcome)

@@ -33,7 +33,7 @@ from lakehouse.engine.compile.tables import (
     added_columns,
 )
 from lakehouse.engine.compile.used_columns import plans_of_checks, used_columns
-from lakehouse.engine.compile.windows.analysis import Shown, analyse
+from lakehouse.engine.compile.windows.analysis import Analysis, Shown, analyse
 from lakehouse.engine.compile.windows.derive import ExplainedWindow, Windows, derive_windows
 from lakehouse.errors import DeclarationError, suggest
 from lakehouse.tables.contract import Contract
@@ -56,7 +56,8 @@ def compile_table(
 ) -> CompiledTable:
     """Compile a declaration, given the tables that it reads. Raises DeclarationError."""
     if isinstance(table, Source):
-        check_severities(source := _compile_source(table, schedule))
+        source = _compile_source(table, schedule)
+        check_severities(source)
         refuse_idle_options(source, tables)
         return source
     return with_personal_columns(_compile_queries(table, tables, schedule, db), tables, db)
@@ -221,14 +222,12 @@ def _windows(
     if table.previous:
         inputs[table.name] = Shown(own)
     plan = query.bind(inputs)
-    options = {"keeps_hours_apart": query.syntax.keeps_hours_apart}
-    return derive_windows(
-        table,
-        inputs,
-        grains,
-        lambda shown: analyse(plan, shown, table, output, zone, **options),
-        zone,
-    )
+    apart = query.syntax.keeps_hours_apart
+
+    def analysed(shown: Mapping[str, Shown]) -> Analysis:
+        return analyse(plan, shown, table, output, zone, keeps_hours_apart=apart)
+
+    return derive_windows(table, inputs, grains, analysed, zone)
 
 
 def _with_used_columns(
@@ -249,7 +248,8 @@ def _output_types(table: Table, query: Query, own: Columns, tables: Tables) -> C
     """Run the query on no rows, and return the columns that it gives."""
     inputs = {PARTITIONS: PARTITION_COLUMNS} if table.grain and not table.source else {}
     inputs |= {read.name: tables[read.name].columns_for(read) for read in table.reads}
-    inputs |= {table.name: own} if table.previous else {}
+    if table.previous:
+        inputs[table.name] = own
     try:
         return query.output_types(inputs)
     except QueryError as error:

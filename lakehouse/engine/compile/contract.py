@@ -74,8 +74,8 @@ def _sql(
     if not contract.checks and not contract.reconciliations:
         return
     empty = {table.name: table.columns}
-    for read in () if table.declared.source else table.reads:
-        empty[read.name] = tables[read.name].columns_for(read)
+    if not table.declared.source:
+        empty |= {read.name: tables[read.name].columns_for(read) for read in table.reads}
     for name, sql in contract.checks.items():
         try:
             _on_no_rows(f"FROM ({sql.rstrip().rstrip(';')}\n)", empty, db)

@@ -55,5 +55,5 @@ def _from_input(copies: Copies, given: list[str], output: list[str]) -> dict[str
 
 
 def _folded(name: str) -> bytes:
-    """DuckDB ignores the case of ASCII letters alone."""
+    """Return a name as DuckDB compares it, which ignores the case of ASCII letters alone."""
     return name.encode().lower()

@@ -61,7 +61,9 @@ class EmptyTables:
             if list(known.get(name, {}).items()) != list(columns.items()):
                 listed = ", ".join(f"{identifier(n)} {sql_type(t)}" for n, t in columns.items())
                 is_new = "." in name and not any(n.startswith(f"{layer_of(name)}.") for n in known)
-                schema = f"CREATE SCHEMA IF NOT EXISTS {identifier(layer_of(name))}; " * is_new
+                schema = ""
+                if is_new:
+                    schema = f"CREATE SCHEMA IF NOT EXISTS {identifier(layer_of(name))}; "
                 cursor.execute(f"{schema}CREATE OR REPLACE TABLE {qualified(name)} ({listed})")
                 known[name] = columns
         return cursor

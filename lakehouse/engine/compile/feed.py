@@ -57,7 +57,8 @@ class Feed:
                 if left <= 0:
                     return
                 size = piece.select(pl.len()).collect().item()
-                piece, left = piece.head(left), left - size
+                piece = piece.head(left)
+                left -= size
                 piece = piece if test is None else piece.filter(test)
                 piece = piece if columns is None else piece.select(pl.selectors.by_name(columns))
                 yield from piece.collect().iter_slices(self.rows)

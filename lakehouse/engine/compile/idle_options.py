@@ -43,7 +43,7 @@ def _names(term: Term) -> tuple[str, ...]:
 
 
 def _can_fail(table: CompiledTable, term: Term) -> bool:
-    """With no limit, only a null rate can fail, by comparison with earlier partitions."""
+    """Return whether a term has a limit, or is a null rate, which earlier partitions can fail."""
     return term.limit is not None or (NULL_RATE.name in _names(term) and table.grain is not None)
 
 

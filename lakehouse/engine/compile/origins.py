@@ -59,7 +59,9 @@ def _ends_of_columns(tokens: list[Token]) -> Iterator[int]:
             is_clause &= (before.token_type, token.token_type) != (TokenType.STAR, TokenType.EXCEPT)
             if depth < 0 or (is_clause and not depth):
                 break
-            last, before = last if token.token_type == TokenType.COMMA else token, token
+            if token.token_type != TokenType.COMMA:  # a list may end with one
+                last = token
+            before = token
         yield last.end + 1
 
 

@@ -57,7 +57,8 @@ def read_outline(table: str, text: str) -> Outline:
     for node in tree.find_all(exp.Table):
         note(node.parts, "aliased table" if node.alias else "table")
     for column in tree.find_all(exp.Column):
-        note(column.parts[:2] if len(column.parts) > 2 else [], "qualifier")
+        if len(column.parts) > 2:
+            note(column.parts[:2], "qualifier")
     return Outline(_statement(text, tokens), sorted(found, key=lambda each: each.start))
 
 
@@ -108,6 +109,7 @@ def _code(text: str, tokens: Sequence[Token]) -> str:
 
 
 def _keeps_together(tree: exp.Query) -> tuple[str, ...] | None:
+    """Return the source's columns that partition every window: () with no window, None if none."""
     shared: set[str] | None = None
     for window in tree.find_all(exp.Window):
         select = window.find_ancestor(exp.Select)
@@ -117,11 +119,13 @@ def _keeps_together(tree: exp.Query) -> tuple[str, ...] | None:
         parts = window.args.get("partition_by") or []
         own = {p.name.lower() for p in parts if isinstance(p, exp.Column) and is_over_source}
         shared = own if shared is None else shared & own
-    return () if shared is None else tuple(sorted(shared - {"_delivery"})) or None
+    if shared is None:
+        return ()
+    return tuple(sorted(shared - {"_delivery"})) or None
 
 
 def _may_repeat_rows(tree: exp.Query) -> bool:
-    """A function that sqlglot does not know may be a macro that unnests."""
+    """Return False only if no row can give several. An unknown function may unnest."""
     multiplying = (exp.Join, exp.Lateral, exp.Explode, exp.Unnest, exp.Pivot, exp.SetOperation)
     renames = any(alias.alias.lower() in ROW for alias in tree.find_all(exp.Alias))
     return renames or tree.find(*multiplying, exp.Anonymous) is not None
@@ -177,7 +181,7 @@ def _numbered_within(node: exp.Expr) -> list[str]:
 
 
 def _only_arranges_a_window(column: exp.Column) -> bool:
-    """A RANGE frame would measure the distance between two lines."""
+    """Return whether a column only groups or orders a window, and no RANGE frame measures it."""
     is_order = column.name.lower() == "_line" and isinstance(column.parent, exp.Ordered)
     order = column.parent.parent if is_order and column.parent else None
     if order is None:

@@ -21,7 +21,8 @@ def with_personal_columns(
     if not (marked or paths):
         return table
     feeds = _feeds(table, tables, db) if marked or table.windows.previous else {}
-    for _ in table.columns if table.windows.previous else [""]:  # it may read its own
+    # A table that reads itself passes a mark on by one column in each round.
+    for _ in range(len(table.columns) if table.windows.previous else 1):
         marked |= {f"{table.name}.{n}": (*path, f"{table.name}.{n}") for n, path in paths.items()}
         for name in (name for name in table.columns if name not in {**marks, **paths}):
             origins = marked if (own := feeds.get(name, [])) is None else own

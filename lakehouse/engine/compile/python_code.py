@@ -28,7 +28,8 @@ def imported_inside(function: FunctionType) -> Iterator[ModuleType]:
         names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
         if isinstance(node, ast.ImportFrom):  # what it takes from a package may be a module
             package = "." * node.level + (node.module or "")
-            names = [package, *(f"{package}{'.' * bool(node.module)}{a.name}" for a in node.names)]
+            prefix = f"{package}." if node.module else package
+            names = [package, *(prefix + alias.name for alias in node.names)]
         for name in names:
             with suppress(ImportError):  # running the function will say so
                 yield import_module(name, function.__globals__.get("__package__"))

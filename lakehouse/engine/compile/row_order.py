@@ -11,10 +11,10 @@ from typing import Any
 
 import msgspec
 
+from lakehouse.engine.compile.duckdb_trees import to_sql, to_tree, walk
 from lakehouse.engine.compile.empty_tables import EmptyTables
 from lakehouse.engine.compile.query import ROW
 from lakehouse.engine.compile.windows.expressions import Node, name_of
-from lakehouse.quoting import literal
 
 _COLLECTING = {
     *("first", "last", "any_value", "arbitrary", "list", "array_agg", "mode"),
@@ -54,29 +54,27 @@ def settle_row_order(
     has_floats = _FLOATS.search(msgspec.json.encode(plan))
     if not (has_floats or _MAY_MATTER.search(sql)):  # as in most
         return RowOrder(sql)
-    text = db.text(f"SELECT json_serialize_sql({literal(sql)}, skip_null := true)", {})
-    if (tree := msgspec.json.decode(text))["error"]:
+    if (tree := to_tree(sql, db))["error"]:
         return RowOrder(sql)
     editor = _Editor(tree, plan if has_floats else None, columns, reads_source)
     if editor.settled:
-        edited = literal(msgspec.json.encode(tree).decode())
-        sql = db.text(f"SELECT json_deserialize_sql({edited})", {})
-    return RowOrder(sql, *(list(dict.fromkeys(c)) for c in (editor.settled, editor.unsettled)))
+        sql = to_sql(tree, db)
+    return RowOrder(sql, list(dict.fromkeys(editor.settled)), list(dict.fromkeys(editor.unsettled)))
 
 
 class _Editor:
     """Adds orderings to a syntax tree, and lists what it did and what it had to leave."""
 
     def __init__(self, tree: Node, plan: Node | None, columns: Set[str], reads_source: bool):
-        nodes, self._reads_source = list(walk(tree)), reads_source
+        nodes = list(walk(tree))
+        self._reads_source = reads_source
         self.settled: list[str] = []
         self.unsettled: list[str] = []
         self._floats = _float_aggregates(plan)
         self._columns = {*columns, *(n.get("alias", "").lower() for n in nodes if "class" in n)}
         queries = [node for node in nodes if node.get("type") in _QUERIES]
-        self._has_own_order = any(_modifier(query, "ORDER") for query in queries[1:]) or any(
-            map(_gives_an_order, nodes)
-        )
+        has_inner_order = any(_modifier(query, "ORDER") for query in queries[1:])
+        self._has_own_order = has_inner_order or any(map(_gives_an_order, nodes))
         in_macros = self._floats - {node.get("function_name") for node in nodes}
         self.unsettled += [
             f"a function that takes the {name} of floats" for name in sorted(in_macros)
@@ -146,7 +144,7 @@ class _Editor:
                 self.unsettled.append(clause)
                 return
             order = {"type": "ORDER_MODIFIER", "orders": []}
-            query["modifiers"].insert(bool(distinct), order)
+            query["modifiers"].insert(1 if distinct else 0, order)
         if not any(_is_all(each["expression"]) for each in order["orders"]):
             self._extend(order["orders"], _result_key(query, bool(order["orders"])), clause)
 
@@ -181,7 +179,8 @@ class _Editor:
         for clause in clauses:
             used = (node for node in walk(clause) if node.get("class") == "COLUMN_REF")
             key += [node for node in used if node["column_names"][0].lower() not in aliases]
-            aliases |= {clause["alias"].lower()} if clause in items else set()
+            if clause in items:
+                aliases.add(clause["alias"].lower())
         return key
 
     def _whole_row(self, select: Node) -> list[Node] | None:
@@ -233,18 +232,8 @@ def _row_names(table: Node) -> Iterator[str]:
         yield (table["alias"] or table.get("table_name", "unnamed_subquery")).lower()
         return
     yield from _row_names(table["left"])
-    yield from () if table["join_type"] in ("SEMI", "ANTI") else _row_names(table["right"])
-
-
-def walk(node: Any, stop: tuple[str, ...] = ()) -> Iterator[Node]:
-    """Yield a tree's nodes from the top down, without those of some types and all below them."""
-    waiting = [node]
-    while waiting:
-        if type(node := waiting.pop()) is list:
-            waiting += reversed(node)
-        elif type(node) is dict and node.get("type") not in stop:
-            yield node
-            waiting += reversed(node.values())
+    if table["join_type"] not in ("SEMI", "ANTI"):
+        yield from _row_names(table["right"])
 
 
 def _shape(node: Any) -> Any:

@@ -55,13 +55,15 @@ def spans_lines(tree: exp.Query) -> bool:
 
 def unnesting(tree: exp.Query) -> Literal["no", "if a list", "yes"]:
     """Return whether a query makes several rows of one of a source's."""
-    found = set()
+    found: Literal["no", "if a list"] = "no"
     for select in (scope.expression for scope in carrying_selects(tree)):
         for call in select.find_all(exp.Explode, exp.Unnest, exp.Table):
             is_function = not isinstance(call, exp.Table) or isinstance(call.this, exp.Func)
             if is_function and _multiplies(call, select):
-                found.add(isinstance(call, exp.Explode))
-    return "yes" if False in found else "if a list" if found else "no"
+                if not isinstance(call, exp.Explode):
+                    return "yes"
+                found = "if a list"  # among the columns, it may only spread a struct
+    return found
 
 
 def _multiplies(call: exp.Expr, select: exp.Expr) -> bool:

@@ -50,14 +50,16 @@ def _inputs(table: DeclaredSql, tree: exp.Query) -> Iterator[str]:
             yield "its SQL reads its own table. Add lh.previous() to inputs."
         elif name not in local:
             meant = [full for full in declared if full.endswith(f".{name}")]
-            meant += [table.name] if table.reads_previous and name == "previous" else []
+            if table.reads_previous and name == "previous":
+                meant.append(table.name)
             fix = f"Write {meant[0]}." if meant else "Add it to inputs, or fix the name."
             yield f"its SQL reads {name}, which is not one of its inputs. {fix}"
     for name in sorted(declared - used):
         yield f"its SQL never reads the input {name}. Remove it from inputs."
     mentioned = {column.name.lower() for column in tree.find_all(exp.Column)}
-    for name in () if "known_from" in mentioned else table.as_known:
-        yield f"join {name} with an ASOF join on its key and `time >= known_from`."
+    if "known_from" not in mentioned:
+        for name in table.as_known:
+            yield f"join {name} with an ASOF join on its key and `time >= known_from`."
 
 
 def _parameters(table: DeclaredSql, tree: exp.Query) -> Iterator[str]:

@@ -32,7 +32,8 @@ class SqlQuery:
     """A DuckDB SELECT that reads its inputs by name."""
 
     def __init__(self, table: Table, empty: EmptyTables) -> None:
-        sql, self._empty = DeclaredSql.of(table), empty
+        sql = DeclaredSql.of(table)
+        self._empty = empty
         self.syntax = syntax = read_syntax(sql, empty)
         self.code, self.reads_partitions = syntax.code, syntax.reads_partitions
         self.keeps_together, self.may_repeat_rows = syntax.keeps_together, syntax.may_repeat_rows
@@ -76,7 +77,8 @@ class SqlQuery:
             allowing = empty.recall(str, ["lists", sql, self._group], inputs, allow)
         except QueryError as error:
             raise DeclarationError(self._name, f"its SQL cannot be used: {error}.") from error
-        self._runnable, self.unnests = allowing or sql, self.unnests or bool(allowing)
+        if allowing:
+            self._runnable, self.unnests = allowing, True
         if self.unnests:  # the items of one line tie on it
             order = self.row_order
             self.row_order = RowOrder(sql, [], order.unsettled + order.settled)
@@ -121,7 +123,8 @@ class SqlQuery:
         self, inputs: Relations, db: Connection, budget: Budget, order: str | None = None
     ) -> Iterator[pl.DataFrame]:
         sql = f"FROM ({self._runnable}\n)"  # which also numbers a name that comes twice
-        sql += f" ORDER BY {identifier(order)}" if order else ""
+        if order:
+            sql += f" ORDER BY {identifier(order)}"
         widths = (mean_width(rows.files) for rows in inputs.values() if isinstance(rows, FileSet))
         rows = 1 + _FETCHED_BYTES // max(widths, default=mean_width([]))
         batches = db.batches(sql, self._params, rows)

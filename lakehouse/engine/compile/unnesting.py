@@ -7,13 +7,11 @@ DuckDB can no longer bind. So a filter on the delivered row stays, and one on it
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-import msgspec
-
+from lakehouse.engine.compile.duckdb_trees import to_sql, to_tree, walk
 from lakehouse.engine.compile.empty_tables import EmptyTables
 from lakehouse.engine.compile.query import EMPTIED, ROW, QueryError
-from lakehouse.engine.compile.row_order import walk
 from lakehouse.engine.compile.windows.expressions import Node
-from lakehouse.quoting import identifier, literal
+from lakehouse.quoting import identifier
 
 Names = Callable[[str], list[str]]  # a query's columns, or none if it cannot run
 Ctes = Mapping[str, Node]  # by name
@@ -26,16 +24,22 @@ def allow_for_lists(sql: str, group: Sequence[str], db: EmptyTables, names: Name
 
     Raises QueryError if its groups cannot be told apart from their items.
     """
-    tree, gone, groups = _parsed(sql, db), list[Node](), ""
+    tree = _parsed(sql, db)
     pruner = _Pruner(db, names, {"bronze"})
     lists = [each for each in pruner.unnests(tree) if _is_over_a_list(each, tree, db, names)]
-    for each in lists if group else []:
+    if not lists:
+        return None
+    if not group:
+        return sql
+    gone: list[Node] = []  # the unnests that are taken out
+    groups = ""  # the query without those
+    for each in lists:
         without = _text(replace(pruner, gone=[*gone, each]).query(tree), db)
         if not (left := {name.lower() for name in names(without)}) >= {*ROW}:
             raise QueryError("an empty list could not remove its group, so it needs a plain unnest")
         if left >= {name.lower() for name in group}:  # or else the groups are items themselves
             gone, groups = [*gone, each], without
-    return _with_emptied_groups(sql, groups, group) if groups else sql if lists else None
+    return _with_emptied_groups(sql, groups, group) if groups else sql
 
 
 def _with_emptied_groups(sql: str, groups: str, group: Sequence[str]) -> str:
@@ -57,10 +61,13 @@ def _is_over_a_list(call: Node, tree: Node, db: EmptyTables, names: Names) -> bo
     """Return False for the unnest of a struct, which only spreads it over columns."""
     if call["type"] != "FUNCTION":
         return True
-    argument, (flattened,) = call["arguments"][0], _parsed("SELECT flatten([0])", db)["select_list"]
+    # `flatten([x])` binds only if x is a list. It stands in for the argument for one try.
+    argument = call["arguments"][0]
+    (flattened,) = _parsed("SELECT flatten([0])", db)["select_list"]
     flattened["arguments"][0]["expression"]["arguments"] = [argument]
     call["arguments"][0] = argument | {"expression": flattened}
-    tried, call["arguments"][0] = _text(tree, db), argument
+    tried = _text(tree, db)
+    call["arguments"][0] = argument
     return bool(names(tried))
 
 
@@ -128,7 +135,8 @@ class _Pruner:
 
     def _select(self, node: Node) -> Node:
         kept = _parsed("SELECT 1 AS _kept", self.db)
-        kept["from_table"], one = self._from(node["from_table"]), kept["select_list"]
+        kept["from_table"] = self._from(node["from_table"])
+        one = kept["select_list"]  # so that there is a column, whatever is left out
 
         def binds(**clauses: object) -> bool:
             return bool(self._columns(kept | clauses, self.pruned))
@@ -155,11 +163,8 @@ class _Pruner:
         side, other = ("left", "right") if self._carries(node["left"]) else ("right", "left")
         joined = node | {side: self._from(node[side])}
         tried = _parsed("SELECT 1", self.db) | {"from_table": joined}
-        return (
-            joined
-            if self._stays(node[other]) and self._columns(tried, self.pruned)
-            else joined[side]
-        )
+        still_joins = self._stays(node[other]) and self._columns(tried, self.pruned)
+        return joined if still_joins else joined[side]
 
     def _carries(self, node: Node) -> bool:
         tables = (each for each in walk(node) if each.get("type") == "BASE_TABLE")
@@ -177,13 +182,13 @@ class _Pruner:
 def _pruned_star(star: Node, binds: Callable[[Node], bool]) -> Node:
     """Return a `*` that excludes, renames and replaces only what it still can."""
     kept: Node = star | {name: [] for name in _STAR_LISTS}
-    for name, entry in ((each, entry) for each in _STAR_LISTS for entry in star[each]):
-        if binds(more := kept | {name: [*kept[name], entry]}):
-            kept = more
-        elif name == "replace_list" and binds(
-            less := kept | {"exclude_list": [*kept["exclude_list"], entry["key"]]}
-        ):
-            kept = less
+    for name in _STAR_LISTS:
+        for entry in star[name]:
+            if binds(more := kept | {name: [*kept[name], entry]}):
+                kept = more
+            elif name == "replace_list":
+                less = kept | {"exclude_list": [*kept["exclude_list"], entry["key"]]}
+                kept = less if binds(less) else kept
     return kept
 
 
@@ -210,13 +215,11 @@ def _listed(names: Sequence[str]) -> str:
 
 
 def _parsed(sql: str, db: EmptyTables) -> Node:
-    text = db.text(f"SELECT json_serialize_sql({literal(sql)}, skip_null := true)", {})
-    if (tree := msgspec.json.decode(text))["error"]:
+    if (tree := to_tree(sql, db))["error"]:
         raise QueryError(tree["error_message"])
     node: Node = tree["statements"][0]["node"]
     return node
 
 
 def _text(node: Node, db: EmptyTables) -> str:
-    tree = msgspec.json.encode({"error": False, "statements": [{"node": node}]}).decode()
-    return db.text(f"SELECT json_deserialize_sql({literal(tree)})", {})
+    return to_sql({"error": False, "statements": [{"node": node}]}, db)

@@ -54,11 +54,17 @@ def _as_read_before(context: Context, source: CompiledSource, new: Delivery) -> 
     if not context.reusable.has_work_on(source.name):
         return None
     old = context.reusable.table(source.name).deliveries.get(new.key)
-    readings = ((d.content, d.reading, d.arrived_at, d.day, d.expired) for d in (old or new, new))
-    if not old or len(set(readings)) > 1 or (files := context.reusable.take(old.files)) is None:
+    if old is None or _reading(old) != _reading(new):
+        return None
+    if (files := context.reusable.take(old.files)) is None:
         return None
     own = ("seen_at", "raw_path", "etag", "cursor", "withdrawn", "release", "position", "redaction")
     return replace(old, files=files, **{name: getattr(new, name) for name in own})
+
+
+def _reading(delivery: Delivery) -> tuple[object, ...]:
+    """Return all that decides a delivery's rows in bronze."""
+    return delivery.content, delivery.reading, delivery.arrived_at, delivery.day, delivery.expired
 
 
 def _read_all(context: Context, source: CompiledSource, todo: list[Delivery]) -> list[Delivery]:
@@ -122,12 +128,11 @@ def _drift(source: Source, fresh: list[Delivery], known: Iterable[str]) -> list[
     ]
     for delivery in fresh:
         notes += [f"{delivery.name}: {note}" for note in delivery.notes]
-        optional = (name for name, column in source.described.items() if column.optional)
-        absent = [name for name in optional if name not in delivery.columns]
         if source.log:  # a message may leave out what is null, and a few say little
-            absent = [
-                n for n in source.columns if n not in delivery.columns and delivery.rows >= FEW
-            ]
+            expected = list(source.columns) if delivery.rows >= FEW else []
+        else:
+            expected = [name for name, column in source.described.items() if column.optional]
+        absent = [name for name in expected if name not in delivery.columns]
         if delivery.rows and absent:
             notes.append(f"{delivery.name} has no column {', '.join(absent)}, so that is empty")
     return [f"{source.name}: {note}." for note in notes]

@@ -81,10 +81,8 @@ def _hashes(context: Context, source: Source, delivery: Delivery) -> Iterator[in
 def _has_misparsed_times(rows: pl.DataFrame, source: Source) -> bool:
     """Return whether a zone was dropped, or digits were taken for an epoch time too soon."""
     for name in (n for n, kind in source.types.items() if kind in (pl.Date, pl.Datetime)):
-        text, form = (
-            text_of(rows, name).drop_nulls().str.strip_chars().unique(),
-            source.described[name].format,
-        )
+        text = text_of(rows, name).drop_nulls().str.strip_chars().unique()
+        form = source.described[name].format
         if form:
             is_wrong = len(text) and times.states_zone(form)
         else:

@@ -1,6 +1,5 @@
 """Writing chunks of deliveries to bronze's packs. They stay in Arrow, as they were parsed."""
 
-import hashlib
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
 
@@ -13,6 +12,7 @@ from pyarrow.parquet import write_table
 from lakehouse.engine.compile.tables import ARRIVAL_DAY, BRONZE_COLUMNS
 from lakehouse.sources.chunk import KEY, LINE, LOG_COLUMNS, ORDER, TIME
 from lakehouse.storage.data.packs import PACK_ROWS, weight
+from lakehouse.storage.data.parquet import create_parquet
 from lakehouse.storage.data.statistics import measure
 from lakehouse.storage.data.types import layout_of
 from lakehouse.storage.io.store import ObjectStore
@@ -33,7 +33,8 @@ class ChunkPacker:
 
     def add(self, rows: pa.Table, delivery: Delivery) -> int:
         """Take a chunk of a delivery, and return where its record will be in `files`."""
-        own = weight(rows.num_rows, size := rows.nbytes)
+        size = rows.nbytes
+        own = weight(rows.num_rows, size)
         is_full = self._weight + own > PACK_ROWS
         if self._waiting and (is_full or rows.schema != self._waiting[0][0].schema):
             self.flush()
@@ -49,7 +50,8 @@ class ChunkPacker:
         chunks, deliveries, sizes = zip(*waiting, strict=True)
         ends = list(accumulate(rows.num_rows for rows in chunks))
         file = self._write(pa.concat_tables(chunks), _origins(deliveries), ends, sum(sizes))
-        whole, bare = file.rows if len(chunks) > 1 else 0, replace(file, statistics="")
+        whole = file.rows if len(chunks) > 1 else 0
+        bare = replace(file, statistics="")  # only a pack's first range has them
         self.files += [
             replace(bare if start else file, start=start, rows=end - start, pack_rows=whole)
             for start, end in pairwise([0, *ends])
@@ -76,10 +78,7 @@ class ChunkPacker:
             store_schema=False,
         )
         content = buffer.getvalue().to_pybytes()
-        path = f"{self._folder}/{self._store.new_name()}.parquet"
-        self._store.create(path, content)
-        sha256 = hashlib.sha256(content).hexdigest()
-        self._store.mark_intact(path, sha256)
+        path, sha256 = create_parquet(self._store, self._folder, content)
         # Only the origins and the lines have statistics. With no nulls, their extremes suffice.
         lines = pl.DataFrame({LINE: list(pc.min_max(rows[LINE]).as_py().values())})
         statistics = measure(path, pl.DataFrame(origins).join(lines, how="cross"))

@@ -9,6 +9,8 @@ from lakehouse.storage.records import Delivery
 from lakehouse.tables.source import Source
 from lakehouse.tables.table import Table
 
+_ORIGIN = re.compile(r"(?i)\b_(delivery|line|arrived_at)\b|\bcolumns\s*\(")
+
 
 def with_fewer_deliveries(context: Context, source: Source) -> Mapping[str, Delivery]:
     """Return a source's deliveries. The build reads any that is new, as it would another."""
@@ -28,12 +30,10 @@ def with_fewer_deliveries(context: Context, source: Source) -> Mapping[str, Deli
             entry = state.entries.get(
                 context.sources(table.name).prefix(source.name) + delivery.key
             )
-            parts = map(state.partition, entry.partitions if entry else ())
-            if (
-                not entry
-                or entry.fault
-                or any(p.hold or p.approved or p.rolled_back_from for p in parts)
-            ):
+            if entry is None or entry.fault:
+                return False
+            parts = map(state.partition, entry.partitions)
+            if any(part.hold or part.approved or part.rolled_back_from for part in parts):
                 return False
         return True
 
@@ -46,7 +46,5 @@ def with_fewer_deliveries(context: Context, source: Source) -> Mapping[str, Deli
 def _tells_deliveries_apart(table: Table) -> bool:
     """Return whether its rows may depend on which delivery each came in, or when."""
     closes = table.lateness is not None and table.lateness.policy != "revise"
-    names_one = re.search(
-        r"(?i)\b_(delivery|line|arrived_at)\b|\bcolumns\s*\(", table.sql or "_line"
-    )
-    return bool(closes or names_one or table.history or table.since)
+    may_read_origin = not table.sql or _ORIGIN.search(table.sql)  # a function may read anything
+    return bool(closes or may_read_origin or table.history or table.since)

@@ -52,8 +52,10 @@ def inputs_for_each(
 ) -> Sequence[Relations]:
     """Return the inputs of several runs. A Polars function's small files are read only once."""
     each = [dict(inputs_for(context, table, keys)) for keys in groups]
+    if not table.declared.polars:
+        return each
     fits = context.runtime.max_bytes
-    for name in each[0] if table.declared.polars else ():
+    for name in each[0]:
         sets = [rows for inputs in each if isinstance(rows := inputs[name], FileSet)]
         files = [file for rows in sets for file in rows.files]
         limit = min(fits // mean_width(files), _ROWS_PER_SCAN * len(files))
@@ -93,9 +95,9 @@ def _known_before(
     is_known = pl.col("known_from") < end if end else pl.lit(True)
     if timeline.memory <= runtime.max_bytes:
         return timeline.lazy().filter(is_known).sort("known_from").collect()
-    pieces = (rows.filter(is_known).collect() for rows in timeline.pieces(runtime.batch_bytes))
     if not context.tables.model(table.name).declared.polars:
         return _KnownBefore(timeline.store, timeline.files, timeline.columns, end)
+    pieces = (rows.filter(is_known).collect() for rows in timeline.pieces(runtime.batch_bytes))
     if isinstance(found := whole_or_stream(pieces, runtime.whole_bytes), list):
         return pl.concat(found).sort("known_from")  # as `join_asof` needs it
     problem = "the timeline that its function reads with lh.as_known"

@@ -37,8 +37,10 @@ class LargePartition:
 
     def __init__(self, context: Context, table: CompiledModel, step: Step) -> None:
         self._context, self._table, self._step = context, table, step
-        self._files, self._digests = list[DataFile](), RunningDigests(digest_key(table))
-        self._times, self._nulls = list[datetime](), Counter[str]()
+        self._files: list[DataFile] = []
+        self._digests = RunningDigests(digest_key(table))
+        self._times: list[datetime] = []  # each batch's newest event
+        self._nulls = Counter[str]()
 
     @property
     def rows(self) -> int:
@@ -51,7 +53,8 @@ class LargePartition:
             self._files.append(write_rows(context.store, table_folder(table.name), own))
             self._digests.add(own)
             newest, nulls = statistics_of(table, rows, context.calendar.zone)[key]
-            self._times += [newest] if newest else []
+            if newest:
+                self._times.append(newest)
             self._nulls.update(nulls)
 
     def finish(
@@ -71,14 +74,12 @@ class LargePartition:
         if is_approved := record.approves(step.fingerprint):
             self.add(if_approved)
         version = with_digests(table, outcome, self._digests.value, verdicts, is_approved)
-        files, layout = tuple(self._files), layout_of(table.columns)
+        files = tuple(self._files)
         last = None if step.is_forced else record.published
-        if (
-            files
-            and last
-            and (last.digest, *(f.layout for f in last.files[:1])) == (version.digest, layout)
-        ):
-            files = last.files
+        if files and last and last.files:
+            is_same_layout = last.files[0].layout == layout_of(table.columns)
+            if last.digest == version.digest and is_same_layout:
+                files = last.files
         newest = max(self._times, default=None)
         return replace(version, files=files, nulls=dict(self._nulls), newest_event=newest)
 
@@ -144,8 +145,9 @@ def _repeats(
     context: Context, table: CompiledModel, files: FileSet, columns: tuple[str, ...]
 ) -> Repeats:
     db, names = context.runtime.db, list(map(identifier, columns))
-    # A correction repeats the key that it corrects.
-    rows = f"(FROM ({files.sql()}){' WHERE correction IS NULL' * table.declared.books_corrections})"
+    rows = f"(FROM ({files.sql()}))"
+    if table.declared.books_corrections:  # a correction repeats the key that it corrects
+        rows = f"(FROM {rows} WHERE correction IS NULL)"
     key, order = ", ".join(names), ", ".join(f"{name} NULLS FIRST" for name in names)
     if not db.rows(f"SELECT 1 FROM {rows} GROUP BY hash({key}) HAVING count(*) > 1 LIMIT 1"):
         return Repeats(0, pl.DataFrame())  # which is quicker than comparing the keys

@@ -79,7 +79,8 @@ def _broken(table: CompiledModel, rows: pl.DataFrame) -> dict[PartitionKey, pl.D
 def _recheck_batch(
     context: Context, table: CompiledModel, rejections: RejectionsByKey
 ) -> Iterator[Verdicts]:
-    state, (parts, failures) = context.state(table.name), _read(context, table, rejections)
+    state = context.state(table.name)
+    parts, failures = _read(context, table, rejections)
     labelled = (rows.with_columns(_partition=pl.lit(str(key))) for key, rows in parts.items())
     batch = pl.concat([empty_batch(table), *labelled], rechunk=True)
     found = digests(batch.drop("_partition"), [part.height for part in parts.values()])
@@ -116,8 +117,6 @@ def _read(
 
 def rejects_of(rows: pl.DataFrame, columns: Sequence[str]) -> dict[PartitionKey, pl.DataFrame]:
     """Return each partition's rows that have a `_reason`, with their values as JSON in `raw`."""
-    rejected, raw = (
-        rows.filter(pl.col("_reason").is_not_null()),
-        pl.struct(columns).struct.json_encode(),
-    )
+    rejected = rows.filter(pl.col("_reason").is_not_null())
+    raw = pl.struct(columns).struct.json_encode()
     return split_by_partition(rejected.select("_partition", reason="_reason", raw=raw))

@@ -20,7 +20,9 @@ class LineCount:
         line = pl.col("_line")
         figures = pl.len() - line.n_unique(), line.min().alias("a"), line.max().alias("b")
         for key, repeats, first, last in rows.group_by("_delivery").agg(figures).rows():
-            self.repeats[key] += repeats + (self._last.get(key) == first)
+            self.repeats[key] += repeats
+            if self._last.get(key) == first:
+                self.repeats[key] += 1
             self._last[key] = last
 
 

@@ -68,7 +68,7 @@ def may_have(
 
 
 def _has_index(entry: LedgerEntry) -> bool:
-    """Format 1 indexed the keys themselves, which is no quicker than reading the ledger's."""
+    """Return whether an entry has an index of hashes. Format 1's, of whole keys, saves no time."""
     return bool(entry.index) and entry.index[0].layout == _LAYOUT
 
 

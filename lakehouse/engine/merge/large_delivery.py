@@ -36,9 +36,9 @@ def run_in_pieces(
     if together == ():
         pieces: Iterable[pl.LazyFrame] | None = (scan(scratch, [file]) for file in files)
     elif together and (columns := [c for c in source.columns if c.lower() in together]):
-        pieces = _by_group(scratch, files, columns, runtime) or _by_hash(
-            scratch, files, columns, runtime
-        )
+        pieces = _by_group(scratch, files, columns, runtime)
+        if pieces is None:
+            pieces = _by_hash(scratch, files, columns, runtime)
     else:
         pieces = None
     if pieces is None:  # the query's own engine has to spill, which is several times slower

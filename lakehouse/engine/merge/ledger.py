@@ -72,18 +72,15 @@ class Ledger:
         )
         for rows in rebatched(own, limit):
             if files.files:
+                first, last = rows.select(a=pl.min("_line"), b=pl.max("_line")).row(0)
                 near = lines.filter(
                     pl.col("_delivery").is_in(rows["_delivery"].unique().to_list()),
-                    pl.col("_line").is_between(
-                        *rows.select(a=pl.min("_line"), b=pl.max("_line")).row(0)
-                    ),
+                    pl.col("_line").is_between(first, last),
                 )
-                left_out = near.join(rows.lazy().select(self.row), on=self.row, how="semi")
-                yield rows.join(
-                    left_out.collect(engine="streaming"), self.row, "anti", maintain_order="left"
-                ).select(columns)
-            else:
-                yield rows.select(columns)
+                among = near.join(rows.lazy().select(self.row), on=self.row, how="semi")
+                left_out = among.collect(engine="streaming")
+                rows = rows.join(left_out, self.row, "anti", maintain_order="left")
+            yield rows.select(columns)
 
     def scan(self, entries: Iterable[LedgerEntry]) -> pl.LazyFrame | None:
         """Return the rows of some entries, or None if they have none."""

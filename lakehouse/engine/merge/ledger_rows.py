@@ -90,7 +90,8 @@ class RowPreparer:
             parts.append(event.to_physical().cast(pl.String))
         key = pl.concat_str(parts, separator=_KEY_SEPARATOR) if parts else pl.lit(None, pl.String)
         deleted = pl.col(declared.deleted).fill_null(False) if declared.deleted else pl.lit(False)
-        deleted |= pl.col(EMPTIED).fill_null(False) if EMPTIED in rows else False
+        if EMPTIED in rows:
+            deleted |= pl.col(EMPTIED).fill_null(False)
         version = pl.col(declared.version) if declared.version else pl.lit(0, pl.Int8)
         return [
             key.alias("_key"),
@@ -103,17 +104,15 @@ class RowPreparer:
     def _with_log(self, rows: pl.DataFrame) -> pl.DataFrame:
         """Have a log's own keys and deletes take the place of the table's."""
         is_gone = pl.col("_is_change") & pl.col(ABSENT) & pl.col(PROBLEM).is_null()
-        rows, is_bare = rows.with_columns(_is_bare=is_gone | pl.col("_wipes")), pl.col("_is_bare")
+        rows = rows.with_columns(_is_bare=is_gone | pl.col("_wipes"))
+        is_bare = pl.col("_is_bare")
         rows = rows.with_columns(
             _deleted=pl.col("_deleted") | is_bare | pl.col(OP).eq_missing(DELETE),
             _event=pl.when(is_bare).then("_logged_at").otherwise("_event"),
         )
-        # In a history, two rows compete only if they are for one key and moment.
-        return (
-            rows
-            if self.table.declared.history
-            else rows.with_columns(_key=pl.coalesce("_change_key", "_key"))
-        )
+        if self.table.declared.history:  # two rows compete only if they are for one key and moment
+            return rows
+        return rows.with_columns(_key=pl.coalesce("_change_key", "_key"))
 
     def _missing_controls(self, rows: pl.DataFrame) -> dict[Breach, pl.Series]:
         declared = self.table.declared

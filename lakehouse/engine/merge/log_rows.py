@@ -78,7 +78,8 @@ def with_wiped(rows: pl.DataFrame, wipes: pl.DataFrame) -> pl.DataFrame:
     """Add `_wiped`, for each row that a wipe follows. The rows must have their `_rank`."""
     sent, arrival = pl.col("_sent"), pl.col("_rank") * MAX_LINES + pl.col("_line")
     is_before = (sent < pl.col("_at")) | ((sent == pl.col("_at")) & (arrival < pl.col("_after")))
-    rows, is_truncate = rows.with_columns(_wiped=False), pl.col("_identity").is_null()
+    rows = rows.with_columns(_wiped=False)
+    is_truncate = pl.col("_identity").is_null()
     truncates, tombstones = wipes.filter(is_truncate).drop("_identity"), wipes.filter(~is_truncate)
     for own, on in ((truncates, ["_source"]), (tombstones, ["_source", "_identity"])):
         if own.height:

@@ -30,8 +30,9 @@ def counting(
             if delivery.expired and not (entry and entry.files):
                 is_new = not earlier  # there is no telling any more
             else:
-                is_new = not any(_gave_same_rows(table, entry, other) for other in earlier)
-            found |= {delivery.key} if is_new else set()
+                is_new = not any(_gave_same_rows(entry, other) for other in earlier)
+            if is_new:
+                found.add(delivery.key)
             earlier.append(entry)
     return found
 
@@ -59,9 +60,7 @@ def output_sums(table: CompiledModel, output: pl.DataFrame, zone: ZoneInfo) -> d
     return {str(key): int(row_hashes(own.drop("_delivery")).sum()) for (key,), own in parts}
 
 
-def _gave_same_rows(
-    table: CompiledModel, one: LedgerEntry | None, other: LedgerEntry | None
-) -> bool:
+def _gave_same_rows(one: LedgerEntry | None, other: LedgerEntry | None) -> bool:
     if one is None or other is None:
         return False
     if one.output and other.output:

@@ -48,14 +48,14 @@ def resolve(
     valid = pl.col("_reason").is_null()
     competes = valid
     if wipes is not None:
-        rows, competes = with_wiped(rows, wipes), valid & ~pl.col("_wiped")
+        rows = with_wiped(rows, wipes)
+        competes = valid & ~pl.col("_wiped")
         # A broken message is no fault of the others, which are many deliveries' worth.
         rows = rows.with_columns(pl.col("_invalid") & ~pl.col("_reason").str.starts_with(_BROKEN))
     rows = _mark_superseded(rows, table, competes)
     if table.is_keyed and table.lateness and table.lateness.policy == "quarantine":
-        rows = _mark_superseded(
-            _reject_changes_to_closed(rows, table, in_order, partitioning), table, competes
-        )
+        rows = _reject_changes_to_closed(rows, table, in_order, partitioning)
+        rows = _mark_superseded(rows, table, competes)
     if wipes is not None:
         rows = rows.with_columns(pl.col("_superseded") | pl.col("_wiped"))
     rows = rows.with_columns(

@@ -74,7 +74,9 @@ def _judge(
             verdict = VOLUME.unmeasured("no snapshot came before it", limit)
         (verdict,) = graded(table.contract, [verdict])
         if delivery.key in approved:  # its size is the usual one from here on
-            (verdict,), sizes = as_warnings([verdict]), [] if entry.rows else sizes
+            (verdict,) = as_warnings([verdict])
+            if entry.rows:
+                sizes = []
         if entry.rows and not verdict.blocks:
             sizes.append(entry.rows)
         verdicts[delivery.key] = verdict

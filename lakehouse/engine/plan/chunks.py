@@ -21,12 +21,14 @@ def first_chunk(
     max_days: int | None,
     force: bool,
 ) -> Period:
-    """Return the start of a scope's period. Only days with something to build count."""
-    partitioning, rows = planner.calendar.partitioning("day"), Counter[date | None]()
+    """Return the part of a scope's period to build first. Only days with work to do count."""
+    partitioning = planner.calendar.partitioning("day")
+    rows = Counter[date | None]()
     for name in upstream:
         for key, merged in lake.table(name).merged.items():
             rows[key.day] += merged.accepted
-    days, least = partitioning.within(scope.period), max_days or _LEAST_DAYS
+    days = partitioning.within(scope.period)
+    least = max_days or _LEAST_DAYS
     grains = (planner.tables[name].grain for name in scope.tables)
     most = sum(max(len(planner.calendar.partitioning(g).keys), len(days)) for g in grains)
     is_short = len(days) <= least or (not max_days and most <= _CHUNK_PARTITIONS)

@@ -64,9 +64,8 @@ class Gaps:
             theirs = self.calendar.partitioning(upstream.grain)
             if gaps := self.strategy_for(upstream).gaps(lake.table(window.name), theirs):
                 totals = [0, *accumulate(key in gaps for key in theirs.keys)]
-                for key, runs in window.positions(
-                    table.grain, upstream.grain, self.calendar
-                ).items():
+                positions = window.positions(table.grain, upstream.grain, self.calendar)
+                for key, runs in positions.items():
                     if any(totals[run.stop] > totals[run.start] for run in runs):
                         found[key] = window.name
         if found and table.windows.previous:  # which carries a gap forward
@@ -77,12 +76,15 @@ class Gaps:
 
 def open_until(table: CompiledTable, calendar: Calendar) -> dict[PartitionKey, datetime]:
     """Return when each partition's period and windows end, for those that have not ended."""
+    if not table.grain:
+        return {}
     partitioning, found = calendar.partitioning(table.grain), {}
     bounded = [window for window in table.windows.inputs if window.shape.is_bounded]
-    for key in reversed(partitioning.keys) if table.grain else ():
+    for key in reversed(partitioning.keys):
         own = partitioning.period(key)
         ends = (p.end for window in bounded for p in window.periods(own, calendar.zone))
-        if (end := max([own.end, *(end for end in ends if end < Period().end)])) <= calendar.now:
+        end = max([own.end, *(each for each in ends if each < Period().end)])
+        if end <= calendar.now:
             break
         found[key] = end
     return found

@@ -40,15 +40,17 @@ class Planner:
         """Return the partitions in a scope, with the missing ones that their windows need."""
         cuts = {name: self.calendar.partitioning(self.tables[name].grain) for name in scope.tables}
         wanted = {name: set(cuts[name].within(scope.period)) for name in scope.tables}
-        for name in scope.tables if scope.follows is not None else ():
-            wanted[name] |= _delivered_since(name, lake, scope.follows or 0) & {*cuts[name].keys}
+        if scope.follows is not None:
+            for name in scope.tables:
+                wanted[name] |= _delivered_since(name, lake, scope.follows) & {*cuts[name].keys}
         for name in reversed(scope.tables):
             table, own = self.tables[name], cuts[name]
             if table.windows.previous and (last := max(wanted[name], default=None)):
-                wanted[name] |= {k for k in own.keys if k < last} - lake.table(
-                    name
-                ).published.keys()
-            for window in table.windows.inputs if len(wanted[name]) < len(own.keys) else ():
+                earlier = {key for key in own.keys if key < last}
+                wanted[name] |= earlier - lake.table(name).published.keys()
+            if len(wanted[name]) >= len(own.keys):
+                continue
+            for window in table.windows.inputs:
                 theirs = self.tables[window.name].grain
                 if window.name in wanted and _takes_along(window, theirs == table.grain):
                     needed = window.keys(wanted[name], table.grain, theirs, self.calendar)
@@ -79,17 +81,19 @@ class Planner:
         It takes in all that is stale before the chosen partitions. After them it goes on through
         the published ones, until one is up to date.
         """
-        table, last = self.tables[name], max(chosen, default=None)
+        if not chosen:
+            return
+        table, last = self.tables[name], max(chosen)
         blocked, strategy = self.gaps.by_other_tables(table, lake), self.strategy_for(table)
         step_for = partial(self._step, table, lake, strategy.explainer(lake, self.calendar))
         before = Partition(WHOLE)  # nothing, for the first
-        for key, wanted in strategy.fingerprints(lake, self.calendar).items() if last else ():
-            part, is_past = lake.table(name).partition(key), last is not None and key > last
+        for key, wanted in strategy.fingerprints(lake, self.calendar).items():
+            part = lake.table(name).partition(key)
             if (windows := table.as_of(key).windows).previous:
                 wanted = with_previous(wanted, len(windows.all), before.published)
             blocker = blocked.get(key) or (FOLLOWS_A_HOLD if before.hold else None)
             step = step_for(part, wanted, blocker, key in forced)
-            if is_past and not (step and step.is_work and (part.published or part.hold)):
+            if key > last and not (step and step.is_work and (part.published or part.hold)):
                 return
             if step:
                 yield step
@@ -146,8 +150,9 @@ class Planner:
             return None
         due = self._due(table, part, wanted, blocker, explain)
         is_idle = not blocker and (not due or due[0] == "stay_held")
-        if has_moved := is_idle and _has_moved(part, lake):
-            due = "build" if part.hold else "recheck", "what it was compared with changed"
+        has_moved = is_idle and _has_moved(part, lake)
+        if has_moved:
+            due = ("build" if part.hold else "recheck"), "what it was compared with changed"
         if is_forced and not blocker and (due is None or due[0] != "build"):
             due = "build", "forced"
         return Step(table.name, part.key, *due, wanted, is_forced, has_moved) if due else None
@@ -179,7 +184,7 @@ class Planner:
         if last.fingerprint.inputs != wanted.inputs:
             return "build", explain(part.key, last.fingerprint, wanted)
         if last.fingerprint.contract != wanted.contract:
-            return "build" if hold else "recheck", "its contract changed"
+            return ("build" if hold else "recheck"), "its contract changed"
         if part.open_until and part.open_until <= self.calendar.now and table.has(VOLUME):
             return "recheck", "its period has ended"  # only now can its rows be too few
         return None
@@ -191,15 +196,15 @@ class Planner:
         strategy, state = self.strategy_for(table), now.table(table.name)
         wanted_before = strategy.fingerprints(before, self.calendar)
         blocked_before, blocked = (self.gaps.blockers(table, lake) for lake in (before, now))
-        return {
-            key
-            for key, wanted in ((step.partition, step.fingerprint) for step in steps)
-            if wanted != wanted_before[key] or blocked.get(key) != blocked_before.get(key)
-            if self.follows
-            or strategy.builds_unasked
-            or key in state.published
-            or state.partition(key).hold
-        }
+        builds_new = self.follows or strategy.builds_unasked
+        found = set()
+        for step in steps:
+            key = step.partition
+            has_new_blocker = blocked.get(key) != blocked_before.get(key)
+            has_changed = step.fingerprint != wanted_before[key] or has_new_blocker
+            if has_changed and (builds_new or key in state.published or state.partition(key).hold):
+                found.add(key)
+        return found
 
 
 def _takes_along(window: ExplainedWindow, is_same_grain: bool) -> bool:

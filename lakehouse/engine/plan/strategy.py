@@ -15,9 +15,8 @@ Explain = Callable[[PartitionKey, Fingerprint, Fingerprint], str]
 class PlanStrategy(Protocol):
     """The half of a table's strategy that does no I/O."""
 
-    builds_unasked: ClassVar[
-        bool
-    ]  # a changed partition is built even if it is new and out of range
+    # A changed partition is built even if it is new and out of range.
+    builds_unasked: ClassVar[bool]
 
     def fingerprints(self, lake: LakeState, calendar: Calendar) -> dict[PartitionKey, Fingerprint]:
         """Return what each partition should be built from, given the lake as it stands."""

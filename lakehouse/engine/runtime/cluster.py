@@ -129,7 +129,8 @@ def _identity(workspace: Workspace, table: str) -> dict[str, str]:
 
 def _run(task: Callable[[Context, str, T], R], shared: bytes, item: bytes) -> bytes:
     job: _Job = pickle.loads(shared)
-    start, store = time.process_time(), open_log(job.settings).store
+    start = time.process_time()
+    store = open_log(job.settings).store
     store.owner = job.owner
     try:
         transaction = Transaction(Release(store, job.base), store, job.change)

@@ -34,10 +34,12 @@ def run_in_batches(
     """
     runtime, request, cache = context.runtime, context.request, context.runtime.cache.results
     todo = [key for key in items if (table, key) not in cache]
-    limit = -1 if request.one_at_a_time else limit or runtime.batch_bytes
+    limit = limit or runtime.batch_bytes
+    if request.one_at_a_time:
+        limit = -1  # so that even empty items go alone
     alike = (own for _, own in groupby(todo, lambda key: kind(items[key])))
     keys = [batch for own in alike for batch in batches(own, lambda key: size(items[key]), limit)]
-    groups, done = [[items[key] for key in batch] for batch in keys], 0
+    groups = [[items[key] for key in batch] for batch in keys]
     if groups and _has_cluster(context):
         from lakehouse.engine.runtime.cluster import on_workers  # it needs an extra
 
@@ -45,6 +47,7 @@ def run_in_batches(
     else:
         run = partial(task, context, table)
         results = map(run, groups) if request.one_at_a_time else _here(context, run, groups, size)
+    done = 0
     for batch, found in zip(keys, results, strict=True):
         cache.update(zip(((table, key) for key in batch), found, strict=True))
         done += len(batch)
@@ -74,5 +77,8 @@ def _here(
     """Run batches side by side, apart from each large one, which has all the memory to itself."""
     runtime = context.runtime
     for is_large, alike in groupby(groups, lambda group: size(group[0]) > runtime.max_bytes):
-        for together in ([group] for group in alike) if is_large else [list(alike)]:
-            yield from runtime.map(run, together)
+        if is_large:
+            for group in alike:
+                yield from runtime.map(run, [group])
+        else:
+            yield from runtime.map(run, list(alike))

@@ -39,7 +39,8 @@ class Runtime:
         self, memory: int, zone: ZoneInfo, store: ObjectStore, progress: Progress, cache: WorkCache
     ) -> None:
         self.memory, self.progress, self.cache = memory, progress, cache
-        self._at_once, self._zone, self._store = batches_at_once(memory), zone, store
+        self._zone, self._store = zone, store
+        self._at_once = batches_at_once(memory)
         self.batch_bytes = batch_bytes(memory // self._at_once)
         self.batch_rows = self.batch_bytes // ROW_BYTES  # for rows that are known to be narrow
         # One delivery or partition is taken whole up to this size, since cutting it has a price.

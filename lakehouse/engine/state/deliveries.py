@@ -56,7 +56,8 @@ def _faults(
     counted = (deliveries.get(key) for key, entry in entries.items() if entry.counts)
     mixed = mixed_currencies(filter(None, counted))
     for key, entry in sorted(entries.items()):
-        entry = replace(entry, fault=entry.fault or mixed[key]) if key in mixed else entry
+        if key in mixed and not entry.fault:
+            entry = replace(entry, fault=mixed[key])
         unplaced = merges.get(entry.arrival.unplaced)
         count = unplaced.invalid.get(key, 0) if unplaced else 0
         if not entry.counts or not (count or entry.fault) or key not in deliveries:
@@ -65,7 +66,9 @@ def _faults(
         affected = {merge.key for merge in merged if merge.inside and key in merge.deliveries}
         if affected or count or not entry.files:  # else later deliveries have replaced all of it
             delivery = deliveries[key]
-            affected = (affected if entry.files else set(entry.partitions)) or {entry.arrival}
+            if not entry.files:
+                affected = set(entry.partitions)
+            affected = affected or {entry.arrival}
             # Bad bytes under an old name must not empty the days that the old bytes filled.
             revisions = (replace(delivery, revision=n).key for n in range(1, delivery.revision))
             for earlier in filter(None, map(entries.get, revisions)):

@@ -33,9 +33,11 @@ def linked_groups(state: TableState) -> list[set[PartitionKey]]:
     groups, seen = [], set[PartitionKey]()
     for key, partition in state.partitions.items():
         if partition.links and key not in seen:
-            seen.update(members := [key])
-            for member in members:
-                seen.update(unseen := set(state.partition(member).links) - seen)
+            seen.add(key)
+            members = [key]
+            for member in members:  # which grows
+                unseen = set(state.partition(member).links) - seen
+                seen |= unseen
                 members += unseen
             groups.append(set(members))
     return groups

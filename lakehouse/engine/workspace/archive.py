@@ -48,14 +48,12 @@ class ProjectFiles:
                 continue
             if module is main or (name != "__main__" and is_users_file(name, file, package)):
                 path = Path(file).absolute()
-                depth = name.count(".") + 1 + (path.stem == "__init__")
-                root = path.parents[min(depth, len(path.parents)) - 1]
+                root = _import_root(name, path)
                 modules[name] = path.relative_to(root).as_posix()
-                beside = (found for glob in _SQL_BESIDE for found in path.parent.glob(glob))
-                is_first = not any(other.parent == path.parent for other in files.values())
-                files |= {
-                    p.relative_to(root).as_posix(): p for p in (path, *(beside if is_first else ()))
-                }
+                paths = [path]
+                if not any(other.parent == path.parent for other in files.values()):
+                    paths += [found for glob in _SQL_BESIDE for found in path.parent.glob(glob)]
+                files |= {each.relative_to(root).as_posix(): each for each in paths}
         contents = {
             name: path.read_bytes() for name, path in sorted(files.items()) if path.is_file()
         }
@@ -98,6 +96,12 @@ class ProjectFiles:
             revision = head.rpartition(" ")[2]
             return (None if revision == "(initial)" else revision), is_dirty
         return None, None
+
+
+def _import_root(module: str, path: Path) -> Path:
+    """Return the folder that a module is imported from, given its file."""
+    depth = module.count(".") + (1 if path.stem == "__init__" else 0)
+    return path.parents[min(depth, len(path.parents) - 1)]
 
 
 def _archive_path(sha256: str) -> str:
@@ -160,7 +164,8 @@ def _project_in(module: str) -> Project:
             "keeps its .py and .sql files. Provide whatever else it needs, and try again."
         ) from error
     projects = [value for value in values.values() if isinstance(value, Project)]
-    if not isinstance(project := values.get("project", projects and projects[0]), Project):
+    project = values.get("project", projects[0] if projects else None)
+    if not isinstance(project, Project):
         raise UsageError(
             f"The project was not made at the top level of {module}, so it cannot be loaded."
         )

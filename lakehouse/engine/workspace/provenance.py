@@ -56,8 +56,9 @@ class BuildRecord:
     @property
     def earlier(self) -> list[PartitionKey]:
         """The table's own partitions that these rest on, if each reads the one before."""
-        published = self.home.table(self.table).published if self.home else {}
-        return sorted(k for k in published if k < self.keys[-1] and self.code.reads_previous)
+        if not (self.home and self.code.reads_previous):
+            return []
+        return sorted(key for key in self.home.table(self.table).published if key < self.keys[-1])
 
     def read(self, window: Window) -> list[PartitionKey]:
         """Return the partitions of an input that these were shown, and that had rows."""

@@ -33,9 +33,8 @@ def with_recorded_code(
 
     def matching(project: Project) -> Workspace | None:
         with suppress(DeclarationError):
-            other = (
-                workspace if project is workspace.declared else replace(workspace, declared=project)
-            )
+            is_todays = project is workspace.declared
+            other = workspace if is_todays else replace(workspace, declared=project)
             tables = other.tables
             if all(name in tables and _is_same(tables[name], codes[name]) for name in codes):
                 return other
@@ -91,7 +90,8 @@ def _shaping_rows(table: Table) -> Contract:
     given = table.contract
     severity: dict[str, Severity] = {"completeness": "warning", RULES.name: "warning"}
     has_snapshots = table.history and table.history.snapshots and given.volume is not None
-    if skips := bool(has_snapshots) and is_error(given, VOLUME.name, VOLUME.clause, False):
+    volume = None
+    if has_snapshots and is_error(given, VOLUME.name, VOLUME.clause, False):  # it skips snapshots
         severity[VOLUME.name] = "error"
-    volume = given.volume if skips else None
+        volume = given.volume
     return Contract(max_invalid=given.max_invalid, volume=volume, severity=severity)

@@ -84,7 +84,7 @@ class FileSet:
     def _read_parquet(self, run: list[DataFile], named: bool) -> str:
         urls = _listed(glob.escape(self.store.url(file.path)) for file in run)
         # It would take a column from any `name=value` folder, even one above the lake.
-        options = "hive_partitioning = false" + ", filename = '_file'" * named
+        options = "hive_partitioning = false" + (", filename = '_file'" if named else "")
         rows, first = f"read_parquet({urls}, {options})", run[0]
         return f"(FROM {rows} LIMIT {first.rows} OFFSET {first.start})" if first.pack_rows else rows
 
@@ -114,10 +114,10 @@ def load_together(sets: Sequence[FileSet], max_rows: int) -> list[pl.DataFrame]:
     starts = {file: end - file.rows for file, end in zip(read, ends, strict=True)}
 
     def cut(each: FileSet) -> pl.DataFrame:
-        runs = [[0, 0]]
+        runs = [[0, 0]]  # the start and end of each unbroken run of its rows
         for file in chain(*each._by_layout().values()):
             if starts[file] != runs[-1][1]:
-                runs.append([starts[file]] * 2)
+                runs.append([starts[file], starts[file]])
             runs[-1][1] += file.rows
         return pl.concat(rows[start:end] for start, end in runs)
 

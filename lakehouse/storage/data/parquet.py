@@ -45,18 +45,26 @@ def write_rows(
 
     `group` is the size of a row group. With `bounds`, each has statistics that readers skip by.
     """
-    buffer, width = io.BytesIO(), width_of(rows)
-    group = min(group, 1 + _WIDE_GROUP_BYTES // width) if width > ROW_BYTES else group
+    width = width_of(rows)
+    if width > ROW_BYTES:
+        group = min(group, 1 + _WIDE_GROUP_BYTES // width)
+    buffer = io.BytesIO()
     rows.write_parquet(
         buffer, compression="zstd", compression_level=1, row_group_size=group, statistics=bounds
     )
     content = buffer.getvalue()
+    path, sha256 = create_parquet(store, folder, content)
+    layout, statistics = layout_of(rows.schema), measure(path, rows)
+    return DataFile(path, len(content), rows.height, sha256, layout, statistics, width=width)
+
+
+def create_parquet(store: ObjectStore, folder: str, content: bytes) -> tuple[str, str]:
+    """Store a Parquet file's bytes under a new name, and return its path and its SHA-256."""
     path = f"{folder}/{store.new_name()}.parquet"
     store.create(path, content)
     sha256 = hashlib.sha256(content).hexdigest()
     store.mark_intact(path, sha256)
-    layout, statistics = layout_of(rows.schema), measure(path, rows)
-    return DataFile(path, len(content), rows.height, sha256, layout, statistics, width=width)
+    return path, sha256
 
 
 def write_stream(
@@ -65,16 +73,20 @@ def write_stream(
     """Write rows that need not fit in memory to one file among the ledgers, if any come."""
     frames = (rows for rows in frames if rows.height)
     first, second = next(frames, None), next(frames, None)
-    if first is None or second is None:
-        return None if first is None else write_rows(store, folder, first)
+    if first is None:
+        return None
+    if second is None:
+        return write_rows(store, folder, first)
     from pyarrow.parquet import ParquetWriter  # slow to import
 
-    path, count, size = f"{folder}/{store.new_name()}.parquet", 0, 0
+    path = f"{folder}/{store.new_name()}.parquet"
+    count = size = 0
     with store.temporary() as copy:
         with ParquetWriter(copy, first.clear().to_arrow().schema, compression="zstd") as writer:
             for rows in chain([first, second], frames):
                 writer.write_table(rows.to_arrow(), ROW_GROUP)
-                count, size = count + rows.height, size + rows.height * width_of(rows)
+                count += rows.height
+                size += rows.height * width_of(rows)
         sha256, layout = sha256_of(copy), layout_of(first.schema)
         file = DataFile(path, copy.stat().st_size, count, sha256, layout, width=size // count)
         store.create(path, copy)
@@ -86,7 +98,8 @@ def in_pieces(files: Iterable[DataFile], limit: int) -> Iterator[list[DataFile]]
     """Group files, and cut large ones into ranges, so that each group has at most `limit` bytes."""
 
     def ranges(file: DataFile) -> Iterator[DataFile]:
-        step, whole = max(1, file.rows * limit // max(file.memory, 1)), file.pack_rows or file.rows
+        step = max(1, file.rows * limit // max(file.memory, 1))
+        whole = file.pack_rows or file.rows
         for start in range(file.start, file.end, step):
             rows = min(step, file.end - start)
             cut = structs.replace(file, start=start, rows=rows, pack_rows=whole)
@@ -109,10 +122,11 @@ def scans_of(store: ObjectStore, files: Iterable[DataFile]) -> list[list[DataFil
 
     That is any number of whole files, or one range of a pack.
     """
-    files, runs = joined(files), list[list[DataFile]]()
+    files = joined(files)
     if store.verifies:
         verify_files(store, files)
     store.traffic.count(Usage(bytes_read=sum(file.own_size for file in files)))
+    runs: list[list[DataFile]] = []
     for file in files:
         if file.pack_rows or not runs or runs[-1][0].pack_rows:
             runs.append([])

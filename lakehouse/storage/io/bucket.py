@@ -115,13 +115,15 @@ class BucketStore(ObjectStore):
     @contextmanager
     def _lease(self, release: int) -> Iterator[ConfirmLease]:
         # The first object goes if the lease lapses. The second says that its holder lives.
-        name, ended = f"{LEASES}/{release}-{uuid4().hex}-{self.owner}", Event()
+        name = f"{LEASES}/{release}-{uuid4().hex}-{self.owner}"
+        ended = Event()
         renewed = time.time()  # not monotonic, which stands still while a machine sleeps
         has_second = False
 
         def confirm() -> None:
             nonlocal renewed, has_second
-            began, has_second = time.time(), True
+            began = time.time()
+            has_second = True
             self.write(f"{name}.alive", b"")  # first, so `live_leases` sees it or we see the lapse
             if not self.exists(name) or time.time() - renewed > _TRUSTED_FOR:
                 raise StorageError(
@@ -136,7 +138,8 @@ class BucketStore(ObjectStore):
                     confirm()
 
         self.write(name, b"")
-        (renewing := Thread(target=renew, daemon=True)).start()
+        renewing = Thread(target=renew, daemon=True)
+        renewing.start()
         try:
             yield confirm
         finally:

@@ -63,7 +63,10 @@ class LocalStore(ObjectStore):
 
     def create(self, name: str, content: bytes | Path) -> None:
         path = self._prepare(name, content)
-        content.replace(path) if isinstance(content, Path) else path.write_bytes(content)
+        if isinstance(content, Path):
+            content.replace(path)
+        else:
+            path.write_bytes(content)
         self._unsynced.add(str(path))
 
     def write_if_absent(self, name: str, content: bytes) -> bool:

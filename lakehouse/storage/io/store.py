@@ -46,9 +46,8 @@ class Lease(NamedTuple):
 
     def may_own(self, name: str, modified: float) -> bool:
         """Return whether its holder may have written a file. A time only ever adds to the doubt."""
-        return (
-            name.rpartition("/")[2].partition(".")[0].endswith(self.owner) or modified >= self.since
-        )
+        stem = name.rpartition("/")[2].partition(".")[0]
+        return stem.endswith(self.owner) or modified >= self.since
 
 
 class Traffic:
@@ -78,7 +77,9 @@ class ObjectStore(ABC):
         self.location, self.local_root = location, local_root
         self.options: dict[str, str] = {}  # for libraries that reach it by URL
         self.traffic = Traffic()
-        self.owner, self._leases, self._lock = "", 0, Lock()  # leases that overlap share an owner
+        self.owner = ""  # of its leases. Those that overlap share one
+        self._leases = 0
+        self._lock = Lock()
         self._intact: dict[str, tuple[str, str | None]] = {}  # each file's hash and version
 
     @abstractmethod
@@ -133,7 +134,8 @@ class ObjectStore(ABC):
     def lease(self, release: int) -> Iterator[ConfirmLease]:
         """Hold a lease. Confirm it before relying on any file that was written under it."""
         with self._lock:
-            self.owner = self.owner if self._leases else uuid4().hex[:_OWNER_DIGITS]
+            if not self._leases:
+                self.owner = uuid4().hex[:_OWNER_DIGITS]
             self._leases += 1
         try:
             with self._lease(release) as confirm:
@@ -253,4 +255,7 @@ class ObjectStore(ABC):
 
 
 def _remove(path: Path) -> None:
-    shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)

@@ -38,7 +38,10 @@ def set_aside_damaged(log: ReleaseLog, now: datetime) -> list[str]:
                 stand_ins[name] = {"release": 0} if folder == CHECKS else None
     for name, stand_in in stand_ins.items():
         store.write_if_absent(f"{DAMAGED}/{name}", store.read(name))
-        store.write(name, with_checksum(stand_in)) if stand_in else store.delete(name)
+        if stand_in:
+            store.write(name, with_checksum(stand_in))
+        else:
+            store.delete(name)
     store.sync()
     return list(stand_ins)
 
@@ -47,11 +50,12 @@ def damaged_pages(release: Release) -> list[str]:
     """Return the names of a release's pages that cannot be read."""
     found = []
     for table, header in release.manifest.tables.items():
-        for kind, name in ((kind, n) for kind, names in header.pages.items() for n in names):
-            try:
-                Pages(release.store).read(table, kind, [name])
-            except _UNREADABLE:
-                found.append(name)
+        for kind, names in header.pages.items():
+            for name in names:
+                try:
+                    Pages(release.store).read(table, kind, [name])
+                except _UNREADABLE:
+                    found.append(name)
     return found
 
 
@@ -112,7 +116,9 @@ def _later(one: Delivery, other: Delivery) -> Delivery:
 def _listed(log: ReleaseLog, sources: Collection[str]) -> Iterator[tuple[str, dict[str, Delivery]]]:
     """Yield each source whose pages the newest manifest still lists, if they can be read."""
     newest = log.release(log.latest_number()).manifest
-    name = f"{DAMAGED}/" * newest.is_lost + manifest_name(newest.release)
+    name = manifest_name(newest.release)
+    if newest.is_lost:
+        name = f"{DAMAGED}/{name}"
     with suppress(FileNotFoundError):
         for source, listed in _LISTED.findall(log.store.read(name).decode(errors="replace")):
             pages = [_page(log, page.strip('"')) for page in listed.split(",")]

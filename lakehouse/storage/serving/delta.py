@@ -16,6 +16,7 @@ from lakehouse.storage.data.parquet import table_folder
 from lakehouse.storage.data.types import delta_struct
 from lakehouse.storage.io.store import ObjectStore
 from lakehouse.storage.metadata.release import Release, TableState
+from lakehouse.storage.records import DataFile
 from lakehouse.storage.serving import delta_actions as actions
 from lakehouse.storage.serving.delta_actions import APP, CONFIGURATION, Action
 
@@ -65,7 +66,8 @@ def _with_retries(commit: Callable[[], None]) -> None:
 
 def _commit_difference(store: ObjectStore, url: str, table: str, state: TableState) -> None:
     """Write the next commit. If a rival takes its number, work out the difference again."""
-    folder, release, lost = table_folder(table), state.header.release, None
+    folder, release = table_folder(table), state.header.release
+    lost = None  # the version that a rival last took
     while True:
         delta = None
         with suppress(TableNotFoundError):
@@ -97,11 +99,7 @@ def _difference(
     # A reader may match paths as they are spelt, so a file keeps the spelling that it has.
     uris = list(pl.DataFrame(delta.get_add_actions(flatten=True))["path"]) if delta else []
     present = {unquote(uri): uri for uri in uris}
-    # Only damage leaves part of a pack published. A reader must fail, not see rows twice.
-    wanted = {
-        file.path.removeprefix(f"{folder}/") + ".damaged" * bool(file.pack_rows): file
-        for file in state.rows(store).files
-    }
+    wanted = {_listed_path(folder, file): file for file in state.rows(store).files}
     is_redefined = not (
         delta
         and _is_in_this_format(delta)
@@ -118,6 +116,16 @@ def _difference(
         if (is_new := path not in present) or is_redefined:
             uri = present.get(path) or quote(path, safe="/=")
             yield actions.add(store, header, uri, file, is_new=is_new)
+
+
+def _listed_path(folder: str, file: DataFile) -> str:
+    """Return the path by which a Delta log names a file.
+
+    Only damage leaves part of a pack published. That gets a path with no file, since a reader must
+    fail rather than see rows twice.
+    """
+    path = file.path.removeprefix(f"{folder}/")
+    return f"{path}.damaged" if file.pack_rows else path
 
 
 def _is_in_this_format(delta: DeltaTable) -> bool:

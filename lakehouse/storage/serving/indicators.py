@@ -36,7 +36,8 @@ def watermark(state: TableState, zone: ZoneInfo) -> datetime | None:
     if newest is None or header.columns.get(header.time_column or "") != "date":
         return newest
     names_period = header.time_column == header.partition_by  # such as a week, by its Monday
-    return period_of((names_period and header.grain) or "day", newest, zone).end
+    grain = header.grain if names_period else None
+    return period_of(grain or "day", newest, zone).end
 
 
 def indicators(release: Release) -> str:
@@ -66,8 +67,12 @@ def _earlier(release: Release, name: str) -> str:
 def _days_behind(indicator: TableState, watched: TableState) -> set[str]:
     """Return the days with events since the indicator was built, whose windows only seem empty."""
     seen = {key.day: version.newest_event for key, version in indicator.published.items()}
-    newest = ((key.day, version.newest_event) for key, version in watched.filled.items())
-    return {str(day) for day, at in newest if at and not ((own := seen.get(day)) and own >= at)}
+    behind = set()
+    for key, version in watched.filled.items():
+        newest, own = version.newest_event, seen.get(key.day)
+        if newest and (own is None or own < newest):
+            behind.add(str(key.day))
+    return behind
 
 
 def _windows(release: Release, name: str, thresholds: Thresholds) -> str:

@@ -125,9 +125,8 @@ def _page_by_page(
         for table, header in release.manifest.tables.items()
         for name in header.pages.get(kind, ())
     ]
-    names = pl.Series(
-        "table_name", [table for table, page in pages for _ in range(len(page))], TEXT
-    )
+    tables = [table for table, page in pages for _ in range(len(page))]
+    names = pl.Series("table_name", tables, TEXT)
     return names.to_frame().hstack(pl.concat([page for _, page in pages] or [to_frame([])]))
 
 
@@ -147,7 +146,8 @@ def _quarantine(release: Release) -> str:
 def _log(release: Release, folders: list[str], columns: dict[str, str]) -> str:
     """Return a subquery that reads these folders' JSON records, up to this release."""
     store, environment = release.store, release.manifest.environment
-    last = release.number - bool(environment)  # production may have a release of its number
+    # Production may have a release of an environment's number.
+    last = release.number - 1 if environment else release.number
     types = ", ".join(f"{literal(name)}: {literal(kind)}" for name, kind in columns.items())
     # Each thread reserves twice this. A stored view must allow for records that are yet to come.
     largest = _MAX_RECORD_BYTES

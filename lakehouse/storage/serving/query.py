@@ -29,7 +29,7 @@ class Answer:
     """A query's column names, and its rows as they are fetched."""
 
     columns: list[str]
-    rows: Iterator[tuple[Any, ...]]
+    rows: Iterator[Row]
 
 
 @contextmanager
@@ -43,6 +43,7 @@ def query(release: Release, sql: str) -> Iterator[Answer]:
     headers, views = release.manifest.tables, release.manifest.views
     behind = {table for n in views if short_name(n) in words for table in views[n].tables}
     named = [name for name in known if short_name(name) in words or name in behind]
+    # Tables that it reads directly are narrowed to the days that it asks for. The rest are not.
     whole = [name for name in named if name not in headers or name in behind]
     scanned = [n for n in named if n not in whole and headers[n].columns and not headers[n].retired]
     damaged: list[str] = []
@@ -77,7 +78,7 @@ def query(release: Release, sql: str) -> Iterator[Answer]:
             raise UsageError(message) from error
 
 
-def query_rows(release: Release, sql: str) -> list[tuple[Any, ...]]:
+def query_rows(release: Release, sql: str) -> list[Row]:
     """Run one SELECT on a release, and return all of its rows."""
     with query(release, sql) as answer:
         return list(answer.rows)
@@ -94,7 +95,7 @@ def _missing_table(db: Connection, sql: str) -> str | None:
 
 
 def _with_last_day(row: Row, instants: set[int], db: Connection, zone: str) -> Row:
-    """Mend the instants that come as text since they are past year 9999 in UTC, though not here."""
+    """Convert the instants that come as text, being past year 9999 in UTC but not in this zone."""
 
     def local(text: str) -> object:
         with db.duckdb.cursor() as cursor:

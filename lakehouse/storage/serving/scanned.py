@@ -66,7 +66,8 @@ def _scans(db: Connection, sql: str) -> list[Scan]:
 
     def under(nodes: list[dict[str, Any]]) -> Iterator[Scan]:
         for node in nodes:
-            yield from [node["extra_info"]] if "Table" in node["extra_info"] else ()
+            if "Table" in node["extra_info"]:
+                yield node["extra_info"]
             yield from under(node["children"])
 
     if [statement.type.name for statement in db.duckdb.extract_statements(sql)] != ["SELECT"]:

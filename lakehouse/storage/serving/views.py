@@ -37,7 +37,8 @@ def create_views(
     """
     import duckdb  # slow to import, and not needed while the file is up to date
 
-    damaged, unverified = [], Release(release.store.unverified(), release.manifest, release.pages)
+    damaged = []
+    unverified = Release(release.store.unverified(), release.manifest, release.pages)
     for schema in {"internal", *map(layer_of, names)}:
         db.rows(f"CREATE SCHEMA IF NOT EXISTS {identifier(schema)}")
     for name in names:
@@ -137,7 +138,8 @@ def _swap_in(path: Path, release: Release) -> None:
     for leftover in (fresh, Path(f"{fresh}.wal"), Path(f"{path}.wal")):
         leftover.unlink(missing_ok=True)
     with TemporaryDirectory(prefix="lakehouse-") as folder:  # DuckDB misreads `?` in a path
-        with Connection("UTC", release.store, made := f"{folder}/{fresh.name}") as db:
+        made = f"{folder}/{fresh.name}"
+        with Connection("UTC", release.store, made) as db:
             create_views(db, release, view_names(release))
         shutil.move(made, fresh)
     sync_path(fresh)

@@ -101,7 +101,8 @@ class Derivation:
         for node in select.expressions:
             found = self._projection(node, names, others)
             outputs += found
-            plain += [] if aggregates(node) or node.find(exp.Window) else [o for _, o in found]
+            if not (aggregates(node) or node.find(exp.Window)):
+                plain += [origin for _, origin in found]
             if isinstance(node, exp.Alias) and found:
                 names.aliases[node.alias.lower()] = found[0][1]
             if node.find(exp.Explode, exp.Unnest):
@@ -113,7 +114,9 @@ class Derivation:
         self.groupings += keys
         rows += [key.steering("group") for key in keys]
         rows += self._ordering(select, outputs, names)
-        unlisted = (others[0] if len(others) == 1 else lambda _: UNKNOWN) if others else None
+        if len(others) > 1:  # there is no telling which of them has a column
+            others = [lambda _: UNKNOWN]
+        unlisted = others[0] if others else None
         clauses = ("group", "having", "qualify", "limit", "offset")
         may_have_many_rows = plain or unlisted or select.find(exp.Window, exp.Explode)
         if not may_have_many_rows and not any(map(select.args.get, clauses)):
@@ -139,7 +142,8 @@ class Derivation:
         if join.method == "NATURAL":
             theirs = {name.lower() for _, name, _ in right.star()}
             shared = [name.lower() for _, name, _ in left.star() if name.lower() in theirs]
-            yield from [UNKNOWN] * bool(names.unlisted())
+            if names.unlisted():
+                yield UNKNOWN
         for condition in filter(None, map(join.args.get, ("on", "match_condition"))):
             yield self.value(condition, names).steering("join")
         for name in shared:
@@ -228,7 +232,8 @@ class Derivation:
         """Yield the origin of each key of GROUP BY and DISTINCT."""
         if group := select.args.get("group"):
             self.is_entangled |= bool(group.find(exp.Rollup, exp.Cube, exp.GroupingSets))
-            yield from plain if group.args.get("all") else ()
+            if group.args.get("all"):
+                yield from plain
             for key in group.iter_expressions():
                 yield _by_position(key, outputs) or self._key(key, names)
         if distinct := select.args.get("distinct"):
@@ -237,7 +242,8 @@ class Derivation:
                 yield from (self._output(key, outputs, names) for key in on.expressions)
             else:
                 yield from (origin for _, origin in outputs)
-                yield from [UNKNOWN] * bool(select.is_star and names.unlisted())
+                if select.is_star and names.unlisted():
+                    yield UNKNOWN
 
     def _key(self, key: exp.Expr, names: Names) -> Origin:
         """Return a GROUP BY key's origin. An alias wins if the table's columns are unknown."""

@@ -34,7 +34,7 @@ def _origin(node: exp.Expr, names: Names, subquery: Subquery) -> Origin:
             return Origin()
         case exp.Star() | exp.Column() if node.is_star:
             alias = node.text("table")
-            unlisted = [UNKNOWN] * bool(names.unlisted(alias))
+            unlisted = [UNKNOWN] if names.unlisted(alias) else []
             return merged([*(origin for _, _, origin in names.star(alias)), *unlisted])
         case exp.Column():
             return names.find([part.name for part in node.parts])
@@ -51,7 +51,7 @@ def _origin(node: exp.Expr, names: Names, subquery: Subquery) -> Origin:
             return merged([subquery(node.this).rows])
         case exp.Query():
             result = subquery(node)
-            unlisted = [UNKNOWN] * bool(result.others)
+            unlisted = [UNKNOWN] if result.others else []
             return merged([result.rows, *(origin for _, origin in result.columns), *unlisted])
         case exp.Window():
             frame = [n for n in node.iter_expressions() if n is not node.this]

@@ -30,8 +30,7 @@ def origins(table: CompiledTable, tables: Tables, *, with_counts: bool = True) -
         return {name: merged(own[name] for own in each) for name in each[0]}
     declared, result = table.declared, _result(table, tables, with_counts)
     history = declared.history
-    deciding = [*declared.group, declared.version, declared.deleted]
-    deciding += [] if declared.group else declared.key
+    deciding = [*(declared.group or declared.key), declared.version, declared.deleted]
     # The engine drops all but each key's latest row, which the query does not show.
     keys = [result.origin(n).steering("key") for n in deciding if n and declared.source]
     found = {name: result.origin(name) for name in table.schema_columns}
@@ -78,8 +77,9 @@ def _result(table: CompiledModel, tables: Tables, with_counts: bool) -> Relation
     }
     if isinstance(table.query, SqlQuery) and not stated:
         tree, _ = parse(table.name, str(declared.sql))
-        for count in () if with_counts else list(tree.find_all(exp.Count)):
-            count.set("this", exp.Star())
+        if not with_counts:
+            for count in list(tree.find_all(exp.Count)):
+                count.set("this", exp.Star())
         return Derivation(inputs.__getitem__).query(tree, {})
     rows = stated.pop("*", Origin()).steering("filter")
     return Relation.opaque(stated.items(), rows)

@@ -131,7 +131,8 @@ def _as_stored(value: Value) -> Value | None:
 
 def _partition_limits(value: Value, grain: Grain, zone: ZoneInfo) -> Limits:
     """Return the limits of a sample partition on a date or an instant."""
-    period, moves = period_of(grain, SAMPLE, zone), (("date", ""),) if value.type == DATE else ()
+    period = period_of(grain, SAMPLE, zone)
+    moves = (("date", ""),) if value.type == DATE else ()
     ends = zip(SIDES, (period.start, period.end - TICK), strict=True)
     return {(value, side): Limit(moves, follow(at, moves, side, zone) or at) for side, at in ends}
 
@@ -162,10 +163,9 @@ def _scan(shown: Shown, values: Expressions, uses: list[Use], zone: ZoneInfo) ->
         }
         # Links and partitions go by instants, even for a column that is kept as a clock shows it.
         stored = {name: _as_stored(value) or value for name, value in named.items()}
-        for source, target, side, moves in (
-            each for each in shown.links if {*each[:2]} <= {*named}
-        ):
-            stored[source].rules.append(Rule(stored[source], stored[target], side, moves))
+        for source, target, side, moves in shown.links:
+            if source in named and target in named:
+                stored[source].rules.append(Rule(stored[source], stored[target], side, moves))
         placing = stored.get(shown.placed_by or "") or values.column("", "")
         columns = list(named.values())
 
@@ -193,7 +193,8 @@ def _partitions(grain: Grain, values: Expressions) -> tuple[Value, list[Value]]:
     found = (times.cast(start, DATE), times.cast(start, INSTANT), times.cast(end, INSTANT))
     for name, value in zip(("day", "starts_at", "ends_at"), found, strict=True):
         assert value is not None
-        columns.append(named := values.column(f"partitions.{name}", value.type, is_required=True))
+        named = values.column(f"partitions.{name}", value.type, is_required=True)
+        columns.append(named)
         named.rules += both_sides(named, value)
         value.rules += both_sides(value, named)
     return inside, columns

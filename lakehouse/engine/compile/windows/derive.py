@@ -105,11 +105,10 @@ def _timeline_window(window: Window, inputs: Mapping[str, Shown], analyse: Analy
     if all(span.last is not None for span in window.spans or ()):
         return window
     for name, shown in inputs.items():
-        if shown.placed_by and shown.event_time:
-            moves = (("midnight", ""),) if shown.columns[shown.placed_by] == pl.Date else None
-            link = TimeLink(shown.placed_by, shown.event_time, "last", moves or ())
+        if shown.placed_by and shown.event_time and shown.columns[shown.placed_by] == pl.Date:
+            link = TimeLink(shown.placed_by, shown.event_time, "last", (("midnight", ""),))
             supposed = {**inputs, name: replace(shown, links=[*shown.links, link])}
             spans = _spans(analyse(supposed).uses.get(window.name, []))
-            if moves and all(span.last is not None for span in spans):
+            if all(span.last is not None for span in spans):
                 return Window(window.read, spans, relies_on=name)
     return window

@@ -136,7 +136,7 @@ class Expressions:
                 days = days[0], times.near(days[1], ("miscount", abs(amount) + 2))
             return (days[0], days[1]) if days[0] and days[1] else None
         size = _UNITS[unit]  # a count of whole units, or of their edges, is out by under one
-        return _about(a, b, amount * size, size + CLOCK_CHANGE * (a.type == INSTANT))
+        return _about(a, b, amount * size, size + (CLOCK_CHANGE if a.type == INSTANT else 0))
 
 
 def _subtraction(node: Node) -> tuple[Node, Node, str] | None:
@@ -179,9 +179,11 @@ def _rules(left: Value, sign: str, right: Value, clause: str) -> list[Rule]:
     if left.type != right.type or (left.type not in TIMES and sign != "="):
         return []
     moves: Moves = (("exclude", 0),) if sign in ("<", ">") else ()
-    pairs = {"<": [(left, right)], ">": [(right, left)]}.get(
-        sign[0], [(left, right), (right, left)]
-    )
+    pairs = []  # each is a lower value and a higher one. Equal values are both
+    if not sign.startswith(">"):
+        pairs.append((left, right))
+    if not sign.startswith("<"):
+        pairs.append((right, left))
     return [
         rule
         for low, high in pairs

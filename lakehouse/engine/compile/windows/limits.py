@@ -63,8 +63,8 @@ class Limit(NamedTuple):
 Limits = dict[tuple[Value, Side], Limit]
 
 
-def both_sides(source: Value, target: Value, moves: Moves = (), clause: str = "") -> list[Rule]:
-    return [Rule(source, target, side, moves, clause) for side in SIDES]
+def both_sides(source: Value, target: Value, moves: Moves = ()) -> list[Rule]:
+    return [Rule(source, target, side, moves) for side in SIDES]
 
 
 def implied(limits: Limits, rules: Iterable[Rule], zone: ZoneInfo) -> Limits:
@@ -87,9 +87,11 @@ def ties(
 ) -> Iterator[tuple[int, int, Side, Moves]]:
     """Yield each rule between two of some times, with their positions in place of them."""
     times = {n: value for n, value in enumerate(values) if value and value.type in TIMES}
+    if len(times) < 2:
+        return
     wall = SAMPLE.replace(tzinfo=None)
     samples = {INSTANT: SAMPLE, WALL: wall, DATE: wall.replace(hour=0, minute=0)}
-    for source, value in times.items() if len(times) > 1 else ():
+    for source, value in times.items():
         start = {(value, side): Limit((), samples[value.type]) for side in SIDES}
         found = implied(start, rules, zone)
         for target, side in ((n, side) for n in times if n != source for side in SIDES):

@@ -34,6 +34,9 @@ Scan = Callable[[str, Expressions], "Relation"]
 _MAX_WORK = 5_000  # operators read and pushed through. A CTE is read again at each use
 _ONE_OF_ITS_ARGUMENTS = ("min", "max", "first", "last", "any_value", "arg_min", "arg_max")
 _KEEPS_LEFT = ("LEFT", "SINGLE", "SEMI", "ANTI", "MARK")
+# Causes that several joins give.
+_JOIN = "a join or subquery that does not limit its time"
+_OPTIONAL_SIDE = "a time from the optional side of a join"
 
 
 @dataclass(frozen=True)
@@ -90,7 +93,7 @@ class PlanReader:
     def _ask(
         self, of: Relation, had: Limits, limits: Limits, causes: Causes, cause: str = ""
     ) -> None:
-        """Ask a relation for rows. `cause` is noted if it is left with no limit on some side."""
+        """Ask a relation for rows. `cause` is noted if a side that `had` a limit has none now."""
         self._count_work()
         own = {key: limit for key, limit in limits.items() if key[0].origin in of.origins}
         is_lost = {side for _, side in had} - {side for _, side in own}
@@ -208,19 +211,18 @@ class PlanReader:
             self._values.column("grouping()", "BIGINT") for _ in node.get("grouping_functions", [])
         ]
         by = ", ".join(text_of(groups[n], child.columns) for n in always)
-        return self._by_keys(
-            child, columns, keys, f"GROUP BY {by}" if by else "an aggregate over all rows", picks
-        )
+        cause = f"GROUP BY {by}" if by else "an aggregate over all rows"
+        return self._by_keys(child, columns, keys, cause, picks)
 
     def _distinct(self, node: Node) -> Relation:
         child, targets = self._child(node), node["distinct_targets"]
         cause = f"DISTINCT ON ({', '.join(text_of(each, child.columns) for each in targets)})"
-        return self._by_keys(
-            child, child.columns, key_values(targets, child.columns, self._values), cause
-        )
+        keys = key_values(targets, child.columns, self._values)
+        return self._by_keys(child, child.columns, keys, cause)
 
     def _limit(self, node: Node) -> Relation:
-        return self._by_keys(child := self._child(node), child.columns, [], "LIMIT")
+        child = self._child(node)
+        return self._by_keys(child, child.columns, [], "LIMIT")
 
     def _by_keys(
         self,
@@ -288,14 +290,10 @@ class PlanReader:
         def ask(limits: Limits, causes: Causes) -> None:
             found = self._implied(limits)
             for child in children:
-                pairs = [
-                    (ours, theirs, side)
-                    for ours, theirs in zip(columns, child.columns, strict=True)
-                    for side in SIDES
-                ]
                 own = {
                     (theirs, side): found[ours, side]
-                    for ours, theirs, side in pairs
+                    for ours, theirs in zip(columns, child.columns, strict=True)
+                    for side in SIDES
                     if (ours, side) in found
                 }
                 self._ask(child, limits, self._implied(own, child.rules), causes)
@@ -330,14 +328,14 @@ class PlanReader:
         others += [node[name] for name in ("condition", "predicate") if name in node]
         if node["type"] == "LOGICAL_ASOF_JOIN":  # any other test may come after the match is chosen
             equal = [each for each in conditions if each["comparison"] == "COMPARE_EQUAL"]
-            conditions, others = conditions if len(conditions) == len(equal) + 1 else equal, []
+            if len(conditions) != len(equal) + 1:
+                conditions = equal
+            others = []
         elif node.get("join_type") == "MARK" and self._null_mark_matters(node, left, right):
             # Any row of the subquery can turn false into null, unless it is for another outer row.
             correlated = "COMPARE_NOT_DISTINCT_FROM"
-            conditions, others = (
-                [each for each in conditions if each["comparison"] == correlated],
-                [],
-            )
+            conditions = [each for each in conditions if each["comparison"] == correlated]
+            others = []
         rules = [
             r for c in conditions for r in self._values.join_rules(c, left.columns, right.columns)
         ]
@@ -374,12 +372,10 @@ class PlanReader:
         def ask(limits: Limits, causes: Causes) -> None:
             found = self._implied(limits, left.rules)
             own = {key: limit for key, limit in found.items() if key[0].origin in left.origins}
-            self._ask(left, limits, own, causes, "a time from the optional side of a join")
+            self._ask(left, limits, own, causes, _OPTIONAL_SIDE)
             for case in cases:
-                cause = _JOIN if own else "a time from the optional side of a join"
-                self._ask(
-                    right, limits, self._implied(own, left.rules, right.rules, case), causes, cause
-                )
+                matching = self._implied(own, left.rules, right.rules, case)
+                self._ask(right, limits, matching, causes, _JOIN if own else _OPTIONAL_SIDE)
 
         for a, b in _equal_pairs(_common(cases), left, right):
             self._values.coalesced |= {(a, b): a, (b, a): a}
@@ -398,7 +394,8 @@ class PlanReader:
         keys = []
         for a, b in _equal_pairs(rules, left, right):
             is_required = not (left.may_be_null(a) or right.may_be_null(b))
-            keys.append(key := self._values.column(a.text, a.type, is_required=is_required))
+            key = self._values.column(a.text, a.type, is_required=is_required)
+            keys.append(key)
             key.rules += both_sides(key, a) + both_sides(key, b)
             self._values.coalesced |= {(a, b): key, (b, a): key}
 
@@ -411,9 +408,6 @@ class PlanReader:
         return Relation(
             columns, ask, [*left.rules, *right.rules], padded=(left.origins, right.origins)
         )
-
-
-_JOIN = "a join or subquery that does not limit its time"
 
 
 def _requiring(node: Node, columns: list[int]) -> Node:

@@ -96,11 +96,9 @@ def cast(time: Value | None, to: str) -> Value | None:
     if to == INSTANT:
         return _instant(time)
     wall = _local(time) if time.type == INSTANT else _derive(time, WALL, (), ())
-    return (
-        wall
-        if to == WALL
-        else _derive(wall, DATE, (("truncate", "day"),), (("untruncate", "day"),))
-    )
+    if to == WALL:
+        return wall
+    return _derive(wall, DATE, (("truncate", "day"),), (("untruncate", "day"),))
 
 
 def shift(time: Value, amount: object) -> Value | None:
@@ -193,7 +191,7 @@ def _any_bucket(time: Value, width: Interval) -> Value | None:
     if time.type not in TIMES or length <= 0:
         return None
     exact = time if time.type == INSTANT else cast(time, WALL) or time
-    slack = length // 2 + 1 + CLOCK_CHANGE * (time.type == INSTANT)
+    slack = length // 2 + 1 + (CLOCK_CHANGE if time.type == INSTANT else 0)
     return cast(near(_add(exact, "add", -(length // 2)), ("widen", slack)), time.type)
 
 

@@ -76,9 +76,8 @@ class Strategy(ABC, Generic[T]):
     ) -> dict[PartitionKey, Outcome]:
         """Return the outcomes of the steps that an environment's versions can stand in for."""
         steps = [step for step, _ in found]
-        return dict(
-            zip((s.partition for s in steps), self.materialize(context, steps), strict=True)
-        )
+        outcomes = self.materialize(context, steps)
+        return dict(zip((step.partition for step in steps), outcomes, strict=True))
 
     def annotated(
         self, context: Context, keys: Iterable[PartitionKey], outcomes: Iterable[Outcome]
@@ -118,9 +117,8 @@ class ModelStrategy(Strategy[CompiledModel]):
 
     def gaps(self, state: TableState, partitioning: Partitioning) -> set[PartitionKey]:
         parts = state.partitions.values()
-        return {*partitioning.keys} - {
-            p.key for p in parts if p.published and not (p.hold or p.gaps)
-        }
+        complete = {part.key for part in parts if part.published and not (part.hold or part.gaps)}
+        return set(partitioning.keys) - complete
 
     def materialize(self, context: Context, steps: Sequence[Step]) -> Iterable[Outcome]:
         name, size = self.table.name, self.sizes(context)
@@ -138,7 +136,8 @@ class ModelStrategy(Strategy[CompiledModel]):
         self, context: Context, found: Sequence[tuple[Step, Version]]
     ) -> dict[PartitionKey, Outcome]:
         """Check an environment's rows as if they had just been built."""
-        name, own = self.table.name, {s.partition: with_own_files(context, s, v) for s, v in found}
+        name = self.table.name
+        own = {step.partition: with_own_files(context, step, version) for step, version in found}
         versions = {key: version for key, version in own.items() if version}
         trial = context.transaction.copy()
         trial.set_header(name, self.table.header)
@@ -154,9 +153,8 @@ class ModelStrategy(Strategy[CompiledModel]):
         published, done = context.state(self.table.name).published, 0
         for batch in batches(keys, lambda key: published[key].memory, context.runtime.batch_bytes):
             yield from recheck(context, self.table, self.rejections(context, batch))
-            context.runtime.progress(
-                f"{self.table.name}: checks", done := done + len(batch), len(keys)
-            )
+            done += len(batch)
+            context.runtime.progress(f"{self.table.name}: checks", done, len(keys))
 
     def header(self, context: Context) -> TableHeader:
         table, last_day = self.table, self.table.contract.last_day

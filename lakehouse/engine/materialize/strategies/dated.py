@@ -37,7 +37,7 @@ class DatedStrategy(DerivedStrategy):
         return DerivedStrategy(self.table.queries[0]).outdated(lake, calendar)
 
     def stage(self, context: Context, steps: Sequence[Step]) -> list[Outcome]:
-        runs = groupby(steps, lambda step: self.table.as_of(step.partition))
-        return [
-            each for one, own in runs for each in DerivedStrategy(one).stage(context, list(own))
-        ]
+        outcomes = []
+        for one, own in groupby(steps, lambda step: self.table.as_of(step.partition)):
+            outcomes += DerivedStrategy(one).stage(context, list(own))
+        return outcomes

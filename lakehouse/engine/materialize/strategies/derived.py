@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+from collections import defaultdict
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import closing
 from datetime import datetime
@@ -111,7 +112,9 @@ class DerivedStrategy(ModelStrategy):
             if not version.has_derived_windows
             and version.fingerprint.code != table.spelt_out_hash  # which declared enough
         }
-        for window in windows if old else ():
+        if not old:
+            return {}
+        for window in windows:
             state = lake.table(window.name)
             cut = table.grain, state.header.grain, calendar
             derived, declared = window.positions(*cut), Window(window.read).positions(*cut)
@@ -154,28 +157,26 @@ class DerivedStrategy(ModelStrategy):
     ) -> dict[PartitionKey, Rejections]:
         found, published = {}, context.state(self.table.name).published
         limit = context.runtime.batch_bytes
-        for key, version in ((key, published[key]) for key in keys):
-            files = FileSet(
-                context.store, (version.rejects,) if version.rejects else (), EXCEPTIONS
-            )
+        for key in keys:
+            version = published[key]
+            own = (version.rejects,) if version.rejects else ()
+            files = FileSet(context.store, own, EXCEPTIONS)
             rejects = summarised(map(pl.LazyFrame.collect, files.pieces(limit)))
             checked = version.rows + version.rejected
             found[key] = dataclasses.replace(rejects, checked=checked, invalid=version.rejected)
         return found
 
     def waiting_since(self, context: Context) -> Iterator[datetime]:
-        calendar, behind = context.calendar, self.behind(context)
+        calendar = context.calendar
+        built_in = defaultdict(list)  # the partitions that are behind, by their last release
+        for key, built in self.behind(context).items():
+            built_in[built.release if built else 0].append(key)
         for window in self.table.windows.inputs:
             state = context.state(window.name)
-            for since in {built.release if built else 0 for built in behind.values()}:
-                own = (
-                    key for key, built in behind.items() if (built.release if built else 0) == since
-                )
-                read = map(
-                    state.published.get,
-                    window.keys(own, self.table.grain, state.header.grain, calendar),
-                )
-                yield from (v.published_at or calendar.now for v in read if v and v.release > since)
+            for since, own in built_in.items():
+                keys = window.keys(own, self.table.grain, state.header.grain, calendar)
+                read = filter(None, map(state.published.get, keys))
+                yield from (v.published_at or calendar.now for v in read if v.release > since)
 
     def _reads_everything(self, context: Context) -> bool:
         """Return whether each batch would read a whole input again, so that one batch is best."""
@@ -188,13 +189,10 @@ class DerivedStrategy(ModelStrategy):
         period = calendar.partitioning(self.table.grain).period(key)
         for window in self.table.windows.inputs:
             if (state := context.state(window.name)).header.grain:
-                versions = map(
-                    state.published.get, calendar.partitioning(state.header.grain).within(period)
-                )
-                total += (
-                    sum(v.memory for v in versions if v)
-                    * (window.shape.same_as or window.read).count
-                )
+                keys = calendar.partitioning(state.header.grain).within(period)
+                versions = filter(None, map(state.published.get, keys))
+                periods = (window.shape.same_as or window.read).count
+                total += periods * sum(version.memory for version in versions)
         return total
 
     def _query(
@@ -243,7 +241,7 @@ class DerivedStrategy(ModelStrategy):
         if rows["_partition"].has_nulls():
             raise QueryError(f"it gives rows whose {declared.partition_by} is empty")
         if table.grain:
-            self._mind_rows_outside(context, rows)
+            self._check_rows_outside(context, rows)
         group_of = {str(key): number for number, keys in enumerate(groups) for key in keys}
         found = rows["_partition"].replace_strict(group_of, default=-1, return_dtype=pl.Int64)
         is_own = found == (0 if owners is None else owners)
@@ -256,7 +254,7 @@ class DerivedStrategy(ModelStrategy):
             )
         return rows.filter(is_own).select(*table.columns, "_partition", "_reason")
 
-    def _mind_rows_outside(self, context: Context, rows: pl.DataFrame) -> None:
+    def _check_rows_outside(self, context: Context, rows: pl.DataFrame) -> None:
         """Warn of rows that no partition can hold. Refuse them if nobody asked for partitions."""
         table, declared, calendar = self.table, self.table.declared, context.calendar
         partitioning = calendar.partitioning(table.grain)
@@ -291,7 +289,8 @@ class DerivedStrategy(ModelStrategy):
         """Write the query's rows. If they are many, they first go to disk by partition."""
         runtime, nothing = context.runtime, self._no_rows()
         if len(steps) == 1:
-            yield from ((key, self._write_one(context, steps[key], frames)) for key in steps)
+            ((key, step),) = steps.items()
+            yield key, self._write_one(context, step, frames)
         elif isinstance(found := whole_or_stream(frames, runtime.max_bytes), list):
             rows = pl.concat([found.pop(0) for _ in range(len(found))] or [nothing])
             yield from zip(steps, self._write(context, list(steps.values()), rows), strict=True)
@@ -334,7 +333,8 @@ class DerivedStrategy(ModelStrategy):
 
     def _write(self, context: Context, steps: list[Step], rows: pl.DataFrame) -> list[Outcome]:
         """Set aside the rows that break the schema, and write the partitions that pass."""
-        table, columns, rows = self.table, list(self.table.columns), self._with_reasons(rows)
+        table, columns = self.table, list(self.table.columns)
+        rows = self._with_reasons(rows)
         sizes = dict(rows["_partition"].value_counts().rows())
         rejections = {
             step.partition: Rejections(sizes.get(str(step.partition), 0)) for step in steps

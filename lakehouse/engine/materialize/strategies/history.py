@@ -101,20 +101,15 @@ class HistoryStrategy(MergedStrategy):
         entered = rebatched(map(pl.LazyFrame.collect, ledger.pieces(entries, limit)), limit)
         if ledger.log and (rows := ledger.scan(entries)) is not None:
             ranks = {delivery.key: rank for rank, delivery in enumerate(deliveries)}
-            blank, ends = (
-                rows.clear().collect(),
-                implied_deletes(rows, list(table.declared.key), ranks),
-            )
+            blank = rows.clear().collect()
+            ends = implied_deletes(rows, list(table.declared.key), ranks)
             entered = chain(entered, [pl.concat([blank, ends], how="diagonal")])
         current = (rows.filter("is_current").collect() for rows in before.pieces(limit))
         size = before.memory + sum(entry.rows * mean_width(entry.files) for entry in entries)
-        count, hashed = (
-            1 + size // (_BATCHES_TO_A_SHARE * limit),
-            hash_of_columns(table.declared.key),
-        )
-        for share, open_periods in in_shares(
-            [entered, current], hashed, count, runtime.spill_folder
-        ):
+        count = 1 + size // (_BATCHES_TO_A_SHARE * limit)
+        hashed = hash_of_columns(table.declared.key)
+        shares = in_shares([entered, current], hashed, count, runtime.spill_folder)
+        for share, open_periods in shares:
             seeds = open_periods if open_periods.width else before.lazy().clear().collect()
             if share.width:
                 yield changes_of(table, share, deliveries, filled, seeds)
@@ -133,10 +128,8 @@ class HistoryStrategy(MergedStrategy):
             first, entry = deliveries[count], state.entries.get(deliveries[count].key)
             if first.revision > 1 or not (entry and entry.files and entry.rows):
                 break
-            if (last.fingerprint.code, last.fingerprint.inputs) == (
-                step.fingerprint.code,
-                hash_of(entered[:count]),
-            ):
+            is_same_code = last.fingerprint.code == step.fingerprint.code
+            if is_same_code and last.fingerprint.inputs == hash_of(entered[:count]):
                 is_later = max(d.known_at for d in deliveries[:count]) < first.arrived_at
                 files = *last.files, *_timeline_files(last)
                 return count if is_later and are_intact(context.store, files) else 0
@@ -147,10 +140,8 @@ class HistoryStrategy(MergedStrategy):
 
         def noted(rows: pl.DataFrame) -> pl.DataFrame:
             rows, start = rows.sort("known_from"), 0
-            local, hashes = (
-                rows["known_from"].dt.convert_time_zone(context.calendar.zone.key),
-                row_hashes(rows),
-            )
+            local = rows["known_from"].dt.convert_time_zone(context.calendar.zone.key)
+            hashes = row_hashes(rows)
             runs = local.dt.truncate("1h").dt.convert_time_zone("UTC").rle().struct.unnest()
             for size, hour in runs.rows():
                 hours[hour].add(rows.slice(start, size), hashes.slice(start, size))

@@ -36,7 +36,8 @@ class IndicatorStrategy(DerivedStrategy):
         seen = watermark(context.state(self.table.reads[0].name), context.calendar.zone)
 
         def annotate(pair: tuple[PartitionKey, Outcome]) -> Outcome:
-            last, built = context.state(self.table.name).published.get(pair[0]), pair[1]
+            key, built = pair
+            last = context.state(self.table.name).published.get(key)
             if isinstance(built, Hold) or not built.files:
                 return built
             is_replay = context.request.mode == "replay"  # which revises no value

@@ -67,8 +67,8 @@ class MergedStrategy(ModelStrategy):
     def stage(self, context: Context, steps: Sequence[Step]) -> list[Outcome]:
         table, ledger, keys = self.table, self.ledger(context), [step.partition for step in steps]
         if len(keys) == 1 and ledger.memory(keys[0]) > context.runtime.max_bytes:
-            pieces, own = self._pieces(context, keys[0]), self.rejections(context, keys)[keys[0]]
-            return [write_large(context, table, steps[0], pieces, own)]
+            own = self.rejections(context, keys)[keys[0]]
+            return [write_large(context, table, steps[0], self._pieces(context, keys[0]), own)]
         exceptions, nothing = ledger.exceptions(keys), empty_batch(table)
         rejections = self.rejections(context, keys, exceptions)
         found = ledger.accepted(keys, exceptions), self._reversals(context, ledger, exceptions)
@@ -118,9 +118,9 @@ class MergedStrategy(ModelStrategy):
         return {key: Rejections(0, rejects=rows) for key, rows in parts.items()}
 
     def waiting_since(self, context: Context) -> Iterator[datetime]:
-        entries, behind = context.state(self.table.name).entries, self.behind(context)
+        state, behind = context.state(self.table.name), self.behind(context)
         deliveries = context.sources(self.table.name).deliveries
-        entries = {} if has_other_source(context.state(self.table.name), deliveries) else entries
+        entries = {} if has_other_source(state, deliveries) else state.entries
         counts = counting(self.table, deliveries.values(), entries)
         yield from (deliveries[key].seen_at for key in counts - entries.keys())
         for entry in (entry for entry in entries.values() if entry.counts and behind):

@@ -59,12 +59,12 @@ class RawStrategy(Strategy[CompiledSource]):
         source, poll = self.table.declared, context.transaction.polls.get(self.table.name)
         if source.kafka or source.changes:
             return [] if poll else self._waiting_in_log(context)
-        files = (
-            poll.listed if poll else connector_for(source, context.workspace.settings).list_files()
-        )
-        return (
-            f.landed_at for f in new_files(files, context.state(source.name).deliveries.values())
-        )
+        if poll:
+            files = poll.listed
+        else:
+            files = connector_for(source, context.workspace.settings).list_files()
+        known = context.state(source.name).deliveries.values()
+        return (file.landed_at for file in new_files(files, known))
 
     def _waiting_in_log(self, context: Context) -> list[datetime]:
         """Return the time of the first message that has not been read, if there is one."""
