@@ -66,11 +66,12 @@ def check(
     damage: list[Damage] = []
     with open_context(workspace, Transaction(release, release.store), progress=progress) as context:
         for table in map(workspace.tables.__getitem__, scope.tables):
+            if deep:  # first, so that reading the rows need not hash their files again
+                damage += find_damage(release, [table.name], progress)
             keys = context.calendar.partitioning(table.grain).within(scope.period)
             parts = list(map(release.table(table.name).partition, keys))
-            results += _check_partitions(context, table, parts) if rows else []
-            if deep:
-                damage += find_damage(release, [table.name], progress)
+            if rows:
+                results += _check_partitions(context, table, parts)
             if reasons := {part.key: part.hold.reason for part in parts if part.hold}:
                 held[table.name] = reasons
             if missing := tuple(part.key for part in parts if not (part.published or part.hold)):

@@ -11,6 +11,7 @@ import lakehouse as lh
 from lakehouse.errors import DamagedFileError, StorageError
 from lakehouse.examples.retail.gold import daily_revenue
 from lakehouse.examples.retail.silver import sales_lines
+from lakehouse.operations.check import check
 from lakehouse.operations.decisions import withdraw
 from lakehouse.operations.maintain import maintain
 from lakehouse.operations.repair import repair
@@ -266,3 +267,16 @@ def test_raw_bytes_whose_record_is_damaged_are_kept_and_reported(two_releases):
     shop.land("sales/2011-03-02.csv", (shop.home / "lake/_damaged" / raw).read_bytes())
     shop.build()
     assert shop.revenue() == {2: 8}
+
+
+def test_a_deep_check_hashes_each_file_once(shop, monkeypatch):
+    shop.trade(1, 2, 3)
+    shop.build()
+    shop.configure()
+    hashed, sha256 = Counter(), LocalStore.sha256
+    monkeypatch.setattr(LocalStore, "sha256", lambda s, n: hashed.update([n]) or sha256(s, n))
+
+    assert check(shop.workspace, shop.scope(), deep=True).passed()
+
+    assert hashed[shop.files(SILVER)["2011-03-03"][0].path] == 1
+    assert set(hashed.values()) == {1}
