@@ -38,7 +38,7 @@ class CheckReport:
     held: HoldReasons
     unbuilt: KeysByTable  # so not measured
     states: Mapping[str, State] = field(default_factory=dict)  # by table
-    causes: Sequence[Problem] = ()  # of the states that are not good
+    diagnosis: Diagnosis | None = None  # None if no lake was read
 
     def passed(self, *, strict: bool = False) -> bool:
         """Return whether the contracts are kept. What is only stale or rolled back keeps them."""
@@ -47,6 +47,11 @@ class CheckReport:
     @property
     def failed(self) -> list[CheckResult]:
         return [result for result in self.results if result.verdict.failed]
+
+    @property
+    def causes(self) -> Sequence[Problem]:
+        """The problems behind the states that are not good."""
+        return self.diagnosis.problems if self.diagnosis else ()
 
     @property
     def problems(self) -> list[str]:
@@ -82,7 +87,7 @@ def check(
         results += _check_files(diagnosis, name, deep=deep)
     record_checks(workspace.log, release, workspace.clock(), results)
     states = {name: diagnosis.state(name) for name in scope.tables}
-    return CheckReport(release.number, tuple(results), held, unbuilt, states, diagnosis.problems)
+    return CheckReport(release.number, tuple(results), held, unbuilt, states, diagnosis)
 
 
 def record_checks(

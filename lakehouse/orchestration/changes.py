@@ -58,14 +58,20 @@ def mapping_offsets(window: ExplainedWindow, workspace: Workspace) -> tuple[int,
 
 
 def report_changes(
-    workspace: Workspace, recorded: str, result: BuildResult, requested: PartitionSet
+    workspace: Workspace,
+    recorded: str,
+    result: BuildResult,
+    requested: PartitionSet,
+    diagnosis: Diagnosis | None = None,
 ) -> RunReport:
     """Return what Dagster must record to show the lake as it is now.
 
     `recorded` is Dagster's bookmark. The report covers every release since then, the partitions
-    that the run `requested`, and every table's state.
+    that the run `requested`, and every table's state. A caller that has diagnosed the lake since
+    it read the bookmark can pass that `diagnosis`.
     """
-    diagnosis, since = diagnose_published(workspace), _bookmarked(workspace, recorded)
+    diagnosis = diagnosis or _diagnose_published(workspace)
+    since = _bookmarked(workspace, recorded)
     now, project, tables = diagnosis.release, workspace.project, []
     wanted = {
         name: {*requested.get(name, ()), *result.held.get(name, ())} for name in project.tables
@@ -108,7 +114,7 @@ def report_changes(
     )
 
 
-def diagnose_published(workspace: Workspace) -> Diagnosis:
+def _diagnose_published(workspace: Workspace) -> Diagnosis:
     """Diagnose the tables that the lake has. One with a faulty declaration stops no other."""
     published, sound = workspace.current_release().manifest.tables, []
     for name in (name for name in workspace.project.tables if name in published):

@@ -6,11 +6,9 @@ from typing import Any
 
 import dagster as dg
 
-from lakehouse.diagnosis import diagnose
 from lakehouse.engine.audit.tables import audit_release
 from lakehouse.engine.build import BuildResult, build
 from lakehouse.engine.plan.scope import Scope
-from lakehouse.engine.state.change import PartitionSet
 from lakehouse.engine.workspace.workspace import Workspace
 from lakehouse.errors import UsageError
 from lakehouse.lineage.emit import emit_openlineage
@@ -23,7 +21,7 @@ from lakehouse.orchestration.compat.private import awaited_assets
 from lakehouse.orchestration.events import Reporter
 from lakehouse.orchestration.job import MEASURING_JOB, fail_on, listed, plain_failures
 from lakehouse.orchestration.keys import asset_key, prefixed, table_name
-from lakehouse.orchestration.run_report import RunReport, VerdictsByKey
+from lakehouse.orchestration.run_report import VerdictsByKey
 from lakehouse.orchestration.run_tags import read_bookmark
 from lakehouse.storage.records import CheckResult
 from lakehouse.tables.partitioning import TABLE_WIDE, PartitionKey, Period
@@ -54,7 +52,8 @@ def run_assets(context: dg.AssetExecutionContext, workspace: Workspace) -> Itera
             result, requested = _build(context, workspace, scope, found)
         if to_check:
             _check(workspace, Scope(select(to_check), period), found)
-        report = _report(context.instance, workspace, result, requested)
+        recorded = read_bookmark(context.instance, bookmark_key(workspace))
+        report = report_changes(workspace, recorded, result, requested)
         if not report.problems:
             # A user's step waits for an output. It marks the whole range; each day's event follows.
             assets = (asset_key(name, report.prefix) for name in requested)
@@ -95,21 +94,14 @@ def _check(workspace: Workspace, scope: Scope, found: _Findings) -> None:
     found.verdicts |= {name: dict(own) for name, own in _by_partition(report.results).items()}
 
 
-def _report(
-    instance: dg.DagsterInstance, workspace: Workspace, result: BuildResult, requested: PartitionSet
-) -> RunReport:
-    recorded = read_bookmark(instance, bookmark_key(workspace))
-    return report_changes(workspace, recorded, result, requested)
-
-
-def _failed_but_sound(reporter: Reporter, workspace: Workspace) -> dict[str, set[PartitionKey]]:
-    """Return the good partitions that Dagster shows as failed, as it does after a killed run."""
-    diagnosis, found = diagnose(workspace), {}
+def _shown_as_failed(reporter: Reporter, workspace: Workspace) -> dict[str, set[PartitionKey]]:
+    """Return each table's partitions that Dagster shows as failed."""
+    calendar = workspace.calendar(workspace.current_release())
+    failed = {}
     for name, table in workspace.project.tables.items():
-        shown = reporter.statuses(name, table.grain, diagnosis.calendar)
-        failed = {key for key, status in shown.items() if status == "FAILED"}
-        found[name] = failed - diagnosis.marks[name].keys()
-    return found
+        shown = reporter.statuses(name, table.grain, calendar)
+        failed[name] = {key for key, status in shown.items() if status == "FAILED"}
+    return failed
 
 
 def measuring_job(workspace: Workspace) -> dg.JobDefinition:
@@ -121,11 +113,17 @@ def measuring_job(workspace: Workspace) -> dg.JobDefinition:
         reporter = Reporter(context, prefix)
         with plain_failures():
             refuse_production_instance(context.instance, workspace)
-            measured = check(workspace, Scope(tuple(workspace.tables)), rows=False).results
-            mended = _failed_but_sound(reporter, workspace)
-            report = _report(context.instance, workspace, BuildResult(""), mended)
+            # Dagster is read before the lake, or a partition held in between would turn green.
+            recorded = read_bookmark(context.instance, bookmark_key(workspace))
+            failed = _shown_as_failed(reporter, workspace)
+            checked = check(workspace, Scope(tuple(workspace.tables)), rows=False)
+            diagnosis = checked.diagnosis
+            assert diagnosis is not None
+            # A run that was killed leaves good partitions shown as failed.
+            good = {name: keys - diagnosis.marks[name].keys() for name, keys in failed.items()}
+            report = report_changes(workspace, recorded, BuildResult(""), good, diagnosis)
         yield from reporter.changes(report)
-        for name, verdicts in _by_partition(measured).items():
+        for name, verdicts in _by_partition(checked.results).items():
             yield from reporter.evaluations(name, verdicts)
         yield from reporter.standing(report)
 

@@ -1,8 +1,11 @@
 """Dagster never shows as passed what `status` does not call good."""
 
+from unittest.mock import patch
+
 import dagster as dg
 import pytest
 
+from lakehouse.diagnosis.evidence import Evidence
 from lakehouse_tests.diagnosis.nights import DAYS, TOTAL, Nights
 from lakehouse_tests.lakes import GOLD, SILVER, march, sale
 from lakehouse_tests.orchestration.dagster_view import Dagster, asset_key, failure_of
@@ -73,4 +76,12 @@ def test_a_lost_file_turns_its_day_red_and_no_run_passes_over_it(file_each, dags
     file.write_bytes(content)  # from a backup, so that there is no new release
     assert tick(dagster)
     assert dagster.failed(GOLD) == ()
+    assert headline(dagster, GOLD, "state").passed
+
+
+def test_measuring_the_contracts_diagnoses_the_lake_once(dagster):
+    with patch.object(Evidence, "gather", wraps=Evidence.gather) as gather:
+        assert dagster.run("measure_contracts").success
+
+    assert gather.call_count == 1
     assert headline(dagster, GOLD, "state").passed
