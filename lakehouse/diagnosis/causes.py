@@ -11,6 +11,7 @@ from lakehouse.errors import RefusedError
 from lakehouse.sources.deliveries import latest_revisions, unreadable
 from lakehouse.storage.metadata.release import Release
 from lakehouse.tables.partitioning import TABLE_WIDE
+from lakehouse.tables.project import Project
 
 
 def damaged(evidence: Evidence, table: str) -> Iterator[Problem]:
@@ -113,10 +114,15 @@ def _has_new_declaration(evidence: Evidence, step: Step) -> bool:
     )
 
 
+def undeclared_tables(project: Project, release: Release) -> list[str]:
+    """Return the tables that are still published, though the project no longer has them."""
+    return sorted(release.manifest.tables.keys() - project.tables.keys())
+
+
 def orphaned(evidence: Evidence) -> Iterator[Problem]:
     """Yield a problem for each table that is published, though the project no longer has it."""
     release = evidence.release
-    orphans = sorted(release.manifest.tables.keys() - evidence.workspace.project.tables.keys())
+    orphans = undeclared_tables(evidence.workspace.project, release)
     for name in orphans:
         yield Problem(
             "orphaned",

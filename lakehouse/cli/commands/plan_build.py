@@ -33,11 +33,12 @@ def plan(
     as_json: Json = False,
 ) -> int:
     """Show which partitions are stale and why, and what each change to the code does."""
+    from lakehouse.diagnosis.causes import undeclared_tables
     from lakehouse.engine.audit.schema import refuse_breaking_changes
     from lakehouse.engine.build import plan
     from lakehouse.reporting.eta import estimate
     from lakehouse.reporting.review import review
-    from lakehouse.reporting.table_names import describe_names, undeclared_tables
+    from lakehouse.reporting.table_names import describe_renames, describe_undeclared
     from lakehouse.reporting.windows import explain_windows
     from lakehouse.tables.durations import format_seconds
 
@@ -59,7 +60,7 @@ def plan(
         columns = {name: table.partition_by for name, table in workspace.project.tables.items()}
     windows = explain_windows(models, columns) if explain else []
     notes = [note for table in models for note in table.notes]
-    undeclared, renames = undeclared_tables(workspace, release), release.renaming
+    undeclared, renames = undeclared_tables(workspace.project, release), release.renaming
     if as_json:
         fields = ("table", "partition", "reason", "action")
         listed = [{name: getattr(step, name) for name in fields} for step in steps]
@@ -90,7 +91,7 @@ def plan(
         print("Nothing is stale.")
     for change in changes:
         _print_change(change)
-    for line in describe_names(undeclared, renames):
+    for line in (*describe_renames(renames), *describe_undeclared(undeclared)):
         print(line)
     return _ending(refusal)
 

@@ -53,7 +53,7 @@ def status(
 
 def _print_status(found: "Status") -> None:
     from lakehouse.diagnosis.states import in_words
-    from lakehouse.reporting.table_names import describe_names
+    from lakehouse.reporting.table_names import describe_renames
     from lakehouse.tables.durations import format_duration, format_seconds
 
     def local(moment: datetime | None) -> str:
@@ -93,7 +93,7 @@ def _print_status(found: "Status") -> None:
             )
         if table.closed_through:
             print(f"{table.table} is closed through {table.closed_through}.")
-    for line in describe_names([], found.renames):
+    for line in describe_renames(found.renames):
         print(line)
 
 

@@ -26,7 +26,7 @@ from lakehouse.reporting.report.concerns import LEVELS, Concern, concerns
 from lakehouse.reporting.report.series import Series, all_series
 from lakehouse.reporting.report.timeline import timeline
 from lakehouse.reporting.report.trust import Trust, trust
-from lakehouse.reporting.table_names import describe_names
+from lakehouse.reporting.table_names import describe_renames
 from lakehouse.storage.metadata.log import require_published
 from lakehouse.storage.metadata.release import Release
 from lakehouse.storage.serving.indicators import watermark
@@ -70,7 +70,7 @@ def render(workspace: Workspace) -> str:
         obstacles=diagnosis.obstacles,
         tables=tables,
         names={table["name"] for table in tables},
-        renames=describe_names([], release.renaming),
+        renames=describe_renames(release.renaming),
         meanings=CLAUSES,
         history_days=[calendar.today - timedelta(days=n) for n in reversed(range(_HISTORY_DAYS))],
         measures=[CPU, BYTES_READ, BYTES_STORED, *[MONEY] * is_priced],
