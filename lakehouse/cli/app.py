@@ -1,6 +1,7 @@
 """The tree of commands, and the options that they all take."""
 
 import logging
+from collections.abc import Iterator
 from importlib import import_module
 from pkgutil import iter_modules
 from typing import Annotated, Any
@@ -8,6 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from lakehouse.cli import commands
+from lakehouse.cli.options import flag
 
 # Each is a function, or a group's `app`, in the file of `commands/` that has it in its name.
 _PANELS = {
@@ -57,10 +59,9 @@ def _log_to_stderr(context: typer.Context, is_asked: bool) -> None:
         context.call_on_close(lambda: logger.setLevel(logging.NOTSET))
 
 
-_VERSION = typer.Option("--version", callback=_print_version, help="Print the version.")
-_VERBOSE = typer.Option(
-    "--verbose", "-v", callback=_log_to_stderr, expose_value=False, help="Log each step."
-)
+_VERSION = flag("--version", "Print the version.", callback=_print_version)
+_VERBOSE = flag("--verbose", "Log each step.", "-v", callback=_log_to_stderr, expose_value=False)
+_HELP_NAMES = ["-h", "--help"]
 
 
 def _options(
@@ -80,7 +81,7 @@ def root_command(only: str = "") -> Any:
         callback=_options,
         add_completion=False,
         pretty_exceptions_enable=False,
-        context_settings={"help_option_names": ["-h", "--help"]},
+        context_settings={"help_option_names": _HELP_NAMES},
     )
     panels = {name: panel for panel, names in _PANELS.items() for name in names}
     files = {
@@ -92,8 +93,17 @@ def root_command(only: str = "") -> Any:
             app.add_typer(module.app, name=name, rich_help_panel=panels[name])
         else:
             app.command(rich_help_panel=panels[name])(getattr(module, name))
-    tree: list[Any] = [root := typer.main.get_command(app)]
-    for each in tree:
-        tree += getattr(each, "commands", {}).values()
-        each.params += [p for p in root.params if p.name == "verbose" and each is not root]
+    root = typer.main.get_command(app)
+    (verbose,) = (option for option in root.params if option.name == "verbose")
+    for command in _with_subcommands(root):
+        if command is not root:
+            command.params.append(verbose)
+        # Typer makes --help itself, and would show <bool> beside it.
+        command.get_help_option(typer.Context(command, help_option_names=_HELP_NAMES)).metavar = ""
     return root
+
+
+def _with_subcommands(command: Any) -> Iterator[Any]:
+    yield command
+    for subcommand in getattr(command, "commands", {}).values():
+        yield from _with_subcommands(subcommand)

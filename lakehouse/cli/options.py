@@ -9,9 +9,9 @@ import typer
 from lakehouse.errors import UsageError
 
 
-def flag(name: str, help: str) -> Any:
+def flag(name: str, help: str, *aliases: str, **rules: Any) -> Any:
     """Return an option that takes no value, and has no `--no-` form."""
-    return typer.Option(name, help=help)
+    return typer.Option(name, *aliases, help=help, metavar="", **rules)  # or it shows as <bool>
 
 
 def option(metavar: str, help: str, *names: str, **rules: Any) -> Any:

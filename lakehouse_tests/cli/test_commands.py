@@ -156,6 +156,14 @@ def imports_of(shop, *arguments):
     return imported
 
 
+@pytest.mark.parametrize("command", ["", "build", "check", "erase", "indicators show"])
+def test_help_shows_no_value_beside_a_flag(shop, command):
+    shown = shop.cli(*command.split(), "-h").out
+
+    assert "--verbose" in shown
+    assert "<bool>" not in shown
+
+
 def test_help_imports_no_heavy_library(shop):
     assert not imports_of(shop, "--help") & {"polars", "duckdb", "dagster", "pandera", "pydantic"}
 

@@ -114,7 +114,9 @@ def monitor(
 
 
 def report(
-    output: Annotated[Path | None, option("FILE", "[<home>/report.html]", "--output", "-o")] = None,
+    output: Annotated[
+        Path | None, option("FILE", "By default, report.html in the home.", "--output", "-o")
+    ] = None,
     env: Env = None,
     as_json: Json = False,
 ) -> None:

@@ -17,7 +17,8 @@ def pin(
     name: Annotated[str, typer.Argument(help="What needs the release, such as a training run.")],
     release: ReleaseName = None,
     tables: Annotated[
-        list[str] | None, option("TABLE", "A table that it read. May repeat. [all]", "--table")
+        list[str] | None,
+        option("TABLE", "A table that it read. May repeat. By default, all.", "--table"),
     ] = None,
     note: Note = "",
     remove: Annotated[bool, flag("--remove", "Let the release expire again.")] = False,

@@ -126,7 +126,9 @@ def build(
     last: Last = None,
     force: Force = False,
     atomic: Annotated[bool, flag("--atomic", "One release, however long the range.")] = False,
-    chunk_days: Annotated[int | None, option("N", "Days in each release. [by size]", min=1)] = None,
+    chunk_days: Annotated[
+        int | None, option("N", "Days in each release. By default, by size.", min=1)
+    ] = None,
     throttle: Annotated[float | None, option("SECONDS", "Pause between releases.", min=0)] = None,
     env: Env = None,
     stage: Annotated[
