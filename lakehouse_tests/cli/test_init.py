@@ -33,7 +33,8 @@ def test_a_new_project_passes_its_own_ci_and_loads_in_dagster(shop, form):
     assert "Published release 1" in outputs[2]
     assert "warning" not in outputs[2]
     assert run("lakehouse query --csv 'SELECT count(*) FROM gold.revenue'").split()[1] == "7"
-    assert run("dagster asset list -m lakehouse.definitions").split() == [
+    (as_advised,) = (line for line in ran.out.splitlines() if "dagster asset list" in line)
+    assert run(as_advised).split() == [
         "bronze/orders",
         "gold/revenue",
         "silver/orders",

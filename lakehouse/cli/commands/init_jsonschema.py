@@ -17,6 +17,12 @@ from lakehouse.installation import requirement
 _STARTER = Path(__file__).parents[1] / "starter"
 _DAYS, _ORDERS = 7, 24
 _LANDING, _SCHEMAS = "data/landing", Path(".schemas")
+_NEXT_STEPS = (
+    "lakehouse build",
+    "lakehouse status",
+    "dagster asset list -m lakehouse.definitions",
+    "dagster dev",
+)
 _FROM = "Files, or a folder of them, to write SQL for. They are copied into the landing folder."
 
 
@@ -61,7 +67,7 @@ def init(
     for name, table in CompiledProject(project).items():
         written += [write_file(folder / f"contracts/{name}{SUFFIX}", as_yaml(table).encode())]
     where = "shop.py" if is_python else "bronze/, silver/ and gold/"
-    steps = f"cd {shlex.quote(str(folder))}", "lakehouse build", "lakehouse status", "dagster dev"
+    steps = f"cd {shlex.quote(str(folder))}", *_NEXT_STEPS
     text = "\n  ".join([f"Wrote a project in {folder}. Its tables are in {where}. Next:\n", *steps])
     answer = {"folder": folder.absolute(), "files": written, "notes": notes}
     print_answer(as_json, answer, "\n".join([*notes, text]))
