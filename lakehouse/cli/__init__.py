@@ -40,20 +40,22 @@ def _prepare_to_print() -> None:
 
 
 def _expects_release(arguments: Sequence[str]) -> bool:
-    """Guess whether a command is a build that will publish, without importing anything slow."""
+    """Guess whether a command will publish a release, without importing anything slow."""
     command = next((word for word in arguments if not word.startswith("-")), None)
     is_environment = any(word.startswith(("--stage", "--env")) for word in arguments)
-    if (
-        command not in ("build", "promote", "erase")
-        or is_environment
-        or {"-h", "--help"} & {*arguments}
-    ):
+    asks_for_help = "-h" in arguments or "--help" in arguments
+    if is_environment or asks_for_help or "dagster" in sys.modules:
         return False
-    if command != "build":
-        return "dagster" not in sys.modules
+    if command == "build":
+        return _has_new_landing()
+    return command in ("promote", "erase")
+
+
+def _has_new_landing() -> bool:
+    """Guess from modification times whether a file has landed since the last build."""
     home = os.getenv("LAKEHOUSE_HOME") or "data"
     landing = os.getenv("LAKEHOUSE_LANDING") or os.path.join(home, "landing")
-    if "dagster" in sys.modules or not os.path.isdir(landing):
+    if not os.path.isdir(landing):
         return False
     try:
         built = os.stat(os.path.join(home, "lakehouse.duckdb")).st_mtime

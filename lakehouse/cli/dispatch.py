@@ -64,7 +64,9 @@ def _failing_in_junit(arguments: Sequence[str]) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        words = [word for each in arguments for word in each.split("=", each.startswith("--"))]
+        words: list[str] = []
+        for argument in arguments:
+            words += argument.split("=", 1) if argument.startswith("--") else [argument]
         path = next((path for name, path in pairwise(words) if name == "--junit"), None)
         if path and "check" in words:
             from lakehouse.reporting.junit import failure_as_junit

@@ -147,4 +147,6 @@ def span(keys: Sequence[object]) -> str:
 
 def revision(commit: str | None, is_dirty: bool | None) -> str:
     """Return a short git revision, marked if the checkout had uncommitted changes."""
-    return f"{commit[:10]}{' with changes' * bool(is_dirty)}" if commit else "none"
+    if not commit:
+        return "none"
+    return f"{commit[:10]} with changes" if is_dirty else commit[:10]

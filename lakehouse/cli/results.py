@@ -23,7 +23,14 @@ def report_result(
         print_json(result)
     else:
         print_result(workspace, result)
-    return 3 if result.outages else 0 if result.passed else 1
+    return exit_status(result)
+
+
+def exit_status(result: "BuildResult") -> int:
+    """Return 3 if a source was down, 1 if something failed or is held, and otherwise 0."""
+    if result.outages:
+        return 3
+    return 0 if result.passed else 1
 
 
 def record_release(
@@ -36,7 +43,7 @@ def record_release(
     from lakehouse.lineage.emit import emit_openlineage
     from lakehouse.orchestration.recorder import Recorder
 
-    if result.environment or workspace.settings.env:  # of which production hears nothing
+    if result.environment or workspace.settings.env:  # only production's builds are recorded
         return result
     result = emit_openlineage(workspace, result)
     progress("Dagster", 0, 1)
@@ -66,8 +73,9 @@ def print_result(workspace: "Workspace", result: "BuildResult") -> None:
         print(f"Checked {counted(len(keys), 'partition')} of {name} again.")
     for name, keys in result.incomplete.items():
         print(f"Incomplete, because inputs are missing or held: {name} {span(keys)}")
-    for name, count in result.quarantined.items() if result.releases else ():
-        print(f"{name} has {counted(count, 'row')} in quarantine. See `lakehouse quarantine`.")
+    if result.releases:
+        for name, count in result.quarantined.items():
+            print(f"{name} has {counted(count, 'row')} in quarantine. See `lakehouse quarantine`.")
     print_lines(result.notes)
     print_lines(summarise(result.warnings), "see `lakehouse check`.")
     print_lines(result.problems, "see `lakehouse status`.")
@@ -81,9 +89,9 @@ def print_result(workspace: "Workspace", result: "BuildResult") -> None:
     elif env := result.environment:
         print(f"Built {env}. Next: `lakehouse diff --env {env}`, `lakehouse promote {env}`.")
     elif result.releases:
-        numbers = f"{'s' * (len(result.releases) > 1)} {span(result.releases)}"
+        noun = "releases" if len(result.releases) > 1 else "release"
         only_holds = result.held and not (result.built or result.reused)
-        print(f"{'Recorded' if only_holds else 'Published'} release{numbers}.")
+        print(f"{'Recorded' if only_holds else 'Published'} {noun} {span(result.releases)}.")
     elif result.passed:
         print("Nothing to build.")
     else:

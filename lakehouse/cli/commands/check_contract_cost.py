@@ -25,6 +25,7 @@ from lakehouse.quoting import printable
 if TYPE_CHECKING:
     from lakehouse.operations.check import CheckReport
     from lakehouse.reporting.contracts import ContractDocument
+    from lakehouse.reporting.costs import TableCost
     from lakehouse.tables.project import Project
 
 Tables = Annotated[
@@ -94,12 +95,12 @@ def _print_check(report: "CheckReport") -> None:
     from lakehouse.engine.audit.problems import unexplained
 
     counts = Counter((r.table, r.verdict.contract, r.verdict.outcome) for r in report.results)
-    rows = [
-        (table, clause, *(Count(n) if n else None for n in own))
-        for table in dict.fromkeys(result.table for result in report.results)
-        for clause in CLAUSES
-        if any(own := [counts[table, clause, outcome] for outcome in _OUTCOMES])
-    ]
+    rows = []
+    for table in dict.fromkeys(result.table for result in report.results):
+        for clause in CLAUSES:
+            by_outcome = [counts[table, clause, outcome] for outcome in _OUTCOMES]
+            if any(by_outcome):
+                rows.append((table, clause, *(Count(n) if n else None for n in by_outcome)))
     print_table(["table", "clause", *_OUTCOMES], rows, end="\n")
     print_problems(report.causes)
     print_lines(unexplained(report.held, report.failed))
@@ -163,8 +164,6 @@ def _print_contract(document: "ContractDocument") -> None:
 
 def cost(tables: Tables = None, select: Select = None, as_json: Json = False) -> None:
     """Show each table's cost by month with the likely cause, and how long its builds take."""
-    from lakehouse.contracts.catalog import BYTES_READ, BYTES_STORED, CPU, MONEY
-    from lakehouse.contracts.check import format_figure
     from lakehouse.reporting.costs import costs
 
     with open_session() as (workspace, _):
@@ -173,9 +172,16 @@ def cost(tables: Tables = None, select: Select = None, as_json: Json = False) ->
         found = costs(workspace, workspace.published_release(), names)
     if as_json:
         print_json({"tables": found})
-        return
-    is_priced = any(MONEY.name in month.per_million for each in found for month in each.months)
-    measures = [CPU, BYTES_READ, BYTES_STORED, *[MONEY] * is_priced]
+    else:
+        _print_monthly_costs(found)
+        _print_build_times(found)
+
+
+def _print_monthly_costs(found: list["TableCost"]) -> None:
+    from lakehouse.contracts.check import format_figure
+    from lakehouse.reporting.costs import cost_measures
+
+    measures = cost_measures(month for each in found for month in each.months)
     rows, causes = [], []
     for each in found:
         before = None
@@ -184,13 +190,21 @@ def cost(tables: Tables = None, select: Select = None, as_json: Json = False) ->
             trend = what and f"{'+' if rise >= 0 else ''}{format_figure(rise, 'share')} {what}"
             figures = [check.show(month.per_million.get(check.name)) for check in measures]
             rows.append((each.table, month.month, Count(month.rows), *figures, trend))
-            before = month if month.rows else before
-        causes += [f"{each.table} {m.month}, {why}." for m in each.months[-1:] for why in m.causes]
+            if month.rows:
+                before = month
+        if each.months:
+            latest = each.months[-1]
+            causes += [f"{each.table} {latest.month}, {why}." for why in latest.causes]
     print("For each million rows delivered, with the work upstream:\n")
     print_table(["table", "month", "rows", *(check.name for check in measures), "trend"], rows)
     print()
-    print_lines(causes)
-    print("\n" * bool(causes) + "Seconds of each build that went on the table itself:\n")
+    if causes:
+        print_lines(causes)
+        print()
+
+
+def _print_build_times(found: list["TableCost"]) -> None:
+    print("Seconds of each build that went on the table itself:\n")
     times = [
         (t.table, Count(t.builds), *(round(s, 2) for s in t.seconds.values()), t.slowest_release)
         for t in found

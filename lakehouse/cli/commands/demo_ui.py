@@ -12,7 +12,7 @@ import typer
 from lakehouse.cli.commands.doctor_monitor_report import write_report
 from lakehouse.cli.options import Env, Json
 from lakehouse.cli.output import counted, plain, print_answer, print_json
-from lakehouse.cli.results import print_result, record_release
+from lakehouse.cli.results import exit_status, print_result, record_release
 from lakehouse.cli.session import (
     EXAMPLE,
     current_settings,
@@ -64,7 +64,7 @@ def demo(as_json: Json = False) -> int:
         print_result(workspace, result)
         print(f"\nThe report is at {report}")
         print(_NEXT_STEPS.format(lakehouse=_command()))
-    return 3 if result.outages else 0 if result.passed else 1
+    return exit_status(result)
 
 
 def ui(

@@ -33,7 +33,8 @@ def diff(
     if env is not None and old is not None:
         raise UsageError("--env is compared with production, so it takes no release.")
     with working():
-        names, found = open_workspace().project.select(select) if select else None, None
+        names = open_workspace().project.select(select) if select else None
+        found = None
         if env is not None:
             found = diff_environment(cast("EnvironmentLog", open_log(env)), names)
             tables = found.tables
@@ -47,18 +48,25 @@ def diff(
     else:
         for table in tables:
             _print_diff(table)
-        print_lines([] if tables else ["No table differs."])
+        if not tables:
+            print("No table differs.")
         if found:
             _print_verdicts(found)
 
 
 def _sides(old: str | None, new: str | None) -> tuple["Release", "Release"]:
+    """Return the two releases to compare.
+
+    With no name, they are the last two. One release is compared with the current one, and the
+    current one with a candidate.
+    """
     from lakehouse.storage.metadata.log import require_published
 
     log = open_log()
     current = require_published(log.latest())
     if old is None:
-        return log.readable(current.number - 1) if current.number > 1 else log.empty(), current
+        previous = log.readable(current.number - 1) if current.number > 1 else log.empty()
+        return previous, current
     if new is not None:
         return log.named(old), log.named(new)
     return (current, log.named(old)) if old in log.environments() else (log.named(old), current)

@@ -13,8 +13,8 @@ from lakehouse.quoting import printable
 
 if TYPE_CHECKING:
     from lakehouse.engine.workspace.workspace import Workspace
+    from lakehouse.monitoring.monitor import Health
     from lakehouse.monitoring.probes import Probe
-
 _ANSWERS = {True: "yes", False: "NO", None: "not in use"}
 
 
@@ -71,8 +71,6 @@ def monitor(
 ) -> int:
     """Run the probes, count the objectives, and send alerts. For cron, each minute."""
     from lakehouse.monitoring.monitor import evaluate, monitor
-    from lakehouse.monitoring.notifications import wording
-    from lakehouse.monitoring.state import Notice
 
     with open_session() as (workspace, _):
         health = (evaluate if dry_run else monitor)(workspace, _probe(workspace))
@@ -94,7 +92,15 @@ def monitor(
         print_json(
             {"firing": health.firing, **listed, "budgets": health.budgets, "probes": health.probes}
         )
-        return status
+    else:
+        _print_health(health)
+    return status
+
+
+def _print_health(health: "Health") -> None:
+    from lakehouse.monitoring.notifications import wording
+    from lakehouse.monitoring.state import Notice
+
     rows = []
     for budget in health.budgets:
         if budget.achieved is not None:
@@ -104,13 +110,13 @@ def monitor(
     ended = [notice for notice in health.notices if notice.is_resolved]
     for notice in (*ended, *(Notice(alert, False, alert.since) for alert in health.firing)):
         print("", *wording(notice), sep="\n")
-    for each in (each for each in health.probes if each.ok is False):
-        print(printable(f"Not {each.name}: {each.detail}"))
+    for probe in health.probes:
+        if probe.ok is False:
+            print(printable(f"Not {probe.name}: {probe.detail}"))
     if health.undelivered:
         print("\nAn alert could not be sent, and will be tried again. See LAKEHOUSE_ALERTS.")
     elif not health.firing:
         print("\nNo alert is firing.")
-    return status
 
 
 def report(

@@ -15,8 +15,10 @@ from lakehouse.errors import UsageError
 from lakehouse.installation import requirement
 
 _STARTER = Path(__file__).parents[1] / "starter"
-_DAYS, _ORDERS = 7, 24
-_LANDING, _SCHEMAS = "data/landing", Path(".schemas")
+_DAYS = 7  # of sample data
+_ORDERS = 24  # in each day
+_LANDING = "data/landing"
+_SCHEMAS = Path(".schemas")
 _NEXT_STEPS = (
     "lakehouse build",
     "lakehouse status",
@@ -42,11 +44,15 @@ def init(
     from lakehouse.reporting.odcs import SUFFIX, as_yaml
 
     folder, data = _folder_and_data(paths or [], data or [])
-    today, is_python = datetime.now(UTC).date(), not (sql or data)
-    files, notes, copies = _rendered("common", has_tests=not data), list[str](), dict[str, Path]()
+    today = datetime.now(UTC).date()
+    is_python = not (sql or data)
+    files = _rendered("common", has_tests=not data)
+    notes: list[str] = []
+    copies: dict[str, Path] = {}  # the user's files, by their paths in the project
     if data:
         draft = draft_folder(data, timezone, today)
-        files, notes = files | draft.files, draft.notes
+        files |= draft.files
+        notes = draft.notes
         copies = {f"{_LANDING}/{name}": path for name, path in draft.deliveries.items()}
     elif timezone != "UTC":
         raise UsageError("--timezone is for the times in your own files. Give those with --from.")
@@ -54,7 +60,8 @@ def init(
         days = [today - timedelta(days=_DAYS - n) for n in range(_DAYS)]
         files |= _rendered("sql" if sql else "python", start=days[0])
         files |= {f"{_LANDING}/orders/{day}.csv": _orders(day) for day in days}
-    files |= {} if is_python else {str(_SCHEMAS / n): text for n, text in _schemas().items()}
+    if not is_python:
+        files |= {str(_SCHEMAS / name): text for name, text in _schemas().items()}
     copies = {n: path for n, path in copies.items() if (folder / n).resolve() != path.resolve()}
     for path in (folder / name for name in (*files, *copies, "contracts")):
         if path.exists():
@@ -65,7 +72,7 @@ def init(
         shutil.copy2(path, folder / name)  # with its time, which may say when it arrived
     project = load_project(folder.absolute() / ("shop.py" if is_python else ""))
     for name, table in CompiledProject(project).items():
-        written += [write_file(folder / f"contracts/{name}{SUFFIX}", as_yaml(table).encode())]
+        written.append(write_file(folder / f"contracts/{name}{SUFFIX}", as_yaml(table).encode()))
     where = "shop.py" if is_python else "bronze/, silver/ and gold/"
     steps = f"cd {shlex.quote(str(folder))}", *_NEXT_STEPS
     text = "\n  ".join([f"Wrote a project in {folder}. Its tables are in {where}. Next:\n", *steps])
@@ -83,15 +90,21 @@ def jsonschema(
 
 
 def _folder_and_data(paths: list[Path], data: list[Path]) -> tuple[Path, list[Path]]:
-    """Sort the arguments out, since a shell makes several of `--from *.csv`."""
+    """Return the folder to write in, and the paths of the data.
+
+    A shell expands `--from *.csv` to several arguments, of which only the first goes to `--from`.
+    """
     more = [path for path in paths if data and path.is_file()]
-    folders = [path for path in paths if path not in more] or [Path()] * bool(data)
+    folders = [path for path in paths if path not in more]
+    if data and not folders:
+        folders = [Path()]
     if len(folders) != 1:
         raise UsageError("Give init one folder to write in. For folders of data, repeat --from.")
     return folders[0], [*data, *more]
 
 
 def _rendered(part: str, **values: object) -> dict[str, str]:
+    """Return the files of one part of the starter project, by their paths in the project."""
     import jinja2
 
     files = {}

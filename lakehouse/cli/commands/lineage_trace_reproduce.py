@@ -81,7 +81,8 @@ def _table_edges(graph: "Graph", start: str, downstream: bool) -> list[tuple[str
     for table in tables:
         for other in graph.neighbours(table, downstream=downstream):
             edges.append((table, other) if downstream else (other, table))
-            tables += [other] * (other not in tables)
+            if other not in tables:
+                tables.append(other)
     return edges
 
 

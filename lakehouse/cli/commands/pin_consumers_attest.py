@@ -1,7 +1,7 @@
 """The `pin`, `consumers` and `attest` commands."""
 
 from datetime import UTC, date, datetime
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -9,6 +9,9 @@ from lakehouse.cli.options import Json, ReleaseName, day_option, flag, option
 from lakehouse.cli.output import Count, counted, print_answer, print_json, print_lines, print_table
 from lakehouse.cli.session import open_log
 from lakehouse.errors import NotFoundError, UsageError
+
+if TYPE_CHECKING:
+    from lakehouse.lineage.consumers import Consumer
 
 Note = Annotated[str, option("TEXT", "Anything to keep with it, such as a link.")]
 
@@ -37,7 +40,7 @@ def pin(
         chosen = open_release(release)
         chosen.pin(name, tables=tables or (), note=note)
         number = chosen.number
-    text = f"Release {number} is {'no longer ' * remove}pinned as {name}."
+    text = f"Release {number} is {'no longer pinned' if remove else 'pinned'} as {name}."
     print_answer(as_json, {"pin": name, "release": number, "removed": remove}, text)
 
 
@@ -75,18 +78,22 @@ def consumers(
         tables = ", ".join(pin.tables) or "all"
         rows.append((each.name, pin.release, pin.by, pin.at and pin.at.date(), tables, pin.note))
     print_table(["consumer", "release", "by", "on", "tables", "note"], rows)
-    for each in (each for each in found if not each.is_complete):
-        print(f"{each.name} read stale rows whose inputs have expired, so it may have seen more.")
-    for each in found if name else ():
-        print()
-        seen = [
-            (t.table, Count(t.rows), t.digest[:12], ", ".join(c[:12] for c in t.code))
-            for t in each.tables
-        ]
-        print_table(["table", "rows", "digest", "code"], seen)
-        print(f"\nFrom {counted(len(each.deliveries), 'delivery')}:")
-        lines = [f"  {d.source} {d.delivery}#{d.revision} {d.sha256[:12]}" for d in each.deliveries]
-        print_lines(lines)
+    for who in (each.name for each in found if not each.is_complete):
+        print(f"{who} read stale rows whose inputs have expired, so it may have seen more.")
+    if name:
+        _print_what_it_saw(found[0])
+
+
+def _print_what_it_saw(consumer: "Consumer") -> None:
+    tables = [
+        (t.table, Count(t.rows), t.digest[:12], ", ".join(code[:12] for code in t.code))
+        for t in consumer.tables
+    ]
+    print()
+    print_table(["table", "rows", "digest", "code"], tables)
+    print(f"\nFrom {counted(len(consumer.deliveries), 'delivery')}:")
+    lines = [f"  {d.source} {d.delivery}#{d.revision} {d.sha256[:12]}" for d in consumer.deliveries]
+    print_lines(lines)
 
 
 def attest(

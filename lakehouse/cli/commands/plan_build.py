@@ -1,6 +1,7 @@
 """The `plan` and `build` commands."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from typing import TYPE_CHECKING, Annotated
 
@@ -19,9 +20,13 @@ from lakehouse.cli.output import (
 from lakehouse.cli.results import report_result
 from lakehouse.cli.session import current_settings, open_session
 from lakehouse.errors import RefusedError, UsageError
+from lakehouse.quoting import printable
 
 if TYPE_CHECKING:
+    from lakehouse.engine.plan.steps import Step
+    from lakehouse.reporting.eta import Flow
     from lakehouse.reporting.review import CodeChange
+    from lakehouse.reporting.windows import InputExplanation
 
 
 def plan(
@@ -40,7 +45,6 @@ def plan(
     from lakehouse.reporting.review import review
     from lakehouse.reporting.table_names import describe_renames, describe_undeclared
     from lakehouse.reporting.windows import explain_windows
-    from lakehouse.tables.durations import format_seconds
 
     with (
         open_session() as (workspace, progress),
@@ -66,40 +70,59 @@ def plan(
         listed = [{name: getattr(step, name) for name in fields} for step in steps]
         stale = [step for step in listed if step["action"] != "stay_rolled_back"]
         kept = [step for step in listed if step["action"] == "stay_rolled_back"]
-        seconds = flow and flow.seconds
-        names = {"undeclared_tables": undeclared, "renames": renames, "changes": changes}
-        answer = {"stale": stale, "rolled_back": kept, "estimated_seconds": seconds, "notes": notes}
-        windows_if_asked = {"windows": windows} if explain else {}
-        print_json(answer | names | windows_if_asked | ({"error": str(refusal)} if refusal else {}))
-        return _ending(refusal)
-    for each in windows:
-        reader = f"Each {each.grain} of {each.table}" if each.grain else each.table
-        print(f"{reader} reads {each.input}: {each.window}")
-        print_lines([f"  because: {clause}" for clause in each.because])
-        print_lines([f"  to narrow it: {each.advice}"] if each.advice else [])
-    print_lines([*notes, ""] if windows or notes else [])
-    if steps:
-        groups = defaultdict(list)
-        for step in steps:
-            groups[step.table, step.reason].append(step.partition)
-        rows = [(name, Count(len(keys)), span(keys), why) for (name, why), keys in groups.items()]
-        print_table(["table", "stale", "partitions", "why"], rows)
-        if flow and flow.backlog and flow.seconds:
-            work = f"{format_seconds(flow.seconds)} for {counted(int(flow.backlog), 'row')}"
-            print(f"\nAbout {work}, at this lake's measured rate.")
+        answer: dict[str, object] = {
+            "stale": stale,
+            "rolled_back": kept,
+            "estimated_seconds": flow and flow.seconds,
+            "notes": notes,
+            "undeclared_tables": undeclared,
+            "renames": renames,
+            "changes": changes,
+        }
+        if explain:
+            answer["windows"] = windows
+        if refusal:
+            answer["error"] = str(refusal)
+        print_json(answer)
     else:
-        print("Nothing is stale.")
-    for change in changes:
-        _print_change(change)
-    for line in (*describe_renames(renames), *describe_undeclared(undeclared)):
-        print(line)
-    return _ending(refusal)
+        for window in windows:
+            _print_window(window)
+        if windows or notes:
+            print_lines([*notes, ""])
+        _print_steps(steps, flow)
+        for change in changes:
+            _print_change(change)
+        for line in (*describe_renames(renames), *describe_undeclared(undeclared)):
+            print(line)
 
-
-def _ending(refusal: RefusedError | None) -> int:
     if refusal:
         print_error(str(refusal), as_json=False)
-    return refusal.exit_status if refusal else 0
+        return refusal.exit_status
+    return 0
+
+
+def _print_window(window: "InputExplanation") -> None:
+    reader = f"Each {window.grain} of {window.table}" if window.grain else window.table
+    print(f"{reader} reads {window.input}: {window.window}")
+    print_lines([f"  because: {clause}" for clause in window.because])
+    if window.advice:
+        print(printable(f"  to narrow it: {window.advice}"))
+
+
+def _print_steps(steps: Sequence["Step"], flow: "Flow | None") -> None:
+    from lakehouse.tables.durations import format_seconds
+
+    if not steps:
+        print("Nothing is stale.")
+        return
+    groups = defaultdict(list)
+    for step in steps:
+        groups[step.table, step.reason].append(step.partition)
+    rows = [(name, Count(len(keys)), span(keys), why) for (name, why), keys in groups.items()]
+    print_table(["table", "stale", "partitions", "why"], rows)
+    if flow and flow.backlog and flow.seconds:
+        work = f"{format_seconds(flow.seconds)} for {counted(int(flow.backlog), 'row')}"
+        print(f"\nAbout {work}, at this lake's measured rate.")
 
 
 def _print_change(change: "CodeChange") -> None:
@@ -132,7 +155,7 @@ def build(
     throttle: Annotated[float | None, option("SECONDS", "Pause between releases.", min=0)] = None,
     env: Env = None,
     stage: Annotated[
-        str | None, option("NAME", "The same, with new deliveries, to publish.")
+        str | None, option("NAME", "Build a candidate, with new deliveries, for `publish`.")
     ] = None,
     as_json: Json = False,
 ) -> int:
@@ -160,7 +183,7 @@ def build(
             result = build(
                 workspace, scope, force=force, atomic=atomic, candidate=candidate, progress=progress
             )
-        # Nobody runs `maintain` where production can only be read.
-        for name in expired(settings, workspace.clock(), only_outside=True) if env else ():
-            drop_environment(settings, name)
+        if env:  # nobody runs `maintain` where production can only be read
+            for name in expired(settings, workspace.clock(), only_outside=True):
+                drop_environment(settings, name)
         return report_result(workspace, result, as_json, recorder)

@@ -56,7 +56,8 @@ def profile(
     from lakehouse.reporting.file_profile import profile_file
     from lakehouse.reporting.profile import profile_table
 
-    path, declaration = Path(subject), None
+    path = Path(subject)
+    declaration = None
     if path.is_file():
         found = profile_file(path, ZoneInfo(timezone))
         declaration = draft_project(found, path, timezone, datetime.now(ZoneInfo(timezone)).date())
@@ -77,7 +78,8 @@ def profile(
             common = ", ".join(f"{_short(value)} ({count:,})" for value, count in c.common)
             rows.append((c.name, c.type, *figures, common))
         print_table(["column", "type", "null", "distinct", "min", "max", "common"], rows, end="\n")
-        remarks = [f"{'The first ' * found.is_partial}{counted(found.rows, 'row')}."]
+        size = counted(found.rows, "row")
+        remarks = [f"The first {size}." if found.is_partial else f"{size}."]
         if found.unclear_rows:
             remarks.append(f"{found.unclear_rows:,} of them have no clear cells.")
         remarks += [f"{c.misfits:,} do not fit {c.name!r}." for c in found.columns if c.misfits]

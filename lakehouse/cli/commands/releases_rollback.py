@@ -6,7 +6,6 @@ import typer
 
 from lakehouse.cli.options import Json, Named, Reason, option
 from lakehouse.cli.output import (
-    plain,
     print_json,
     print_lines,
     print_table,
@@ -20,6 +19,7 @@ from lakehouse.quoting import printable
 
 if TYPE_CHECKING:
     from lakehouse.storage.metadata.release import Release
+    from lakehouse.storage.records import Manifest
 
 
 def releases(
@@ -33,35 +33,36 @@ def releases(
         _show(log.named(which), as_json)
         return
     latest, pins = log.latest(), log.pins()
-    listed = [
-        {
-            "release": manifest.release,
-            "published_at": manifest.published_at,
-            "run_id": manifest.run_id,
-            "built": manifest.built,
-            "held": manifest.held,
-            "decisions": manifest.decisions,
-            "rewrites": manifest.rewrites,
-            "pins": (names := [name for name in pins if pins[name] == manifest.release]),
-            "expired": manifest.release < latest.manifest.kept_from and not names,
-        }
-        for manifest in (log.release(n).manifest for n in range(latest.number, 0, -1)[:limit])
-    ]
+    manifests = [log.release(number).manifest for number in range(latest.number, 0, -1)[:limit]]
+    listed, rows = [], []
+    for manifest in manifests:
+        names = [name for name, number in pins.items() if number == manifest.release]
+        is_expired = manifest.release < latest.manifest.kept_from and not names
+        fields = ("release", "published_at", "run_id", "built", "held", "decisions", "rewrites")
+        summary = {field: getattr(manifest, field) for field in fields}
+        listed.append(summary | {"pins": names, "expired": is_expired})
+        rows.append(_row(manifest, names, is_expired))
+    candidates = log.candidates()
     if as_json:
-        print_json({"releases": listed, "candidates": log.candidates()})
+        print_json({"releases": listed, "candidates": candidates})
         return
-    rows = []
-    for each in plain(listed):
-        remarks = ["{action} {subject}, by {by}: {reason}".format(**d) for d in each["decisions"]]
-        remarks += ["rewritten by {action}: {reason}".format(**d) for d in each["rewrites"]]
-        remarks += [f"pinned as {name}" for name in each["pins"]] + ["expired"] * each["expired"]
-        remarks += ["lost to damage"] * log.release(each["release"]).manifest.is_lost
-        built, held = (sum(map(len, each[kind].values())) for kind in ("built", "held"))
-        published = each["published_at"][:19].replace("T", " ")
-        rows.append((each["release"], published, built, held, "; ".join(remarks)))
     print_table(["release", "published (UTC)", "built", "held", "remarks"], rows)
-    if log.candidates():
-        print(f"\nStaged: {', '.join(log.candidates())}")
+    if candidates:
+        print(f"\nStaged: {', '.join(candidates)}")
+
+
+def _row(manifest: "Manifest", pins: list[str], is_expired: bool) -> tuple[object, ...]:
+    """Return a release's row in the list."""
+    remarks = [f"{d.action} {d.subject}, by {d.by}: {d.reason}" for d in manifest.decisions]
+    remarks += [f"rewritten by {d.action}: {d.reason}" for d in manifest.rewrites]
+    remarks += [f"pinned as {name}" for name in pins]
+    if is_expired:
+        remarks.append("expired")
+    if manifest.is_lost:
+        remarks.append("lost to damage")
+    published = manifest.published_at and f"{manifest.published_at:%Y-%m-%d %H:%M:%S}"
+    built, held = (sum(map(len, keys.values())) for keys in (manifest.built, manifest.held))
+    return manifest.release, published, built, held, "; ".join(remarks)
 
 
 def _show(release: "Release", as_json: bool) -> None:

@@ -26,7 +26,7 @@ def repair(as_json: Json = False) -> int:
         print_lines([*result.notes, *result.problems], "see `lakehouse status`.")
         print(f"No file is damaged now. Published release {result.release}.")
     else:
-        print_lines([f"{damage}{', and cannot be rebuilt' * (damage in left)}" for damage in found])
+        print_lines([f"{d}, and cannot be rebuilt" if d in left else str(d) for d in found])
         print_lines([*result.notes, *result.problems], "see `lakehouse status`.")
         print(f"Repaired {len(found) - len(left):,} of {counted(len(found), 'file')}.")
         if left:

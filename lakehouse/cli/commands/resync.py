@@ -6,7 +6,7 @@ import typer
 
 from lakehouse.cli.options import Json
 from lakehouse.cli.output import counted, plain, print_json, print_table
-from lakehouse.cli.results import print_result, record_release
+from lakehouse.cli.results import exit_status, print_result, record_release
 from lakehouse.cli.session import open_session
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ def resync(
         if (found.delivery or result.passed) and workspace.project.sources[found.source].database:
             _print_missed(found)
         print_result(workspace, result)
-    return 3 if result.outages else 0 if result.passed else 1
+    return exit_status(result)
 
 
 def _print_missed(found: "Resync") -> None:

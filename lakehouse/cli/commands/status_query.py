@@ -72,9 +72,8 @@ def _print_status(found: "Status") -> None:
     counted_columns = ["rows", "published", "stale", "held", "incomplete", "quarantined"]
     print_table(["table", "state", *counted_columns, "watermark"], rows, end="\n")
     for name in found.unfinished_erasures:
-        print(
-            f"Erasure {name} has not finished. If it has stopped, run the same `lakehouse erase`.\n"
-        )
+        advice = "If it has stopped, run the same `lakehouse erase`."
+        print(f"Erasure {name} has not finished. {advice}\n")
     print_problems(found.problems)
     print_lines([f"New deliveries may be waiting: {note}" for note in found.notes])
     for log in (log for log in found.logs if not log.problem):

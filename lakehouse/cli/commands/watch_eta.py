@@ -17,6 +17,7 @@ from lakehouse.tables.partitioning import WHOLE
 
 if TYPE_CHECKING:
     from lakehouse.engine.build import BuildResult
+    from lakehouse.engine.workspace.workspace import Workspace
 
 
 def watch(
@@ -38,7 +39,7 @@ def watch(
     with open_session() as (workspace, _):
         tables = workspace.project.select(select or ())
         workspace.tables.check()
-        len(workspace.files.contents)  # read now, so that releases record the code that runs
+        _ = workspace.files.contents  # read now, so that releases record the code that runs
     if not any(name.startswith("bronze.") for name in tables):
         raise UsageError("None of those tables is a source. Add what is upstream, as in +TABLE.")
     recorder = BackgroundRecorder(Recorder(workspace))
@@ -49,19 +50,22 @@ def watch(
                 _print_build(emit_openlineage(workspace, result))
             print_lines(recorder.submit(result), "")
             if not position:
-                sources = workspace.project.sources
-                logs = [name for name in tables if name in sources and sources[name].log]
-                has_files = any(name in sources and name not in logs for name in tables)
-                print(
-                    "Watching", ", ".join([str(workspace.settings.landing_path)] * has_files + logs)
-                )
-                if workspace.project.keep_releases is None:
-                    print("Every release is kept. To bound the lake's size, set keep_releases.")
+                _print_watched(workspace, tables)
             out.flush()
             if stopping.is_set():
                 break
     if as_json:
         print_json({"release": last})
+
+
+def _print_watched(workspace: "Workspace", tables: tuple[str, ...]) -> None:
+    sources = [source for name, source in workspace.project.sources.items() if name in tables]
+    watched = [source.name for source in sources if source.log]
+    if not all(source.log for source in sources):
+        watched.insert(0, str(workspace.settings.landing_path))
+    print("Watching", ", ".join(watched))
+    if workspace.project.keep_releases is None:
+        print("Every release is kept. To bound the lake's size, set keep_releases.")
 
 
 def _print_build(result: "BuildResult") -> None:
