@@ -15,15 +15,19 @@ from lakehouse.tables.project import Project
 
 
 def damaged(evidence: Evidence, table: str) -> Iterator[Problem]:
+    """Yield a problem if any of a table's files is missing or altered."""
     if found := [damage for damage in evidence.damage if damage.item.table == table]:
         keys = {TABLE_WIDE if d.item.role == "ledger" else d.item.partition for d in found}
-        paths, deliveries = {d.item.path for d in found}, evidence.release.table(table).deliveries
-        others = f", and {len(paths) - 1:,} more of its files are damaged" * (len(paths) > 1)
+        paths = {damage.item.path for damage in found}
+        deliveries = evidence.release.table(table).deliveries
+        cause = f"{found[0].item.path} is {found[0].problem}"
+        if len(paths) > 1:
+            cause += f", and {len(paths) - 1:,} more of its files are damaged"
         yield Problem(
             "damaged",
             table,
             tuple(sorted(keys)),
-            f"{found[0].item.path} is {found[0].problem}{others}",
+            cause,
             "To make its files again from what was delivered, run:",
             commands.REPAIR,
             deliveries=tuple(f"{table}/{k}" for k, d in deliveries.items() if d.raw_path in paths),
@@ -31,23 +35,21 @@ def damaged(evidence: Evidence, table: str) -> Iterator[Problem]:
 
 
 def unread(evidence: Evidence, source: str) -> Iterator[Problem]:
-    """Yield a problem for a source's unreadable deliveries, and one for any that are mended."""
+    """Yield a problem for a source's unreadable deliveries, and one for any since changed."""
     release = evidence.release
     latest = latest_revisions(release.table(source).deliveries.values())
-    errors, to_come = unreadable(latest.values()), evidence.plan.lake.table(source).deliveries
-    lasting = unreadable(to_come.values()).keys() - {
-        d.name for d in evidence.new_deliveries(source)
-    }
+    errors = unreadable(latest.values())
+    after_build = evidence.plan.lake.table(source).deliveries
+    landed_again = {delivery.name for delivery in evidence.new_deliveries(source)}
+    lasting = unreadable(after_build.values()).keys() - landed_again
     for names in filter(None, (errors.keys() & lasting, errors.keys() - lasting)):
         own = [latest[name] for name in sorted(names)]
         if names <= lasting:
             advice = "Land a readable file under the same name, and build. To do without it, run:"
             command = commands.withdraw(release, [(source, d) for d in own], "cannot be read")
         else:
-            advice, command = (
-                "It, or its source, has changed since. To read it, run:",
-                commands.BUILD,
-            )
+            advice = "It, or its source, has changed since. To read it, run:"
+            command = commands.BUILD
         yield Problem(
             "incomplete",
             source,
@@ -60,15 +62,15 @@ def unread(evidence: Evidence, source: str) -> Iterator[Problem]:
 
 
 def rolled_back(evidence: Evidence, table: str) -> Iterator[Problem]:
+    """Yield a problem if some of a table's partitions are rolled back, so builds leave them."""
     release, steps = evidence.release, evidence.steps[table]
     if not (keys := sorted(k for k, step in steps.items() if step.action == "stay_rolled_back")):
         return
     # What is downstream went back too, maybe on other days, and must come forward with it.
     below = evidence.workspace.project.downstream([table]).intersection(evidence.tables)
     left = [p.key for name in below for p in evidence.partitions(name) if p.rolled_back_from]
-    manifest = evidence.workspace.log.release(
-        release.table(table).partition(keys[0]).release
-    ).manifest
+    number = release.table(table).partition(keys[0]).release
+    manifest = evidence.workspace.log.release(number).manifest
     decisions = (d for d in manifest.decisions if d.action == "rollback")
     yield Problem(
         "rolled_back",

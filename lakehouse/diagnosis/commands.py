@@ -13,15 +13,17 @@ BUILD_ADVICE = "To bring it up to date, run:"
 
 
 def withdraw(release: Release, deliveries: Iterable[tuple[str, Delivery]], reason: str) -> str:
-    """Return the command for some deliveries, each of which comes with its source."""
-    names = (  # a bare name means the latest revision
-        f"{source}/{d.key}{'#1' * (f'{d.key}#2' in release.table(source).deliveries)}"
-        for source, d in deliveries
-    )
+    """Return the command that withdraws some deliveries, each of which comes with its source."""
+    names = []
+    for source, delivery in deliveries:
+        name = f"{source}/{delivery.key}"
+        is_replaced = f"{delivery.key}#2" in release.table(source).deliveries
+        names.append(f"{name}#1" if is_replaced else name)  # a bare name means the latest revision
     return _command("withdraw", *names, "--reason", reason)
 
 
 def approve(release: Release, table: str, keys: Sequence[PartitionKey], reason: str) -> str:
+    """Return the command that approves some held partitions, as a range if that is exact."""
     holds = release.table(table).holds.items()
     between = {key for key, hold in holds if hold.cause == "check" and keys[0] <= key <= keys[-1]}
     is_range = len(keys) > 3 and between == set(keys)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from lakehouse.diagnosis import causes, commands
 from lakehouse.diagnosis.evidence import Evidence
 from lakehouse.diagnosis.holds import held
-from lakehouse.diagnosis.reach import reach
+from lakehouse.diagnosis.reach import consumers_of, reach
 from lakehouse.diagnosis.states import STATES, Diagnosis, Mark, Problem, State, in_words, worst
 from lakehouse.engine.plan.scope import Scope
 from lakehouse.engine.workspace.workspace import Workspace
@@ -34,10 +34,11 @@ def diagnose(
     for problem in causes.orphaned(evidence):
         findings.add(problem)
     marks = {name: dict(sorted(own.items())) for name, own in findings.marks.items()}
-    for name in evidence.tables if scope.period != Period() else ():
-        cut = evidence.calendar.partitioning(project.tables[name].grain)
-        inside = {TABLE_WIDE, *cut.within(scope.period)}
-        marks[name] = {key: mark for key, mark in marks[name].items() if key in inside}
+    if scope.period != Period():
+        for name in evidence.tables:
+            partitioning = evidence.calendar.partitioning(project.tables[name].grain)
+            inside = {TABLE_WIDE, *partitioning.within(scope.period)}
+            marks[name] = {key: mark for key, mark in marks[name].items() if key in inside}
     problems = [case.problem_in(project) for case in findings.cases]
     if env := workspace.settings.env:
         own = f"{commands.BUILD} --env {env}"
@@ -73,10 +74,7 @@ class _Case:
         affected = {name: tuple(sorted(keys)) for name, keys in effects if keys}
         if (table := project.tables.get(self.problem.table)) is None:
             return self.problem
-        contracts = [
-            project.tables[n].contract for n in project.contracted([table.name, *affected])
-        ]
-        consumers = tuple(dict.fromkeys(who for each in contracts for who in each.consumers))
+        consumers = consumers_of(project, [table.name, *affected])
         owner = table.contract.owner
         return replace(self.problem, affected=affected, owner=owner, consumers=consumers)
 
@@ -85,10 +83,13 @@ class _Findings:
     """The marks and problems of the tables that have been examined, which is in build order."""
 
     def __init__(self, evidence: Evidence) -> None:
-        self.evidence, self.cases, self._asked = evidence, list[_Case](), set[str]()
+        self.evidence = evidence
+        self.cases: list[_Case] = []
+        self._holds_seen: set[str] = set()  # the tables whose holds are among the cases
         self.marks: dict[str, dict[PartitionKey, Mark]] = {name: {} for name in evidence.tables}
 
     def examine(self, name: str) -> None:
+        """Mark a table's partitions, and give each mark a problem, here or upstream."""
         evidence = self.evidence
         self._mark_records(name)
         for find in (causes.damaged, self._held, causes.unread, causes.changed):
@@ -110,11 +111,13 @@ class _Findings:
     def _held(self, evidence: Evidence, name: str) -> Iterator[Problem]:
         """Yield a table's own holds, and those of its database's other tables, which hold it."""
         together = {name, *evidence.workspace.project.with_whole_transactions([name])}
-        for each in (each for each in evidence.tables if each in together - self._asked):
-            self._asked.add(each)
-            yield from held(evidence, each)
+        for table in evidence.tables:
+            if table in together and table not in self._holds_seen:
+                self._holds_seen.add(table)
+                yield from held(evidence, table)
 
     def add(self, problem: Problem) -> None:
+        """Record a problem, mark its partitions, and work out which others it reaches."""
         for key in problem.partitions:
             self._mark(problem.table, key, Mark(problem.state, problem.cause))
         spreads = problem.state not in ("stale", "orphaned")
@@ -167,14 +170,15 @@ class _Findings:
         """Put partitions down to the problems in or above their table, and say if there is one."""
         project = self.evidence.workspace.project
         above = project.upstream([name])
-        above = above | project.with_whole_transactions(above) if "held" in states else above
+        if "held" in states:
+            above |= project.with_whole_transactions(above)
         cases = [c for c in self.cases if c.problem.table in above and c.problem.state in states]
         for case in cases:
             case.affected[name] |= keys
         return bool(cases)
 
     def _explain(self, name: str, keys: Set[PartitionKey], states: Set[State]) -> None:
-        """Blame what there is to blame. Otherwise, these partitions only want a build."""
+        """Put partitions down to an existing problem, or else add one that a build fixes."""
         if keys and not self._blame(name, keys, states):
             step = self.evidence.steps[name].get(first := min(keys))
             state, reason = Mark("stale", step.reason) if step else self.marks[name][first]

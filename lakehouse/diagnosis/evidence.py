@@ -36,14 +36,14 @@ class Evidence:
     def gather(
         cls, workspace: Workspace, names: Iterable[str], known: Iterable[Damage]
     ) -> "Evidence":
-        needed = workspace.project.upstream(names)
-        needed = workspace.project.upstream(
-            needed | workspace.project.with_whole_transactions(needed)
-        )
-        tables = tuple(name for name in workspace.project.tables if name in needed)
+        """Plan a build of some tables and all that they depend on, and look for damage."""
+        project = workspace.project
+        needed = project.upstream(names)
+        needed = project.upstream(needed | project.with_whole_transactions(needed))
+        tables = tuple(name for name in project.tables if name in needed)
         planned, obstacles = _plan(workspace, tables)
         release = planned.lake.base
-        # After the plan, which may come upon some.
+        # After the plan, since reading files can reveal damage.
         damage = evident_damage(release, tables, {each.item.path for each in known})
         return cls(workspace, tables, workspace.calendar(release), planned, damage, obstacles)
 
@@ -96,9 +96,12 @@ class Evidence:
 
 def _plan(workspace: Workspace, tables: tuple[str, ...]) -> tuple[Plan, list[LakehouseError]]:
     """Plan as much as can be planned, since a lake in trouble is when a diagnosis is needed."""
-    release, obstacles = workspace.current_release(), list[LakehouseError]()
+    release = workspace.current_release()
+    with_polling, without_polling = Scope(tables), Scope(tables, quiet_for=None)
     has_input = release.number or landing_exists(workspace.settings)
-    for scope in [Scope(tables)] * bool(has_input) + [Scope(tables, quiet_for=None)]:
+    attempts = [with_polling, without_polling] if has_input else [without_polling]
+    obstacles: list[LakehouseError] = []
+    for scope in attempts:
         try:
             planned = plan(workspace, scope)
             return planned, [*obstacles, *planned.lake.outages]

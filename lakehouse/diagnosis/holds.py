@@ -34,9 +34,8 @@ _ADVICE: dict[_Remedy, str] = {
 def held(evidence: Evidence, table: str) -> Iterator[Problem]:
     """Yield a problem for each group of partitions that fail the same checks for a like cause."""
     parts = evidence.partitions(table)
-    holds = _Holds(
-        evidence, table, {p.key: h for p in parts if (h := p.hold) and h.cause == "check"}
-    )
+    by_key = {part.key: part.hold for part in parts if part.hold and part.hold.cause == "check"}
+    holds = _Holds(evidence, table, by_key)
     groups = defaultdict(list)
     for key, hold in holds.by_key.items():
         failed = tuple(verdict.check for verdict in hold.verdicts if verdict.blocks)
@@ -73,7 +72,9 @@ class _Holds:
     def problem(self, remedy: _Remedy, keys: Sequence[PartitionKey]) -> Problem:
         release, holds = self.evidence.release, [self.by_key[key] for key in keys]
         failed = [verdict for hold in holds for verdict in hold.verdicts if verdict.blocks]
-        faulty = list(map(self.sources.origin, sorted({n for k in keys for n in self.faulty[k]})))
+        names = sorted({name for key in keys for name in self.faulty[key]})
+        faulty = [self.sources.origin(name) for name in names]
+        at_fault = tuple(f"{source}/{delivery.key}" for source, delivery in faulty)
         blames_code = remedy == "edit" or any(map(self._has_new_code, keys))
         problem = Problem(
             "held",
@@ -82,7 +83,7 @@ class _Holds:
             holds[0].reason,
             _ADVICE[remedy],
             commands.BUILD,
-            deliveries=tuple(f"{source}/{d.key}" for source, d in faulty) or self._news(keys),
+            deliveries=at_fault or self._recent_deliveries(keys),
             code=self.evidence.declared_at(self.table) if blames_code else None,
             samples=tuple(sample for verdict in failed for sample in verdict.samples)[:_SAMPLES],
         )
@@ -102,17 +103,16 @@ class _Holds:
         found: dict[PartitionKey, set[str]] = {key: set() for key in self.by_key}
         if not sources.names:
             return found
-        table, faults = (
-            self.evidence.workspace.tables.model(self.table),
-            delivery_faults(state, sources),
-        )
+        table = self.evidence.workspace.tables.model(self.table)
+        faults = delivery_faults(state, sources)
         for key, hold in self.by_key.items():
             failed = {verdict.check for verdict in hold.verdicts if verdict.blocks}
             if SCHEMA.name in failed and key in state.merged:
                 found[key].update(name for name, rows in state.merged[key].invalid.items() if rows)
-            for fault in faults.get(key, ()) if DELIVERIES.name in failed else ():
-                if fault.problem or fault.unplaced_share > table.declared.max_invalid:
-                    found[key].add(fault.key)
+            if DELIVERIES.name in failed:
+                for fault in faults.get(key, ()):
+                    if fault.problem or fault.unplaced_share > table.declared.max_invalid:
+                        found[key].add(fault.key)
             source = self.evidence.release.table(sources.names[0])  # snapshots have only one
             found[key].update(Snapshots.of(table, state, source).holding)
         return {key: names & sources.deliveries.keys() for key, names in found.items()}
@@ -128,7 +128,7 @@ class _Holds:
         was = version.fingerprint if version else tried
         return (was.code, was.contract) != (tried.code, tried.contract)
 
-    def _news(self, keys: Sequence[PartitionKey]) -> tuple[str, ...]:
+    def _recent_deliveries(self, keys: Sequence[PartitionKey]) -> tuple[str, ...]:
         """Return the deliveries that have reached some partitions since they last passed."""
         versions = map(self.state.published.get, keys)
         since = min(version.release if version else 0 for version in versions)

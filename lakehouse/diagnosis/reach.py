@@ -7,6 +7,7 @@ from itertools import accumulate
 from lakehouse.diagnosis.evidence import Evidence
 from lakehouse.storage.metadata.sources import Sources
 from lakehouse.tables.partitioning import TABLE_WIDE, PartitionKey
+from lakehouse.tables.project import Project
 
 
 def reach(
@@ -19,9 +20,8 @@ def reach(
         own = found.get(name, set()) | _readers(evidence, name, found)
         if compiled.windows.previous and (dated := own - {TABLE_WIDE}):
             first = min(dated)
-            own |= {
-                key for key in evidence.calendar.partitioning(compiled.grain).keys if key > first
-            }
+            every = evidence.calendar.partitioning(compiled.grain).keys
+            own |= {key for key in every if key > first}
         if own:
             found[name] = own
     return found
@@ -31,11 +31,12 @@ def _readers(
     evidence: Evidence, name: str, reached: dict[str, set[PartitionKey]]
 ) -> set[PartitionKey]:
     """Return a table's partitions that have any of the reached ones in a window."""
-    tables, calendar, found = evidence.workspace.tables, evidence.calendar, set[PartitionKey]()
+    tables, calendar = evidence.workspace.tables, evidence.calendar
+    found: set[PartitionKey] = set()
     for window in (window for window in tables[name].windows.inputs if window.name in reached):
         keys, theirs = reached[window.name], tables[window.name].grain
         inside = (TABLE_WIDE in keys or key in keys for key in calendar.partitioning(theirs).keys)
-        totals = [0, *accumulate(inside)]
+        totals = [0, *accumulate(inside)]  # so a window has a reached one if the total rises in it
         runs = window.positions(tables[name].grain, theirs, calendar)
         found.update(k for k in runs if any(totals[r.stop] > totals[r.start] for r in runs[k]))
         found |= _fed_by(evidence, name, window.name, keys)
@@ -56,7 +57,8 @@ def delivered_to(
     evidence: Evidence, table: str, keys: Iterable[PartitionKey], since: int
 ) -> tuple[str, ...]:
     """Return the deliveries behind some partitions that were taken after a release."""
-    tables, release, found = evidence.workspace.tables, evidence.release, set[str]()
+    tables, release = evidence.workspace.tables, evidence.release
+    found: set[str] = set()
     needed = defaultdict[str, set[PartitionKey]](set, {table: set(keys)})
     for name in (name for name in reversed(evidence.tables) if name in needed):
         state, grain = release.table(name), tables[name].grain
@@ -68,3 +70,9 @@ def delivered_to(
             theirs = tables[window.name].grain
             needed[window.name] |= window.keys(needed[name], grain, theirs, evidence.calendar)
     return tuple(sorted(found))
+
+
+def consumers_of(project: Project, tables: Iterable[str]) -> tuple[str, ...]:
+    """Return the consumers that some tables' contracts name, each once."""
+    contracts = (project.tables[name].contract for name in project.contracted(tables))
+    return tuple(dict.fromkeys(who for contract in contracts for who in contract.consumers))

@@ -122,13 +122,17 @@ class Diagnosis:
 
         A period that has not ended is incomplete, but that is no problem.
         """
+        return worst(self.unsound(table).values())
+
+    def unsound(self, table: str) -> dict[PartitionKey, State]:
+        """Return the state of each of a table's partitions that a problem touches."""
         keys = {key for problem in self.problems for key in problem.touches(table)}
-        return worst(self.partition_state(table, key) for key in keys)
+        return {key: self.partition_state(table, key) for key in keys}
 
     def partition_state(self, table: str, key: PartitionKey) -> State:
         return self.marks[table][key].state if key in self.marks[table] else "good"
 
 
-def _some(names: Sequence[str], most: int = 8) -> str:
-    others = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + others
+def _some(names: Sequence[str], limit: int = 8) -> str:
+    others = f" and {len(names) - limit:,} more" if len(names) > limit else ""
+    return ", ".join(names[:limit]) + others

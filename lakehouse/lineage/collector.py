@@ -21,10 +21,8 @@ def send(target: str, events: Iterable[RunEvent]) -> int:
     With the target "env", the client configures itself from its own environment variables.
     """
     logging.getLogger("openlineage").setLevel(logging.ERROR)
-    client, refused = (
-        OpenLineageClient(transport=None if target == "env" else _transport(target)),
-        0,
-    )
+    client = OpenLineageClient(transport=None if target == "env" else _transport(target))
+    refused = 0
     try:
         for event in events:
             try:

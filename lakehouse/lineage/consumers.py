@@ -44,17 +44,22 @@ def consumer(log: ReleaseLog, name: str, pin: Pin) -> Consumer:
     """Trace a pin's tables back to their deliveries."""
     release, provenance = log.release(pin.release), Provenance(log)
     names = pin.tables or [n for n in release.manifest.tables if not n.startswith("bronze.")]
-    tables, seen, is_complete = [], set(), True
+    tables = []
+    seen = set()
+    is_complete = True
     for table in names:
         state = release.table(table)
         filled = state.filled
         code = sorted({version.fingerprint.code for version in filled.values()})
         tables.append(SeenTable(table, sum(v.rows for v in filled.values()), state.digest, code))
-        seen |= {(table, d.name, d.revision, d.sha256) for d in state.deliveries.values()}
-        for record in () if state.deliveries else provenance.ancestry(release, table, filled):
+        if state.deliveries:  # a source
+            seen |= {(table, d.name, d.revision, d.sha256) for d in state.deliveries.values()}
+            continue
+        for record in provenance.ancestry(release, table, filled):
             behind = [*deliveries_behind(record, release), *_deleting(record, release)]
             seen |= {(source, d.name, d.revision, d.sha256) for source, d in behind}
-            is_complete &= record.home is not None or not record.inputs
+            if record.inputs and record.home is None:
+                is_complete = False
     return Consumer(name, pin, tables, [SeenDelivery(*each) for each in sorted(seen)], is_complete)
 
 

@@ -28,16 +28,15 @@ def emit_openlineage(workspace: Workspace, result: BuildResult) -> BuildResult:
 
         for number in result.releases:
             store.write(f"{_UNSENT}/{number}.json", b"0")
-        refused = send(target, _waiting(workspace))
-        note = f"OpenLineage refused {refused} events as invalid, so they are dropped." * bool(
-            refused
-        )
+        if not (refused := send(target, _waiting(workspace))):
+            return result
+        note = f"OpenLineage refused {refused} events as invalid, so they are dropped."
     except Exception as error:  # its message is left out, since the address may hold a secret
         note = (
             f"OpenLineage events were not sent ({type(error).__name__}), so the next build tries "
             "again. See LAKEHOUSE_OPENLINEAGE."
         )
-    return replace(result, notes=(*result.notes, note)) if note else result
+    return replace(result, notes=(*result.notes, note))
 
 
 def _waiting(workspace: Workspace) -> Iterator[Any]:

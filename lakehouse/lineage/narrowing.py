@@ -63,8 +63,9 @@ def narrowing(
     has_key = bool(inputs[name].key) and copied >= set(inputs[name].key)
     is_copy = not keys and len(formulas) == len(origins)
     sql = {column: formula.sql("duckdb") for column, formula in formulas.items()}
-    origins_used = (c for o in origins.values() for c in (*o.feeds, *(c for c, _ in o.steers)))
-    used = frozenset(column.name for column in origins_used if column.table == name)
+    feeding = {column for origin in origins.values() for column in origin.feeds}
+    steering = {column for origin in origins.values() for column, _ in origin.steers}
+    used = frozenset(column.name for column in feeding | steering if column.table == name)
     return Narrowing(sql, doubt, used, is_grouped or has_key or is_copy)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 
 from lakehouse.diagnosis import Diagnosis
+from lakehouse.diagnosis.reach import consumers_of
 from lakehouse.engine.workspace.workspace import Workspace
 from lakehouse.monitoring.indicators import departures
 from lakehouse.monitoring.objectives import Budget, overdue
@@ -24,13 +25,13 @@ def alerts(
     workspace: Workspace, diagnosis: Diagnosis, budgets: Sequence[Budget], now: datetime
 ) -> dict[str, Alert]:
     """Return the alerts that should be firing now, by key."""
-    project, release, found = workspace.project, diagnosis.release, dict[str, Alert]()
+    project, release = workspace.project, diagnosis.release
+    found: dict[str, Alert] = {}
     causes = [*_problems(diagnosis), *_logs(diagnosis), *_indicators(workspace, release)]
     causes += _objectives(workspace, release, budgets)
     for kind, name, summary, command in causes:
         affected = project.contracted(project.select([f"{name}+"]))
-        contracts = [project.tables[each].contract for each in affected]
-        consumers = tuple(dict.fromkeys(who for each in contracts for who in each.consumers))
+        consumers = consumers_of(project, affected)
         downstream = tuple(each for each in affected if each != name)
         owner = project.tables[name].contract.owner
         alert = Alert(kind, name, summary, command, owner, consumers, downstream, now)
@@ -44,7 +45,9 @@ def _problems(diagnosis: Diagnosis) -> Iterator[_Cause]:
         if problem.state == "incomplete" and problem.deliveries:
             yield "unreadable", problem.table, problem.cause, problem.command
         elif problem.state in ("damaged", "held", "rolled_back"):
-            summary = problem.summary.removeprefix(f"{problem.table} " * bool(problem.where))
+            summary = problem.summary
+            if problem.where:  # the alert's title names the table
+                summary = summary.removeprefix(f"{problem.table} ")
             yield problem.state, problem.table, summary, problem.command
 
 

@@ -42,7 +42,8 @@ class Departure:
         side = "below" if self.value < self.bound else "above"
         text = f"{self.indicator} is {self.value:,.6g} on {self.day}, {side} {self.bound:,.6g}"
         if others := self.windows - 1:
-            text += f", and out of its band in {others:,} more window{'s' * (others > 1)}"
+            noun = "windows" if others > 1 else "window"
+            text += f", and out of its band in {others:,} more {noun}"
         return text
 
 
@@ -99,7 +100,10 @@ def latest_values(release: Release) -> dict[str, float | None]:
 
 
 def _rows_unless_damaged(release: Release, sql: str) -> list[Any]:
-    """Damage has its own alert, which a failure here would keep from being sent."""
+    """Query meta.indicators, or return no rows if a file is damaged.
+
+    Damage has its own alert, which a failure here would keep from being sent.
+    """
     with suppress(DamagedFileError):
         return _rows(release, sql)
     return []

@@ -40,9 +40,12 @@ def as_prometheus(workspace: Workspace, health: Health) -> bytes:
     gauge("quarantined_rows", "Rows in quarantine.", "table", quarantined)
 
     diagnosis = health.diagnosis
-    worst = [(n, each, diagnosis.state(n) == each) for n in diagnosis.marks for each in STATES]
-    marked = Counter((n, mark.state) for n, own in diagnosis.marks.items() for mark in own.values())
-    counts = [(n, each, marked[n, each]) for n in diagnosis.marks for each in STATES[:-1]]
+    worst, counts = [], []
+    for name, marks in diagnosis.marks.items():
+        table_state = diagnosis.state(name)
+        marked = Counter(mark.state for mark in marks.values())
+        worst += [(name, each, each == table_state) for each in STATES]
+        counts += [(name, each, marked[each]) for each in STATES if each != "good"]
     gauge("table_state", "1 for the state that a table is in.", "table state", worst)
     gauge("partitions_in_state", "Partitions that are not good.", "table state", counts)
 

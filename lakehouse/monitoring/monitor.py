@@ -47,7 +47,8 @@ class Health:
 def evaluate(workspace: Workspace, probes: Sequence[Probe] = ()) -> Health:
     """Return a lake's health now. Nothing is saved or sent."""
     diagnosis = diagnose(workspace)
-    release, now, state = diagnosis.release, workspace.clock(), load(workspace.log.store)
+    release, now = diagnosis.release, workspace.clock()
+    state = load(workspace.log.store)
     measured = audit_release(workspace, release, workspace.tables) if release.number else []
     count(state, workspace, release, measured)
     for each in probes:

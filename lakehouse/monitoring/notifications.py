@@ -64,14 +64,16 @@ def send_in_order(notices: list[Notice], addresses: dict[str, Send]) -> list[Not
 def wording(notice: Notice) -> tuple[str, str]:
     """Return a notice's title and body. Each line is short, so that a chat shows the last too."""
     alert = notice.alert
+    summary = _short(alert.summary, _SUMMARY_LENGTH)
     lines = [
-        f"{'It was: ' * notice.is_resolved}{_short(alert.summary, _SUMMARY_LENGTH)}.",
+        f"It was: {summary}." if notice.is_resolved else f"{summary}.",
         f"Owner: {_short(alert.owner or 'nobody named')}",
         f"Consumers: {_short(', '.join(alert.consumers) or 'nobody named')}",
         f"Downstream: {_short(', '.join(alert.downstream) or 'nothing')}",
         f"Since: {alert.since:%Y-%m-%d %H:%M} UTC",
-        *([] if notice.is_resolved else [f"Next: {alert.command}"]),
     ]
+    if not notice.is_resolved:
+        lines.append(f"Next: {alert.command}")
     title = f"{'Resolved' if notice.is_resolved else 'Firing'}: {alert.table} ({alert.kind})"
     return title, "\n".join(map(chat_text, lines))
 

@@ -69,8 +69,9 @@ def count(
             if rows := usage.rows_delivered:
                 state.add(f"latency {name}", manifest.published_at, rows - usage.rows_late, rows)
     for failure in workspace.log.journal.failures(since):
-        for name in failure.tables if since < failure.at <= now else ():
-            state.add(f"builds {name}", failure.at, 0)
+        if since < failure.at <= now:
+            for name in failure.tables:
+                state.add(f"builds {name}", failure.at, 0)
     for table in workspace.tables.values():
         if table.contract.ready_by:
             _count_day(state, table, release, calendar)
@@ -147,7 +148,8 @@ def is_burning(samples: Sequence[Sample], now: datetime, budget: float) -> bool:
     """
     if not samples:
         return False
-    latest = 1 - samples[-1][1] / samples[-1][2]
+    _, good, total = samples[-1]
+    latest = 1 - good / total
     for long, short, rate in _BURNS:
         slow, quick = (bad_share(samples, now, window) for window in (long, short))
         if min(slow or 0, latest if quick is None else quick) >= rate * budget:

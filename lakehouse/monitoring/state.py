@@ -83,7 +83,8 @@ def _merged(samples: Iterable[Sample], now: datetime) -> list[Sample]:
     for minute, good, total in samples:
         if minute > first:
             own = totals[minute if minute > by_minute else minute - minute % 60]
-            own[:] = own[0] + good, own[1] + total
+            own[0] += good
+            own[1] += total
     return [(minute, good, total) for minute, (good, total) in sorted(totals.items())]
 
 

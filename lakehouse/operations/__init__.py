@@ -1,4 +1,5 @@
 """What is done to a lake besides building it: checks, replays, overrules, repair and upkeep.
 
-An operation that alters the lake returns a `Change`, and the engine publishes it. None commits.
+An operation that makes a release hands a `Change` to the engine, which publishes it. Only erasure
+and repair also rewrite earlier releases.
 """

@@ -48,23 +48,18 @@ class Comparison:
 
 def compare_with_dbt(workspace: Workspace, select: Sequence[str] | None) -> list[Comparison]:
     """Return a comparison for each selected table. With no selection, for all that dbt makes."""
-    folder, settings, project = (
-        Path(workspace.location or ""),
-        workspace.settings,
-        workspace.project,
-    )
+    settings, project = workspace.settings, workspace.project
+    folder = Path(workspace.location or "")
     if not (workspace.location and is_dbt_project(folder)):
         raise UsageError("--against-dbt is for a dbt project. Set LAKEHOUSE_PROJECT to its folder.")
     release, chosen = workspace.published_release(), project.select(select or ())
     ours = {t.model.node: t for t in project.models.values() if isinstance(t, DbtTable)}
     with TemporaryDirectory(dir=settings.home.expanduser().absolute() / ".dbt") as name:
         copy = _copy(folder.resolve(), Path(name, "copy"), settings.home.expanduser().resolve())
-        own = (
-            n for n, t in project.models.items() if layer_of(n) == "silver" and not t.is_imported
-        )
-        offered = landed(settings) | {
-            n: f"({release.table(n).rows(release.store).sql()})" for n in own
-        }
+        offered = dict(landed(settings))
+        for table in project.models.values():
+            if layer_of(table.name) == "silver" and not table.is_imported:
+                offered[table.name] = _rows_sql(release, table.name)
         errors = run_driver(
             "build", copy, Path(name), settings, dict[str, str], project.zone.key, offered
         )
@@ -76,6 +71,11 @@ def compare_with_dbt(workspace: Workspace, select: Sequence[str] | None) -> list
                 if not node.startswith("operation.")
                 if not select or (node in ours and ours[node].name in chosen)
             ]
+
+
+def _rows_sql(release: Release, table: str) -> str:
+    """Return a subquery of a table's published rows."""
+    return f"({release.table(table).rows(release.store).sql()})"
 
 
 def _copy(folder: Path, target: Path, home: Path) -> Path:
@@ -109,17 +109,17 @@ def _compare(
         return Comparison(node, name, "dbt fails", " ".join(error.split()))
     if not (name and name in release.manifest.tables and release.table(name).published):
         return Comparison(node, name, "not built")
-    ours, theirs = f"({release.table(name).rows(release.store).sql()})", f"dbt.{identifier(node)}"
+    ours, theirs = _rows_sql(release, name), f"dbt.{identifier(node)}"
     try:
         detail, samples = _difference(db, ours, theirs)
     except duckdb.ConversionException as failure:
         detail, samples = one_line(failure), []
     if not detail:
         return Comparison(node, name, "equal")
-    samples = [MASK] * len(samples) if table and workspace.tables[name].personal else samples
-    orders = [
-        t.row_order for t in workspace.tables.models(workspace.project.ancestry(name)).values()
-    ]
+    if workspace.tables[name].personal:
+        samples = [MASK] * len(samples)
+    upstream = workspace.tables.models(workspace.project.ancestry(name))
+    orders = [model.row_order for model in upstream.values()]
     if clauses := [clause for each in orders for clause in (*each.settled, *each.unsettled)]:
         detail += f". The order of rows decides {', '.join(dict.fromkeys(clauses))}"
         if samples and _is_reshuffled(db, ours, theirs):
@@ -131,16 +131,14 @@ def _compare(
 
 def _is_reshuffled(db: Connection, ours: str, theirs: str) -> bool:
     """Return whether each column has the same values in both tables, if in other rows."""
-    columns = (identifier(name) for name, *_ in db.rows(f"DESCRIBE FROM {theirs}"))
+    columns = map(identifier, _column_types(db, theirs))
     pairs = ([f"(SELECT {name} FROM {side})" for side in (ours, theirs)] for name in columns)
     return not any(_difference(db, *pair)[0] for pair in pairs)
 
 
 def _difference(db: Connection, ours: str, theirs: str) -> tuple[str, list[str]]:
     """Say how two tables differ, if they do, and give some rows that only one has."""
-    own, types = (
-        {n: t for n, t, *_ in db.rows(f"DESCRIBE FROM {each}")} for each in (ours, theirs)
-    )
+    own, types = _column_types(db, ours), _column_types(db, theirs)
     if list(own) != list(types):
         return f"it has the columns {', '.join(own)}, and dbt's has {', '.join(types)}", []
     # The last digits of a sum of floats depend on the order in which it was added up.
@@ -153,6 +151,11 @@ def _difference(db: Connection, ours: str, theirs: str) -> tuple[str, list[str]]
     for side, a, b in (("ours", ours, theirs), ("dbt's", theirs, ours)):
         only = f"(SELECT {values} FROM {a} EXCEPT ALL SELECT {values} FROM {b}) AS only_here"
         found = db.rows(f"SELECT count(*) OVER (), only_here::TEXT FROM {only} LIMIT {_SAMPLES}")
-        counts += [f"{found[0][0]:,} rows are only in {side}"] if found else []
+        if found:
+            counts.append(f"{found[0][0]:,} rows are only in {side}")
         samples += [f"{side}: {row}" for _, row in found]
     return ", and ".join(counts), samples
+
+
+def _column_types(db: Connection, table: str) -> dict[str, str]:
+    return {name: kind for name, kind, *_ in db.rows(f"DESCRIBE FROM {table}")}

@@ -20,12 +20,13 @@ def attest(
     """Record an attestation. It replaces earlier ones of its kind on the same subject."""
     chosen = log.chosen(release)
     if table:
-        chosen.published_keys(table)
-    tables = ([table] if table else chosen.manifest.tables) if release else ()
-    number, digests = (
-        chosen.number if release else None,
-        {n: chosen.table(n).digest for n in tables},
-    )
+        chosen.published_keys(table)  # raises if the release lacks it
+    number = None
+    digests: dict[str, str] = {}
+    if release:  # it then counts for a table only until that table's rows change
+        number = chosen.number
+        tables = [table] if table else list(chosen.manifest.tables)
+        digests = {name: chosen.table(name).digest for name in tables}
     attestation = Attestation(check_label(kind), owner, expires, now, table, number, digests, note)
     with log.lease():
         log.journal.attest(attestation)

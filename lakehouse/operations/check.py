@@ -67,7 +67,9 @@ def check(
     deep: bool = False,
 ) -> CheckReport:
     """Check the published release. Without `rows`, run only the quick checks on whole tables."""
-    release, results, held, unbuilt = workspace.published_release(), [], {}, {}
+    release = workspace.published_release()
+    results: list[CheckResult] = []
+    held, unbuilt = {}, {}
     damage: list[Damage] = []
     with open_context(workspace, Transaction(release, release.store), progress=progress) as context:
         for table in map(workspace.tables.__getitem__, scope.tables):
@@ -110,12 +112,9 @@ def _check_partitions(
     # What keeps a partition held is a broken contract too, and its verdicts still stand.
     outcomes: Outcomes = {p.key: p.hold for p in parts if p.hold and p.hold.cause == "check"}
     served = {p.key: p.published for p in parts if p.published and p.key not in outcomes}
-    for key, verdicts in zip(
-        served, strategy_for(table).recheck(context, list(served)), strict=True
-    ):
-        outcomes[key] = hold_for(served[key].fingerprint, verdicts) or served[key].with_verdicts(
-            verdicts
-        )
+    rechecked = strategy_for(table).recheck(context, list(served))
+    for (key, version), verdicts in zip(served.items(), rechecked, strict=True):
+        outcomes[key] = hold_for(version.fingerprint, verdicts) or version.with_verdicts(verdicts)
     results = []
     try:
         if not table.has_other_columns(context.state(table.name)):
@@ -134,4 +133,6 @@ def _check_files(diagnosis: Diagnosis, table: str, *, deep: bool) -> list[CheckR
         if (file := damage.item).role == "ledger" or file.partition in diagnosis.marks[table]:
             verdict = FILES.failure(f"{file.path} is {damage.problem}. Run `lakehouse repair`")
             failures.append(CheckResult(table, file.partition, verdict))
-    return failures or [CheckResult(table, TABLE_WIDE, FILES.verdict(0, 0))] * deep
+    if deep and not failures:
+        return [CheckResult(table, TABLE_WIDE, FILES.verdict(0, 0))]
+    return failures

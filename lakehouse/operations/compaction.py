@@ -49,7 +49,8 @@ def expire_deliveries(context: Context, source: str, expiring: Set[str]) -> None
 
 def compact_table(context: Context, table: str) -> int:
     """Pack a table's neighbouring small files together, and return how many files that saves."""
-    state, store, groups = context.state(table), context.store, []
+    state, store = context.state(table), context.store
+    groups = []
     files = by_file(file for key in sorted(state.published) for file in state.published[key].files)
     for _, alike in groupby(files.values(), lambda ranges: ranges[0].layout):
         for batch in batches(alike, _weight, PACK_ROWS):
@@ -68,11 +69,14 @@ def _weight(ranges: Iterable[DataFile]) -> int:
 
 def compact_ledger(context: Context, table: str) -> int:
     """Merge a ledger's small files, and return how many files that saves."""
-    state, sharing = context.state(table), defaultdict(list)
+    state = context.state(table)
+    sharing = defaultdict(list)  # the entries in each small file
     for entry in state.entries.values():
         if len(entry.files) == 1 and entry.files[0].rows < _SMALL_ROWS:
             sharing[entry.files[0]].append(entry)
-    ledger, entries, saved = Ledger(state, context.store), dict(state.entries), 0
+    ledger = Ledger(state, context.store)
+    entries = dict(state.entries)
+    saved = 0
     for batch in batches(sharing, lambda file: file.memory, context.runtime.batch_bytes):
         moving = [entry for file in batch for entry in sharing[file]]
         if len(batch) > 1 and (rows := ledger.scan(moving)) is not None:

@@ -25,7 +25,8 @@ def withdraw(
     progress: Progress = no_progress,
 ) -> BuildResult:
     """Take some deliveries' rows out of every table, in one release. Bronze keeps them."""
-    chosen, published = dict[str, tuple[str, str]](), workspace.published_release()
+    published = workspace.published_release()
+    chosen: dict[str, tuple[str, str]] = {}  # each one's source and key, by its full name
     for name in [names] if isinstance(names, str) else names:
         source, found = max(find_deliveries(published, name), key=lambda each: each[1].revision)
         if found.withdrawn:
@@ -73,7 +74,8 @@ def approve(
 
 def _approvable(table: str, state: TableState, partitions: str) -> dict[PartitionKey, Hold]:
     """Return the holds that a user named. A range takes in those that a check holds."""
-    held, found = {str(key): (key, hold) for key, hold in sorted(state.holds.items())}, {}
+    held = {str(key): (key, hold) for key, hold in sorted(state.holds.items())}
+    found = {}
     for written in map(str.strip, partitions.split(",")):
         first, _, last = written.partition("..")
         between = [k for k, (_, hold) in held.items() if first < k < last and hold.cause == "check"]

@@ -68,7 +68,8 @@ def drill(
     targets = _targets(workspace, release, fresh, table, keys)
     with overlay(release.store) as copy:
         damaged = _with_own_files(Release(copy, release.manifest), table.name, keys)
-        for file in (files := damaged.table(table.name).rows(copy, keys).files):
+        files = damaged.table(table.name).rows(copy, keys).files
+        for file in files:
             rows, spoiled = pl.read_parquet(copy.read(file.path)), io.BytesIO()
             rows.head(rows.height // 2).write_parquet(spoiled)
             copy.write(file.path, spoiled.getvalue())
@@ -94,16 +95,22 @@ def drill(
         seconds=round(seconds, 3),
         promised_seconds=table.contract.seconds(f"replay_{extent}") or 0,
     )
-    check, fault = DRILLS[extent], "; ".join(differences[:3])
-    fault = fault or ("" if result.is_sound else "a corrupted file went unnoticed")
-    timed = check.judge(result.seconds, result.promised_seconds, "its replay took {}")
-    verdict = replace(timed, passed=False, blocking=True, message=fault) if fault else timed
-    now, checked = workspace.clock(), CheckResult(table.name, min(keys), verdict)
-    replays = {
-        (n, check.name): ReplayResult(now, result.seconds, fault) for n in targets if targets[n]
-    }
-    record_checks(workspace.log, release, now, [checked], replays)
+    _record(workspace, release, result)
     return result
+
+
+def _record(workspace: Workspace, release: Release, done: Drill) -> None:
+    """Record a drill's verdict, and make it the latest drill of each table that it replayed."""
+    check, now = DRILLS[done.extent], workspace.clock()
+    verdict = check.judge(done.seconds, done.promised_seconds, "its replay took {}")
+    fault = ""
+    if not done.is_sound:
+        fault = "; ".join(done.differences[:3]) or "a corrupted file went unnoticed"
+        verdict = replace(verdict, passed=False, blocking=True, message=fault)
+    outcome = ReplayResult(now, done.seconds, fault)
+    replays = {(name, check.name): outcome for name, keys in done.replayed.items() if keys}
+    checked = CheckResult(done.table, done.partitions[0], verdict)
+    record_checks(workspace.log, release, now, [checked], replays)
 
 
 def _with_own_files(copy: Release, table: str, keys: set[PartitionKey]) -> Release:
@@ -125,6 +132,7 @@ def _choose(
     day: date | None,
     extent: Grain,
 ) -> tuple[CompiledModel, set[PartitionKey]]:
+    """Return the table and the partitions to corrupt. Raises UsageError if there are none."""
     calendar, names = workspace.calendar(release), workspace.project.select([name] if name else [])
     tables = [table for table in workspace.tables.models(names).values() if table.declared.source]
     for table in sorted(tables, key=lambda table: table.grain is None):

@@ -16,14 +16,16 @@ def drop(workspace: Workspace, names: Collection[str], reason: str) -> BuildResu
 
     def change(release: Release) -> Change:
         for name in names:
-            _check(workspace, release, name, names)
+            _refuse_unless_droppable(workspace, release, name, names)
         decision = workspace.decide("drop", ", ".join(names), reason)
         return Change(dropped=frozenset(names), decision=decision)
 
     return apply_change(workspace, change)[0]
 
 
-def _check(workspace: Workspace, release: Release, name: str, names: Collection[str]) -> None:
+def _refuse_unless_droppable(
+    workspace: Workspace, release: Release, name: str, names: Collection[str]
+) -> None:
     project, headers = workspace.project, release.manifest.tables
     readers = [n for n, header in headers.items() if header.depends_on(name) and n not in names]
     is_in_the_way = name in refused_renames(project, release)

@@ -58,9 +58,10 @@ def _in_lake(settings: Settings) -> list[EnvironmentSummary]:
 
 
 def _outside(settings: Settings) -> list[EnvironmentSummary]:
+    if settings.keeps_environments_in_lake:
+        return []
     manifests = sorted(settings.environments_path.glob(f"*/lake/{ENVIRONMENTS}/*.json"))
-    names = () if settings.keeps_environments_in_lake else (path.stem for path in manifests)
-    return [_summary(settings.in_environment(name)) for name in names]
+    return [_summary(settings.in_environment(path.stem)) for path in manifests]
 
 
 def _summary(settings: Settings) -> EnvironmentSummary:

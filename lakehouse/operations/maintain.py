@@ -46,7 +46,9 @@ class _Compaction(Change):
 
 
 def _compact(workspace: Workspace, release: Release) -> _Compaction:
-    project, edit, saved, expired = workspace.project, Transaction(release, release.store), 0, {}
+    project, edit = workspace.project, Transaction(release, release.store)
+    saved = 0  # files
+    expired = {}
     with open_context(workspace, edit) as context:
         for name, source in project.sources.items():
             if expiring := _expiring(context, source):
@@ -78,8 +80,9 @@ def maintain(
     else:
         result, done = apply_change(workspace, partial(_compact, workspace))
     environments = expired(workspace.settings, workspace.clock())
-    for name in () if dry_run else environments:
-        drop_environment(workspace.settings, name)
+    if not dry_run:
+        for name in environments:
+            drop_environment(workspace.settings, name)
     kept_from = done.kept_from if dry_run else None
     removed = vacuum(workspace.log, kept_from, dry_run=dry_run) if vacuums else (0, 0)
     counts = done.saved_files, done.expired_releases, done.expired_deliveries
@@ -109,10 +112,8 @@ def _expiring(context: Context, source: Source) -> set[str]:
     old = {d.key for d in takewhile(lambda d: d.seen_at <= cut_off, in_turn) if not d.expired}
     for table in map(context.tables.model, context.workspace.project.children(source.name)):
         entries, sources = context.state(table.name).entries, context.sources(table.name)
-        prefix, counts = (
-            sources.prefix(source.name),
-            counting(table, sources.deliveries.values(), entries),
-        )
+        prefix = sources.prefix(source.name)
+        counts = counting(table, sources.deliveries.values(), entries)
         for key in [key for key in old if prefix + key in counts]:
             entry = entries.get(prefix + key)
             is_current = entry and entry.code == entry_code(table, deliveries[key], entry.arrival)

@@ -61,9 +61,8 @@ def promote(
 
 def _refuse_other_code(workspace: Workspace, record: Environment) -> None:
     working = working_code(workspace.tables)
-    if other := sorted(
-        n for n in {**working, **record.code} if working.get(n) != record.code.get(n)
-    ):
+    names = working.keys() | record.code.keys()
+    if other := sorted(name for name in names if working.get(name) != record.code.get(name)):
         raise RefusedError(
             f"{record.name} was built with other code for {', '.join(other)}. Run "
             f"`lakehouse build --env {record.name}` with this code first, or check out that.",
@@ -86,7 +85,7 @@ def _refuse_to_undo(workspace: Workspace, built: Release, current: Release) -> N
         parts = current.table(name).partitions.values()
         if any(part.rolled_back_from and part.release >= built.number for part in parts):
             raise RefusedError(
-                f"{name} has been rolled back since {record.name} was built. Mend the code and run "
+                f"{name} has been rolled back since {record.name} was built. Fix the code and run "
                 f"{again}, or use --force to undo the rollback.",
                 table=name,
                 value=record.name,
@@ -131,12 +130,11 @@ def publish(workspace: Workspace, name: str, reason: str) -> BuildResult:
 
     result, _ = apply_change(workspace, change)
     workspace.log.discard(name)
-    both = {
-        n: {*result.built.get(n, ()), *result.reused.get(n, ())} for n in workspace.project.tables
-    }
-    return dataclasses.replace(
-        result, built={n: tuple(sorted(k)) for n, k in both.items() if k}, reused={}
-    )
+    built = {}  # what was reused was built when it was staged, so it is reported as built
+    for table in workspace.project.tables:
+        if keys := {*result.built.get(table, ()), *result.reused.get(table, ())}:
+            built[table] = tuple(sorted(keys))
+    return dataclasses.replace(result, built=built, reused={})
 
 
 def _with_calendar_of(manifest: Manifest, workspace: Workspace) -> Workspace:
@@ -147,10 +145,10 @@ def _with_calendar_of(manifest: Manifest, workspace: Workspace) -> Workspace:
 
 
 def _refuse_if_moved(workspace: Workspace, staged: Release, current: Release, name: str) -> None:
+    """Raise RefusedError if what a candidate built or read has changed since it was staged."""
     project, record = workspace.project, cast(Environment, staged.manifest.environment)
-    read = {
-        p for table in staged.changed if table in project.tables for p in project.parents(table)
-    }
+    changed = [table for table in staged.changed if table in project.tables]
+    read = {parent for table in changed for parent in project.parents(table)}
     renamed = {
         table for table, number in staged.manifest.dropped.items() if number == staged.number
     }
@@ -159,9 +157,11 @@ def _refuse_if_moved(workspace: Workspace, staged: Release, current: Release, na
         if (number := current.table(table).header.release or dropped_in) >= staged.number:
             problem = f"{table} has changed, in release {number}, since {name} was staged."
             raise RefusedError(f"{problem} {_again(name)}", table=table, value=name)
+    if not record.code:
+        return
     # A reader that needed no rebuild then may use other columns now. Views go with each release.
-    readers = project.downstream(table for table in staged.changed if table in project.tables)
-    for table in undone_by(record, published_code(workspace.log, current)) if record.code else ():
+    readers = project.downstream(changed)
+    for table in undone_by(record, published_code(workspace.log, current)):
         if table in readers or table in {**staged.manifest.views, **current.manifest.views}:
             problem = f"The code of {table} has changed since {name} was staged."
             raise RefusedError(f"{problem} {_again(name)}", table=table, value=name)

@@ -75,12 +75,11 @@ class RecordedReplay:
             return _OUTSIDE if is_same_code else _OTHER_CODE
 
         with replay(workspace, release, self.targets) as rebuilt:
-            keys = ((name, key) for name in self.codes for key in sorted(self.targets[name]))
-            wrong = {
-                (n, k): found
-                for n, k in keys
-                if (found := difference(k, release, rebuilt, n, workspace.settings.memory))
-            }
+            wrong = {}
+            for name in self.codes:
+                for key in sorted(self.targets[name]):
+                    if found := difference(key, release, rebuilt, name, workspace.settings.memory):
+                        wrong[name, key] = found
             yield from explain_differences(workspace, self.targets, rebuilt, wrong, cause)
 
     def _as_it_was(self, project: Project) -> Project:
@@ -88,9 +87,8 @@ class RecordedReplay:
             problem = f"The recorded code does not declare {missing} in this environment."
             raise UsageError(problem, table=missing)
         tables = with_recorded_sql(with_rows_alone(project), self.codes).tables
-        views = [
-            view for view in project.views.values() if any(t.since for t in project.models.values())
-        ]
+        has_dated_queries = any(table.since for table in project.models.values())
+        views = list(project.views.values()) if has_dated_queries else []
         return Project(
             [*tables.values(), *views],
             start=project.start,
@@ -101,7 +99,8 @@ class RecordedReplay:
 
 def serve() -> None:
     """Be the subprocess: read a replay from standard input, and write the answer to a folder."""
-    folder, found = Path(sys.argv[1]), object()
+    folder = Path(sys.argv[1])
+    found: list[Mismatch] | LakehouseError
     try:
         found = pickle.load(sys.stdin.buffer).run()
     except LakehouseError as error:

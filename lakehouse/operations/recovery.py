@@ -36,7 +36,8 @@ def with_later_deliveries(workspace: Workspace, whole: Release) -> tuple[Release
             for key, delivery in later.items()
         }
         if new := sorted(deliveries.keys() - state.deliveries.keys()):
-            notes.append(f"{name}: recovered {', '.join(new[:20])}{', ...' * (len(new) > 20)}.")
+            shown = [*new[:20], "..."] if len(new) > 20 else new
+            notes.append(f"{name}: recovered {', '.join(shown)}.")
         state = dataclasses.replace(state, deliveries={**state.deliveries, **deliveries})
         tables[name] = replace(state.header, pages=whole.write_pages(state))
     settings = log.last_readable().manifest  # its calendar and retention are the more recent
@@ -59,7 +60,9 @@ def _recovered(source: str, found: Delivery, known: Delivery | None, release: in
 
 def keep_unrecorded(log: ReleaseLog) -> list[str]:
     """Copy to `_damaged/` the raw files whose bytes no record accounts for, and name the copies."""
-    release, store, recorded, kept = log.latest(), log.store, raw_paths(log), []
+    release, store = log.latest(), log.store
+    recorded = raw_paths(log)
+    kept = []
     states = map(release.table, release.manifest.tables)
     hashes = {d.sha256 for state in states for d in state.deliveries.values()}
     hashes |= {item.sha256 for name in release.manifest.tables for item in inventory(release, name)}

@@ -50,11 +50,12 @@ def repair(
             with log.assuming(start):
                 result, found, left = _rebuild(workspace, progress, is_recovery=True)
             unrecorded = [damaged_record(name, "unrecorded") for name in keep_unrecorded(log)]
-            notes, found, left = [*notes, *how], found + unrecorded, left + unrecorded
-    mended = [
+            notes += how
+            found, left = found + unrecorded, left + unrecorded
+    repointed = [
         f"Pointed {name} at undamaged copies of its rows." for name in repair_earlier(workspace)
     ]
-    result = dataclasses.replace(result, notes=(*notes, *result.notes, *mended))
+    result = dataclasses.replace(result, notes=(*notes, *result.notes, *repointed))
     return result, [*(damaged_record(name, "altered") for name in records), *found], left
 
 
@@ -71,7 +72,8 @@ def _rebuild(
     if not (found or is_recovery or any(file.pack_rows for file in parts)):
         return BuildResult(run_id=""), [], []
     files, url = [damage.item for damage in found], workspace.log.store.url
-    untried, beyond_repair = {url(file.path) for file in files}, list[StoredFile]()
+    untried = {url(file.path) for file in files}
+    beyond_repair: list[StoredFile] = []
     while True:
         change = partial(_change, workspace, files, beyond_repair, is_recovery)
         try:
@@ -93,11 +95,15 @@ def _change(
     is_recovery: bool,
     release: Release,
 ) -> Change:
+    """Return the change that rebuilds what is damaged, and whatever read it."""
     edit, paths = Transaction(release, release.store), {file.path for file in damaged}
     lost = {f.path for f in damaged if f.role == "raw" and not _restore_raw(workspace, release, f)}
     rebuild: dict[str, set[PartitionKey]] = defaultdict(set)
-    for file in (file for file in damaged if file.role != "raw"):
-        rebuild[file.table] |= {file.partition} if file.role == "rows" else set()
+    for file in damaged:
+        if file.role == "rows":
+            rebuild[file.table].add(file.partition)
+        elif file.role != "raw":  # a ledger's partitions are found below
+            rebuild.setdefault(file.table, set())
     subject = ", ".join(sorted(rebuild))
 
     # Earlier versions verified nothing, so whatever read a damaged file may be wrong.
@@ -175,8 +181,9 @@ def _forget_ledger(edit: Transaction, table: str, damaged: set[str]) -> set[Part
 def _restore_raw(workspace: Workspace, release: Release, damaged: StoredFile) -> bool:
     """Copy a delivery's bytes from the landing folder again, and say if they were still there."""
     deliveries, store = release.table(damaged.table).deliveries.values(), release.store
-    for delivery in (d for d in deliveries if d.redaction and d.raw_path == damaged.path):
-        return restore_redacted(store, delivery)  # the landed file has the person
+    for delivery in deliveries:
+        if delivery.redaction and delivery.raw_path == damaged.path:
+            return restore_redacted(store, delivery)  # the landed file has the person
     names = {delivery.name for delivery in deliveries if delivery.sha256 == damaged.sha256}
     connector = connector_for(workspace.project.sources[damaged.table], workspace.settings)
     for file in (file for file in connector.list_files() if file.name in names):

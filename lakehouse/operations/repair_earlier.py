@@ -18,12 +18,14 @@ logger = logging.getLogger(__name__)
 
 def repair_earlier(workspace: Workspace) -> list[str]:
     """Rewrite the kept releases and the environments that can be helped, and return their names."""
-    log, done = workspace.log, []
+    log = workspace.log
+    done = []
     with rewriting(log, workspace.decide("repair", "rows", "damaged files")) as rewriter:
         edit = _Substitution(log.latest())
         for name, manifest in rewritable(log).items():
             try:
-                done += [name] * rewriter.rewrite(manifest, edit)
+                if rewriter.rewrite(manifest, edit):
+                    done.append(name)
             except (DamagedFileError, FileNotFoundError) as error:
                 logger.info("The records of %s cannot be read: %s", name, error)
     return done
@@ -33,10 +35,10 @@ class _Substitution:
     """An edit that gives each damaged partition the current files, if they have the same rows."""
 
     def __init__(self, current: Release) -> None:
-        self._current, self._intact = current, dict[str, bool]()
-        self._left_alone: dict[
-            str, set[str]
-        ] = {}  # each table's pages, when last it needed nothing
+        self._current = current
+        self._intact: dict[str, bool] = {}  # by path
+        # Each table's pages, when last it needed nothing.
+        self._left_alone: dict[str, set[str]] = {}
 
     def __call__(self, release: Release) -> dict[str, TableState]:
         edited = {}
@@ -56,17 +58,15 @@ class _Substitution:
             if _content(new) == _content(old)
             if not self._are_intact(old.files) and self._are_intact(new.files)
         }
+        if not parts:
+            return None
         deliveries = {  # a day of bronze has the files of its deliveries
             key: replace(delivery, files=now.deliveries[key].files)
             for key, delivery in then.deliveries.items()
             if delivery.day in parts and key in now.deliveries
         }
         partitions, deliveries = {**then.partitions, **parts}, {**then.deliveries, **deliveries}
-        return (
-            dataclasses.replace(then, partitions=partitions, deliveries=deliveries)
-            if parts
-            else None
-        )
+        return dataclasses.replace(then, partitions=partitions, deliveries=deliveries)
 
     def _are_intact(self, files: Iterable[DataFile]) -> bool:
         for file in files:

@@ -59,7 +59,8 @@ class Mismatch:
 
 def replayable(workspace: Workspace) -> dict[str, set[PartitionKey]]:
     """Return the partitions that a replay should match: up to date, with their deliveries kept."""
-    release, models, found = workspace.published_release(), workspace.project.models, {}
+    release, models = workspace.published_release(), workspace.project.models
+    found = {}
     stale = by_table(plan(workspace, Scope(tuple(models))).steps)
     for name, table in models.items():
         state, delivered = release.table(name), Sources(release, table.sources).deliveries
@@ -102,7 +103,8 @@ def difference(
     # The published files are not verified, to show what was altered.
     sides = old.rows(published.store.unverified(), [key]), new.rows(rebuilt.store, [key])
     hidden = {*old.header.personal, *new.header.personal}
-    counts, samples = [0, 0], [list[dict[str, Any]](), list[dict[str, Any]]()]
+    counts = [0, 0]  # of the rows that only the published side has, and only the rebuilt
+    samples: list[list[dict[str, Any]]] = [[], []]
     try:
         for side, rows in _unmatched(sides, batch_bytes(memory)):
             counts[side] += int(rows[_COPIES].sum())
@@ -143,7 +145,9 @@ def differ(
 ) -> bool:
     """Return whether two replays of a partition came out differently."""
     holds = [each.table(table).partition(key).hold for each in (one, other)]
-    return not all(holds) and (any(holds) or bool(difference(key, one, other, table, memory)))
+    if any(holds):
+        return not all(holds)
+    return difference(key, one, other, table, memory) is not None
 
 
 def explain_differences(
@@ -155,7 +159,11 @@ def explain_differences(
     *,
     one_at_a_time: bool = False,
 ) -> Iterator[Mismatch]:
-    """Blame an input, or else chance if a second replay differs, or else what `otherwise` says."""
+    """Yield each difference with its likely cause.
+
+    That is an input which differs too, or else chance if a second replay differs from the first, or
+    else what `otherwise` says.
+    """
     if not wrong:
         return
     at_fault = {name for name, _ in wrong}

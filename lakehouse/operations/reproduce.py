@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from lakehouse.engine.workspace.provenance import BuildRecord, Provenance, deliveries_behind
-from lakehouse.engine.workspace.workspace import Clock, system_clock
+from lakehouse.engine.workspace.workspace import system_clock
 from lakehouse.errors import UsageError
 from lakehouse.installation import library_versions
 from lakehouse.operations.recorded_replay import RecordedReplay
@@ -44,7 +44,6 @@ def reproduce(
     *,
     sample: int | None,
     seed: int,
-    clock: Clock = system_clock,
     progress: Progress = no_progress,
 ) -> Reproduction:
     """Rebuild `sample` partitions, or all, with the recorded code. Today's project is not used."""
@@ -52,7 +51,8 @@ def reproduce(
     if table.startswith("bronze.") or not keys:
         raise UsageError(f"{table} has nothing built to reproduce. Name a silver or gold table.")
     keys = choose_sample(release.table(table), keys, sample, seed)
-    found, groups = Reproduction(table, release.number, keys), defaultdict(list)
+    found = Reproduction(table, release.number, keys)
+    groups = defaultdict(list)  # by the release that has their inputs, and the code that built them
     for record in Provenance(log).ancestry(release, table, keys):
         if obstacle := _obstacle(record):
             some = ", ".join(map(str, record.keys[:3]))
@@ -72,7 +72,7 @@ def reproduce(
         cause = f"That is in its input {blamed[0].table}."
         blamed = [Mismatch(table, key, cause, blamed[0].difference) for key in keys]
     proven = {} if found.impossible and not found.mismatches else found.rebuilt
-    record_rebuilds(log, release, clock(), proven, [*found.mismatches, *blamed])
+    record_rebuilds(log, release, system_clock(), proven, [*found.mismatches, *blamed])
     return found
 
 
@@ -87,6 +87,7 @@ def _use_present_names(release: Release, found: Reproduction) -> None:
 
 
 def _obstacle(record: BuildRecord) -> str:
+    """Return why a build cannot be replayed, or "" if it can."""
     if record.home is None:
         return f"its inputs have moved on, and release {record.manifest.release} has expired."
     expired = [d.name for _, d in deliveries_behind(record, record.home) if d.expired]

@@ -42,14 +42,14 @@ def rollback(
     workspace.published_release()
 
     def change(release: Release) -> _Rollback:
-        target, edit = (
-            _under_names_of(release, workspace, number),
-            Transaction(release, release.store),
-        )
+        target = _under_names_of(release, workspace, number)
+        edit = Transaction(release, release.store)
         revived = _undo_drops(workspace, edit, target)
+        restored = {}
         with open_context(workspace, edit) as context:
-            tables = (each for each in workspace.tables.models().items() if each[0] not in revived)
-            restored = {name: keys for name, t in tables if (keys := _restore(context, t, target))}
+            for name, table in workspace.tables.models().items():
+                if name not in revived and (keys := _restore(context, table, target)):
+                    restored[name] = keys
         restored |= {name: sorted(edit.table(name).published) for name in revived}
         decision = workspace.decide("rollback", f"release {number}", reason) if restored else None
         return _Rollback(tables=edit.tables, decision=decision, restored=restored)
@@ -90,7 +90,7 @@ def _undo_drops(workspace: Workspace, edit: Transaction, target: Release) -> lis
 
 def _restore(context: Context, table: CompiledModel, target: Release) -> list[PartitionKey]:
     """Put back a table's partitions that differ from the target's, and return their keys."""
-    edit, name, strategy, parts = context.transaction, table.name, strategy_for(table), []
+    edit, name, strategy = context.transaction, table.name, strategy_for(table)
     now, then = edit.table(name), target.table(name)
     if then.published and now.published and now.header.grain != then.header.grain:
         problem = f"{name} had another grain in release {target.number}. Change its code and build."
@@ -98,6 +98,7 @@ def _restore(context: Context, table: CompiledModel, target: Release) -> list[Pa
     if table.declared.lookups:  # which have just gone back, and its ledger must follow them
         strategy.ingest(context, set())
     before, wanted = (strategy.fingerprints(lake, context.calendar) for lake in (edit.base, edit))
+    parts = []
     for key in sorted(now.published.keys() & wanted.keys()):
         current, earlier = now.published[key], then.published.get(key)
         # Rows that came out the same are left, unless their inputs have just gone back.
@@ -110,17 +111,24 @@ def _restore(context: Context, table: CompiledModel, target: Release) -> list[Pa
         # The code that is rolled back from is the code that last built it, not today's.
         left = replace(wanted[key], code=current.fingerprint.code).value
         left_alone_at = None if earlier and earlier.fingerprint.value == left else left
-        part = replace(now.partition(key), published=earlier, hold=None, release=edit.number)
-        part = replace(part, approved_snapshots=then.partition(key).approved_snapshots)
-        parts.append(
-            replace(part, approved=then.partition(key).approved, rolled_back_from=left_alone_at)
+        part = replace(
+            now.partition(key),
+            published=earlier,
+            hold=None,
+            release=edit.number,
+            approved=then.partition(key).approved,
+            approved_snapshots=then.partition(key).approved_snapshots,
+            rolled_back_from=left_alone_at,
         )
+        parts.append(part)
     edit.put(name, parts)
-    if (keys := [part.key for part in parts]) and then.header.columns:
+    keys = [part.key for part in parts]
+    if keys and then.header.columns:
         own = {"source": now.header.source, "other_sources": now.header.other_sources}
         edit.set_header(name, replace(then.header, **own))  # as its ledger has
     if table.declared.source and table.declared.is_keyed and table.grain:
-        link(edit, name, moves := _moves(context, table, now, edit.table(name), keys))
+        moves = _moves(context, table, now, edit.table(name), keys)
+        link(edit, name, moves)
         for move in moves:
             link_downstream(context, table, set(move))
     return keys

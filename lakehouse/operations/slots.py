@@ -9,6 +9,8 @@ from lakehouse.sources.connectors.logs.changes import change_log
 
 @dataclass(frozen=True)
 class Slot:
+    """A replication slot, as `lakehouse slot` shows it."""
+
     name: str
     sources: list[str]  # that share it
     held_bytes: int | None  # None if there is no such slot
@@ -16,7 +18,7 @@ class Slot:
 
 
 def slot(workspace: Workspace, name: str, *, drop: bool) -> Slot:
-    """Return a source's slot as it was found."""
+    """Return a source's slot as it was found, and with `drop` drop it."""
     project, source = workspace.project, workspace.project.source(name)
     if not source.changes:
         problem = f"{source.name} does not read a database's changes, so it has no slot."

@@ -80,8 +80,10 @@ def trial(project: Project, table: Named | str, inputs: Mapping[Any, Rows]) -> T
     if (declared := project.models.get(name)) is None:
         raise UsageError(f"The project builds no table {name}. {suggest(name, project.tables)}")
     reads = [*declared.reads, *map(Input, set(declared.contract.dimensions.values()) - {name})]
-    for other in given.keys() - {read.name for read in reads}:
-        raise UsageError(f"{name} does not read {other}. {suggest(other, [r.name for r in reads])}")
+    known = [read.name for read in reads]
+    for other in given:
+        if other not in known:
+            raise UsageError(f"{name} does not read {other}. {suggest(other, known)}")
     with TemporaryDirectory(prefix="lakehouse-") as home:
         for source in map(project.sources.__getitem__, declared.sources):
             source = replace(source, files="*", **_UNSET_FOR_A_TRIAL)
@@ -125,14 +127,11 @@ def _land(home: Path, source: Source, rows: Rows) -> None:
 def _stand_in(workspace: Workspace, empty: Release, read: Input, given: Rows) -> TableState:
     """Write rows for an input, and return records as if it had published them."""
     table, calendar = workspace.tables.model(read.name), workspace.calendar(empty)
-    rows, blank = (
-        _typed(given, table.columns_for(read), calendar.zone, read.name),
-        Fingerprint("", "", ""),
-    )
+    rows = _typed(given, table.columns_for(read), calendar.zone, read.name)
+    blank = Fingerprint("", "", "")
     versions = dict.fromkeys(calendar.partitioning(table.grain).keys, Version(blank))
-    for key, part in split_by_partition(
-        assign_partitions(rows, table.declared, calendar.zone)
-    ).items():
+    assigned = assign_partitions(rows, table.declared, calendar.zone)
+    for key, part in split_by_partition(assigned).items():
         if key not in versions:
             problem = f"A row of {read.name} is for {key}, outside the calendar, {calendar}."
             raise UsageError(problem, table=read.name, value=str(key))
@@ -147,9 +146,10 @@ def _stand_in(workspace: Workspace, empty: Release, read: Input, given: Rows) ->
 
 def _typed(given: Rows, columns: Columns, zone: ZoneInfo, table: str) -> pl.DataFrame:
     rows = pl.DataFrame(given, infer_schema_length=None)
-    for name in set(rows.columns) - {*columns}:
-        problem = f"{table} has no column {name}. {suggest(name, columns)}"
-        raise UsageError(problem, table=table, column=name)
+    for name in rows.columns:
+        if name not in columns:
+            problem = f"{table} has no column {name}. {suggest(name, columns)}"
+            raise UsageError(problem, table=table, column=name)
     typed = []
     for name, kind in columns.items():
         column = rows.get_column(name, default=pl.Series(name, [None] * rows.height, kind))

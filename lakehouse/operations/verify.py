@@ -1,6 +1,6 @@
 """`verify`: would building again give what is published, and is every delivered row somewhere?"""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import pairwise
@@ -59,7 +59,9 @@ def verify(
 ) -> Verification:
     """Rebuild `sample` partitions of each table, or all, and account for every delivered row."""
     release, tables = workspace.published_release(), workspace.tables.models()
-    calendar, fresh, skipped = workspace.calendar(release), replayable(workspace), {}
+    calendar = workspace.calendar(release)
+    fresh = replayable(workspace)
+    skipped = {}
     targets: dict[str, set[PartitionKey]] = {name: set() for name in tables}
     for name in reversed([name for name in tables if name in scope.tables]):
         keys = calendar.partitioning(tables[name].grain).within(scope.period)
@@ -97,8 +99,10 @@ def choose_sample(
     state: TableState, keys: list[PartitionKey], size: int | None, seed: int
 ) -> list[PartitionKey]:
     """Choose partitions at random, those with rows first. Like tables get the same from a seed."""
-    Random(seed).shuffle(keys := list(keys))
-    return sorted(sorted(keys, key=lambda key: not state.published[key].rows)[:size])
+    shuffled = list(keys)
+    Random(seed).shuffle(shuffled)
+    shuffled.sort(key=lambda key: not state.published[key].rows)
+    return sorted(shuffled[:size])
 
 
 def _may_be_chance(mismatch: Mismatch, table: CompiledModel, release: Release) -> bool:
@@ -119,13 +123,7 @@ def _mismatches(
     progress: Progress,
 ) -> Iterator[Mismatch]:
     """Rebuild each partition alone and with its neighbours, as only one of those may be wrong."""
-    company = {
-        name: {
-            k for pair in pairwise(sorted(fresh[name])) if not keys.isdisjoint(pair) for k in pair
-        }
-        | keys
-        for name, keys in targets.items()
-    }
+    company = {name: _with_neighbours(keys, fresh[name]) for name, keys in targets.items()}
     with (
         replay(workspace, release, targets, one_at_a_time=True, progress=progress) as alone,
         replay(workspace, release, company) as together,
@@ -147,6 +145,15 @@ def _mismatches(
             return _SAW_A_BATCH if is_old and runs_alone and is_derived else _NOT_THE_SAME
 
         yield from explain_differences(workspace, targets, alone, wrong, cause, one_at_a_time=True)
+
+
+def _with_neighbours(keys: Set[PartitionKey], among: Set[PartitionKey]) -> set[PartitionKey]:
+    """Return some partitions, with the one before and the one after each."""
+    found = set(keys)
+    for pair in pairwise(sorted(among)):
+        if not keys.isdisjoint(pair):
+            found.update(pair)
+    return found
 
 
 def record_rebuilds(

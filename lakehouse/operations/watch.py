@@ -33,9 +33,13 @@ def watch(
         if n in tables
     }
     pauses = [connector.list_every for connector in sources.values()]
-    pulls, expires = None in pauses, workspace.project.keep_releases is not None
-    handled, seen = workspace.log.latest_number(), set[tuple[str, str, str]]()
-    pause, due, untidy = max(filter(None, pauses), default=_PAUSE), 0.0, 0
+    pause = max(filter(None, pauses), default=_PAUSE)
+    pulls = None in pauses  # only a poll can tell whether such a source has anything new
+    expires = workspace.project.keep_releases is not None
+    handled = workspace.log.latest_number()
+    seen: set[tuple[str, str, str]] = set()  # source, file and version, at the last build
+    due = 0.0  # when to build, even if nothing is seen to land
+    untidy = 0  # deliveries since the last compaction
     while True:
         start, result = time.monotonic(), None
         try:

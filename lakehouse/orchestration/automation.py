@@ -37,11 +37,14 @@ def build_stale(workspace: Workspace, context: dg.OpExecutionContext) -> RunRepo
     scope = Scope(tuple(workspace.tables), quiet_for=settling_time(context.run))
     result = emit_openlineage(workspace, build(workspace, scope, run_id=context.run_id))
     manifests = [workspace.log.release(number).manifest for number in result.releases]
-    new = {(name, key) for each in manifests for name in each.held for key in each.held[name]}
-    held = {name: tuple(k for k in keys if (name, k) in new) for name, keys in result.held.items()}
+    held = {}
+    for name, keys in result.held.items():
+        held_now = {key for manifest in manifests for key in manifest.held.get(name, ())}
+        if own := tuple(key for key in keys if key in held_now):
+            held[name] = own
     blocked = [c for manifest in manifests for c in manifest.check_results() if c.verdict.blocks]
     failed = tuple(check for check in result.failed if check in blocked)
-    result = replace(result, held={name: held[name] for name in held if held[name]}, failed=failed)
+    result = replace(result, held=held, failed=failed)
     recorded = read_bookmark(context.instance, bookmark_key(workspace))
     return report_changes(workspace, recorded, result, {})
 
@@ -112,7 +115,8 @@ def health(workspace: Workspace, job: dg.JobDefinition, *, running: bool) -> dg.
 
 def _states_not_shown(instance: dg.DagsterInstance, diagnosis: Diagnosis) -> str:
     """Return a hash of how the `state` checks differ from a diagnosis, or "" if they do not."""
-    project, different = diagnosis.project, []
+    project = diagnosis.project
+    different = []
     published = project.tables.keys() & diagnosis.release.manifest.tables.keys()
     keys = {dg.AssetCheckKey(asset_key(n, project.key_prefix), STATE): n for n in sorted(published)}
     evaluations = last_evaluations(instance, list(keys))

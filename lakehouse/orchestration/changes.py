@@ -52,7 +52,8 @@ def mapping_offsets(window: ExplainedWindow, workspace: Workspace) -> tuple[int,
             windows = workspace.tables[reader].windows.inputs
             shapes += [each.shape for each in windows if each.name == window.name]
     found = [shape.offsets for shape in shapes if not shape.is_own_period]
-    if len(fixed := [offsets for offsets in found if offsets]) < len(found):
+    fixed = [offsets for offsets in found if offsets]
+    if len(fixed) < len(found):
         return None
     return min(start for start, _ in fixed), max(end for _, end in fixed)
 
@@ -72,16 +73,19 @@ def report_changes(
     """
     diagnosis = diagnosis or _diagnose_published(workspace)
     since = _bookmarked(workspace, recorded)
-    now, project, tables = diagnosis.release, workspace.project, []
+    now, project = diagnosis.release, workspace.project
+    tables = []
     wanted = {
         name: {*requested.get(name, ()), *result.held.get(name, ())} for name in project.tables
     }
-    overall, problems = _measured_since(workspace, since, now), list(result.problems)
+    overall = _measured_since(workspace, since, now)
+    problems = list(result.problems)
     for name, keys, stale in _changed_partitions(workspace, since, now, wanted):
         if name not in diagnosis.marks:
             continue
         table, state, marks = workspace.tables[name], now.table(name), diagnosis.marks[name]
-        parts, failed = [state.partitions[key] for key in keys], failed_partitions(diagnosis, name)
+        parts = [state.partitions[key] for key in keys]
+        failed = _failed_partitions(diagnosis, name)
         rows = sum(version.rows for version in state.published.values())
         materialized = {
             part.key: _materialized(
@@ -98,10 +102,17 @@ def report_changes(
         problems += [_why_lacking(diagnosis, name, key) for key in lacking]
         ours = [key for key in result.held.get(name, ()) if key not in requested.get(name, ())]
         standing = _failing(state, marks) | {TABLE_WIDE: (state_verdict(diagnosis, name),)}
-        others, parents = sorted(failed - wanted[name]), project.parents(name)
-        tables.append(
-            TableChanges(name, table.grain, parents, materialized, verdicts, ours, others, standing)
+        changes = TableChanges(
+            name,
+            table.grain,
+            project.parents(name),
+            materialized,
+            verdicts,
+            held_by_this_run=ours,
+            failed=sorted(failed - wanted[name]),
+            standing=standing,
         )
+        tables.append(changes)
     is_newer = since is None or since.number < now.number
     return RunReport(
         project.key_prefix,
@@ -116,7 +127,8 @@ def report_changes(
 
 def _diagnose_published(workspace: Workspace) -> Diagnosis:
     """Diagnose the tables that the lake has. One with a faulty declaration stops no other."""
-    published, sound = workspace.current_release().manifest.tables, []
+    published = workspace.current_release().manifest.tables
+    sound = []
     for name in (name for name in workspace.project.tables if name in published):
         with suppress(DeclarationError):
             workspace.tables.check(workspace.project.upstream([name]))
@@ -124,7 +136,7 @@ def _diagnose_published(workspace: Workspace) -> Diagnosis:
     return diagnose(workspace, Scope(tuple(sound)))
 
 
-def failed_partitions(diagnosis: Diagnosis, table: str) -> set[PartitionKey]:
+def _failed_partitions(diagnosis: Diagnosis, table: str) -> set[PartitionKey]:
     """Return the partitions that Dagster should show as failed, since they lack sound rows."""
     parts = diagnosis.release.table(table).partitions
     return {
@@ -206,13 +218,16 @@ def _changed_partitions(
     calendar, known = workspace.calendar(now), since.number if since else 0
     rewritten: dict[str, set[PartitionKey]] = {}
     for name, table in workspace.project.tables.items():
-        header, rewritten[name] = now.manifest.tables.get(name), set()
+        header = now.manifest.tables.get(name)
+        rewritten[name] = set()
         has_new_input = any(rewritten[parent] for parent in workspace.project.parents(name))
         if not header or not (header.release > known or requested[name] or has_new_input):
             yield name, [], set()
             continue
-        state, was = now.table(name), since.table(name).published if since else {}
-        published, stale = state.published, set()
+        state = now.table(name)
+        published = state.published
+        was = since.table(name).published if since else {}
+        stale: set[PartitionKey] = set()
         keys = {key for key, p in state.partitions.items() if p.release > known} | requested[name]
         digests = {key: version.digest for key, version in was.items()}
         rewritten[name] = {k for k, v in published.items() if digests.get(k) != v.digest}
@@ -244,7 +259,8 @@ def _stale_to_dagster(
     table: Table | Source, rewritten: PartitionSet, workspace: Workspace, calendar: Calendar
 ) -> set[PartitionKey]:
     """Return the partitions that Dagster will call stale once it sees the rewritten inputs."""
-    own, found = calendar.partitioning(table.grain), set()
+    own = calendar.partitioning(table.grain)
+    found = set()
     for window in workspace.tables[table.name].windows.inputs:
         grain, changed = workspace.project.tables[window.name].grain, rewritten[window.name]
         if changed and grain is None:
@@ -254,5 +270,6 @@ def _stale_to_dagster(
             for key in own.keys:
                 run = theirs.span(own.period(key))
                 mapped = theirs.keys[max(0, run.start + offsets[0]) : max(0, run.stop + offsets[1])]
-                found |= set() if changed.isdisjoint(mapped) else {key}
+                if not changed.isdisjoint(mapped):
+                    found.add(key)
     return found

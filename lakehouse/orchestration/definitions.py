@@ -60,20 +60,19 @@ def definitions_for(
     builder = partial(automation.build_stale, workspace)
     stale = stale_job(builder, prefix, partial(supervised, workspace))
     measuring = measuring_job(workspace)
-    sensors = [
-        landing(workspace, stale, running=automate),
-        automation.health(workspace, measuring, running=automate),
-    ]
+    schedules = [automation.nightly(workspace, stale, nightly, running=automate)] if nightly else []
+    schedules.append(automation.hourly(workspace, measuring, running=automate))
+    sensors = []
+    if not workspace.settings.env:  # an environment takes no delivery, and alerts nobody
+        sensors = [
+            landing(workspace, stale, running=automate),
+            automation.health(workspace, measuring, running=automate),
+        ]
     return dg.Definitions(
         assets=[assets],
         jobs=[stale, measuring, *_asset_jobs(workspace)],
-        schedules=[
-            *([automation.nightly(workspace, stale, nightly, running=automate)] if nightly else []),
-            automation.hourly(workspace, measuring, running=automate),
-        ],
-        sensors=[]
-        if workspace.settings.env
-        else sensors,  # it takes no delivery, and alerts nobody
+        schedules=schedules,
+        sensors=sensors,
         resources={resource or keys.prefixed("duckdb", prefix): published_tables(workspace)},
     )
 

@@ -135,18 +135,18 @@ class Reporter:
     def _newest_materializations(self, table: str, keys: list[PartitionKey]) -> _Targets:
         """Find each partition's newest materialization. WHOLE stands for any partition."""
         log, asset = self.context.instance.event_log_storage, self._asset(table)
-        own = (
-            log.materializations(self.context.run_id, asset)
-            if isinstance(log, BulkEventLog)
-            else {}
-        )
-        targets = {key: own[str(key)] for key in keys if str(key) in own}
+        targets: _Targets = {}
+        if isinstance(log, BulkEventLog):  # which knows this run's without a query
+            own = log.materializations(self.context.run_id, asset)
+            targets = {key: own[str(key)] for key in keys if str(key) in own}
         keys = [key for key in keys if key not in targets]
         for start in range(0, len(keys), _BATCH):
-            batch, cursor, found = keys[start : start + _BATCH], None, len(targets)
+            batch = keys[start : start + _BATCH]
+            expected = len(targets) + len(batch)
             texts = None if batch == [WHOLE] else list(map(str, batch))
-            wanted = dg.AssetRecordsFilter(self._asset(table), texts)
-            while len(targets) - found < len(batch):
+            wanted = dg.AssetRecordsFilter(asset, texts)
+            cursor = None
+            while len(targets) < expected:
                 page = self.context.instance.fetch_materializations(wanted, len(batch), cursor)
                 for record in page.records:  # newest first
                     key = PartitionKey.parse(str(record.partition_key)) if texts else WHOLE

@@ -56,7 +56,8 @@ def serve(descriptor: int) -> None:
 
     The first message is the settings. Each later one calls a method of `Recording`.
     """
-    connection, recording, fault = Connection(descriptor), None, None
+    connection = Connection(descriptor)
+    recording = fault = None
     try:
         recording = Recording(connection.recv())
     except EOFError:

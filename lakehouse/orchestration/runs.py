@@ -46,7 +46,8 @@ def run_assets(context: dg.AssetExecutionContext, workspace: Workspace) -> Itera
         refuse_production_instance(context.instance, workspace)
         period = _period(context, workspace, to_build | to_check)
         select = workspace.project.select
-        result, requested = BuildResult(""), dict[str, set[PartitionKey]]()
+        result = BuildResult("")
+        requested: dict[str, set[PartitionKey]] = {}
         if to_build:
             scope = Scope(select(to_build), period)
             result, requested = _build(context, workspace, scope, found)
@@ -78,7 +79,8 @@ def _build(
 ) -> tuple[BuildResult, dict[str, set[PartitionKey]]]:
     """Build a scope, and return the result with the partitions that were asked for."""
     result = emit_openlineage(workspace, build(workspace, scope, run_id=context.run.run_id))
-    release, requested = workspace.current_release(), {}
+    release = workspace.current_release()
+    requested = {}
     for name in scope.tables:
         state, grain = release.table(name), workspace.project.tables[name].grain
         requested[name] = set(workspace.calendar(release).partitioning(grain).within(scope.period))
@@ -90,7 +92,8 @@ def _build(
 
 def _check(workspace: Workspace, scope: Scope, found: _Findings) -> None:
     report = check(workspace, scope)
-    found.problems += [] if report.passed() else report.problems
+    if not report.passed():
+        found.problems += report.problems
     found.verdicts |= {name: dict(own) for name, own in _by_partition(report.results).items()}
 
 

@@ -32,7 +32,8 @@ def asset_spec(
 ) -> dg.AssetSpec:
     """Return a table's asset, with its dependencies, owner, schema and column lineage."""
     declared, owner, consumers = table.declared, table.contract.owner, table.contract.consumers
-    description, kinds = str(declared.description or ""), {"deltalake"}
+    description = str(declared.description or "")
+    kinds = {"deltalake"}
     prefix = workspace.project.key_prefix
     deps = {key: dg.AssetDep(key) for key in _outside_deps(table, workspace)}
     for read in table.windows.inputs:
@@ -41,7 +42,8 @@ def asset_spec(
         kinds.add("duckdb" if declared.sql else "polars")
     if declared.sql:
         for day, one in zip([None, *getattr(declared, "since", ())], table.queries, strict=True):
-            description += f"\n\nFrom {day}:" if day else ""
+            if day:
+                description += f"\n\nFrom {day}:"
             description += f"\n\n```sql\n{textwrap.dedent(str(one.declared.sql)).strip()}\n```"
     return dg.AssetSpec(
         asset_key(table.name, prefix),
@@ -119,7 +121,9 @@ def _lineage(columns: Mapping[str, Origin], prefix: str) -> dict[str, object]:
         return {}
     rows, deps = [], {}
     for name, origin in columns.items():
-        sources = [*map(str, sorted(origin.feeds)), *["unknown"] * origin.unknown]
+        sources = [str(column) for column in sorted(origin.feeds)]
+        if origin.unknown:
+            sources.append("unknown")
         filters = sorted({column for column, _ in origin.steers} - origin.feeds)
         rows.append((name, ", ".join(sources), ", ".join(map(str, filters))))
         deps[name] = [

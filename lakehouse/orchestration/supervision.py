@@ -89,6 +89,5 @@ def _lease_owner(workspace: Workspace, run: dg.DagsterRun) -> str:
 
 
 def _tag_prefix(workspace: Workspace, run_id: str) -> str:
-    return (
-        f"{bookmark_key(workspace)} {run_id[:8]} "  # a re-execution starts with its parent's tags
-    )
+    """Return the start of a lease's tag. It names the run, as a re-execution inherits its tags."""
+    return f"{bookmark_key(workspace)} {run_id[:8]} "

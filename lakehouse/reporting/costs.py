@@ -1,9 +1,11 @@
 """What `lakehouse cost` shows: each table's months, and how long its builds take."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from lakehouse.contracts.catalog import BYTES_READ, BYTES_STORED, CPU, MONEY
+from lakehouse.contracts.check import Check
 from lakehouse.engine.audit.cost import MonthlyCost, monthly_costs
 from lakehouse.engine.audit.latency import percentile
 from lakehouse.engine.workspace.workspace import Workspace
@@ -33,3 +35,10 @@ def costs(workspace: Workspace, release: Release, names: Sequence[str]) -> list[
         months = monthly_costs(workspace, release, name)
         found.append(TableCost(name, months, len(own), spread, max(own)[1] if own else None))
     return found
+
+
+def cost_measures(months: Iterable[MonthlyCost]) -> list[Check]:
+    """Return the measures to show for some months. Money is one only if it has been priced."""
+    measures = [CPU, BYTES_READ, BYTES_STORED]
+    is_priced = any(MONEY.name in month.per_million for month in months)
+    return [*measures, MONEY] if is_priced else measures

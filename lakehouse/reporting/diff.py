@@ -46,12 +46,13 @@ class TableDiff:
 def diff(old: Release, new: Release, tables: Iterable[str]) -> Iterator[TableDiff]:
     """Yield a diff for each of these tables whose rows or columns differ."""
     identity = new.manifest.identity or old.manifest.identity
-    zone, memory = identity.timezone if identity else "UTC", read_settings().memory
+    zone = identity.timezone if identity else "UTC"
+    memory = read_settings().memory
     current = cache(ReleaseLog(new.store).last_readable)  # whose personal columns are masked too
     with Connection(zone, new.store, **limited_to(memory)) as db:
         for name in tables:
             states = old.table(name), new.table(name)
-            was, now = ({k: v.digest for k, v in s.published.items() if v.digest} for s in states)
+            was, now = map(_digests, states)
             keys = sorted(key for key in {*was, *now} if was.get(key) != now.get(key))
             before, after = (state.header.columns for state in states)
             if keys or (before and after and before != after):
@@ -59,9 +60,15 @@ def diff(old: Release, new: Release, tables: Iterable[str]) -> Iterator[TableDif
                     yield _table_diff(db, name, keys, current(), old, new)
 
 
+def _digests(state: TableState) -> dict[PartitionKey, str]:
+    """Return the digest of each partition that has rows."""
+    return {key: version.digest for key, version in state.published.items() if version.digest}
+
+
 def _table_diff(
     db: Connection, name: str, keys: list[PartitionKey], marks: Release, *releases: Release
 ) -> TableDiff:
+    """Compare some partitions in two releases. What `marks` calls personal is masked too."""
     states = [release.table(name) for release in releases]
     # A release that lacks the table shows it as empty, with the other release's columns.
     shown = [

@@ -52,7 +52,8 @@ def measured_backlog(workspace: Workspace, plan: Plan) -> int:
 
 def measured_arrivals(workspace: Workspace, release: Release) -> float:
     """Return the rows delivered per second over the last week, or since a log was first read."""
-    now, rate = workspace.clock(), 0.0
+    now = workspace.clock()
+    rate = 0.0
     for deliveries in (release.table(name).deliveries.values() for name in release.manifest.tables):
         began = min((d.arrived_at for d in deliveries if d.position), default=now - _RECENT)
         since = max(began, now - _RECENT)  # so a log's first backlog is not taken for its pace
@@ -67,7 +68,9 @@ def measured_speed(workspace: Workspace, release: Release) -> tuple[float, float
 
     The capacity comes from the largest recent build, and the publication time from the quickest.
     """
-    numbers = {*range(release.number, 0, -1)[:_RECENT_RELEASES], *[1] * bool(release.number)}
+    if not release.number:
+        return None
+    numbers = {1, *range(release.number, 0, -1)[:_RECENT_RELEASES]}  # the first is often largest
     builds = [_work(workspace.log.release(number).manifest) for number in numbers]
     if not (builds := [(rows, seconds) for rows, seconds in builds if rows and seconds]):
         return None

@@ -52,7 +52,8 @@ def profile_file(
     those given. `name` is its name as a delivery, whose folders may hold columns.
     """
     settings: dict[str, Any] = dict(given)
-    doubts, file = list[str](), (path, name or path.name)
+    file = (path, name or path.name)
+    doubts: list[str] = []
     while True:
         try:
             found = _profile(file, zone, settings)
@@ -82,7 +83,9 @@ def _profile(file: tuple[Path, str], zone: ZoneInfo, settings: dict[str, Any]) -
     chunks, reading = _read(file, {}, settings)
     if not chunks:
         raise EmptyFileError(f"{file[0]} has no rows to profile.")
-    everything, columns, dialect = pl.concat(chunks, how="diagonal"), [], reading.dialect
+    everything = pl.concat(chunks, how="diagonal")
+    dialect = reading.dialect
+    columns = []
     rows = _with_folder_values(everything.filter(pl.col(PROBLEM).is_null()), file[1])
     names = [name for name in rows.columns if not name.startswith("_")]
     stated = stated_types(file[0]) if dialect.format == "parquet" else None
@@ -157,7 +160,8 @@ def _infer(
     text = tidy(given, ())
     untyped = text if typed is None else text.filter(~typed)
     words = [word for word in _NULL_WORDS if word in untyped]
-    values, remark = text.replace(words, None).drop_nulls(), ""
+    values = text.replace(words, None).drop_nulls()
+    remark = ""
     # The column is converted alone, as a build would convert one named "value".
     mark = pl.lit(None, pl.String) if typed is None else pl.when(typed).then(pl.lit('["value"]'))
     cells = pl.DataFrame([given, rows[LINE], rows[PROBLEM]]).with_columns(
@@ -167,11 +171,14 @@ def _infer(
     stated = reading.types.get(name, pl.String() if has_types and typed is None else None)
     for kind in _candidates(values, stated):
         source = replace(reading.source, columns={"value": kind}, nulls=words)
-        (notation := Notation(source)).add(cells.to_arrow())
-        converter = Converter(source, zone, {"": (dialect := notation.added_to(reading.dialect))})
+        notation = Notation(source)
+        notation.add(cells.to_arrow())
+        dialect = notation.added_to(reading.dialect)
+        converter = Converter(source, zone, {"": dialect})
         converted = converter.typed(cells)
         faults, misfits = converter.faults, converted[PROBLEM].count()
-        misfits += int((~converted["value"].is_finite()).sum()) if kind.is_float() else 0
+        if kind.is_float():
+            misfits += int((~converted["value"].is_finite()).sum())
         if AMBIGUOUS_VALUE in faults.problems:
             example, setting = faults.example("", "value"), faults.setting("value")
             remark = f"The value {example}. Set {setting}, then its type."

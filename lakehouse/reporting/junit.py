@@ -55,5 +55,6 @@ def _document(root: Element) -> bytes:
 def _note(case: Element, tag: str, lines: list[str]) -> None:
     lines = list(map(printable, lines))  # XML cannot hold control characters
     attributes = {} if tag == "system-out" else {"message": lines[0]}
-    attributes |= {"type": "check"} if tag == "failure" else {}
+    if tag == "failure":
+        attributes["type"] = "check"
     SubElement(case, tag, attributes).text = "\n".join(lines)

@@ -7,16 +7,19 @@ from lakehouse.quoting import markdown_code, printable
 from lakehouse.reporting.diff import TableDiff
 from lakehouse.reporting.environment_diff import EnvironmentDiff
 
-_MOST_CHARACTERS = 60_000  # GitHub takes 65,536
-_MOST_LINES, _MOST_COLUMNS, _LONGEST_TEXT = 20, 12, 200
+_MAX_CHARACTERS = 60_000  # GitHub takes 65,536
+_MAX_LINES = 20
+_MAX_COLUMNS = 12
+_MAX_TEXT_LENGTH = 200
 _CUT = "_{} more tables differ. Run `lakehouse diff` for all._"
 
 
 def as_markdown(tables: Sequence[TableDiff], environment: EnvironmentDiff | None = None) -> str:
     """Return the verdicts, and then as many tables as fit."""
     sections = ["\n".join(_verdicts(environment))] if environment else []
-    sections += [] if tables else ["No table differs."]
-    room = _MOST_CHARACTERS - sum(map(len, sections)) - len(_CUT)
+    if not tables:
+        sections.append("No table differs.")
+    room = _MAX_CHARACTERS - sum(map(len, sections)) - len(_CUT)
     for shown, table in enumerate(tables):
         section = "\n".join(_table(table))
         if (room := room - len(section) - 2) < 0:
@@ -57,7 +60,7 @@ def _table(table: TableDiff) -> Iterator[str]:
     rows = [(name, measure, pair.old, pair.new) for name, measure, pair in changes]
     yield from _grid(["column", "measure", "old", "new"], rows)
     for side, samples in table.samples.items():
-        names = list(samples[0])[:_MOST_COLUMNS] if samples else []
+        names = list(samples[0])[:_MAX_COLUMNS] if samples else []
         yield from _grid(["sample", *names], [(side, *map(row.get, names)) for row in samples])
 
 
@@ -68,15 +71,19 @@ def _grid(names: Sequence[str], rows: Sequence[Sequence[object]]) -> Iterator[st
 
 
 def _bounded(lines: list[str]) -> list[str]:
-    more = len(lines) - _MOST_LINES
-    return lines[:_MOST_LINES] + ([f"\n_And {more:,} more._"] if more > 0 else [])
+    more = len(lines) - _MAX_LINES
+    return lines[:_MAX_LINES] + ([f"\n_And {more:,} more._"] if more > 0 else [])
 
 
 def _cell(value: object) -> str:
-    """A bar would end the cell even in a code span, and a backslash could undo its escape."""
+    """Return a value as a table's cell.
+
+    A bar would end the cell even in a code span, and a backslash could undo its escape, so a
+    look-alike takes its place.
+    """
     return "" if value in (None, "") else _text(value).replace("|", "\u2223")
 
 
 def _text(value: object) -> str:
     text = printable(value)
-    return markdown_code(text if len(text) <= _LONGEST_TEXT else f"{text[:_LONGEST_TEXT]}...")
+    return markdown_code(text if len(text) <= _MAX_TEXT_LENGTH else f"{text[:_MAX_TEXT_LENGTH]}...")

@@ -39,9 +39,9 @@ def type_of(values: Iterable[Any], plain: Plain, depth: int = 0) -> pl.DataType:
         if len(names) > _MAX_FIELDS:
             return pl.String()
         return _struct({n: type_of((v.get(n) for v in given), plain, depth + 1) for n in names})
-    return (
-        pl.Boolean() if bool in forms else plain(pl.Series(given, dtype=pl.String), Number in forms)
-    )
+    if bool in forms:
+        return pl.Boolean()
+    return plain(pl.Series(given, dtype=pl.String), Number in forms)
 
 
 def stated_types(path: Path) -> dict[str, pl.DataType]:
@@ -105,6 +105,6 @@ def with_nulls_as_text(kind: Any) -> pl.DataType:
 
 
 def _struct(fields: dict[str, pl.DataType]) -> pl.DataType:
-    """Return text if SQL could not tell the fields apart."""
+    """Return a struct of these fields, or text if SQL could not tell them apart."""
     are_distinct = len({name.lower() for name in fields if name}) == len(fields)
     return pl.Struct(fields) if fields and are_distinct else pl.String()

@@ -53,7 +53,8 @@ class Profile:
 def profile_table(release: Release, table: str) -> Profile:
     """Summarise a table's published rows."""
     rows, limit = release.table(table).rows(release.store), batch_bytes(read_settings().memory)
-    pieces, columns = list(rows.pieces(limit)) or [rows.lazy()], []
+    pieces = list(rows.pieces(limit)) or [rows.lazy()]
+    columns = []
     for n, (name, kind) in enumerate(rows.columns.items()):
         counts = (_counts(piece.select(pl.nth(n))) for piece in pieces)
         found = whole_or_stream(counts, 4 * limit)  # one column is a small part of a row
@@ -83,15 +84,19 @@ def _counts(column: pl.LazyFrame) -> pl.DataFrame:
 
 def _describe(name: str, kind: pl.DataType, shares: Iterable[pl.DataFrame]) -> ColumnProfile:
     """Summarise a column from its values' counts, which come in shares that have none in common."""
-    is_ordered, total, filled, distinct, notable = not kind.is_nested(), 0, 0, 0, []
-    order, value = ["len", "value"] if is_ordered else ["len"], pl.col("value")
+    is_ordered = not kind.is_nested()
+    order = ["len", "value"] if is_ordered else ["len"]
+    value = pl.col("value")
 
     def most_common(counts: pl.DataFrame) -> pl.DataFrame:
         return counts.sort(order, descending=[by == "len" for by in order]).head(_COMMON)
 
+    total = filled = distinct = 0
+    notable = []  # of each share: its most common values, its least and its greatest
     for counts in shares:
         present = counts.drop_nulls()
-        total, filled = total + int(counts["len"].sum()), filled + int(present["len"].sum())
+        total += int(counts["len"].sum())
+        filled += int(present["len"].sum())
         distinct += present.height
         is_end = (value == value.min()) | (value == value.max()) if is_ordered else False
         kept = pl.concat([most_common(present), present.filter(is_end)]).unique()

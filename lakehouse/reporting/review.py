@@ -39,38 +39,41 @@ class CodeChange:
 
 
 def review(workspace: Workspace, plan: Plan) -> list[CodeChange]:
-    """Return a change for each table whose declaration differs from what production has."""
-    release, found = plan.lake.base, []
+    """Return a change for each table or view whose declaration differs from production's."""
+    release = plan.lake.base
+    if not release.number:
+        return []
     graph = cache(lambda: project_graph(workspace.tables))
     work = defaultdict(list)
-    for step in (step for step in plan.steps if step.is_work):
-        work[step.table].append(step)
-    for name in work if release.number else ():
+    for step in plan.steps:
+        if step.is_work:
+            work[step.table].append(step)
+
+    found = []
+    for name in work:
         table, was = workspace.tables[name], release.table(name).header.columns
         if (edited := _edited(workspace, release, table, work[name])) is None:
             continue
-        now = (
-            table.columns
-            if isinstance(table, CompiledModel)
-            else workspace.project.sources[name].types
-        )
+        is_model = isinstance(table, CompiledModel)
+        now = table.columns if is_model else workspace.project.sources[name].types
         added = [column for column in now if column not in was]
-        removed = [c for c in was if c not in now] if isinstance(table, CompiledModel) else []
+        removed = [column for column in was if column not in now] if is_model else []
         changed = [column for column in now if column in edited and column in was]
         refused = broken_promises(table, release)
         affected = _downstream(graph(), name, [*added, *changed]) if added or changed else {}
         steps = [step for each in (name, *affected) for step in work.get(each, ())]
-        kind: Kind = (
-            "breaking" if removed or changed or refused else "additive" if added else "none"
-        )
+        kind: Kind = "none"
+        if removed or changed or refused:
+            kind = "breaking"
+        elif added:
+            kind = "additive"
         consumers = _consumers(workspace, [name, *affected]) if kind != "none" else []
         costs = len(steps), _seconds(release, steps)
         found.append(
             CodeChange(name, kind, added, removed, changed, refused, affected, consumers, *costs)
         )
-    was_stored, views = release.manifest.views, workspace.tables.views
-    for name in changed_views(was_stored, views) if release.number else ():
-        kind = "breaking" if name in was_stored else "additive"
+    for name in changed_views(release.manifest.views, workspace.tables.views):
+        kind = "breaking" if name in release.manifest.views else "additive"
         found.append(CodeChange(name, kind, [], [], [], [], {}, [], 0, None))
     return found
 
@@ -85,7 +88,9 @@ def _edited(
     workspace: Workspace, release: Release, table: CompiledTable, steps: list[Step]
 ) -> set[str] | None:
     """Return the columns that new code may give other values, or None if it has no edit."""
-    state, versions, is_edited = release.table(table.name), {}, False
+    state = release.table(table.name)
+    versions = {}  # by the old code's hash and the new: a release with the old, and the new table
+    is_edited = False
     for step in steps:
         part, one = step.record_in(release), table.as_of(step.partition)
         if last := part.hold or part.published:
@@ -100,10 +105,8 @@ def _edited(
         if isinstance(one, CompiledModel):
             old = recorded_code(workspace.log, release, table.name, number)
             edited |= changed_columns(old and old.having(code), state.header, one)
-        elif (
-            workspace.project.sources[one.name].types.keys() <= state.header.columns.keys()
-        ):  # so it is read another way
-            edited |= one.columns.keys()
+        elif workspace.project.sources[one.name].types.keys() <= state.header.columns.keys():
+            edited |= one.columns.keys()  # the source has no new column, so it is read another way
     return edited
 
 

@@ -34,7 +34,8 @@ def explain_windows(
 
 
 def _explain(table: CompiledModel, window: ExplainedWindow, column: str | None) -> InputExplanation:
-    read, because, advice = window.read, window.causes, None
+    read, because = window.read, window.causes
+    advice = None
     is_whole = window.shape.is_whole
     if not table.grain or not (column or read.window == "as_known"):
         because = (f"{read.name if table.grain else table.name} has no partitions",)
@@ -42,9 +43,8 @@ def _explain(table: CompiledModel, window: ExplainedWindow, column: str | None) 
         because = ("it is assumed" if read.assume else "a Polars function gets what it declares",)
     elif read.window not in ("same", "as_known") and not window.is_widened:
         because = (f"it is declared with lh.{read.window}",)
-        advice = (
-            "Drop the declaration, and the window is derived from the SQL." if is_whole else None
-        )
+        if is_whole:
+            advice = "Drop the declaration, and the window is derived from the SQL."
     elif is_whole:
         advice = (
             f"Group or partition by {read.name}.{column or 'known_from'} there, or keep it within "

@@ -55,7 +55,9 @@ def mermaid(
     yield "flowchart LR"
     for name, id_ in ids.items():
         text = "".join(c if c.isalnum() or c in "._ " else f"#{ord(c)};" for c in name)
-        yield f'    {id_}["{text}{" (unknown origin)" * (name in unknown)}"]'
+        if name in unknown:
+            text += " (unknown origin)"
+        yield f'    {id_}["{text}"]'
     for source, target, roles in edges:
         arrow = "-->" if roles == (FEEDS,) else f"-. {', '.join(roles)} .->"
         yield f"    {ids[source]} {arrow} {ids[target]}"

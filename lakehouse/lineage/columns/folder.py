@@ -102,7 +102,9 @@ class SqlFolder:
         if table in self._reads or table not in self._definitions:
             return
         self._reads[table] = ()  # so that a table that reads itself is not followed again
-        derivation, results, order = Derivation(self._table), [], None
+        derivation = Derivation(self._table)
+        results = []
+        order = None  # of the table's columns, by which an INSERT without names fills them
         definitions = sorted(self._definitions[table], key=lambda each: each.is_insert)
         for each in definitions:
             if each.query is None:

@@ -57,7 +57,8 @@ class Graph:
         """Return the edges into a column, or with `downstream` those out of it."""
         if downstream:
             return self._downstream.get(column, [])
-        origin, roles = self.columns.get(column, Origin()), defaultdict(list)
+        origin = self.columns.get(column, Origin())
+        roles = defaultdict(list)
         for source, role in sorted(origin.steers):
             roles[source].append(role)
         feeding = [Edge(source, column, (FEEDS,)) for source in sorted(origin.feeds)]

@@ -7,7 +7,8 @@ from lakehouse.lineage.columns.graph import Graph
 
 def project_graph(tables: Tables) -> Graph:
     """Return the lineage of all of a project's tables."""
-    columns, reads = dict[Column, Origin](), {}
+    columns: dict[Column, Origin] = {}
+    reads = {}
     for name, table in tables.items():
         own = origins(table, tables) or dict.fromkeys(table.columns, Origin())
         columns |= {Column(name, column): origin for column, origin in own.items()}

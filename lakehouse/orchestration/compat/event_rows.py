@@ -104,7 +104,8 @@ def row_of(entry: dg.EventLogEntry) -> EventRow:
     """Return the row for any asset or check event that Dagster has made."""
     event = entry.get_dagster_event()
     data: Any = event.event_specific_data
-    data = data.materialization if event.is_step_materialization else data
+    if event.is_step_materialization:
+        data = data.materialization
     row = EventRow(
         entry.run_id,
         event.step_key,
@@ -151,7 +152,8 @@ class StepEvents:
             self._packed[kind] = pack_value(self.entry(event))
         packed = self._packed[kind]
         packed["timestamp"] = at = time.time()
-        own, indexed = packed["dagster_event"]["event_specific_data"], tuple[Any, ...]()
+        own = packed["dagster_event"]["event_specific_data"]
+        indexed: tuple[Any, ...]  # the row's fields from `tags` on
         if isinstance(event, Materialization):
             entries = [_ENTRY | {"label": name, "entry_data": v} for name, v in values.items()]
             own["materialization"].update(

@@ -35,12 +35,14 @@ _TYPE_NAMES = {
     "Datetime": "timestamp",
 }
 _CASTS = {"Time": "{}::VARCHAR", "Binary": "hex({})", "Duration": "epoch({})"}  # no table has them
-_MOST_DAYS = 3 * 366  # by which a table is partitioned, before it goes by month
+_MAX_DAYS = 3 * 366  # by which a table is partitioned, before it goes by month
 _STILL_ARRIVING = 366  # days since the last row, within which the calendar has no end
 
 
 @dataclass
 class Draft:
+    """A project's files, the user's files to land in it, and what to tell the user."""
+
     files: dict[str, str] = field(default_factory=dict)  # by path in the project
     deliveries: dict[str, Path] = field(default_factory=dict)  # by path in the landing folder
     notes: list[str] = field(default_factory=list)
@@ -84,7 +86,7 @@ class _Tables:
         self._columns = by_plain_name(keeping_every_row(c, _type(c)) for c in profile.columns)
         self._time = time_column(self._columns)
         self.days = days_of(self._columns[self._time]) if self._time else ()
-        is_long = self.days and (self.days[1] - self.days[0]).days > _MOST_DAYS
+        is_long = self.days and (self.days[1] - self.days[0]).days > _MAX_DAYS
         self._grain = "month" if is_long else "day"
 
     @property
@@ -110,7 +112,8 @@ class _Tables:
         yield from (f"{name}: {_inline(value)}" for name, value in self._profile.settings.items())
         yield "columns:"
         for column in self._columns.values():
-            kind, aliases = _type(column), [column.delivered_as] * bool(column.delivered_as)
+            kind = _type(column)
+            aliases = [column.delivered_as] if column.delivered_as else []
             options = {"aliases": aliases, "nulls": column.nulls, "optional": column.is_optional}
             given = {name: value for name, value in options.items() if value}
             value = _inline({"type": kind, **given}) if given else _alone(kind)
@@ -144,7 +147,8 @@ class _Tables:
             )
         yield f"SELECT {period}count(*) AS records"
         yield f"FROM silver.{self._quoted(self.name)}"
-        yield from ["GROUP BY ALL"] * bool(period)
+        if period:
+            yield "GROUP BY ALL"
 
     def _quoted(self, name: str) -> str:
         is_bare = name.isascii() and name.isidentifier() and name.lower() not in self._reserved

@@ -60,7 +60,7 @@ def draft_project(profile: Profile, path: Path, zone: str, today: date) -> str:
     columns = [keeping_every_row(column, _type(column)) for column in profile.columns]
     names = by_plain_name(columns)
     schema = [
-        f"{name!r}: pa.Column({_type(c)}{', nullable=True' * bool(c.null_share)}),"
+        f"{name!r}: pa.Column({_type(c)}{', nullable=True' if c.null_share else ''}),"
         for name, c in names.items()
     ]
     select = [f"deliveries.{identifier(c.name)} AS {identifier(name)}" for name, c in names.items()]
@@ -85,7 +85,8 @@ def draft_project(profile: Profile, path: Path, zone: str, today: date) -> str:
 
 def _delivered(column: ColumnProfile) -> str:
     """Return a column's line in the source's `columns`."""
-    options = {"aliases": [column.delivered_as] * bool(column.delivered_as), "nulls": column.nulls}
+    aliases = [column.delivered_as] if column.delivered_as else []
+    options = {"aliases": aliases, "nulls": column.nulls}
     given = "".join(f", {name}={value!r}" for name, value in options.items() if value)
     kind = f"lh.Column({_type(column)}{given})" if given else _type(column)
     return f"{column.name!r}: {kind}," + (f"  # {column.remark}" if column.remark else "")

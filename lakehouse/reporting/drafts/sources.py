@@ -20,7 +20,8 @@ from lakehouse.sources.formats.reader import looks_like_data
 
 def files_in(paths: Sequence[Path]) -> tuple[list[Path], list[Path]]:
     """Return the files that some paths or globs stand for, and a folder's that are not data."""
-    found, others = dict[Path, None](), []
+    found: dict[Path, None] = {}  # in order, each once
+    others = []
     for given in paths:
         matches = [given] if given.exists() else sorted(map(Path, glob(str(given), recursive=True)))
         if not matches:
@@ -51,9 +52,11 @@ def by_source(files: Sequence[Path]) -> dict[str, dict[str, Path]]:
     for file in files:
         folder = source_folder(file)
         groups[folder, source_name(file)][file.relative_to(folder).as_posix()] = file
-    names, sources = [name for _, name in groups], dict[str, dict[str, Path]]()
+    names = [name for _, name in groups]
+    sources: dict[str, dict[str, Path]] = {}
     for (folder, name), own in groups.items():
-        name = snake_case(f"{folder.name}_{name}") if names.count(name) > 1 else name
+        if names.count(name) > 1:
+            name = snake_case(f"{folder.name}_{name}")
         sources[f"{name}_{len(sources)}" if name in sources else name] = own
     return sources
 
@@ -68,7 +71,8 @@ def profile_source(files: dict[str, Path], zone: ZoneInfo) -> Profile:
         is_asked = any(f"Set {setting}=" in c.remark for p in profiles for c in p.columns)
         if is_asked and len(ways := ways - {"numbered"}) == 1:
             shown[setting] = ways.pop()
-    profiles = _profiles(files, zone, shown) if shown else profiles
+    if shown:
+        profiles = _profiles(files, zone, shown)
     settings: dict[str, object] = {}
     for name, value in (item for profile in profiles for item in profile.settings.items()):
         if settings.setdefault(name, value) != value:
@@ -109,8 +113,8 @@ def _merged(parts: list[ColumnProfile], files: int) -> ColumnProfile:
         null_share=max(part.null_share for part in parts) or float(len(parts) < files),
         min=min(days, default=None),
         max=max(days, default=None),
-        misfits=sum(part.misfits for part in parts) * (kind != "String"),
-        nulls=sorted({word for part in parts for word in part.nulls if kind != "String"}),
+        misfits=0 if kind == "String" else sum(part.misfits for part in parts),
+        nulls=[] if kind == "String" else sorted({word for part in parts for word in part.nulls}),
         remark=next((part.remark for part in parts if part.remark), ""),
         is_optional=len(parts) < files,
     )

@@ -56,7 +56,7 @@ def indicator_figure(series: Series) -> Figure:
     x_axis: Figure = {
         "type": "date",
         "range": [_time(shown[0].window_start - step), _time(shown[-1].window_start + step)],
-        "hoverformat": "%a %d %b %Y" + ", %H:%M" * (series.grain == "hour"),
+        "hoverformat": "%a %d %b %Y, %H:%M" if series.grain == "hour" else "%a %d %b %Y",
     }
     if series.grain == "day" and len(windows) < 8:  # or plotly would label the hours between
         x_axis |= {"dtick": step.total_seconds() * 1000, "tickformat": "%d %b"}
@@ -152,7 +152,8 @@ def _steps(
 def _shading(series: Series) -> list[Figure]:
     """Return a shaded column over each run of windows that are not good."""
     shapes: list[Figure] = []
-    half, named = GRAINS[series.grain].longest / 2, set()
+    half = GRAINS[series.grain].longest / 2
+    named = set()  # the states that are in the legend
     for state, group in groupby(zip(series.windows, series.states, strict=True), lambda p: p[1]):
         if state != "good":
             starts = [window.window_start for window, _ in group]

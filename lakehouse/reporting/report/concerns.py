@@ -7,6 +7,7 @@ from datetime import timedelta
 from typing import Literal
 
 from lakehouse.diagnosis import Diagnosis, Problem, State
+from lakehouse.diagnosis.reach import consumers_of
 from lakehouse.diagnosis.states import in_words
 from lakehouse.monitoring.monitor import Health
 from lakehouse.storage.records import CheckResult
@@ -124,11 +125,12 @@ def _checks(health: Health) -> Iterator[Concern]:
         if any((n, check, True) in failed or (n, check, is_error) in failed for n in above):
             continue
         reached = project.contracted(project.select([f"{name}+"]))
-        consumers = (who for each in reached for who in project.tables[each].contract.consumers)
         days = ("--from", str(day), "--to", str(day)) if (day := result.partition.day) else ()
-        advice, command = "To check it again, run:", shlex.join(["check", "--select", name, *days])
         if check == "freshness":
-            advice, command = "To find where its data stops, run:", "doctor"
+            advice, command = "To find where its data stops, run:", "lakehouse doctor"
+        else:
+            advice = "To check it again, run:"
+            command = shlex.join(["lakehouse", "check", "--select", name, *days])
         yield Concern(
             "bad" if is_error else "caution",
             result.verdict.outcome,
@@ -136,9 +138,9 @@ def _checks(health: Health) -> Iterator[Concern]:
             where([result.partition]),
             result.verdict.message,
             advice,
-            f"lakehouse {command}",
+            command,
             project.tables[name].contract.owner,
-            list(dict.fromkeys(consumers)),
+            consumers_of(project, reached),
             {each: "" for each in reached if each != name},
         )
 

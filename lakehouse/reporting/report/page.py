@@ -10,7 +10,7 @@ from typing import Any
 import jinja2
 from plotly.offline import get_plotlyjs
 
-from lakehouse.contracts.catalog import BYTES_READ, BYTES_STORED, CLAUSES, CPU, MONEY
+from lakehouse.contracts.catalog import CLAUSES
 from lakehouse.diagnosis import STATES, Diagnosis, State
 from lakehouse.diagnosis.states import in_words
 from lakehouse.engine.audit.cost import monthly_costs
@@ -21,6 +21,7 @@ from lakehouse.lineage.columns.project import project_graph
 from lakehouse.monitoring.monitor import Health, evaluate
 from lakehouse.reporting import quarantine
 from lakehouse.reporting.contracts import CheckStatus, documents
+from lakehouse.reporting.costs import cost_measures
 from lakehouse.reporting.report.charts import Figure, cost_figure, indicator_figure
 from lakehouse.reporting.report.concerns import LEVELS, Concern, concerns
 from lakehouse.reporting.report.series import Series, all_series
@@ -50,7 +51,6 @@ def render(workspace: Workspace) -> str:
         table["trust"] = trust(diagnosis, found, table["name"])
     tables.sort(key=lambda table: _rank(table["name"], table["trust"], found))
     months = [month for table in tables for month in table.get("months", ())]
-    is_priced = any(MONEY.name in month.per_million for month in months)
     has_charts = any(table.get("indicators") or table.get("cost_figure") for table in tables)
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."),
@@ -73,7 +73,7 @@ def render(workspace: Workspace) -> str:
         renames=describe_renames(release.renaming),
         meanings=CLAUSES,
         history_days=[calendar.today - timedelta(days=n) for n in reversed(range(_HISTORY_DAYS))],
-        measures=[CPU, BYTES_READ, BYTES_STORED, *[MONEY] * is_priced],
+        measures=cost_measures(months),
         plotly=get_plotlyjs() if has_charts else "",
     )
 
@@ -90,7 +90,8 @@ def _tables(workspace: Workspace, health: Health) -> Iterator[dict[str, Any]]:
     project, diagnosis, release = workspace.project, health.diagnosis, health.release
     names = project.contracted(project.tables)
     graph, history = project_graph(workspace.tables), _history(release, workspace)
-    rejects, series = [], None
+    rejects = []
+    series = None
     with suppress(StorageError):  # the diagnosis names what is damaged
         series = all_series(diagnosis)
     with suppress(StorageError):

@@ -9,7 +9,6 @@ from sqlglot import exp
 from lakehouse.diagnosis import Diagnosis, State
 from lakehouse.diagnosis.states import worst
 from lakehouse.monitoring.indicators import Window
-from lakehouse.reporting.report.timeline import unsound
 from lakehouse.storage.serving.query import query_rows
 from lakehouse.tables.indicator import Indicator
 from lakehouse.tables.names import INDICATORS
@@ -37,8 +36,10 @@ class Series:
 def all_series(diagnosis: Diagnosis) -> dict[str, Series]:
     """Return the series of each indicator that has a window, by its table's name."""
     declared = {n: t for n, t in diagnosis.project.tables.items() if isinstance(t, Indicator)}
+    if not declared:
+        return {}
     found = defaultdict(list)
-    for name, *row in query_rows(diagnosis.release, _WINDOWS) if declared else ():
+    for name, *row in query_rows(diagnosis.release, _WINDOWS):
         found[f"{INDICATORS}.{name}"].append(Window(*row))
     return {n: _series(diagnosis, each, found[n]) for n, each in declared.items() if n in found}
 
@@ -50,12 +51,13 @@ def _series(diagnosis: Diagnosis, indicator: Indicator, windows: list[Window]) -
     since it may stand for rows that have not been built.
     """
     published = {each.window_start.timestamp(): each for each in windows}
-    calendar, (table,) = diagnosis.calendar, diagnosis.project.parents(indicator.name)
+    calendar = diagnosis.calendar
+    (table,) = diagnosis.project.parents(indicator.name)
     watched = diagnosis.project.models[table]
     marked = [
         (calendar.partitioning(each.grain), keys)
         for each in (indicator, watched)
-        if (keys := unsound(diagnosis, each.name))
+        if (keys := diagnosis.unsound(each.name))
     ]
     grid, first = calendar.partitioning(indicator.limits.window), min(published)
     windows, states = [], list[State]()

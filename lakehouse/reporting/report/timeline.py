@@ -5,10 +5,10 @@ from datetime import date
 from itertools import groupby
 from typing import Any
 
-from lakehouse.diagnosis import STATES, Diagnosis, State
+from lakehouse.diagnosis import STATES, Diagnosis
 from lakehouse.diagnosis.states import in_words
 from lakehouse.reporting.report.concerns import LEVEL_OF
-from lakehouse.tables.partitioning import Grain, PartitionKey
+from lakehouse.tables.partitioning import Grain
 
 # The class in page.css for each state of a day, from best to worst.
 _LOOKS = {
@@ -54,19 +54,13 @@ class Timeline:
         return {"first": str(self.first), "runs": [vars(run) for run in self.runs]}
 
 
-def unsound(diagnosis: Diagnosis, name: str) -> dict[PartitionKey, State]:
-    """Return the state of each of a table's partitions that a problem touches."""
-    keys = {key for problem in diagnosis.problems for key in problem.touches(name)}
-    return {key: diagnosis.partition_state(name, key) for key in keys}
-
-
 def timeline(diagnosis: Diagnosis, name: str, grain: Grain) -> Timeline:
     """Return a table's timeline."""
     calendar, parts = diagnosis.calendar, diagnosis.release.table(name).partitions
     own, daily = calendar.partitioning(grain), calendar.partitioning("day")
     # Only a period that has not ended has a mark and no problem.
     states = dict.fromkeys(diagnosis.marks[name], "still open")
-    states |= {key: in_words(state) for key, state in unsound(diagnosis, name).items()}
+    states |= {key: in_words(state) for key, state in diagnosis.unsound(name).items()}
     days: list[tuple[str, int | None]] = []
     for day in daily.keys:
         worst, total = "empty", None
@@ -74,7 +68,10 @@ def timeline(diagnosis: Diagnosis, name: str, grain: Grain) -> Timeline:
             state, part = "empty", parts.get(key)
             if part and part.published:
                 total = (total or 0) + part.published.rows
-                state = "restated" if part.restated else "good" if total else "empty"
+                if part.restated:
+                    state = "restated"
+                elif total:
+                    state = "good"
             worst = max(worst, states.get(key, state), key=_RANKS.__getitem__)
         days.append((worst, total))
     runs, offset = [], 0
