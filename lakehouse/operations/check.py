@@ -38,7 +38,7 @@ class CheckReport:
     held: HoldReasons
     unbuilt: KeysByTable  # so not measured
     states: Mapping[str, State] = field(default_factory=dict)  # by table
-    diagnosis: Diagnosis | None = None  # None if no lake was read
+    causes: Sequence[Problem] = ()  # of the states that are not good
 
     def passed(self, *, strict: bool = False) -> bool:
         """Return whether the contracts are kept. What is only stale or rolled back keeps them."""
@@ -47,11 +47,6 @@ class CheckReport:
     @property
     def failed(self) -> list[CheckResult]:
         return [result for result in self.results if result.verdict.failed]
-
-    @property
-    def causes(self) -> Sequence[Problem]:
-        """The problems behind the states that are not good."""
-        return self.diagnosis.problems if self.diagnosis else ()
 
     @property
     def problems(self) -> list[str]:
@@ -67,6 +62,18 @@ def check(
     deep: bool = False,
 ) -> CheckReport:
     """Check the published release. Without `rows`, run only the quick checks on whole tables."""
+    return check_and_diagnose(workspace, scope, progress, rows=rows, deep=deep)[0]
+
+
+def check_and_diagnose(
+    workspace: Workspace,
+    scope: Scope,
+    progress: Progress = no_progress,
+    *,
+    rows: bool = True,
+    deep: bool = False,
+) -> tuple[CheckReport, Diagnosis]:
+    """Return what `check` does, with the diagnosis behind it, which is costly to make again."""
     release = workspace.published_release()
     results: list[CheckResult] = []
     held, unbuilt = {}, {}
@@ -89,7 +96,8 @@ def check(
         results += _check_files(diagnosis, name, deep=deep)
     record_checks(workspace.log, release, workspace.clock(), results)
     states = {name: diagnosis.state(name) for name in scope.tables}
-    return CheckReport(release.number, tuple(results), held, unbuilt, states, diagnosis)
+    report = CheckReport(release.number, tuple(results), held, unbuilt, states, diagnosis.problems)
+    return report, diagnosis
 
 
 def record_checks(

@@ -12,7 +12,7 @@ from lakehouse.engine.plan.scope import Scope
 from lakehouse.engine.workspace.workspace import Workspace
 from lakehouse.errors import UsageError
 from lakehouse.lineage.emit import emit_openlineage
-from lakehouse.operations.check import check
+from lakehouse.operations.check import check, check_and_diagnose
 from lakehouse.orchestration.asset_checks import by_check, outcome, worst
 from lakehouse.orchestration.bookmarks import bookmark_key
 from lakehouse.orchestration.branches import refuse_production_instance
@@ -119,9 +119,8 @@ def measuring_job(workspace: Workspace) -> dg.JobDefinition:
             # Dagster is read before the lake, or a partition held in between would turn green.
             recorded = read_bookmark(context.instance, bookmark_key(workspace))
             failed = _shown_as_failed(reporter, workspace)
-            checked = check(workspace, Scope(tuple(workspace.tables)), rows=False)
-            diagnosis = checked.diagnosis
-            assert diagnosis is not None
+            everything = Scope(tuple(workspace.tables))
+            checked, diagnosis = check_and_diagnose(workspace, everything, rows=False)
             # A run that was killed leaves good partitions shown as failed.
             good = {name: keys - diagnosis.marks[name].keys() for name, keys in failed.items()}
             report = report_changes(workspace, recorded, BuildResult(""), good, diagnosis)
