@@ -184,6 +184,14 @@ def test_it_declares_what_python_does():
         ("silver/orders.yaml", "key: id\ncolumns:\n  - id", 3, "no dash"),
         ("silver/orders.yaml", "key: id\ncolumns:\n  id: {ge: null}", 3, "cannot be used"),
         ("silver/orders.yaml", "key: id\ngrain: fortnight", 2, "one of hour, day"),
+        ("silver/orders.yaml", "description: x\nkey:\n\ntags: a", 2, "key has no value"),
+        ("silver/orders.yaml", "key: id\ngrain:", 2, "grain has no value"),
+        ("silver/orders.yaml", "key: id\ncontract:\n# owner: me", 2, "contract has no value"),
+        ("silver/orders.yaml", "contract:\n  owner: a\n  volume:", 3, "volume has no value"),
+        ("silver/orders.yaml", "key: id\ncolumns:\n  amount:", 3, "amount has no value"),
+        ("silver/orders.yaml", "key: id\ncolumns:\n  amount: {ge}", 3, "ge has no value"),
+        ("silver/orders.yaml", "key:\n  - id\n  -\n  - day", 3, "an item of key has no value"),
+        ("lakehouse.yaml", "start: 2011-03-01\nend:", 2, "end has no value"),
         ("silver/large.yml", "view: true\nkey: id", 2, "only a description"),
         ("silver/order.yaml", "key: id", 1, "Did you mean silver.orders?"),
         ("bronze/orders.yaml", "columns:\n  id: int\n  at: whenever", 3, "a type such as"),
@@ -207,6 +215,12 @@ def test_an_error_names_its_file_and_line(lake, name, text, line, says):
     assert ran.status == 2
     assert says in ran.err
     assert f"(shop/{name}:{line})" in ran.err
+
+
+@pytest.mark.parametrize("rest", ["", "key: []\ndescription: ''\ncolumns: {n: {}}\ngrain: null"])
+def test_a_file_may_be_empty_and_a_value_may_be_written_as_empty(rest):
+    folder = write({"gold/x.sql": "SELECT 1 AS n", "gold/x.yaml": f"---\n{rest}"})
+    assert lh.load_project(folder).tables["gold.x"].key == ()
 
 
 def test_all_faulty_files_are_reported_at_once():

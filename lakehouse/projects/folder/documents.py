@@ -51,8 +51,13 @@ def is_plain(node: yaml.Node, *words: str) -> bool:
     return is_bare and (not words or node.value.lower() in words)
 
 
+def is_blank(node: yaml.Node) -> bool:
+    """Return whether nothing at all is written where a value belongs."""
+    return is_plain(node, "")
+
+
 def is_null(node: yaml.Node) -> bool:
-    return is_plain(node, "", "~", "null", "none")
+    return is_plain(node, "~", "null", "none")
 
 
 def pairs_of(node: yaml.MappingNode) -> list[tuple[yaml.Node, yaml.Node]]:

@@ -74,7 +74,7 @@ class Value(Shape):
 
     def read(self, node: Node, name: str) -> Any:
         if isinstance(node, SequenceNode):
-            return [self.read(item, name) for item in node.value]
+            return [self.read(item, name) for item in _items(node, name)]
         text = TEXT.read(node, name)
         if not is_plain(node):
             return text
@@ -107,9 +107,7 @@ class ListOf(Shape):
     item: Shape
 
     def read(self, node: Node, name: str) -> Any:
-        alone = [] if is_plain(node, "") else [node]
-        items = node.value if isinstance(node, SequenceNode) else alone
-        return [self.item.read(each, name) for each in items]
+        return [self.item.read(item, name) for item in _items(node, name)]
 
     def schema(self) -> Schema:
         return {"anyOf": [{"type": "array", "items": self.item.schema()}, self.item.schema()]}
@@ -122,8 +120,7 @@ class Choices(ListOf):
         values = super().read(node, name)
         if not any(isinstance(value, str) for value in values):
             return values
-        items = node.value if isinstance(node, SequenceNode) else [node]
-        pairs = zip(values, items, strict=True)
+        pairs = zip(values, _items(node, name), strict=True)
         return [None if value is None else TEXT.read(item, name) for value, item in pairs]
 
 
@@ -135,10 +132,12 @@ class MapOf(Shape):
     lists: bool = False
 
     def read(self, node: Node, name: str) -> Any:
-        return {
-            (found := self._key(key, name)): self.value.read(value, str(found))
-            for key, value in _pairs(node, name)
-        }
+        values = {}
+        for key, value in _pairs(node, name):
+            label = self._key(key, name)
+            _require_value(key, value, str(label))
+            values[label] = self.value.read(value, str(label))
+        return values
 
     def _key(self, key: Node, name: str) -> object:
         if self.lists and isinstance(key, SequenceNode):
@@ -163,15 +162,16 @@ class Record(Shape):
     documented_by: Sequence[object] = field(default=(), repr=False)
 
     def read(self, node: Node | None, name: str) -> Any:
-        if self.short and isinstance(node, ScalarNode) and not is_plain(node, ""):
+        if self.short and isinstance(node, ScalarNode):
             return self.make(**{self.short: self.fields[self.short].read(node, name)})
         given = {}
         for key, value in _pairs(node, name) if node else ():
             if (word := TEXT.read(key, name)) not in self.fields:
                 raise MisfitError(key, self._unknown(word, name))
+            _require_value(key, value, word)
             given[word] = self.fields[word].read(value, word)
-        for word in (word for word in self.required if word not in given):
-            raise MisfitError(node, f"{name} lacks {word}. Add it.")
+        if missing := [word for word in self.required if word not in given]:
+            raise MisfitError(node, f"{name} lacks {missing[0]}. Add it.")
         try:
             return self.make(**given)
         except (TypeError, ValueError) as error:  # Pandera's
@@ -192,7 +192,8 @@ class Record(Shape):
             for name, shape in self.fields.items()
         }
         whole: Schema = {"type": "object", "properties": properties, "additionalProperties": False}
-        whole |= {"required": list(self.required)} if self.required else {}
+        if self.required:
+            whole["required"] = list(self.required)
         return {"anyOf": [whole, self.fields[self.short].schema()]} if self.short else whole
 
 
@@ -225,10 +226,25 @@ def _shape_of(hint: Any) -> Shape:
     return {str: TEXT, int: WHOLE, float: NUMBER, bool: FLAG}.get(hint) or record_of(hint)
 
 
+def _require_value(key: Node, value: Node, name: str) -> None:
+    """Refuse a key with nothing after it. Its value was forgotten, or is not indented under it."""
+    if is_blank(value):
+        fix = "Write one after the colon or indented below it, or remove the line."
+        raise MisfitError(key, f"{name} has no value. {fix}")
+
+
+def _items(node: Node, name: str) -> list[Node]:
+    """Return a list's items, or a lone value as the only one."""
+    items: list[Node] = node.value if isinstance(node, SequenceNode) else [node]
+    if blank := next(filter(is_blank, items), None):
+        raise MisfitError(blank, f"an item of {name} has no value. Write one, or remove the dash.")
+    return items
+
+
 def _pairs(node: Node, name: str) -> list[tuple[Node, Node]]:
     if isinstance(node, MappingNode):
         return pairs_of(node)
-    if is_plain(node, ""):
+    if is_blank(node):  # a file that has only `---`
         return []
     raise MisfitError(node, f"{name} takes lines like `name: value`, with a space and no dash.")
 
