@@ -59,6 +59,7 @@ class Changes:
     @checks_declaration
     def __post_init__(self) -> None:
         check_variable("Changes", "url_env", self.url_env)
+        check_database_name("Changes", self.table)
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,14 @@
-"""Table names: `layer.name`, safe as a folder, a SQL name and a Dagster key."""
+"""Table names. Ours are `layer.name`, which is safe as a folder, a SQL name and a Dagster key."""
 
 import re
 from collections.abc import Sequence
 
 from lakehouse.errors import DeclarationError
+from lakehouse.quoting import identifier
 
 INDICATORS = "indicator"  # the layer that they are in
 _SHORT = "[a-z][a-z0-9_]*"
+_QUOTED_OR_BARE = re.compile(r'("(?:[^"]|"")+"|`(?:[^`]|``)+`)(?=\.|$)|([^.]+)')
 
 
 def check_name(name: str, layers: Sequence[str]) -> None:
@@ -19,12 +21,13 @@ def check_name(name: str, layers: Sequence[str]) -> None:
 
 def check_former_name(name: str, former: str | None) -> None:
     """Raise DeclarationError unless a table could have had this other name."""
-    layers = "silver|gold" if layer_of(name) in ("silver", "gold") else layer_of(name)
-    if former == name or not (
-        former is None or re.fullmatch(rf"({layers})\.{_SHORT}", str(former))
-    ):
-        problem = f"renamed_from={former!r} is not another {layers.replace('|', ' or ')} table's"
-        raise DeclarationError(name, f"{problem} name, like '{layer_of(name)}.old'.", value=former)
+    if former is None:
+        return
+    layer = layer_of(name)
+    layers = ("silver", "gold") if layer in ("silver", "gold") else (layer,)
+    if former == name or not re.fullmatch(rf"({'|'.join(layers)})\.{_SHORT}", str(former)):
+        problem = f"renamed_from={former!r} is not another {' or '.join(layers)} table's name"
+        raise DeclarationError(name, f"{problem}, like '{layer}.old'.", value=former)
 
 
 def layer_of(table: str) -> str:
@@ -33,6 +36,26 @@ def layer_of(table: str) -> str:
 
 def short_name(table: str) -> str:
     return table.partition(".")[2]
+
+
+def database_name_parts(table: str) -> list[str]:
+    """Split the name of a database's table at its dots. A part may be in quotes or backticks."""
+    parts = []
+    for quoted, bare in _QUOTED_OR_BARE.findall(table):
+        mark = quoted[:1]
+        parts.append(bare or quoted[1:-1].replace(mark + mark, mark))
+    return parts
+
+
+def quoted_database_name(table: str) -> str:
+    """Return the name of a database's table as standard SQL, with each part in quotes."""
+    return ".".join(map(identifier, database_name_parts(table)))
+
+
+def check_database_name(subject: str, table: object) -> None:
+    """Raise DeclarationError unless a value can name a database's table."""
+    if not (isinstance(table, str) and database_name_parts(table)):
+        raise DeclarationError(subject, "give table as a name, like 'public.orders'.", value=table)
 
 
 def as_names(names: str | Sequence[str]) -> tuple[str, ...]:

@@ -110,6 +110,7 @@ class Database:
     @checks_declaration
     def __post_init__(self) -> None:
         check_variable("Database", "url_env", self.url_env)
+        check_database_name("Database", self.table)
         if not isinstance(self.overlap, int) or self.overlap < 0:
             object.__setattr__(self, "overlap", parse_duration(self.overlap, "Database"))  # type: ignore[arg-type]
         if self.cursor_zone is not None:

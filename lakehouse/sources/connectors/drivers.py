@@ -84,10 +84,8 @@ def _decoded(database: Database, text: bytes | memoryview) -> str:
 def _sqlite(name: str, database: Database, path: Path) -> Iterator[OpenTable]:
     # SQLite keeps times as text in any of several forms, which do not sort together.
     form = "julianday({})" if isinstance(database.overlap, timedelta) else "CAST({} AS NUMERIC)"
-    table, position = (
-        qualified(database.table),
-        form.format(f"pulled.{identifier(database.cursor)}"),
-    )
+    table = quoted_database_name(database.table)
+    position = form.format(f"pulled.{identifier(database.cursor)}")
 
     def records(floor: Any) -> Records:
         sql = _select(table, position, None if floor is None else form.format("?"), "0")
@@ -118,7 +116,7 @@ def _postgresql(name: str, database: Database, url: str) -> Iterator[OpenTable]:
     except psycopg.Error:  # its message would quote the URL
         problem = f"{name}: the URL in {database.url_env} is not well formed."
         raise UsageError(problem, table=name) from None
-    table = qualified(database.table).replace("%", "%%")
+    table = quoted_database_name(database.table).replace("%", "%%")
     position = identifier(database.cursor).replace("%", "%%")
     # It sorts first, so no floor would let it in.
     lowest = f"{position} = '-infinity'" if isinstance(database.overlap, timedelta) else "false"

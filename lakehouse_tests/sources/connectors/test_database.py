@@ -100,6 +100,16 @@ def command(lake, *arguments):
     return lake.cli(*arguments, LAKEHOUSE_PROJECT=__name__)
 
 
+@pytest.mark.parametrize("name", ['"Orders"', '"Orders ""v1.2"""'])
+def test_a_table_may_be_named_in_quotes(execute, lake_for, name):
+    execute(f"CREATE TABLE {name} AS SELECT * FROM orders")
+    execute("DELETE FROM orders")
+    lake = lake_for(orders(replace(DATABASE, table=name)))
+    lake.build()
+    execute(f"DROP TABLE {name}")
+    assert amounts(lake) == {1: 1.234, 2: 2}
+
+
 only_postgresql = pytest.mark.parametrize(
     "execute", [pytest.param("postgresql", marks=pytest.mark.server)], indirect=True
 )

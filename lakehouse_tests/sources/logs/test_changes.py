@@ -66,6 +66,24 @@ def test_a_keyed_table_equals_the_source_table(database, live_lake, partition_by
     assert lake.cli_of_project("verify", "--all").status == 0
 
 
+@pytest.mark.parametrize(
+    ("kind", "name"),
+    [
+        pytest.param("postgres", 'public."Items"', marks=pytest.mark.server),
+        pytest.param("maria", "`Items`", marks=pytest.mark.server),
+    ],
+)
+def test_a_table_may_be_named_in_quotes(request, live_lake, kind, name):
+    database = request.getfixturevalue(kind)
+    database.run(ITEMS.replace("items", name), insert(1).replace("items", name))
+    source = replace(SOURCE, changes=lh.Changes(url_env="SHOP", table=name))
+    lake = live_lake(copy_of(source, key="id"))
+    lake.build()
+    database.run(insert(2).replace("items", name))
+    lake.build()
+    assert lake.rows("SELECT id FROM silver.items ORDER BY id") == [(1,), (2,)]
+
+
 def test_a_row_that_stops_passing_the_filter_goes(database, live_lake):
     database.run(ITEMS, insert(1, 2))
     lake = live_lake(

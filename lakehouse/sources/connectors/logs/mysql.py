@@ -283,8 +283,9 @@ class MySQL:
             return self._rows("SHOW BINARY LOG STATUS")[0]
 
     def _id(self, table: Changes) -> tuple[str, str]:
-        schema, _, name = table.table.rpartition(".")
-        return schema or self._options["database"], name
+        """Return a table's schema and name."""
+        *schema, name = database_name_parts(table.table)
+        return ".".join(schema) or self._options["database"], name
 
     def _rows(self, sql: str, *values: object) -> Any:
         with self._db.cursor() as cursor:
