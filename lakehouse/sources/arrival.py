@@ -59,8 +59,14 @@ def _declared_time(name: str, pattern: str, zone: ZoneInfo) -> datetime | None:
             moment = datetime.strptime(found, pattern)  # noqa: DTZ007
             if "%H" in pattern:
                 return _in_zone(moment, zone)
-            return _end_of("day" if re.search("%[dj]", pattern) else "month", moment, zone)
+            return _end_of(_finest_grain(pattern), moment, zone)
     return None
+
+
+def _finest_grain(pattern: str) -> Grain:
+    if re.search("%[dj]", pattern):
+        return "day"
+    return "month" if re.search("%[mbB]", pattern) else "year"
 
 
 def _in_zone(moment: datetime, zone: ZoneInfo) -> datetime:

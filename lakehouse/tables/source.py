@@ -38,6 +38,12 @@ _FILE_SETTINGS = (
     *("encoding", "separator", "records", "sheet"),
     *("quote", "escape", "header_rows", "skip_top", "skip_end", "totals"),
 )
+# The strptime codes that `arrival=` takes. Each has those of which it needs one, to mean a time.
+_ARRIVAL_CODES = {
+    **dict.fromkeys("Yy", ""),
+    **dict.fromkeys("mbBj", "Yy"),
+    **{"d": "mbB", "H": "dj", "M": "H", "S": "M", "f": "S", "z": "dj"},
+}
 _CHOICES = {
     "format": get_args(Format),
     "decimal": (".", ","),
@@ -237,6 +243,7 @@ class Source:
         self._check_contract()
         self._check_settings()
         self._check_origin()
+        self._check_arrival()
         self._check_columns()
         self._check_subjects()
 
@@ -336,6 +343,21 @@ class Source:
             self._refuse("a log's values have types, so it takes no nulls, percent or currency.")
         if self.kafka:
             self._check_topic(self.kafka)
+
+    def _check_arrival(self) -> None:
+        """Refuse a pattern that can give no time, since files would then go by their own times."""
+        if self.arrival is None:
+            return
+        codes = [code for code in re.findall("%(.?)", str(self.arrival)) if code != "%"]
+        if not codes or not set(codes) <= _ARRIVAL_CODES.keys():
+            known = " ".join(f"%{code}" for code in _ARRIVAL_CODES)
+            self._refuse(f"arrival is a pattern with some of the codes {known}.", self.arrival)
+        for code in codes:
+            if codes.count(code) > 1:
+                fix = "Give only the part of the path that has the whole time."
+                self._refuse(f"arrival has %{code} twice. {fix}", self.arrival)
+            if (needed := _ARRIVAL_CODES[code]) and set(needed).isdisjoint(codes):
+                self._refuse(f"arrival has %{code} and no %{needed[0]}. Add that.", self.arrival)
 
     def _check_topic(self, kafka: Kafka) -> None:
         if self.format not in (None, *_MESSAGE_FORMATS):

@@ -4,6 +4,8 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
+import lakehouse as lh
+from lakehouse.errors import DeclarationError
 from lakehouse.sources.arrival import arrival_time, tie_breaker
 from lakehouse_tests.lakes import sale
 
@@ -19,6 +21,7 @@ from lakehouse_tests.lakes import sale
         ("day=2011-03-05/part-0.csv", None, "2011-03-05T23:59:59.999999Z"),
         ("export_05032011.csv", "export_%d%m%Y", "2011-03-05T23:59:59.999999Z"),
         ("2011/03/sales.csv", "%Y/%m/", "2011-03-31T22:59:59.999999Z"),
+        ("sales_2011.csv", "sales_%Y", "2011-12-31T23:59:59.999999Z"),
         ("2011-02-30.csv", None, None),
         ("sales.csv", None, None),
     ],
@@ -26,6 +29,22 @@ from lakehouse_tests.lakes import sale
 def test_arrival_is_the_time_in_the_name(name, pattern, expected):
     found = arrival_time(name, pattern, ZoneInfo("Europe/London"))
     assert found == (expected and datetime.fromisoformat(expected))
+
+
+@pytest.mark.parametrize(
+    ("pattern", "says"),
+    [
+        ("%Y/%m/export_%Y%m%d", "has %Y twice"),
+        ("export_%m%d", "has %m and no %Y"),
+        ("%Y%m%d_%M", "has %M and no %H"),
+        ("%F", "some of the codes %Y"),
+        ("%Y-W%W", "some of the codes %Y"),
+        ("YYYYMMDD", "some of the codes %Y"),
+    ],
+)
+def test_a_pattern_that_can_give_no_time_is_refused(pattern, says):
+    with pytest.raises(DeclarationError, match=says):
+        lh.Source("bronze.sales", columns={"id": int}, arrival=pattern)
 
 
 def test_ties_go_by_natural_order_without_the_extension():
