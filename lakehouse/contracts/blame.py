@@ -27,7 +27,9 @@ def failing_rows(answers: Answers, rows: pl.DataFrame) -> pl.Series | None:
             return alone
     except Exception:  # it needs more rows than it was shown, so no row fails alone
         pass
-    if has_one_each and (_follow_rows(answers, rows, failed) or _in_turn(answers, rows, failed)):
+    if has_one_each and (
+        _answers_follow_rows(answers, rows, failed) or _fail_in_turn(answers, rows, failed)
+    ):
         return failed
     return None
 
@@ -54,14 +56,14 @@ def _failing_alone(answers: Answers, rows: pl.DataFrame, failures: int) -> pl.Se
     return pl.concat(masks)
 
 
-def _follow_rows(answers: Answers, rows: pl.DataFrame, failed: pl.Series) -> bool:
+def _answers_follow_rows(answers: Answers, rows: pl.DataFrame, failed: pl.Series) -> bool:
     """Return whether the answers move with the rows, as those against a median do."""
     places = pl.int_range(rows.height, eager=True)
     orders = places.reverse(), (places + 1) % rows.height
     return all(answers(rows[order]).equals(failed[order]) for order in orders)
 
 
-def _in_turn(answers: Answers, rows: pl.DataFrame, failed: pl.Series) -> bool:
+def _fail_in_turn(answers: Answers, rows: pl.DataFrame, failed: pl.Series) -> bool:
     """Return whether marked rows each add a failure to those before them, as against a `diff`."""
     marked = list(enumerate(failed.arg_true()))
     return all(

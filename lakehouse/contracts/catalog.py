@@ -152,13 +152,16 @@ def model_terms(table: Table, rules: Rules, schedule: DeliverySchedule) -> Itera
 
 def keys_across(table: Table, rules: Rules) -> list[tuple[str, ...]]:
     """Return the sets of unique columns whose values could turn up in two partitions."""
+    if not table.grain:
+        return []
     key = tuple(table.key)
-    # A key that places its row, or that a merge keeps, cannot be in two partitions.
-    is_merged = table.source and (set(table.group) <= set(key) or table.books_corrections)
     # Columns that include the key are unique once it is.
-    others = (columns for columns in rules.unique if not (key and set(key) <= set(columns)))
-    keys = dict.fromkeys([() if is_merged else key, *others])
-    return [each for each in keys if each and table.grain and table.partition_by not in each]
+    keys = [columns for columns in rules.unique if not (key and set(key) <= set(columns))]
+    # A merge keeps each key in one partition, and so does a key that has the partition's column.
+    is_merged = table.source and (set(table.group) <= set(key) or table.books_corrections)
+    if key and not is_merged:
+        keys.insert(0, key)
+    return [columns for columns in dict.fromkeys(keys) if table.partition_by not in columns]
 
 
 def _partition_terms(table: Table, rules: Rules, schedule: DeliverySchedule) -> Iterator[Term]:

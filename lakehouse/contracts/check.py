@@ -57,16 +57,25 @@ class Check:
 
 
 def format_figure(value: float, unit: Unit) -> str:
+    """Format a figure for people to read, such as `12.5%`, `3d 4h` or `1.2 MB`."""
     match unit:
         case "share":
             return f"{value * 100:,.0f}%" if abs(value) >= 1 else f"{value * 100:.3g}%"
         case "seconds":
             return format_seconds(value)
         case "bytes":
-            power = next(n for n in range(5) if value < 1000 ** (n + 1) or n == 4)
-            return f"{value / 1000**power:,.{min(power, 1)}f} {' kMGT'[power].strip()}B"
+            return _format_bytes(value)
         case _:
             return f"{value:,.0f}" if unit == "count" or value >= 100 else f"{value:.3g}"
+
+
+def _format_bytes(size: float) -> str:
+    if size < 1000:
+        return f"{size:,.0f} B"
+    for power, unit in enumerate(("kB", "MB", "GB"), start=1):
+        if size < 1000 ** (power + 1):
+            return f"{size / 1000**power:,.1f} {unit}"
+    return f"{size / 1000**4:,.1f} TB"
 
 
 class Term(NamedTuple):

@@ -30,7 +30,8 @@ def fits(given: Any, wanted: Any) -> bool:
     if isinstance(wanted, pl.Map):
         return given == pl.Map and given.key == wanted.key and fits(given.value, wanted.value)
     if isinstance(wanted, pl.Struct):
-        inner, theirs = wanted.to_schema(), given.to_schema() if given == pl.Struct else {}
+        inner = wanted.to_schema()
+        theirs = given.to_schema() if given == pl.Struct else {}
         return list(inner) == list(theirs) and all(fits(theirs[n], inner[n]) for n in inner)
     return bool(
         (wanted.is_integer() and whole)

@@ -73,10 +73,9 @@ class Scrubber:
 
     def _clean(self, value: Any, name: str = "") -> Any:
         if isinstance(value, list):
-            kept = (
-                v for v in value if not (isinstance(v, dict) and v.get("label") == "sample_rows")
-            )
-            return [] if name == "samples" else [self._clean(item) for item in kept]
+            if name == "samples":
+                return []
+            return [self._clean(item) for item in value if not _is_sample_entry(item)]
         if isinstance(value, dict) and self._table_of(value) not in self.spared:
             return {
                 key: self._clean(item, key) for key, item in value.items() if key != "sample_rows"
@@ -87,3 +86,8 @@ class Scrubber:
         """Return the table that one of our records, or one of Dagster's, is about."""
         asset = record.get("asset_key")
         return ".".join(asset["path"][-2:]) if isinstance(asset, dict) else str(record.get("table"))
+
+
+def _is_sample_entry(item: object) -> bool:
+    """Return whether an item is the entry of Dagster's metadata that has sample rows."""
+    return isinstance(item, dict) and item.get("label") == "sample_rows"

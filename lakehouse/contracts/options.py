@@ -41,7 +41,7 @@ def check_options(table: Table) -> None:
             full = ".".join(map(str, (*path, name)))
             for problem in _column_problems(column, path):
                 raise DeclarationError(table.name, f"column {full}: {problem}", column=full)
-    for name in (name for names in joint_uniques(table.pandera) for name in names):
+    for name in chain.from_iterable(joint_uniques(table.pandera)):
         if name not in table.pandera.columns:
             problem = f"unique names no column {name}. {suggest(name, table.pandera.columns)}"
             raise DeclarationError(table.name, problem, column=name)
@@ -101,7 +101,8 @@ def _model_problems(model: Any) -> Iterator[str]:
     if not (isinstance(model, type) and issubclass(model, pa.DataFrameModel)):
         return
     for prefix, why in _NOT_FOR_TABLES.items():
-        for name in (name for name in dir(BaseConfig) if name.startswith(prefix)):
+        options = [name for name in dir(BaseConfig) if name.startswith(prefix)]
+        for name in options:
             if getattr(model.__config__, name) != getattr(BaseConfig, name):
                 yield f"Config.{name} has no effect, since {why}. Remove it."
     members = {name: each for base in reversed(model.__mro__) for name, each in vars(base).items()}

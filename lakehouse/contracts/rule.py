@@ -88,14 +88,16 @@ class Rule:
 
     def broken_by(self, rows: pl.DataFrame) -> tuple[Breach, pl.Series]:
         """Return the breach, and a mask of the rows that fail. If the check raises, all do."""
-        breach, frame = self.breach, self.frame(rows)
+        breach = self.breach
+        frame = self.frame(rows)
         try:
             if self.function and not self.check.element_wise:
                 failed = failing_rows(lambda some: ~self.passes(some), frame)
             else:
                 failed = ~self.passes(frame)
         except Exception as error:
-            breach, failed = self._raised(error), pl.repeat(True, frame.height, eager=True)
+            breach = self._raised(error)
+            failed = pl.repeat(True, frame.height, eager=True)
         if failed is None:
             breach = Breach(self.column, f"{breach.rule}, together with other rows")
             failed = pl.repeat(True, frame.height, eager=True)

@@ -32,7 +32,10 @@ class Rules:
         self.for_rows: list[Rule] = []
         self.for_partitions: list[Rule] = []  # those that give one answer, and those that only warn
         for rule in self.all:
-            (self.for_rows if self._is_per_row(rule) else self.for_partitions).append(rule)
+            if self._is_per_row(rule):
+                self.for_rows.append(rule)
+            else:
+                self.for_partitions.append(rule)
 
         keys = {*table.key, *table.group}
         self.required = [n for n, c in schema.columns.items() if n in keys or not c.nullable]
@@ -50,7 +53,10 @@ class Rules:
 
     @property
     def later_additions(self) -> list[str]:
-        """What is checked here, has no `Rule` to hash, and was let through by the first release."""
+        """The checks that a table's hash must cover besides its `Rule`s.
+
+        The first release did not make them, so its tables are checked again only if they have one.
+        """
         kinds = {name: column.dtype.type for name, column in self._table.pandera.columns.items()}
         texts = Counter(str(rule.breach) for rule in self.for_rows if not rule.function)
         return [
@@ -77,9 +83,10 @@ class Rules:
         broken = {Breach(name, "is empty"): rows[name].is_null() for name in self.required}
         for breach, is_empty in self._required_fields.items():
             broken[breach] = rows.select(is_empty).to_series()
-        own = [rule for rule in self.for_rows if rule.function]
+        custom = [rule for rule in self.for_rows if rule.function]
         checked = {rule.column for rule in self.for_rows}
-        declared = self._as_declared(rows, None if own or None in checked else checked)
+        may_read_any_column = custom or None in checked
+        declared = self._as_declared(rows, None if may_read_any_column else checked)
         for name in declared.columns:
             given, cast = rows[name], declared[name]
             is_recast = given.dtype.is_nested() and cast.dtype != given.dtype
@@ -87,10 +94,10 @@ class Rules:
                 broken[Breach(name, "is not a value of its type")] = lost_by_cast(given, cast)
         for breach, mask in (r.broken_by(declared) for r in self.for_rows if not r.function):
             broken[breach] = broken[breach] | mask if breach in broken else mask  # one `error=`
-        if own:
+        if custom:
             nobody = pl.repeat(False, rows.height, eager=True)
             for group in rows.select(apart).with_row_index().group_by(apart).agg("index")["index"]:
-                for breach, mask in (rule.broken_by(declared[group]) for rule in own):
+                for breach, mask in (rule.broken_by(declared[group]) for rule in custom):
                     if mask.any():
                         broken.setdefault(breach, nobody.clone()).scatter(group.filter(mask), True)
         return {breach: mask for breach, mask in broken.items() if mask.any()}
@@ -106,7 +113,10 @@ class Rules:
     def _as_declared(
         self, rows: pl.DataFrame, checked: Container[str | None] | None = None
     ) -> pl.DataFrame:
-        """Cast rows to the schema's own types, which checks expect. A plain time is local."""
+        """Cast rows to the schema's own types, which checks expect. A plain time is local.
+
+        With `checked`, only the times in those columns are converted.
+        """
         columns = []
         for name, stored in self._columns.items():
             declared, column = self._table.pandera.columns[name].dtype, pl.col(name)
@@ -114,7 +124,8 @@ class Rules:
             if stored == INSTANT and (checked is None or name in checked):
                 own_zone = getattr(kind, "time_zone", None)
                 column = column.dt.convert_time_zone(own_zone or self._zone.key)
-                column = column if own_zone else column.dt.replace_time_zone(None)
+                if not own_zone:
+                    column = column.dt.replace_time_zone(None)
             elif is_narrower_than_stored(kind) or isinstance(declared, PanderaSchema):
                 column = column.cast(kind, strict=False)
             columns.append(column)

@@ -42,8 +42,11 @@ class Rejections:
 
 def summarised(rejects: Iterable[pl.DataFrame]) -> Rejections:
     """Count rejects that need not fit in memory, and keep the first few. `checked` is left at 0."""
-    reasons, first = Counter[str](), pl.DataFrame()
-    for rows in (rows for rows in rejects if rows.height):
+    reasons: Counter[str] = Counter()
+    first = pl.DataFrame()
+    for rows in rejects:
+        if not rows.height:
+            continue
         reasons.update(count_reasons(rows))
         if first.height < SAMPLES:
             first = pl.concat([first, rows.head(SAMPLES)], how="diagonal")
@@ -105,7 +108,8 @@ def broken_after_publication(rejections: Rejections) -> Verdict:
 def _schema(table: Table, rejections: Rejections) -> Verdict:
     if not rejections.invalid:
         return SCHEMA.verdict(0.0, table.max_invalid)
-    share, counts = rejections.invalid / rejections.checked, _counts(rejections)
+    share = rejections.invalid / rejections.checked
+    counts = _counts(rejections)
     message = (
         f"{rejections.invalid:,} of {rejections.checked:,} rows are invalid "
         f"({share:.1%}; the limit is {table.max_invalid * 100:g}%): {_listed(counts)}"

@@ -36,7 +36,7 @@ class Reconcile:
 
     @checks_declaration
     def __post_init__(self) -> None:
-        _check_share("Reconcile", "tolerance", "None" if self.tolerance is None else self.tolerance)
+        _check_share("Reconcile", "tolerance", self.tolerance)
         if not self.totals or not _is_text_by_name(self.totals):
             raise DeclarationError("Reconcile", "give totals, like {'sum(n)': 'count(*)'}.")
 
@@ -185,16 +185,21 @@ class Contract:
         for clause in fields(self):
             if clause.type in (Duration, Duration | None):
                 self.seconds(clause.name)
-        nulls = {f"max_nulls[{name!r}]": share for name, share in self.max_nulls.items()}
-        for name, share in {"max_invalid": self.max_invalid, **nulls}.items():
-            _check_share("Contract", name, share)
-        _check_share("Contract", "volume", self.volume, most=10)
+        self._check_shares()
         if self.compatibility not in ("backward", "forward", "full", None):
             _refuse("compatibility is 'backward', 'forward', 'full' or None.", self.compatibility)
         if not {*self.severity.values()} <= {"error", "warning"}:
             _refuse("a severity is 'error' or 'warning'.")
         self._check_objectives()
         object.__setattr__(self, "until", self.last_day)
+
+    def _check_shares(self) -> None:
+        nulls = {f"max_nulls[{name!r}]": share for name, share in self.max_nulls.items()}
+        for name, share in {"max_invalid": self.max_invalid, **nulls}.items():
+            if share is not None:
+                _check_share("Contract", name, share)
+        if self.volume is not None:
+            _check_share("Contract", "volume", self.volume, most=10)
 
     def _check_objectives(self) -> None:
         for name, target in self.objectives.items():
@@ -231,7 +236,7 @@ class Contract:
 
 
 def _check_share(subject: str, name: str, share: object, most: float = 1) -> None:
-    if share is not None and not (isinstance(share, int | float) and 0 <= share <= most):
+    if not (isinstance(share, int | float) and 0 <= share <= most):
         problem = f"{name}={share!r} is not a valid share. Write 5% as 0.05."
         raise DeclarationError(subject, problem, value=share)
 

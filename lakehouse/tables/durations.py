@@ -28,7 +28,8 @@ def seconds_of(value: Duration | None, subject: str) -> float | None:
 
 def format_duration(duration: timedelta) -> str:
     """Format a duration in its two largest units, such as '3d 4h'."""
-    left, parts = round(duration.total_seconds()), []
+    left = round(duration.total_seconds())
+    parts = []
     for unit, seconds in _UNITS.items():
         count, left = divmod(left, seconds)
         if count:

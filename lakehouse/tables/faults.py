@@ -23,7 +23,7 @@ _OWN_MODULES = ("lakehouse.tables.", "dataclasses")
 
 @dataclass
 class Collected:
-    """What came of loading a project past its faults."""
+    """The result of loading a project without stopping at its first faulty declaration."""
 
     faults: list[DeclarationError] = field(default_factory=list)
     sound_part: Any = None  # a Project, without the faulty tables and those that need them
@@ -92,8 +92,12 @@ def fault_of(declaration: object) -> DeclarationError | None:
 def parts_of(declaration: object) -> Iterator[Any]:
     """Yield what a declaration was given, with the items of its lists and mappings."""
     for value in list(vars(declaration).values()):
-        items = value.values() if isinstance(value, Mapping) else value
-        yield from items if isinstance(value, list | tuple | Mapping) else [value]
+        if isinstance(value, Mapping):
+            yield from value.values()
+        elif isinstance(value, list | tuple):
+            yield from value
+        else:
+            yield value
 
 
 def checks_declaration(post_init: Callable[[T], None]) -> Callable[[T], None]:
@@ -133,9 +137,8 @@ def _as_part_of(owner: object, fault: DeclarationError) -> DeclarationError:
     if (name := vars(owner).get("name")) is None:
         return fault
     problem = f"{fault.subject}: {fault.problem}"
-    return DeclarationError(name, problem, column=fault.column, value=fault.value).at(
-        fault.declared_at
-    )
+    error = DeclarationError(name, problem, column=fault.column, value=fault.value)
+    return error.at(fault.declared_at)
 
 
 def _keep(error: DeclarationError) -> DeclarationError:

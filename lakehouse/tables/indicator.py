@@ -100,7 +100,8 @@ def _check_table(name: str, table: object) -> None:
 
 
 def _query(table: Table | Source, value: str, window: str, empty: str) -> str:
-    day, time = f"{identifier(str(table.partition_by))}::DATE", identifier(str(table.time_column))
+    day = f"{identifier(str(table.partition_by))}::DATE"
+    time = identifier(str(table.time_column))
     if window == "hour":
         start = f"date_trunc('hour', {time})"
         windows = "unnest(range(starts_at, ends_at, INTERVAL 1 HOUR))"

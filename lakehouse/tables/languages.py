@@ -1,6 +1,7 @@
 """The names of months and weekdays in other languages, from Unicode's locale data."""
 
 from functools import cache
+from itertools import product
 
 # Tried in turn, to suggest one for a month's name that is not English.
 COMMON_LANGUAGES = ("de", "fr", "es", "it", "pt", "nl", "pl", "sv", "da", "fi", "cs", "tr", "ru")
@@ -17,9 +18,11 @@ def english_names(language: str) -> dict[str, str]:
     """Return the English name for each way of writing a month or a weekday, in lower case."""
     from babel import Locale
 
-    own, english, found = Locale.parse(language), Locale("en"), {}
-    for names, theirs in ((own.days, english.days), (own.months, english.months)):  # months win
-        for forms in (names[context][w] for context in names for w in ("wide", "abbreviated")):
-            for number, name in forms.items():
-                found[name.lower().rstrip(".")] = theirs["format"]["wide"][number]
+    local, english = Locale.parse(language), Locale("en")
+    found = {}
+    # Months come last, so that they win where a weekday has the same abbreviation.
+    for names, in_english in ((local.days, english.days), (local.months, english.months)):
+        for context, width in product(names, ("wide", "abbreviated")):
+            for number, name in names[context][width].items():
+                found[name.lower().rstrip(".")] = in_english["format"]["wide"][number]
     return found

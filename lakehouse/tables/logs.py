@@ -7,6 +7,7 @@ from pathlib import Path
 
 from lakehouse.errors import DeclarationError
 from lakehouse.tables.faults import caller, checks_declaration
+from lakehouse.tables.names import check_database_name
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,7 +32,8 @@ class Kafka:
     @checks_declaration
     def __post_init__(self) -> None:
         check_variable("Kafka", "servers_env", self.servers_env)
-        check_variable("Kafka", "registry_env", self.registry_env or "unset")
+        if self.registry_env:
+            check_variable("Kafka", "registry_env", self.registry_env)
         if not re.fullmatch(r"[\w.-]{1,249}", str(self.topic), re.ASCII):
             problem = "topic is one topic's name, in letters, digits and . _ -"
             raise DeclarationError("Kafka", problem, value=self.topic)
@@ -78,9 +80,8 @@ class Dlt:
 
     @checks_declaration
     def __post_init__(self) -> None:
-        if not (callable(self.source) or hasattr(self.source, "resources")) and not re.fullmatch(
-            r"[\w.]+:[\w.]+", str(self.source)
-        ):
+        is_given = callable(self.source) or hasattr(self.source, "resources")
+        if not (is_given or re.fullmatch(r"[\w.]+:[\w.]+", str(self.source))):
             raise DeclarationError("Dlt", "give a function, or its name as 'module:function'.")
 
 

@@ -11,7 +11,7 @@ from zoneinfo import ZoneInfo
 
 Grain = Literal["hour", "day", "week", "month", "quarter", "year"]
 _FIRST, _LAST = datetime.min.replace(tzinfo=UTC), datetime.max.replace(tzinfo=UTC)
-_QUARTER = timedelta(minutes=15)  # of an hour. Clocks change only on one
+_CLOCK_STEP = timedelta(minutes=15)  # clocks change only on a quarter of an hour
 
 
 class GrainRule(NamedTuple):
@@ -157,11 +157,13 @@ def period_of(grain: Grain, instant: datetime, zone: ZoneInfo) -> Period:
 def _hour_of(instant: datetime, local: datetime, zone: ZoneInfo) -> Period:
     """Return the local hour around an instant, cut short if the clocks change in the middle."""
     past = timedelta(minutes=local.minute, seconds=local.second, microseconds=local.microsecond)
-    start, end, offset = instant - past, instant - past + GRAINS["hour"].longest, local.utcoffset()
-    while start + _QUARTER <= instant and start.astimezone(zone).utcoffset() != offset:
-        start += _QUARTER
-    while end - _QUARTER > instant and (end - _QUARTER).astimezone(zone).utcoffset() != offset:
-        end -= _QUARTER
+    start = instant - past
+    end = start + GRAINS["hour"].longest
+    offset = local.utcoffset()
+    while start + _CLOCK_STEP <= instant and start.astimezone(zone).utcoffset() != offset:
+        start += _CLOCK_STEP
+    while (last := end - _CLOCK_STEP) > instant and last.astimezone(zone).utcoffset() != offset:
+        end = last
     return Period(start, end)
 
 

@@ -70,28 +70,25 @@ class Project:
             found, views = _collect(tables)
             faults = _faults(found, views)
             collected().faults += faults.values()
-            object.__setattr__(self, "views", {n: v for n, v in views.items() if n not in faults})
-            object.__setattr__(self, "tables", _in_build_order(_without(found, faults)))
-            object.__setattr__(self, "start", parse_day(start, "Project", "start"))
-            last = None if end is None else parse_day(end, "Project", "end")
-            object.__setattr__(self, "end", last)
-            object.__setattr__(self, "zone", parse_zone(timezone, "Project"))
-            keep = None if keep_releases is None else parse_duration(keep_releases, "Project")
-            lasts = (
-                None if keep_environments is None else parse_duration(keep_environments, "Project")
+            vars(self).update(
+                views={n: view for n, view in views.items() if n not in faults},
+                tables=_in_build_order(_without(found, faults)),
+                start=parse_day(start, "Project", "start"),
+                end=None if end is None else parse_day(end, "Project", "end"),
+                zone=parse_zone(timezone, "Project"),
+                keep_releases=_parse_retention(keep_releases),
+                keep_environments=_parse_retention(keep_environments),
+                key_prefix=_parse_prefix(key_prefix),
+                name=name,
+                module=sys._getframe(1).f_globals.get("__name__", ""),
+                recorded={},
+                folder=None,
             )
-            object.__setattr__(self, "keep_environments", lasts)
-            object.__setattr__(self, "key_prefix", _parse_prefix(key_prefix))
         except DeclarationError as error:
             error.at(caller())
             raise
-        object.__setattr__(self, "name", name)
-        object.__setattr__(self, "module", sys._getframe(1).f_globals.get("__name__", ""))
-        object.__setattr__(self, "recorded", {})
-        object.__setattr__(self, "folder", None)
-        object.__setattr__(self, "keep_releases", keep)
         for source in self.sources.values():
-            if source.keep is not None and keep is None:
+            if source.keep is not None and keep_releases is None:
                 problem = "old releases would keep its deliveries. Give the project keep_releases."
                 faults[source.name] = DeclarationError(source.name, problem).at(source.declared_at)
         if faults:
@@ -114,15 +111,12 @@ class Project:
         self, tables: Mapping[str, Table | Source], views: Mapping[str, View] | None = None
     ) -> "Project":
         """Return a copy with other tables and views under some names."""
-        other, tables, views = (
-            copy(self),
-            {**self.tables, **tables},
-            {**self.views, **(views or {})},
-        )
+        tables = {**self.tables, **tables}
+        views = {**self.views, **(views or {})}
         if faults := _faults(tables, views):
             raise combine(faults.values())
-        object.__setattr__(other, "views", views)
-        object.__setattr__(other, "tables", _in_build_order(tables))
+        other = copy(self)
+        vars(other).update(views=views, tables=_in_build_order(tables))
         return other
 
     @property
@@ -148,9 +142,8 @@ class Project:
         `name+` what is downstream.
         """
         chosen: set[str] = set()
-        for pattern in (
-            part for given in patterns for part in re.split(r"\s*,\s*|\s+", given.strip())
-        ):
+        parts = [part for given in patterns for part in re.split(r"\s*,\s*|\s+", given.strip())]
+        for pattern in parts:
             name = pattern.strip("+").replace("/", ".")
             matches = self._matching(name)
             if not matches and name in self.views:
@@ -167,7 +160,8 @@ class Project:
 
     def _matching(self, pattern: str) -> set[str]:
         if pattern.startswith("tag:"):
-            tag, tags = pattern[4:], {t for table in self.tables.values() for t in table.tags}
+            tag = pattern.removeprefix("tag:")
+            tags = {each for table in self.tables.values() for each in table.tags}
             if tag not in tags:
                 raise NotFoundError("tag", tag, tags)
             return {name for name, table in self.tables.items() if tag in table.tags}
@@ -175,7 +169,7 @@ class Project:
         return found or {n for n, t in self.tables.items() if fnmatchcase(t.nickname, pattern)}
 
     def contracted(self, names: Iterable[str]) -> tuple[str, ...]:
-        """Return the names without those of indicators."""
+        """Return those of some tables that have a contract of their own: all but indicators."""
         return tuple(name for name in names if not self.tables[name].thresholds)
 
     def upstream(self, names: Iterable[str]) -> set[str]:
@@ -236,6 +230,10 @@ def needs(table: Table | Source) -> list[str]:
     dimensions = (name for name in table.contract.dimensions.values() if name != table.name)
     tested = (name for test in table.tests for name in test.reads)
     return [*(read.name for read in table.reads), *dimensions, *tested]
+
+
+def _parse_retention(given: str | timedelta | None) -> timedelta | None:
+    return None if given is None else parse_duration(given, "Project")
 
 
 def _parse_prefix(given: object) -> str:

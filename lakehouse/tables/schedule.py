@@ -50,7 +50,8 @@ class DeliverySchedule:
         total, day = timedelta(), start.astimezone(self.zone).date()
         while start < end:
             until = min(end, midnight(day + timedelta(days=1), self.zone))
-            total += timedelta() if self.is_off(day) else until - start
+            if not self.is_off(day):
+                total += until - start
             start, day = until, day + timedelta(days=1)
         return total
 

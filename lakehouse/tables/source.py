@@ -21,7 +21,13 @@ from lakehouse.tables.faults import caller, checks_declaration
 from lakehouse.tables.inputs import Input
 from lakehouse.tables.languages import is_language
 from lakehouse.tables.logs import Changes, Dlt, Kafka, Log, check_variable
-from lakehouse.tables.names import as_names, check_former_name, check_name, short_name
+from lakehouse.tables.names import (
+    as_names,
+    check_database_name,
+    check_former_name,
+    check_name,
+    short_name,
+)
 from lakehouse.tables.partitioning import Grain
 from lakehouse.tables.schedule import parse_days_off
 from lakehouse.tables.subjects import Link, column_of
@@ -42,7 +48,12 @@ _FILE_SETTINGS = (
 _ARRIVAL_CODES = {
     **dict.fromkeys("Yy", ""),
     **dict.fromkeys("mbBj", "Yy"),
-    **{"d": "mbB", "H": "dj", "M": "H", "S": "M", "f": "S", "z": "dj"},
+    "d": "mbB",
+    "H": "dj",
+    "M": "H",
+    "S": "M",
+    "f": "S",
+    "z": "dj",
 }
 _CHOICES = {
     "format": get_args(Format),
@@ -156,7 +167,7 @@ class Source:
         keep: How long after the lake took a delivery `maintain` expires its bytes and raw rows.
         nulls: Words that mean no value, besides an empty cell.
         format: "csv", "json", "parquet", "xlsx" or "avro", for files whose names do not say. For
-            a topic, "json" by default, or "avro" or "protobuf".
+            a topic, "json" by default, or "avro", "protobuf" or "debezium".
         encoding: Of text files that are not UTF-8, UTF-16 or Windows-1252.
         separator: Of delimited files.
         quote: The character around a cell of a delimited file, or "" if it has none.
@@ -280,11 +291,11 @@ class Source:
     def _check_subjects(self) -> None:
         if not isinstance(self.subjects, Mapping):
             self._refuse("give subjects as a mapping, like {'customer': 'customer_id'}.")
-        for kind, column in zip(self.subjects, map(column_of, self.subjects.values()), strict=True):
+        for kind, subject in self.subjects.items():
+            column = column_of(subject)
             if not re.fullmatch(r"[a-z]\w*", str(kind), re.ASCII):
-                self._refuse(
-                    f"{kind!r} cannot name a kind of person. Use a word like customer.", kind
-                )
+                fix = "Use a word like customer."
+                self._refuse(f"{kind!r} cannot name a kind of person. {fix}", kind)
             if not isinstance(column, str) or column not in self.columns:
                 hint = suggest(str(column), self.columns)
                 self._refuse(f"subjects names no column {column}. {hint}", column)
@@ -312,9 +323,8 @@ class Source:
                     f"{name} is one punctuation mark other than the separator, or ''.", mark
                 )
         for name in ("header_rows", "skip_top", "skip_end"):
-            if (count := getattr(self, name)) is not None and not (
-                type(count) is int and count >= 0
-            ):
+            count = getattr(self, name)
+            if count is not None and not (type(count) is int and count >= 0):
                 self._refuse(f"{name} is a whole number, from 0 up.", count)
         if self.language and not is_language(self.language):
             self._refuse("language is a code such as 'de' or 'pt_BR'.", self.language)
@@ -326,18 +336,20 @@ class Source:
 
     def _check_origin(self) -> None:
         """Refuse the settings that do not apply to where its rows come from."""
-        origin, *others = [name for name in _ORIGINS if getattr(self, name)] or [""]
-        if others:
-            self._refuse(f"give {origin}= or {others[0]}=, and not both.")
-        if not origin and self.format in ("protobuf", "debezium"):
-            self._refuse(f"format={self.format!r} is for a topic. Give kafka=.", self.format)
-        if origin and self.decimal:
-            self._refuse(f"{_ORIGINS[origin]}'s numbers are in no notation. Remove decimal=.")
-        for name in _FILE_SETTINGS if origin else ():
+        origins = [name for name in _ORIGINS if getattr(self, name)]
+        if not origins:
+            if self.format in ("protobuf", "debezium"):
+                self._refuse(f"format={self.format!r} is for a topic. Give kafka=.", self.format)
+            return
+        if len(origins) > 1:
+            self._refuse(f"give {origins[0]}= or {origins[1]}=, and not both.")
+        origin = _ORIGINS[origins[0]]
+        if self.decimal:
+            self._refuse(f"{origin}'s numbers are in no notation. Remove decimal=.")
+        for name in _FILE_SETTINGS:
             applies = self.kafka and name == "format"
             if getattr(self, name) != getattr(Source, name) and not applies:
-                problem = f"{name}= is about files, and it pulls from {_ORIGINS[origin]}."
-                self._refuse(f"{problem} Remove it.")
+                self._refuse(f"{name}= is about files, and it pulls from {origin}. Remove it.")
         has_notation = any(c.nulls or c.percent or c.currency for c in self.described.values())
         if self.log and (self.nulls or has_notation):
             self._refuse("a log's values have types, so it takes no nulls, percent or currency.")
@@ -372,10 +384,9 @@ class Source:
         if len({name.lower() for name in self.columns}) < len(self.columns):
             self._refuse("two columns differ only in letter case. Rename one, with an alias.")
         aliases = Counter(a for n, c in self.described.items() for a in {n, *c.aliases})
-        for name in (name for name, count in aliases.items() if count > 1):
-            self._refuse(
-                f"{name} stands for two columns. Declare it once, and copy it in the query."
-            )
+        if shared := [name for name, count in aliases.items() if count > 1]:
+            fix = "Declare it once, and copy it in the query."
+            self._refuse(f"{shared[0]} stands for two columns. {fix}")
         for name, kind in self.types.items():
             column = self.described[name]
             form = column.format

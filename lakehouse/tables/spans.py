@@ -40,7 +40,8 @@ class Span(Struct, frozen=True):
             start = follow(own.start, self.first, "first", zone)
             last = follow(own.end - TICK, self.last, "last", zone)
             if _has_skipped_day([own.start, *filter(None, (start, last))], zone):
-                start, last = start and start - 2 * _NEARBY, last and last + 2 * _NEARBY
+                start = start - 2 * _NEARBY if start else None
+                last = last + 2 * _NEARBY if last else None
             return Period(start or Period().start, last + TICK if last else Period().end)
         except (OverflowError, ValueError):  # a shift past year 9999
             return Period()
@@ -55,9 +56,11 @@ def _has_skipped_day(instants: list[datetime], zone: ZoneInfo) -> bool:
 
 def follow(value: datetime, moves: Moves | None, side: Side, zone: ZoneInfo) -> datetime | None:
     """Make each move in turn, or return None if the end is unbounded."""
-    for name, argument in moves or ():
+    if moves is None:
+        return None
+    for name, argument in moves:
         value = move(value, name, argument, side, zone)
-    return None if moves is None else value
+    return value
 
 
 def move(value: datetime, name: str, argument: str | int, side: Side, zone: ZoneInfo) -> datetime:
@@ -84,7 +87,7 @@ def move(value: datetime, name: str, argument: str | int, side: Side, zone: Zone
         case "miscount":  # a date: DuckDB counts a day too few from one that has no midnight
             days = (value + timedelta(n) for n in range(-int(argument), int(argument) + 1))
             is_near = any(_is_odd_midnight(day, zone) for day in days)
-            return move(value, "widen", DAY * is_near, side, zone)
+            return move(value, "widen", DAY, side, zone) if is_near else value
         case "truncate":
             return _bucket(value, argument, zone)[0]
         case "snap" | "untruncate":  # to the buckets that start inside, or all that they hold

@@ -127,14 +127,14 @@ class Table:
 
     @checks_declaration
     def __post_init__(self) -> None:
-        self._settle()
+        self._normalise()
 
     def changed(self, **values: Any) -> Self:
         """Return a copy with other values. Unlike `replace`, it keeps where it was declared."""
         other = object.__new__(type(self))
         vars(other).update({each.name: getattr(self, each.name) for each in fields(self)} | values)
         try:
-            other._settle()
+            other._normalise()
         except DeclarationError as error:
             raise error.at(self.declared_at) from None
         return other
@@ -144,7 +144,7 @@ class Table:
         """Whether only its query's columns can tell its grain."""
         return self.grain == _BY_COLUMNS
 
-    def _settle(self) -> None:
+    def _normalise(self) -> None:
         """Fill in the defaults that follow from its arguments, and refuse those that conflict."""
         if not self.is_imported:
             check_name(self.name, [INDICATORS] if self.thresholds else ["silver", "gold"])
@@ -166,9 +166,9 @@ class Table:
         if not self.awaits_grain:
             object.__setattr__(self, "partition_by", self.partition_by or self.grain)
         self._check_arguments()
-        self._settle_since()
+        self._normalise_since()
 
-    def _settle_since(self) -> None:
+    def _normalise_since(self) -> None:
         fits = (lambda query: isinstance(query, str)) if self.sql else callable
         if not isinstance(self.since, Mapping) or not all(map(fits, self.since.values())):
             kind = "SQL" if self.sql else "a function"
@@ -257,16 +257,17 @@ class Table:
 
     @property
     def units(self) -> dict[str, str]:
-        given = {name: (c.metadata or {}).get("unit") for name, c in self.pandera.columns.items()}
-        return {name: str(unit) for name, unit in given.items() if unit}
+        """The unit of each column whose schema gives one."""
+        return {name: str(unit) for name, unit in self._metadata("unit").items() if unit}
 
     @property
     def marks(self) -> dict[str, bool]:
         """The columns that its schema says are personal, or are not, whatever they come from."""
-        given = {
-            name: (c.metadata or {}).get("personal") for name, c in self.pandera.columns.items()
-        }
+        given = self._metadata("personal")
         return {name: bool(mark) for name, mark in given.items() if mark is not None}
+
+    def _metadata(self, key: str) -> dict[str, object]:
+        return {name: (c.metadata or {}).get(key) for name, c in self.pandera.columns.items()}
 
     @property
     def time_column(self) -> str | None:

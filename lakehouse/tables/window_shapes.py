@@ -63,7 +63,9 @@ def is_within(
 
 @lru_cache(maxsize=256)
 def _shape(window: Window, own: Grain, theirs: Grain | None, zone: ZoneInfo) -> WindowShape:
-    samples, found = _samples(own, zone), _sampled(window, own, theirs, zone)
+    samples = _samples(own, zone)
+    found = _sampled(window, own, theirs, zone)
+    # Each sample that reads anything, with the period from the first that it reads to the last.
     hulls = [(s, Period(p[0].start, p[-1].end)) for s, p in zip(samples, found, strict=True) if p]
     is_bounded = all(_EVER.start < hull.start and hull.end < _EVER.end for _, hull in hulls)
     length = GRAINS[own].longest
@@ -110,11 +112,9 @@ def _sampled(
 
 def _describe(pairs: list[tuple[Period, Period]], zone: ZoneInfo) -> str:
     """Say where a period lies, given each sample with the period that it reads."""
-    start = _describe_end(
-        [(own.start, own.start, read.start) for own, read in pairs], "start", zone
-    )
-    end = _describe_end([(own.end - TICK, own.end, read.end) for own, read in pairs], "end", zone)
-    return f"from {start} to {end}"
+    starts = [(own.start, own.start, read.start) for own, read in pairs]
+    ends = [(own.end - TICK, own.end, read.end) for own, read in pairs]
+    return f"from {_describe_end(starts, 'start', zone)} to {_describe_end(ends, 'end', zone)}"
 
 
 def _describe_end(
@@ -122,7 +122,7 @@ def _describe_end(
 ) -> str:
     """Describe one end. Each sample gives a moment in it, its own end, and the window's."""
     if all(theirs == getattr(_EVER, side) for _, _, theirs in found):
-        return "the calendar's start" if side == "start" else "the calendar's end"
+        return f"the calendar's {side}"
     if all(theirs == own for _, own, theirs in found):
         return f"its {side}"
     for grain in GRAINS:
@@ -131,6 +131,9 @@ def _describe_end(
     gaps = {theirs.astimezone(zone) - own.astimezone(zone) for _, own, theirs in found}
     gap = max(gaps, key=abs)
     unit, length = ("hour", timedelta(hours=1)) if gap % timedelta(1) else ("day", timedelta(1))
-    count, most = round(abs(gap) / length), "" if len(gaps) == 1 else "at most "
+    count = round(abs(gap) / length)
+    distance = f"1 {unit}" if count == 1 else f"{count} {unit}s"
+    if len(gaps) > 1:
+        distance = f"at most {distance}"
     direction = "before" if gap.days < 0 else "after"
-    return f"{most}{count} {unit}{'s' * (count != 1)} {direction} its {side}"
+    return f"{distance} {direction} its {side}"

@@ -56,7 +56,9 @@ class Window:
         calendar: Calendar,
     ) -> set[PartitionKey]:
         """Return the input's partitions that lie in the window of any of some partitions."""
-        positions, found, end = self.positions(own, theirs, calendar), set[PartitionKey](), 0
+        positions = self.positions(own, theirs, calendar)
+        found: set[PartitionKey] = set()
+        end = 0  # of the runs so far, which overlap
         for start, stop in sorted((run.start, run.stop) for key in keys for run in positions[key]):
             found.update(calendar.partitioning(theirs).keys[max(start, end) : stop])
             end = max(end, stop)

@@ -100,7 +100,7 @@ def command(lake, *arguments):
     return lake.cli(*arguments, LAKEHOUSE_PROJECT=__name__)
 
 
-@pytest.mark.parametrize("name", ['"Orders"', '"Orders ""v1.2"""'])
+@pytest.mark.parametrize("name", ['"Sales"', '"Orders ""v1.2"""'])
 def test_a_table_may_be_named_in_quotes(execute, lake_for, name):
     execute(f"CREATE TABLE {name} AS SELECT * FROM orders")
     execute("DELETE FROM orders")
