@@ -104,7 +104,8 @@ def _import_file(path: Path) -> ModuleType:
     if not file.is_file():
         raise _not_found(str(path))
     # A file inside a package is imported as part of it, so that its relative imports work.
-    root, parts = file.parent, [] if file.stem == "__init__" else [file.stem]
+    root = file.parent
+    parts = [] if file.stem == "__init__" else [file.stem]
     while (root / "__init__.py").exists():
         root, parts = root.parent, [root.name, *parts]
     add_to_path(root)

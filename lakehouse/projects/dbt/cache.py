@@ -76,7 +76,8 @@ def environment_hash(names: list[str]) -> str:
 
 def code_hash(folder: Path, settings: Settings) -> tuple[str, list[str]]:
     """Hash the project's files, its profile and this loader. Also name the variables in those."""
-    digest, names = hashlib.sha256(), set[bytes]()
+    digest = hashlib.sha256()
+    names: set[bytes] = set()
     profiles = Path(os.getenv("DBT_PROFILES_DIR") or Path.home() / ".dbt", "profiles.yml")
     files = [
         *_files(folder, settings.home.resolve()),
@@ -93,7 +94,8 @@ def code_hash(folder: Path, settings: Settings) -> tuple[str, list[str]]:
 
 def _files(folder: Path, home: Path) -> Iterator[Path]:
     """Yield a project's code and its seeds. A package may be a link to a folder above."""
-    seen, seeds = {home / name for name in OWN_FOLDERS}, list[Path]()
+    seen = {home / name for name in OWN_FOLDERS}
+    seeds: list[Path] = []
     for root, folders, names in os.walk(folder, followlinks=True):
         here = Path(root)
         if here.resolve() in seen or "pyvenv.cfg" in names:
@@ -101,7 +103,8 @@ def _files(folder: Path, home: Path) -> Iterator[Path]:
             continue
         seen.add(here.resolve())
         is_project = "dbt_project.yml" in names
-        seeds += _seed_folders(here) if is_project else []
+        if is_project:
+            seeds += _seed_folders(here)
         skipped = ("target", "logs", "node_modules") if is_project else ()
         folders[:] = sorted(n for n in folders if not n.startswith(".") and n not in skipped)
         endings = (*_CODE, ".csv") if any(map(here.is_relative_to, seeds)) else _CODE

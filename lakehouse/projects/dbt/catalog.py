@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain, count
 from pathlib import Path
 
 import duckdb
@@ -55,11 +56,9 @@ class Tables:
         if relation not in self._names:
             database, schema, own = relation
             is_elsewhere = database != self._compilation.database.lower()
-            layer = (
-                (database if schema == "main" else f"{database}_{schema}")
-                if is_elsewhere
-                else schema
-            )
+            layer = schema
+            if is_elsewhere:
+                layer = database if schema == "main" else f"{database}_{schema}"
             layer = _plain(f"{OWN_LAYER}_{layer}" if layer in _TAKEN_LAYERS else layer)
             self._names[relation] = name = self._unused(f"{layer}.{_plain(own)}")
             if name != f"{schema}.{own}" and not is_elsewhere and "." not in schema + own:
@@ -67,14 +66,8 @@ class Tables:
         return self._names[relation]
 
     def relation(self, parts: Sequence[str]) -> str:
-        database, known = self._compilation.database.lower(), self._compilation.attached
-        *above, own = (part.lower() for part in parts)
-        attached = [alias.lower() for alias in known]
-        if len(above) == 1:
-            above = (
-                [above[0], "main"] if above[0] in (*attached, database) else [database, above[0]]
-            )
-        relation = (above[0], above[1], own) if above else (database, "main", own)
+        """Return the table that stands for a name in dbt's SQL."""
+        relation = self._in_full(parts)
         if relation in self._names:
             return self._names[relation]
         if not (provided := self._provided.get(relation)):
@@ -84,6 +77,18 @@ class Tables:
         else:
             return provided
         return self.add(self.name(relation), extract, self._sources.get(relation)).name
+
+    def _in_full(self, parts: Sequence[str]) -> Relation:
+        """Add the database and the schema that a name leaves out."""
+        database = self._compilation.database.lower()
+        *above, own = (part.lower() for part in parts)
+        if not above:
+            return database, "main", own
+        if len(above) > 1:
+            return above[0], above[1], own
+        if above[0] in (database, *map(str.lower, self._compilation.attached)):
+            return above[0], "main", own
+        return database, above[0], own
 
     def is_in_warehouse(self, relation: Relation) -> bool:
         database = self._compilation.database.lower()
@@ -112,20 +117,22 @@ class Tables:
         )
 
     def reader(self, sql: str) -> str:
+        """Return the table that stands for a call such as `read_csv(...)`."""
         if sql not in self._names:
-            extract, source = self._read_from_anywhere(sql), self._located.get(sql)
-            stem = re.findall(
-                r"[a-z]\w*", re.sub(r"[*.].*", "", "".join(extract.files[:1]).lower())
-            )
-            name = self.name(source.relation) if source else f"{OWN_LAYER}.{(stem or ['file'])[-1]}"
-            self._names[sql] = name if source else self._unused(_plain(name, "."))
-            self.add(self._names[sql], extract, source)
+            extract = self._read_from_anywhere(sql)
+            if source := self._located.get(sql):
+                name = self.name(source.relation)
+            else:
+                name = self._unused(_plain(f"{OWN_LAYER}.{_last_word_of_path(extract)}", "."))
+            self._names[sql] = name
+            self.add(name, extract, source)
         return self._names[sql]
 
     def clock(self, kind: str) -> str:
+        """Return the table that has the build's date, for "today", or its time, for "now"."""
         if kind not in self._names:
             self._names[kind] = self._unused(f"{OWN_LAYER}.{kind}")
-            extract = Extract(relation=_NOW.format("::DATE" * (kind == "today")), daily=True)
+            extract = Extract(relation=_NOW.format("::DATE" if kind == "today" else ""), daily=True)
             model = self.add(self._names[kind], self.described(extract))
             model.description = f"The build's {'date' if kind == 'today' else 'time'}."
         return self._names[kind]
@@ -135,8 +142,10 @@ class Tables:
 
     def follow_inputs(self, code: str) -> None:
         """Have the time of day be taken anew whenever an input or the code changes."""
-        for source in self._into.models[self._names["now"]].inputs if "now" in self._names else ():
-            files = tuple(dict.fromkeys(f for each in self.outside.values() for f in each.files))
+        if "now" not in self._names:
+            return
+        files = tuple(dict.fromkeys(f for each in self.outside.values() for f in each.files))
+        for source in self._into.models[self._names["now"]].inputs:
             extract = self._into.extracts[source]
             self._into.extracts[source] = replace(extract, files=files, setup=(f"SELECT '{code}'",))
 
@@ -150,8 +159,9 @@ class Tables:
         ]
         sql = f"SELECT {', '.join(columns)}{also} FROM {qualified(source)}"
         model = Model(name=name, sql=sql, inputs=[source], node=node.unique_id if node else "")
-        self._into.extracts[source], self._into.models[name] = extract, model
-        self.outside[name], self.types[name] = extract, extract.types
+        self._into.extracts[source] = self.outside[name] = extract
+        self._into.models[name] = model
+        self.types[name] = extract.types
         return model
 
     def described(self, extract: Extract) -> Extract:
@@ -177,8 +187,9 @@ class Tables:
         for (start, end, _), file in reversed(list(zip(paths, files, strict=True))):
             relation = f"{relation[:start]}{literal(file)}{relation[end:]}"
         is_local = not any("://" in each for each in files)
-        extract = self.described(Extract(relation=relation, files=tuple(files) * is_local))
-        values, names_file = dict(extract.values), _NAMES_FILE.search(sql) is not None
+        extract = self.described(Extract(relation=relation, files=tuple(files) if is_local else ()))
+        values = dict(extract.values)
+        names_file = _NAMES_FILE.search(sql) is not None
         if names_file and files == [prefix + path for *_, path in paths]:
             values["filename"] = f"substr(filename, {len(prefix) + 1})"  # as it was written
         elif re.search(r"(?i)\bfilename\s*:?=>?\s*'", sql) and files != [p for *_, p in paths]:
@@ -192,9 +203,18 @@ class Tables:
         return _unused(name, self._names.values())
 
 
+def _last_word_of_path(extract: Extract) -> str:
+    """Return the last word in the path of an extract's files, before any `*` or dot."""
+    path = extract.files[0].lower() if extract.files else ""
+    words: list[str] = re.findall(r"[a-z]\w*", re.sub(r"[*.].*", "", path))
+    return words[-1] if words else "file"
+
+
 def _paths_in(sql: str) -> list[tuple[int, int, str]]:
     """Return the texts in a reader's first argument with their places, if it has nothing else."""
-    tokens, found, depth = sqlglot.tokenize(sql, "duckdb"), [], 0
+    tokens = sqlglot.tokenize(sql, "duckdb")
+    found = []
+    depth = 0
     for token in tokens[2:] or tokens:
         depth += {TokenType.L_BRACKET: 1, TokenType.R_BRACKET: -1}.get(token.token_type, 0)
         if token.token_type == TokenType.STRING:
@@ -213,7 +233,7 @@ def _plain(name: str, allowed: str = "") -> str:
 
 
 def _unused(name: str, taken: Iterable[str]) -> str:
+    """Return a name, with a number after it if it is taken."""
     taken = set(taken)
-    return next(
-        n for n in (name, *(f"{name}_{n}" for n in range(2, len(taken) + 3))) if n not in taken
-    )
+    numbered = (f"{name}_{number}" for number in count(2))
+    return next(each for each in chain([name], numbered) if each not in taken)

@@ -29,7 +29,6 @@ class Node(Struct):
     unique_id: str
     name: str
     resource_type: str = ""
-    package_name: str = ""
     original_file_path: str = ""
     database: str | None = None
     schema: str | None = None

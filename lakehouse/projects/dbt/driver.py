@@ -52,23 +52,29 @@ class Dbt:
     def _profile(self) -> tuple[str, str, Json]:
         """Return the names of the profile and its target, and the target. It may have none."""
         project = yaml.safe_load(Path("dbt_project.yml").read_bytes())
-        name = os.getenv("DBT_PROFILE") or self._render({"is": project.get("profile")})["is"]
+        name = os.getenv("DBT_PROFILE") or self._rendered(project.get("profile"))
         given = os.getenv("DBT_PROFILES_DIR")
         folders = [Path(given)] if given else [Path(), Path.home() / ".dbt"]
         file = next((f / "profiles.yml" for f in folders if (f / "profiles.yml").is_file()), None)
-        if not (profile := (yaml.safe_load(file.read_bytes()) or {}).get(name) if file else None):
+        profiles = yaml.safe_load(file.read_bytes()) if file else None
+        if not (profile := (profiles or {}).get(name)):
             return name, "dev", {"type": "duckdb", "path": f"{project['name']}.duckdb"}
-        chosen = os.getenv("DBT_TARGET") or self._render({"is": profile.get("target")})["is"]
+        chosen = os.getenv("DBT_TARGET") or self._rendered(profile.get("target"))
         if (target := profile["outputs"].get(chosen or "default")) is None:
             sys.exit(f"The profile {name} has no target {chosen}. Set DBT_TARGET.")
-        if (kind := self._render({"is": target.get("type")})["is"]) != "duckdb":
+        if (kind := self._rendered(target.get("type"))) != "duckdb":
             sys.exit(f"The target {chosen} is for {kind}. Set DBT_TARGET to a duckdb one.")
         target = self._render(target)
         if re.match(r"\w\w+:", target.get("path", "")):
             sys.exit(f"The target {chosen} is not a local database. Set DBT_TARGET to one that is.")
         return name, chosen, target
 
+    def _rendered(self, value: object) -> Any:
+        """Return one value with its Jinja worked out. dbt's renderer takes only mappings."""
+        return self._render({"value": value})["value"]
+
     def point_at_scratch(self, attached: list[Json]) -> None:
+        """Write the profile that `run` uses, whose database is in the scratch folder."""
         own = {"path": str(self.file), "attach": attached, "threads": 1, "keep_open": True}
         outputs = {self._target_name: self.target | own}
         profile = {self._name: {"target": self._target_name, "outputs": outputs}}
@@ -85,20 +91,28 @@ class Dbt:
             sys.exit(str(done.exception))
         return done.result
 
+    def build(self, manifest: Any, *options: str) -> list[Any]:
+        """Make the seeds, models and snapshots afresh, and return each one's result."""
+        # Seeds first, since a source may name one without depending on it.
+        seeds = self.run("seed", "--full-refresh", manifest=manifest)
+        kinds = ["--resource-type=model", "--resource-type=snapshot"]
+        return [*seeds, *self.run("build", "--full-refresh", *kinds, *options, manifest=manifest)]
+
     def _listen(self, event: Any) -> None:
         if event.info.name in ("NodeCompiling", "NodeExecuting", "NodeFinished"):
             is_compiling = event.info.name == "NodeCompiling"
             self._compiling = event.data.node_info.unique_id if is_compiling else ""
         elif event.info.name == "SQLQuery" and self._compiling:
             sql = re.sub(r"(?s)^\s*/\*.*?\*/", "", event.data.sql)
-            self.asking |= set() if _IS_ABOUT_COLUMNS.search(sql) else {self._compiling}
+            if not _IS_ABOUT_COLUMNS.search(sql):
+                self.asking.add(self._compiling)
 
 
 def compile_project(dbt: Dbt) -> Json:
     """Return each node's SQL and columns, and what else only dbt and its database can tell."""
     has_warehouse = Path(dbt.warehouse).is_file()
-    warehouse = [{"path": dbt.warehouse, "alias": _WAREHOUSE, "read_only": True}] * has_warehouse
-    dbt.point_at_scratch([*dbt.attached, *warehouse])
+    warehouse = {"path": dbt.warehouse, "alias": _WAREHOUSE, "read_only": True}
+    dbt.point_at_scratch([*dbt.attached, warehouse] if has_warehouse else dbt.attached)
     manifest = dbt.run("parse")
     shutil.copy(dbt.scratch / "target/manifest.json", dbt.scratch / "manifest.json")
     built = {id_: n for id_, n in manifest.nodes.items() if n.resource_type in _BUILT}
@@ -110,11 +124,7 @@ def compile_project(dbt: Dbt) -> Json:
         if node.resource_type == "operation":
             del manifest.nodes[id_]
     in_python = [n.name for n in built.values() if getattr(n, "language", "") == "python"]
-    # Seeds first, since a source may name one without depending on it.
-    results = [*dbt.run("seed", "--full-refresh", manifest=manifest)]
-    kinds = ["--resource-type=model", "--resource-type=snapshot"]
-    others = [f"--exclude={name}+" for name in in_python]
-    results += dbt.run("build", "--full-refresh", *kinds, *others, manifest=manifest)
+    results = dbt.build(manifest, *(f"--exclude={name}+" for name in in_python))
     nodes = {each.node.unique_id: _outcome(each) for each in results}
     made = {id_ for id_, each in nodes.items() if not each["error"]}
     made |= {id_ for id_, node in built.items() if node.config.materialized == "ephemeral"}
@@ -168,7 +178,8 @@ def _provide(dbt: Dbt, manifest: Any) -> dict[str, str]:
 
     One of lakehouse's tables takes a source's place. Landed files only fill one that is missing.
     """
-    offered, found = json.loads((dbt.scratch / "offered.json").read_bytes()), {}
+    offered = json.loads((dbt.scratch / "offered.json").read_bytes())
+    found = {}
     made = {(n.schema, n.alias) for n in manifest.nodes.values() if n.resource_type in _BUILT}
     with duckdb.connect(str(dbt.file)) as db:
         listing = "SELECT lower(table_schema), lower(table_name) FROM information_schema.tables"
@@ -180,7 +191,8 @@ def _provide(dbt: Dbt, manifest: Any) -> dict[str, str]:
             name = next(filter(offered.__contains__, names), None)
             is_located = re.search(r"['(]", source.relation_name or "")
             if name and source.database == dbt.database and not is_located:
-                schema, found[id_] = _quoted(source.schema), name
+                found[id_] = name
+                schema = _quoted(source.schema)
                 view = f"{schema}.{_quoted(source.identifier)}"
                 db.execute(f"CREATE SCHEMA IF NOT EXISTS {schema}")
                 with suppress(duckdb.CatalogException):  # it is a view, which is replaced
@@ -190,6 +202,7 @@ def _provide(dbt: Dbt, manifest: Any) -> dict[str, str]:
 
 
 def _make_harmless(node: Any) -> None:
+    """Take away a node's hooks and grants, and make a model a view."""
     if node.resource_type in _BUILT:
         node.config.pre_hook, node.config.post_hook = [], []
         node.config.persist_docs, node.config.grants = {}, {}
@@ -250,12 +263,12 @@ def build_project(dbt: Dbt) -> dict[str, str]:
     dbt.point_at_scratch(dbt.attached)
     manifest = dbt.run("parse")
     _provide(dbt, manifest)
-    for node in (n for n in manifest.nodes.values() if n.config.materialized == "external"):
-        node.config.materialized = "table"  # its location may be outside the copy
-    results = [*dbt.run("seed", "--full-refresh", manifest=manifest)]
-    kinds = ["--resource-type=model", "--resource-type=snapshot"]
-    results += dbt.run("build", "--full-refresh", *kinds, manifest=manifest)
-    errors, db = {each.node.unique_id: _outcome(each)["error"] for each in results}, _cursor()
+    for node in manifest.nodes.values():
+        if node.config.materialized == "external":
+            node.config.materialized = "table"  # its location may be outside the copy
+    results = dbt.build(manifest)
+    errors = {each.node.unique_id: _outcome(each)["error"] for each in results}
+    db = _cursor()
     db.execute(f"ATTACH {_literal(dbt.scratch / 'made.duckdb')} AS lakehouse_made")
     for node in (each.node for each in results if each.node.resource_type in _BUILT):
         copy = f"lakehouse_made.{_quoted(node.unique_id)}"

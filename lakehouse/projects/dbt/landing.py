@@ -14,12 +14,15 @@ _READERS = {
 
 def landed(settings: Settings) -> dict[str, str]:
     """Return a call that reads each folder of one kind of file, by a name like `landing/orders`."""
-    root, found = settings.landing_path, {}
-    folders = [*root.glob("[!.]*/"), *root.glob("[!.]*/[!.]*/")] if isinstance(root, Path) else []
-    for folder in sorted(folders):
+    root = settings.landing_path
+    if not isinstance(root, Path):  # a bucket
+        return {}
+    found = {}
+    for folder in sorted([*root.glob("[!.]*/"), *root.glob("[!.]*/[!.]*/")]):
         endings = {_ending(file) for file in folder.glob("[!._~]*")} - {""}
         if len(endings) == 1:
-            ending, name = endings.pop(), folder.relative_to(root).as_posix().lower()
+            ending = endings.pop()
+            name = folder.relative_to(root).as_posix().lower()
             files = literal(f"{folder}/[!._~]*.{ending}")
             reader = _READERS[ending.partition(".")[0]]
             found[f"landing/{name}"] = f"{reader}({files}, union_by_name = true)"

@@ -54,7 +54,8 @@ def load_dbt_project(
     """
     from filelock import FileLock
 
-    folder, today = folder.resolve(), datetime.now(UTC).date()
+    folder = folder.resolve()
+    today = datetime.now(UTC).date()
     store = settings.home.expanduser().absolute() / ".dbt"
     store.mkdir(parents=True, exist_ok=True)
     with FileLock(store / "lock"):  # so that two processes do not both compile
@@ -62,8 +63,7 @@ def load_dbt_project(
         cached = read_cached(path := store / "translation.json")
         stamps = dict(cached.stamps) if cached else None
         if not (cached and cached.holds(code, today, settings)):
-            zone, offered = _offer(folder, settings, compiler)
-            cached = _compile(folder, store, settings, (code, variables), today, zone, offered)
+            cached = _compile(folder, store, settings, compiler, code, variables, today)
             _leave_out_faulty(folder, cached.translation, compiler, today)
             stamps = None
         if cached.stamps != stamps:
@@ -74,6 +74,7 @@ def load_dbt_project(
 
 
 def _own(folder: Path) -> Folder | None:
+    """Return the project of SQL files that shares a dbt project's folder, if there is one."""
     return Folder(folder) if settings_file(folder) else None
 
 
@@ -92,20 +93,19 @@ def _compile(
     folder: Path,
     store: Path,
     settings: Settings,
-    files: tuple[str, list[str]],
+    compiler: Compiler,
+    code: str,
+    variables: list[str],
     today: date,
-    zone: str,
-    offered: dict[str, str],
 ) -> Cached:
-    """Run dbt, and translate what it gives. `files` is what `code_hash` says of the project."""
+    """Run dbt, and translate what it gives. `code` and `variables` come from `code_hash`."""
     from lakehouse.projects.dbt.translate import Translator  # it imports DuckDB and sqlglot
 
+    zone, offered = _offer(folder, settings, compiler)
     logger.info("Compiling %s with dbt", folder)
-    code, variables = files
     with TemporaryDirectory(dir=store) as name:
-        manifest, compilation = compile_project(
-            folder, scratch := Path(name), settings, zone, offered
-        )
+        scratch = Path(name)
+        manifest, compilation = compile_project(folder, scratch, settings, zone, offered)
         seeds = {file.name: _keep_seed(file, store / "seeds") for file in scratch.glob("seed.*")}
     for unused in {*store.glob("seeds/*")} - {*seeds.values()}:
         unused.unlink()
@@ -118,17 +118,18 @@ def _compile(
     watched = [*(str(folder / path) for path in own), *map(str, seeds.values())]
     variables = sorted({*variables, *compilation.variables})
     # What failed may work once a file or a table that it lacks is there.
-    watched += [compilation.warehouse] if compilation.warehouse and translation.left_out else []
+    if compilation.warehouse and translation.left_out:
+        watched.append(compilation.warehouse)
     is_dated = compilation.asking or _reads_the_clock(manifest) or translation.left_out
     return Cached(
-        translation,
-        code,
-        file_stamps(watched),
-        variables,
-        environment_hash(variables),
-        stamps,
-        today if is_dated else None,
-        landed(settings) if compilation.provided or translation.left_out else None,
+        translation=translation,
+        code=code,
+        seeds=file_stamps(watched),
+        variables=variables,
+        environment=environment_hash(variables),
+        stamps=stamps,
+        day=today if is_dated else None,
+        landing=landed(settings) if compilation.provided or translation.left_out else None,
     )
 
 
@@ -153,9 +154,10 @@ def _leave_out_faulty(
     folder: Path, translation: Translation, compiler: Compiler, today: date
 ) -> None:
     """Leave out what the engine refuses, so that the rest can be built."""
-    while translation.models and (
-        faults := compiler.faults(declare(translation, today, _own(folder)))[0]
-    ):
+    while translation.models:
+        faults, _ = compiler.faults(declare(translation, today, _own(folder)))
+        if not faults:
+            return
         if stray := [fault for fault in faults if fault.subject not in translation.models]:
             raise stray[0]
         for fault in faults:

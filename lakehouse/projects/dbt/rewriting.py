@@ -74,15 +74,18 @@ def rewrite(sql: str, catalog: Catalog) -> Rewritten:
 
 
 def _readers_and_clocks(sql: str, catalog: Catalog, _: Sequence[str]) -> Iterator[_Edit]:
-    tokens, resume = sqlglot.tokenize(sql, "duckdb"), 0
+    tokens = sqlglot.tokenize(sql, "duckdb")
+    resume = 0  # past the arguments of the last reader
     for n, token in enumerate(tokens):
-        word, before = token.text.lower(), tokens[n - 1].token_type if n else None
+        word = token.text.lower()
+        before = tokens[n - 1].token_type if n else None
         if n < resume or token.token_type in _QUOTED or before in (TokenType.DOT, TokenType.ALIAS):
             continue
         last = _closing(tokens, n + 1)
         end = tokens[last].end + 1
         if last > n and _READER.fullmatch(word):
-            table, resume = catalog.reader(sql[token.start : end]), last
+            table = catalog.reader(sql[token.start : end])
+            resume = last
             yield _Edit(token.start, end, catalog.rows_of(table), table)
         elif word in _CLOCK and (last == n + 2 or (last == n and word in _KEYWORDS)):
             kind, cast = _CLOCK[word]
@@ -94,13 +97,15 @@ def _closing(tokens: Sequence[Token], start: int) -> int:
     """Return where the bracket at `start` closes. If there is none, return the place before."""
     depth = 0
     for n in range(start, len(tokens)):
-        if not (depth := depth + _DEPTH.get(tokens[n].token_type, 0)) > 0:
+        depth += _DEPTH.get(tokens[n].token_type, 0)
+        if depth <= 0:
             return n if n > start else start - 1
     return start - 1
 
 
 def _relations(sql: str, catalog: Catalog, ours: Sequence[str]) -> Iterator[_Edit]:
-    tree, written = sqlglot.parse_one(sql, "duckdb"), set[tuple[str, ...]]()
+    tree = sqlglot.parse_one(sql, "duckdb")
+    written: set[tuple[str, ...]] = set()  # the names that are replaced, which columns may repeat
     if not isinstance(tree, exp.Query):
         raise UnsupportedError("its SQL is not one SELECT. Put it inside one.")
     local = {cte.alias.lower() for cte in tree.find_all(exp.CTE)}
@@ -112,10 +117,8 @@ def _relations(sql: str, catalog: Catalog, ours: Sequence[str]) -> Iterator[_Edi
         if ".".join(parts) in ours and sql[start:end] == qualified(".".join(parts)):
             continue
         if sql[start] == "'":
-            table, alias = (
-                catalog.reader(sql[start:end]),
-                re.split(r"[/\\]", parts[0])[-1].split(".")[0],
-            )
+            table = catalog.reader(sql[start:end])
+            alias = re.split(r"[/\\]", parts[0])[-1].split(".")[0]
         elif len(parts) > 1 or parts[0].lower() not in local:
             table, alias = catalog.relation(parts), parts[-1]
             written.add(tuple(part.lower() for part in parts))

@@ -46,7 +46,8 @@ def snapshot_query(node: Node, history: str, readings: str, columns: Sequence[st
     text = " || '|' || ".join(f"coalesce(({each})::VARCHAR, '')" for each in (*keys, "_updated"))
     renamed = config.get("snapshot_meta_column_names") or {}
     names = [identifier(renamed.get(name) or name) for name in _META]
-    listed, current = ", ".join(map(identifier, columns)), config.get("dbt_valid_to_current")
+    listed = ", ".join(map(identifier, columns))
+    current = config.get("dbt_valid_to_current")
     is_open = f"coalesce({names[3]} = {current or 'NULL'}, {names[3]} IS NULL)"
     return f"""
         WITH readings AS (

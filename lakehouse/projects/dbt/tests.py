@@ -31,7 +31,8 @@ def constraints_of(node: Node, table: str) -> Iterator[TableTest]:
 
 def _breaches(constraint: Json, rows: str) -> str:
     columns = constraint.get("columns") or ()
-    listed, is_empty = ", ".join(columns), " OR ".join(f"{name} IS NULL" for name in columns)
+    listed = ", ".join(columns)
+    is_empty = " OR ".join(f"{name} IS NULL" for name in columns)
     match constraint["type"]:
         case "not_null":
             return f"SELECT * {rows} WHERE {is_empty}"

@@ -52,9 +52,12 @@ class Translator:
         """
         provided = self.compilation.provided.items()
         found = {id_ for id_, name in provided if not name.startswith("landing/")}
+        if not found:
+            return found
         graph = {id_: node.depends_on.nodes for id_, node in self.manifest.nodes.items()}
-        for id_ in TopologicalSorter(graph).static_order() if found else ():
-            found |= {id_} if found.intersection(graph.get(id_, ())) else set()
+        for id_ in TopologicalSorter(graph).static_order():
+            if found.intersection(graph.get(id_, ())):
+                found.add(id_)
         return found
 
     def _check_answers(self, node: Node) -> None:
@@ -102,7 +105,8 @@ class Translator:
             model = self._model(node, name, compiled)
             self._found.notes += limitations.notes_on(node, compiled)
         except UnsupportedError as error:
-            model, self._unmade[name] = Model(name=name, sql="", inputs=[]), str(error)
+            model = Model(name=name, sql="", inputs=[])
+            self._unmade[name] = str(error)
         model.node, model.relation = node.unique_id, node.relation_name or ""
         self._found.models[name] = model
 
@@ -143,8 +147,22 @@ class Translator:
             self._found.start = min(first, self._found.start or first)
 
     def _snapshot(self, node: Node, name: str, sql: str, inputs: list[str]) -> Model:
-        """Add a table of each reading of a snapshot's query, which runs on what is outside."""
-        setup, files, is_daily = dict[str, None](), dict[str, None](), False
+        """Return a snapshot's table, and add those of its readings and its earlier history."""
+        extract = self._tables.described(self._reading(sql, inputs))
+        readings = f"{OWN_LAYER}.{short_name(name)}_readings"
+        taken_at = f", _arrived_at::TIMESTAMP AS {snapshots.TAKEN_AT}"
+        self._tables.add(readings, extract, also=taken_at)
+        inputs = [self._history(node, name), readings]
+        earlier, taken = map(self._tables.rows_of, inputs)
+        columns = [column for column in extract.types if column != snapshots.IS_ROW]
+        query = snapshots.snapshot_query(node, earlier, taken, columns)
+        return Model(name=name, sql=as_stored(query, self._tables.types[name]), inputs=inputs)
+
+    def _reading(self, sql: str, inputs: list[str]) -> Extract:
+        """Return the extract that runs a snapshot's query, over views of what is outside."""
+        setup: list[str] = []
+        files: list[str] = []
+        is_daily = False
         for each in self._in_order(inputs):
             model, extract = self._found.models.get(each), self._tables.outside.get(each)
             if model is None or each in self._unmade or model.node.startswith("snapshot."):
@@ -155,32 +173,18 @@ class Translator:
                 values = zip(extract.values.values(), extract.types, strict=True)
                 listed = ", ".join(f"{value} AS {identifier(own)}" for value, own in values)
                 query = f"SELECT {listed} FROM {extract.relation}"
-                setup, files = (
-                    setup | dict.fromkeys(extract.setup),
-                    files | dict.fromkeys(extract.files),
-                )
+                setup += extract.setup
+                files += extract.files
                 is_daily |= extract.daily
-            setup[f"CREATE SCHEMA IF NOT EXISTS memory.{identifier(layer_of(each))}"] = None
-            setup[f"CREATE VIEW memory.{qualified(each)} AS {query}"] = None
-        extract = Extract(
+            setup.append(f"CREATE SCHEMA IF NOT EXISTS memory.{identifier(layer_of(each))}")
+            setup.append(f"CREATE VIEW memory.{qualified(each)} AS {query}")
+        return Extract(
             relation=snapshots.reading_of(sql),
-            setup=tuple(setup),
-            files=tuple(files),
+            setup=tuple(dict.fromkeys(setup)),
+            files=tuple(dict.fromkeys(files)),
             daily=is_daily,
             accumulates=True,
         )
-        extract, readings = (
-            self._tables.described(extract),
-            f"{OWN_LAYER}.{short_name(name)}_readings",
-        )
-        columns = [column for column in extract.types if column != snapshots.IS_ROW]
-        self._tables.add(
-            readings, extract, also=f", _arrived_at::TIMESTAMP AS {snapshots.TAKEN_AT}"
-        )
-        inputs = [self._history(node, name), readings]
-        earlier, taken = map(self._tables.rows_of, inputs)
-        query = snapshots.snapshot_query(node, earlier, taken, columns)
-        return Model(name=name, sql=as_stored(query, self._tables.types[name]), inputs=inputs)
 
     def _history(self, node: Node, name: str) -> str:
         """Add a table of what the warehouse has of a snapshot when it is first built here."""
@@ -194,8 +198,11 @@ class Translator:
 
     def _in_order(self, names: list[str]) -> list[str]:
         """Return some tables and all those behind them, each after what it reads."""
-        graph, waiting = dict[str, list[str]](), list(names)
-        for name in (name for name in waiting if name not in graph):
+        graph: dict[str, list[str]] = {}
+        waiting = list(names)
+        for name in waiting:
+            if name in graph:
+                continue
             model = self._found.models.get(name)
             graph[name] = [] if model is None or name in self._tables.outside else model.inputs
             waiting += graph[name]
@@ -204,23 +211,21 @@ class Translator:
     def _describe(self, model: Model, node: Node) -> None:
         """Give a table what its node says of it."""
         config, manifest = node.config, self.manifest
-        compiled, extract = (
-            self.compilation.nodes.get(model.node),
-            self._tables.outside.get(model.name),
-        )
-        columns = {
-            n.lower(): n
-            for n in (extract.types if extract else compiled.columns if compiled else ())
-        }
+        compiled = self.compilation.nodes.get(model.node) or Compiled()
+        extract = self._tables.outside.get(model.name)
+        columns = {name.lower(): name for name in (extract.types if extract else compiled.columns)}
         described = (
             (columns.get(n.lower()), c.get("description")) for n, c in node.columns.items()
         )
         group = next((g for g in manifest.groups.values() if g.name == config.get("group")), None)
         owner = (config.get("meta") or node.meta).get("owner") or (group and group.owner)
-        model.nickname, model.file = node.name, str(self.folder / node.original_file_path)
-        model.description, model.tags = node.description or "", node.tags
+        model.nickname = node.name
+        model.file = str(self.folder / node.original_file_path)
+        model.description = node.description or ""
+        model.tags = node.tags
         model.columns = {name: text for name, text in described if name and text}
-        model.owner, model.names = _contact(owner), list(columns.values())
+        model.names = list(columns.values())
+        model.owner = _contact(owner)
         exposures = manifest.exposures.values()
         model.consumers = [each.name for each in exposures if model.node in each.depends_on.nodes]
         model.has_contract = bool((config.get("contract") or {}).get("enforced"))
@@ -243,7 +248,8 @@ class Translator:
             fix = "Set its loaded_at_field to a date or time column."
             self._found.notes.append(f"The freshness of {node.name} is not checked. {fix}")
         elif limits:
-            model.time, model.is_lateness_an_error = column, "error_after" in limits
+            model.time = column
+            model.is_lateness_an_error = "error_after" in limits
             model.freshness = limits.get("error_after") or limits["warn_after"]
 
     def _add_tests(self, tests: list[Node], names: Mapping[str, str]) -> None:
@@ -292,4 +298,6 @@ class Translator:
 def _contact(owner: object) -> str | None:
     """Return one text for an owner, which dbt gives as a text, a list or a mapping."""
     given = (owner.get("email") or owner.get("name")) if isinstance(owner, dict) else owner
-    return ", ".join(map(str, given)) if isinstance(given, list) else str(given) if given else None
+    if isinstance(given, list):
+        return ", ".join(map(str, given))
+    return str(given) if given else None

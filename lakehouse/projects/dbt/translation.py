@@ -57,16 +57,15 @@ class Translation(Struct, kw_only=True):
         """Remove a table and all that reads it, and any test that reads one of those."""
         if (model := self.models.pop(name, None)) is None:
             return
-        self.left_out[model.nickname or name] = why
+        shown = model.nickname or name
+        self.left_out[shown] = why
         self.views = {view: table for view, table in self.views.items() if table != name}
         for other in list(self.models.values()):
             self.notes += [
-                f"The test {test.name} is not run, since {model.nickname} is not built."
+                f"The test {test.name} is not run, since {shown} is not built."
                 for test in other.tests
                 if name in test.reads and name not in other.inputs
             ]
             other.tests = [test for test in other.tests if name not in test.reads]
             if name in other.inputs:
-                self.leave_out(
-                    other.name, f"it reads {model.nickname or name}, which is not built."
-                )
+                self.leave_out(other.name, f"it reads {shown}, which is not built.")

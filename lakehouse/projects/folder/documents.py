@@ -67,7 +67,8 @@ def pairs_of(node: yaml.MappingNode) -> list[tuple[yaml.Node, yaml.Node]]:
     for key, value in node.value:
         others = value.value if isinstance(value, yaml.SequenceNode) else [value]
         if is_plain(key, "<<") and all(isinstance(each, yaml.MappingNode) for each in others):
-            merged |= {str(p[0].value): p for each in reversed(others) for p in pairs_of(each)}
+            for other in reversed(others):  # the first one wins
+                merged |= {str(name.value): (name, given) for name, given in pairs_of(other)}
         elif str(key.value) in own:
             raise MisfitError(key, f"{key.value} is given twice. Remove one.")
         else:

@@ -34,12 +34,12 @@ def files_by_table(folder: Path) -> dict[str, dict[str, Path]]:
 
 
 def python_files(folder: Path) -> list[Path]:
-    return [path for layer in LAYERS for path in _under(folder / layer) if path.suffix == ".py"]
+    return [path for path in _in_layers(folder) if path.suffix == ".py"]
 
 
 def warn_of_strays(folder: Path) -> None:
     """Name the files that seem meant for a table, but are in the wrong place or misnamed."""
-    for path in (path for layer in LAYERS for path in _under(folder / layer)):
+    for path in _in_layers(folder):
         if path.suffix.lower() == ".txt" and Path(path.stem).suffix.lower() in _KINDS:
             logger.warning("%s is left out. Name it %s.", path.relative_to(folder), path.stem)
     near = [*folder.glob("[!._]*.sql"), *folder.glob("[!._]*/[!._]*.sql")]
@@ -49,7 +49,15 @@ def warn_of_strays(folder: Path) -> None:
             logger.warning("%s is not a table. %s", path, fix)
 
 
+def _in_layers(folder: Path) -> Iterator[Path]:
+    for layer in LAYERS:
+        yield from _under(folder / layer)
+
+
 def _under(folder: Path) -> Iterator[Path]:
     """Yield the files at any depth, apart from those under a name that starts with . or _."""
     for path in sorted(folder.glob("[!._]*")):
-        yield from _under(path) if path.is_dir() else [path]
+        if path.is_dir():
+            yield from _under(path)
+        else:
+            yield path

@@ -61,14 +61,14 @@ def _column(
         isin, notin: The values that it may, or may not, have.
         str_matches: A regular expression that its text must start with.
     """
+    metadata = {"unit": unit, "personal": personal}
     return pa.Column(
         for_pandera(type),
         [getattr(pa.Check, name)(value) for name, value in checks.items()],
         nullable=nullable,
         unique=unique,
         description=description,
-        metadata={n: v for n, v in {"unit": unit, "personal": personal}.items() if v is not None}
-        or None,
+        metadata={name: value for name, value in metadata.items() if value is not None} or None,
     )
 
 

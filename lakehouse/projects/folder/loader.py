@@ -38,7 +38,8 @@ class Folder:
     """Reads a folder's files once, and keeps their bytes for the release to record."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self.contents = path, dict[str, bytes]()
+        self.path = path
+        self.contents: dict[str, bytes] = {}
         self._files = files_by_table(path)
 
     def project(self) -> Project:
@@ -69,9 +70,8 @@ class Folder:
         files, layer = self._files[name], layer_of(name)
         kind = {"bronze": "source", INDICATORS: "indicator"}.get(layer, "table")
         if ("sql" in files) != (kind == "table"):
-            raise self._misplaced(name).at(
-                FileLine(str(files.get("sql") or min(files.values())), 1)
-            )
+            file = files.get("sql") or min(files.values())
+            raise self._misplaced(name).at(FileLine(str(file), 1))
         dated = {day: path for day, path in files.items() if day not in ("sql", "yaml")}
         if dated and kind != "table":
             raise self._misplaced(name).at(FileLine(str(min(dated.values())), 1))
@@ -89,7 +89,8 @@ class Folder:
                 }
             if not arguments.pop("view"):
                 return Table(name, sql=sql, **arguments)
-            for setting in sorted(arguments.keys() - {"description"}):
+            if others := arguments.keys() - {"description"}:
+                setting = min(others)
                 problem = "a view takes only a description. Remove the rest, or make it a table."
                 raise DeclarationError(name, problem, value=setting.replace("schema", "columns"))
             return View(name, sql=sql, **arguments)

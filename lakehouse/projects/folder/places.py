@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from operator import itemgetter
 from pathlib import Path
 
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
@@ -39,9 +40,12 @@ class Places:
             is_named = path[-1] in named or path[-1] in words - {"columns", "a"}
             return path[-1] in values, is_named, len(words.intersection(path)), -len(path)
 
-        found = [(score(path), -line) for path, line in _entries(self.settings, ())]
-        best, line = max(found, default=((), 0))
-        return -line if any(best[:2]) else None
+        entries = sorted(_entries(self.settings, ()), key=itemgetter(1))  # the first wins a tie
+        if not entries:
+            return None
+        path, line = max(entries, key=lambda entry: score(entry[0]))
+        has_value, is_named, *_ = score(path)
+        return line if has_value or is_named else None
 
     def _sql_line(self, error: DeclarationError) -> int:
         if at := re.search(r"does not parse \(line (\d+)", error.problem):
@@ -50,8 +54,9 @@ class Places:
         lines = re.sub(r"--.*", "", self.sql).split("\n")
         for word in filter(None, [error.value, error.column, *map("".join, quoted)]):
             pattern = re.compile(rf"(?<!\w){re.escape(str(word))}(?!\w)", re.IGNORECASE)
-            for number, _ in filter(lambda each: pattern.search(each[1]), enumerate(lines, 1)):
-                return number
+            for number, line in enumerate(lines, start=1):
+                if pattern.search(line):
+                    return number
         return 1
 
 

@@ -12,7 +12,7 @@ from typing import Any, Literal, Union, get_args, get_origin
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
 from lakehouse.errors import one_line, suggest
-from lakehouse.projects.folder.documents import MisfitError, is_null, is_plain, pairs_of
+from lakehouse.projects.folder.documents import MisfitError, is_blank, is_null, is_plain, pairs_of
 
 Schema = dict[str, Any]
 

@@ -60,7 +60,8 @@ def _type(tokens: list[str]) -> Any:
     elif word == "map":
         kind = pl.Map(*_in_brackets(tokens, lambda: _type(tokens)))
     elif (kind := _TYPES[word]) is OPEN_DECIMAL and tokens[-1] == "(":
-        digits, places, *rest = *_in_brackets(tokens, lambda: int(tokens.pop())), 0
+        digits, *rest = _in_brackets(tokens, lambda: int(tokens.pop()))
+        places = rest[0] if rest else 0
         if len(rest) > 1 or not places <= digits <= 38:
             raise ValueError(word)
         kind = pl.Decimal(digits, places)
