@@ -44,7 +44,8 @@ def tie_breaker(name: str) -> tuple[Any, str]:
     stem = _EXTENSION.sub("", name, count=1)
     if stem.isascii() and stem:  # as natsort has it, without its slow import
         parts = re.split(r"(\d+)", stem)
-        parts = parts if parts[-1] else parts[:-1]
+        if not parts[-1]:
+            parts.pop()
         return tuple(int(part) if n % 2 else part for n, part in enumerate(parts)), name
     from natsort import natsort_key
 

@@ -54,6 +54,7 @@ def text_of(rows: pl.DataFrame, name: str) -> pl.Series:
 
 def is_typed(rows: pl.DataFrame, name: str) -> pl.Series | None:
     """Return which of a column's values came with a type, or None if none did."""
-    marks = rows[TYPED].drop_nulls().unique() if TYPED in rows and rows[TYPED].count() else ()
-    own = [mark for mark in marks if name in json.loads(mark)]
+    if TYPED not in rows or not rows[TYPED].count():
+        return None
+    own = [mark for mark in rows[TYPED].drop_nulls().unique() if name in json.loads(mark)]
     return rows[TYPED].is_in(own).fill_null(False) if own else None

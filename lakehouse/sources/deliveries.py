@@ -14,10 +14,12 @@ def in_order(deliveries: Iterable[Delivery]) -> list[Delivery]:
     """Sort deliveries by arrival, then by name, then by revision."""
     deliveries = list(deliveries)
     at_once = Counter(delivery.arrived_at for delivery in deliveries)
-    return sorted(
-        deliveries,
-        key=lambda d: (d.arrived_at, at_once[d.arrived_at] > 1 and tie_breaker(d.name), d.revision),
-    )
+
+    def place(delivery: Delivery) -> tuple[object, ...]:
+        is_tied = at_once[delivery.arrived_at] > 1  # only then is the name worth parsing
+        return delivery.arrived_at, tie_breaker(delivery.name) if is_tied else (), delivery.revision
+
+    return sorted(deliveries, key=place)
 
 
 def latest_revisions(deliveries: Iterable[Delivery]) -> dict[str, Delivery]:
@@ -38,7 +40,8 @@ def effective(deliveries: Iterable[Delivery], *, is_keyed: bool) -> set[str]:
     current = in_order(latest_revisions(usable(deliveries)).values())
     if is_keyed:
         return {delivery.key for delivery in current}
-    return set({(d.sha256, d.folder_values): d.key for d in reversed(current)}.values())
+    earliest = {(d.sha256, d.folder_values): d.key for d in reversed(current)}
+    return set(earliest.values())
 
 
 def unreadable(deliveries: Iterable[Delivery]) -> dict[str, str]:
@@ -52,7 +55,8 @@ def mixed_currencies(deliveries: Iterable[Delivery]) -> dict[str, str]:
     usual: dict[str, str] = {}
     found = {}
     for delivery in in_order(d for d in deliveries if d.dialect and d.dialect.currencies):
-        for column, own in delivery.dialect.currencies.items() if delivery.dialect else ():
+        assert delivery.dialect is not None
+        for column, own in delivery.dialect.currencies.items():
             first = usual.setdefault(column, own[0])
             if other := next((each for each in own if each != first), None):
                 found[delivery.key] = (

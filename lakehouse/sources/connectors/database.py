@@ -84,9 +84,11 @@ class DatabaseConnector(Connector):
         pulls = sorted(state, key=lambda delivery: (delivery.name, delivery.revision))
         base = _last_unbroken(pulls, self._origin)
         # The next pull has all the rows of an unreadable one, so it takes its place.
-        failed = next((d for d in pulls[-1:] if d.error and not d.withdrawn), None)
-        is_whole |= bool(failed and failed.cursor and failed.cursor.follows == "")
-        peeks &= not failed  # which is compared with all the bytes of the next
+        failed = pulls[-1] if pulls and pulls[-1].error and not pulls[-1].withdrawn else None
+        if failed:
+            peeks = False  # it is compared with all the bytes of this one
+            if failed.cursor and failed.cursor.follows == "":  # it had the whole table
+                is_whole = True
         with store.temporary() as file:
             try:
                 attempt = partial(self._pull, base, file, calendar, is_whole, peeks)
@@ -128,8 +130,9 @@ class DatabaseConnector(Connector):
             positions = self._positions(table, calendar)
             start = _start(base, positions)
             floor = None if start is None else positions.floor(start)
-            tally, notes = _Tally(positions, None if is_whole else start), dict[str, str]()
-            passed: tuple[int, int] | None = None
+            tally = _Tally(positions, None if is_whole else start)
+            notes: dict[str, str] = {}
+            passed: tuple[int, int] | None = None  # the first and last lines behind the cursor
             for record in table.records(None if is_whole else floor):
                 position = self._position_of(record, positions)
                 if None not in (position, floor) and comparable(position) < comparable(floor):
@@ -150,7 +153,8 @@ class DatabaseConnector(Connector):
         likely = {UTC, calendar.zone, table.zone}
         zones = {ZoneInfo(database.cursor_zone)} if database.cursor_zone else likely
         is_time = source.types.get(database.cursor) == pl.Datetime
-        is_epoch = is_time and (source.described[database.cursor].format or "epoch")[:5] == "epoch"
+        form = source.described[database.cursor].format if is_time else None
+        is_epoch = is_time and (not form or form.startswith("epoch"))
         now = min(calendar.now, table.now or calendar.now)
         return Positions(database.overlap, zones, now, is_epoch)
 
@@ -196,8 +200,11 @@ class _Tally:
     """Follows a pull's rows, in cursor order, to find where it leaves the cursor."""
 
     def __init__(self, positions: Positions, start: Position | None) -> None:
-        self.highest, self.rows, self.everything = start, 0, 0
-        self._positions, self._unordered = positions, 0
+        self.highest = start
+        self.rows = 0
+        self.everything = 0  # the sum of all rows' hashes
+        self._positions = positions
+        self._unordered = 0  # the sum of the hashes of those that come with every pull
         self._recent: deque[tuple[Position, int]] = deque()
 
     def add(self, position: Position | None, hashed: int) -> None:

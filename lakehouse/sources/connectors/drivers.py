@@ -16,9 +16,10 @@ from urllib.parse import unquote
 
 from lakehouse.errors import LakehouseError, OutageError, UsageError, one_line
 from lakehouse.installation import missing_extra
-from lakehouse.quoting import identifier, qualified
+from lakehouse.quoting import identifier
 from lakehouse.sources.formats.rows import as_text
 from lakehouse.tables.durations import seconds_of
+from lakehouse.tables.names import quoted_database_name
 from lakehouse.tables.source import Database
 
 Records = Iterator[dict[str, Any]]
@@ -93,7 +94,8 @@ def _sqlite(name: str, database: Database, path: Path) -> Iterator[OpenTable]:
         columns = [column[0] for column in rows.description]
         return (dict(zip(columns, row, strict=True)) for row in rows)
 
-    url, wait = f"{path.absolute().as_uri()}?mode=ro", seconds_of(database.lock_timeout, name)
+    url = f"{path.absolute().as_uri()}?mode=ro"
+    wait = seconds_of(database.lock_timeout, name)
     try:
         with closing(sqlite3.connect(url, wait or _LOCK_SECONDS, uri=True)) as db:
             db.text_factory = partial(_decoded, database)
@@ -134,7 +136,8 @@ def _postgresql(name: str, database: Database, url: str) -> Iterator[OpenTable]:
     options: dict[str, Any] = {key: given.get(key, value) for key, value in CONNECTION.items()}
     try:
         with psycopg.connect(url, **options) as db:
-            db.read_only, zone = True, db.info.timezone
+            db.read_only = True
+            zone = db.info.timezone  # the server's own, before the session sets UTC
             encoding = _read_any_text(db, database)
             _read_any_time(db)
             _limit_lock_waits(db, seconds_of(database.lock_timeout, name))
@@ -170,9 +173,8 @@ def _read_any_text(db: Any, database: Database) -> str:
         def load(self, data: Any) -> str:
             return _decoded(database, data)
 
-    server, client = (
-        db.pgconn.parameter_status(b"%s_encoding" % s) for s in (b"server", b"client")
-    )
+    server = db.pgconn.parameter_status(b"server_encoding")
+    client = db.pgconn.parameter_status(b"client_encoding")
     if server != b"SQL_ASCII":
         db.execute(b"SET client_encoding = 'UTF8'")
     elif client not in (b"SQL_ASCII", b"UTF8"):  # the URL says what the bytes are

@@ -51,8 +51,8 @@ class ExtractConnector(Connector):
             return Poll()
         if extract.accumulates:
             latest = {_ALL: in_order(state)[-1]} if state else {}
-        paths, etags = self._listing(calendar)
-        etags = dict.fromkeys(latest, _GONE) | etags
+        paths, listed = self._listing(calendar)
+        etags = dict.fromkeys(latest, _GONE) | listed
         due = {n: e for n, e in etags.items() if not e or n not in latest or latest[n].etag != e}
         if not due:
             return Poll()
@@ -68,10 +68,7 @@ class ExtractConnector(Connector):
         except (duckdb.Error, OSError) as error:
             problem = f"{self.location} cannot be read: {one_line(error)}"
             return Poll(outages=[OutageError(self.source.name, problem)])
-        if (
-            self._listing(calendar)[1].items()
-            != {n: e for n, e in etags.items() if e != _GONE}.items()
-        ):
+        if self._listing(calendar)[1] != listed:
             return Poll(notes=["its files are still being written. They can wait."])
         return Poll([replace(delivery, etag=due[name]) for name, delivery in found])
 
@@ -89,7 +86,8 @@ class ExtractConnector(Connector):
 
     def _change(self, db: "DuckDBPyConnection") -> str:
         """Say what has changed since the project was loaded, if its SQL may no longer be right."""
-        extract, fix = self._extract, "Run the command again, or reload the code location."
+        extract = self._extract
+        fix = "Run the command again, or reload the code location."
         if column_types(db, extract) != extract.types:
             return f"its columns have changed since the project was loaded. {fix}"
         if extract.stamp and extract.stamp != stamp_of(extract):
@@ -107,15 +105,18 @@ class ExtractConnector(Connector):
             f"({sql})::VARCHAR AS {identifier(n)}" for n, sql in extract.values.items()
         )
         select = f"SELECT {'filename' if paths else 1}, {values} FROM {extract.relation}"
-        test = f"filename IN {literal_list(paths)}" if paths else due.get(_ALL, _GONE) != _GONE
+        if paths:
+            test = f"filename IN {literal_list(paths)}"
+        else:  # all rows are due, or else only files that have gone
+            test = "true" if due.get(_ALL, _GONE) != _GONE else "false"
         order = "ORDER BY 1" if len(paths) > 1 else ""  # or it may interleave the files
 
         def pieces() -> Iterator[tuple[str, "pa.RecordBatch"]]:
             for batch in db.sql(f"{select} WHERE {test} {order}").to_arrow_reader(_BATCH_ROWS):
-                runs, start = pc.run_end_encode(batch.column(0)), 0
-                for end, path in zip(
-                    runs.run_ends.to_pylist(), runs.values.to_pylist(), strict=True
-                ):
+                runs = pc.run_end_encode(batch.column(0))
+                ends, files = runs.run_ends.to_pylist(), runs.values.to_pylist()
+                start = 0
+                for end, path in zip(ends, files, strict=True):
                     yield paths[path] if paths else _ALL, batch.remove_column(0)[start:end]
                     start = end
 

@@ -64,7 +64,8 @@ class Positions:
         floor: datetime = min(elapsed, highest - self.overlap)
         for start in (elapsed, highest):
             while _is_repeated(start, zone):
-                floor = min(floor, start := start.replace(second=0, microsecond=0) - _MINUTE)
+                start = start.replace(second=0, microsecond=0) - _MINUTE
+                floor = min(floor, start)
         return floor
 
     def is_far_behind(self, position: Position, highest: Position) -> bool:

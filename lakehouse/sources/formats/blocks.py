@@ -134,6 +134,7 @@ def _lines_with(mark: bytes, block: bytes) -> bytes:
     while (found := block.find(mark, end)) >= 0:
         start, end = block.rfind(b"\n", 0, found) + 1, block.find(b"\n", found) + 1
         is_dense = not end or len(lines) > _FEW_LINES + end // _BYTES_PER_QUOTED_LINE
-        end = len(block) if is_dense else end
+        if is_dense:
+            end = len(block)
         lines.append(block[start:end])
     return b"".join(lines)

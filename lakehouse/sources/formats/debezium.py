@@ -42,14 +42,16 @@ def change_of(message: Record, encodings: Encodings, names: Names) -> Change:
     """Return the change in an envelope. Raises ValueError for one that cannot be applied."""
     if (op := _OPERATIONS.get(str(message["op"]))) is None:
         raise ValueError(f"it has the unknown operation {str(message['op'])[:20]!r}")
-    row, source = message.get("before" if op == DELETE else "after") or {}, message["source"]
+    row = message.get("before" if op == DELETE else "after") or {}
+    source = message["source"]
     if not isinstance(row, dict) or not (row or op in (DELETE, TRUNCATE)):
         raise ValueError("it has no row")
-    values = {}
+    values = dict(row)
     for field, value in row.items():
-        for name in names.candidates(field) if value is not None else ():
+        if value is None:
+            continue
+        for name in names.candidates(field):
             values[field] = _decoded(field, value, encodings.get(field), names.source.types[name])
-        values.setdefault(field, value)
     moment = source.get("ts_us") or (source.get("ts_ms") or 0) * 1000
     # A change can commit after a snapshot and have the lower number, so a copy goes by its place.
     sequence = source.get("lsn") if op != COPY and isinstance(source.get("lsn"), int) else None
@@ -67,9 +69,8 @@ def encodings_of(schema: Any) -> Encodings:
 
 def _defined(kind: Any) -> Any:
     """Return the part of an Avro type that is written out, if it has one."""
-    return next(
-        (k for k in (kind if isinstance(kind, list) else [kind]) if isinstance(k, dict)), None
-    )
+    branches = kind if isinstance(kind, list) else [kind]
+    return next((branch for branch in branches if isinstance(branch, dict)), None)
 
 
 def _logical_type(field: Record) -> tuple[str, int]:

@@ -40,12 +40,14 @@ def _read(member: Member, reading: Reading) -> Iterator[pa.Table]:
     names, source = reading.names, reading.source
     blocks = whole_lines(utf8(member.blocks, source.encoding))
     first = next(blocks, b"")
-    stated, line = _SEPARATOR_LINE.match(first), 1
-    top = max(source.skip_top or 0, bool(stated))
+    stated = _SEPARATOR_LINE.match(first)
+    top = source.skip_top or (1 if stated else 0)  # lines to skip
+    line = 1
     while line <= top or not first or first.isspace():
         dropped = first_lines(first, top - line + 1 if line <= top else len(first))
         reading.skipped.update("title" for text in dropped if text.strip())
-        first, line = first[sum(map(len, dropped)) :] or next(blocks, b""), line + len(dropped)
+        first = first[sum(map(len, dropped)) :] or next(blocks, b"")
+        line += len(dropped)
         if not first:
             return iter(())
 
@@ -85,9 +87,12 @@ def _layout(
     """Return the syntax that gives the best header, the split lines, and the header's place."""
     declared = len(names.source.columns) if names.source.header_rows is None else 0
     others = _other_marks(lines) if declared else _RARE_SEPARATORS
-    marks, tried = chain(separators, others if separators == _USUAL_SEPARATORS else ()), []
-    for separator in (mark for mark in marks if mark not in (syntax.quote, syntax.escape)):
-        tried.append(each := replace(syntax, separator=separator))
+    tried = []
+    for separator in chain(separators, others if separators == _USUAL_SEPARATORS else ()):
+        if separator in (syntax.quote, syntax.escape):
+            continue
+        each = replace(syntax, separator=separator)
+        tried.append(each)
         if declared and len(names.named_by(each.split(lines[0]))) == declared:
             return each, each.split_each(lines[:_SAMPLE_ROWS]), Place(declared)
     best = syntax, list[list[str]](), Place(0)

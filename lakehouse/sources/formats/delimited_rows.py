@@ -71,7 +71,8 @@ class Body:
         self, blocks: Iterator[bytes], line: int, header: Header, syntax: Syntax, reading: Reading
     ) -> None:
         self._blocks, self._line, self._header, self._syntax = blocks, line, header, syntax
-        self._doubts_quotes, self._lines = reading.source.quote is None, deque[str]()
+        self._doubts_quotes = reading.source.quote is None
+        self._lines: deque[str] = deque()  # that are yet to be read row by row
         self._parser = reading.parser
         self._layout = Layout(
             reading.source,

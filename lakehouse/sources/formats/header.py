@@ -31,7 +31,7 @@ def find_header(head: Head, names: Names) -> Place:
     if source.header_rows == 0:
         width, count = _usual_width(head)  # the right separator gives many rows enough cells
         is_wide = width >= max(2, len(names.required))
-        return Place(1 + count * is_wide, min(filled, default=0), 0)
+        return Place(1 + count if is_wide else 1, min(filled, default=0), 0)
     starts = filled if source.skip_top is None else filled[:1]
     best = _best_place(head, starts, source.header_rows or 1, names)
     if source.header_rows is None and best.score < len(names.required):
@@ -54,14 +54,16 @@ def _scores_by_shape(head: Head, starts: list[int]) -> list[int]:
 
     The score ranks separators and sheets: the more rows that are equally wide, the better.
     """
-    (width, count), start = _usual_width(head), _start_by_shape(head, starts)
+    width, count = _usual_width(head)
+    start = _start_by_shape(head, starts)
     score = count * HEAD_ROWS + width if width > 1 else 1
     return [score if n == start else 0 for n in starts]
 
 
 def _start_by_shape(head: Head, starts: list[int]) -> int | None:
     """Return the first row that is about as full as the fullest, unless it is a title."""
-    width, fullest = _usual_width(head)[0], max((_filled(head[n]) for n in starts), default=0)
+    width, _ = _usual_width(head)
+    fullest = max((_filled(head[n]) for n in starts), default=0)
     full = [n for n in starts if _filled(head[n]) > 0.6 * fullest and len(head[n]) >= width - 1]
     if not full:
         return None
@@ -108,7 +110,8 @@ def joined(rows: Head, names: Names) -> list[str]:
 
 def names_without_header(head: Head, names: Names) -> list[str]:
     """Return the declared columns in order, for as many cells as the rows have."""
-    width, declared = _usual_width(head)[0], list(names.source.columns)
+    width, _ = _usual_width(head)
+    declared = list(names.source.columns)
     others = [f"column_{number + 1}" for number in range(len(declared), width)]
     return [*declared[: max(width, len(names.required))], *others]
 
@@ -117,11 +120,13 @@ class Header:
     """A file's header, which maps the cells of each row to columns."""
 
     def __init__(self, cells: Sequence[str], reading: Reading) -> None:
-        self.columns, self._reading = reading.columns(cells), reading
+        self._reading = reading
+        self.columns = reading.columns(cells)
         self.cells = tuple(map(as_name, cells)) if reading.dialect.header_rows else ()
         self._titles = set[str]()  # which a report repeats on each page
         named = [n for n, name in enumerate(self.columns, start=1) if not name.startswith(UNNAMED)]
-        self._needed, self._kinds = max(named, default=0), kinds_of(reading.source)
+        self._needed = max(named, default=0)  # cells in a row, up to the last named column
+        self._kinds = kinds_of(reading.source)
 
     def row(self, line: int, cells: Sequence[str], text: str) -> Row | None:
         """Return cells as a row, or None if they are empty or part of a page break."""

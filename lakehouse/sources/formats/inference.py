@@ -44,18 +44,14 @@ class Notation:
 
     def added_to(self, dialect: Dialect, point: str | None = None) -> Dialect:
         """Return a dialect with what was found. `point` is as in `Delivery.point`."""
-        source, decimal, dates = self._source, dict[str, str](), dict[str, str]()
-        usual = (
-            "always"
-            if dialect.format != "csv"
-            else "unsure"
-            if dialect.separator == ";"
-            else "usually"
-        )
-        for name, way in _infer_ways(self._signs, point or usual, source).items():
+        source = self._source
+        decimal: dict[str, str] = {}
+        dates: dict[str, str] = {}
+        for name, way in _infer_ways(self._signs, point or _usual_point(dialect), source).items():
             is_number = source.types[name].is_numeric()
             if way == "numbered":
-                dates |= {name: way} if name in self._are_epochs else {}
+                if name in self._are_epochs:
+                    dates[name] = way
             elif not (self._signs[name]["first"] or name in self._written):
                 continue  # no way would change it
             elif way and is_number:
@@ -87,20 +83,28 @@ class Notation:
     def _add_written(self, name: str, text: pl.Series) -> None:
         self._written.add(name)
         text = tidy(text, nulls_of(name, self._source)).drop_nulls()
-        counts, declared = text.value_counts(), self._source.described[name]
+        counts = text.value_counts()
         readings = Readings.of(counts["text"], name, self._source, _ANY_ZONE)
         signs = readings.signs().with_columns(counts["count"]).drop_nulls("sign")
         self._signs[name].update(dict(signs.group_by("sign").agg(pl.sum("count")).rows()))
         if self._source.types[name].is_numeric():
+            declared = self._source.described[name]
             found = signs.select(numbers.currencies(pl.col("text"), declared)).to_series()
             accepted = {*found.drop_nulls().unique()}
-            self._currencies[name] |= (
-                accepted & {*declared.currency} if declared.currency else accepted
-            )
-        elif len(digits := signs.filter(sign="numbered")["text"]) and not times.could_be_written(
-            digits
-        ):
-            self._are_epochs.add(name)
+            if declared.currency:
+                accepted &= {*declared.currency}
+            self._currencies[name] |= accepted
+        else:
+            digits = signs.filter(sign="numbered")["text"]
+            if len(digits) and not times.could_be_written(digits):
+                self._are_epochs.add(name)
+
+
+def _usual_point(dialect: Dialect) -> str:
+    """Return how sure it is that the dot in `1.234` is a decimal point, in a kind of file."""
+    if dialect.format != "csv":
+        return "always"
+    return "unsure" if dialect.separator == ";" else "usually"
 
 
 def _infer_ways(

@@ -41,7 +41,7 @@ def read_json(member: Member, reading: Reading) -> Iterator[pa.Table]:
     if not keys and any(True for _ in spool):
         raise UnreadableError("it has no JSON object that can be read")
 
-    given = [_name(key) + " (nested)" * _is_shadowed(key, keys) for key in keys]
+    given = [f"{_name(key)} (nested)" if _is_shadowed(key, keys) else _name(key) for key in keys]
     columns = dict(zip(keys, reading.columns(given, may_share=True), strict=True))
     # A field of an object that is always null is empty, not missing.
     parents = tuple(f"{name}." for name in given)
@@ -94,7 +94,8 @@ def _records(member: Member, reading: Reading) -> Iterator[Row | None]:
     first, second = next(blocks, b""), next(blocks, b"")
     if not second and (b"NaN" in first or b"Infinity" in first):  # as Python writes them
         first = _STRING_OR_CONSTANT.sub(lambda found: found[1] or b'"%s"' % found[0], first)
-    blocks, start = chain([first, second], blocks), first.lstrip()
+    blocks = chain([first, second], blocks)
+    start = first.lstrip()
     is_lines = member.extension != "json" and not start.startswith((b"[", b"{\n", b"{\r"))
     if (is_lines and not path) or not start:
         prefix = ""
@@ -143,7 +144,10 @@ def _document(blocks: Iterator[bytes], prefix: str, names: Names) -> Iterator[Ro
     number = since_record = 0
     try:
         for piece in chain(pieces, [b""]):
-            parser.send(piece) if piece else parser.close()
+            if piece:
+                parser.send(piece)
+            else:
+                parser.close()
             since_record = 0 if records else since_record + len(piece)
             limits.check_row_size(since_record)
             for record in records:
@@ -196,11 +200,9 @@ def _fields(
     if getattr(record, "has_repeats", False):
         raise InvalidRecordError("has a key twice")
     for step, value in record.items():
-        key = (
-            prefix
-            + _STEP
-            + (step if step.isprintable() else storable(re.sub("[\0\x1e\x1f]", " ", step)))
-        )
+        if not step.isprintable():
+            step = storable(re.sub("[\0\x1e\x1f]", " ", step))
+        key = prefix + _STEP + step
         if not isinstance(value, dict | list):
             yield key, value
             continue
@@ -227,7 +229,10 @@ def _events(head: bytes) -> Iterator[tuple[str, str, Any]]:
     with suppress(ijson.JSONError, UnicodeError, ArithmeticError):
         depth = 0
         for prefix, event, value in ijson.parse(head, multiple_values=True, buf_size=1024):
-            depth += event.startswith("start_") - event.startswith("end_")
+            if event.startswith("start_"):
+                depth += 1
+            elif event.startswith("end_"):
+                depth -= 1
             limits.check_nesting(depth)
             yield prefix, event, value
 
@@ -244,21 +249,25 @@ def _find_path(head: bytes, names: Names) -> str:
     fields: dict[str, Counter[str]] = defaultdict(Counter)  # each with its number of values
     lists, documents = set(), 0
     for prefix, event, _ in _events(head[:MIB]):
-        documents += (prefix, event) == ("", "start_map")
-        if event == "start_array":
+        if event == "start_map" and not prefix:
+            documents += 1
+        elif event == "start_array":
             lists.add(f"{prefix}.item".lstrip("."))
         if not event.startswith(("end_", "map_key")):
             owners = (path for path in lists if prefix.startswith(f"{path}."))
             owner = max(owners, key=len, default="")
             name = prefix.removeprefix(owner).removeprefix(".")
             if name and (event != "start_array" or names.is_nested(name)):
-                fields[owner][name] += not event.startswith("start_") and prefix not in lists
+                is_value = not event.startswith("start_") and prefix not in lists
+                fields[owner][name] += 1 if is_value else 0  # it is a field either way
     best = _by_names(fields, names) if names.source.columns else _by_values(fields, documents)
     if len(best) > 1:
         choices = " or ".join(repr(re.sub(r"(^|\.)item$", "", path)) for path in best)
         raise UnreadableError(f"its records could be at {choices}. Set records=")
+    if best:
+        return best[0]
     is_empty = len(lists) == 1 or not fields
-    return best[0] if best else min(lists, default="") if is_empty else ""
+    return min(lists, default="") if is_empty else ""
 
 
 def _by_names(fields: dict[str, Counter[str]], names: Names) -> list[str]:

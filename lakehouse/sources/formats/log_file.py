@@ -43,13 +43,15 @@ def read_log(member: Member, reading: Reading) -> Iterator[pa.Table]:
     """Yield a delivery's rows as chunks of text, with `LOG_COLUMNS`. They count from 1."""
     reading.learn(format="log")
     with member.on_disk() as path, ParquetFile(path) as file:
-        decoder, line = MessageDecoder(reading.names, schemas_of(file.schema_arrow)), 1
+        decoder = MessageDecoder(reading.names, schemas_of(file.schema_arrow))
+        line = 1
         for batch in file.iter_batches(_CHUNK_ROWS):
             raw = pl.DataFrame(batch)
             own = (pl.lit(None, kind).alias(n) for n, kind in LOG_COLUMNS.items() if n not in raw)
             raw = raw.with_columns(*own, pl.lit(None, pl.String).alias(PROBLEM))
             is_there = raw[OP].ne_missing(ERASED)
-            lines = pl.int_range(line, line := line + raw.height, eager=True).filter(is_there)
+            lines = pl.int_range(line, line + raw.height, eager=True).filter(is_there)
+            line += raw.height
             if (raw := raw.filter(is_there)).height:
                 rows = _messages(raw, decoder, reading) if VALUE in raw else _changes(raw, reading)
                 yield _completed(rows, lines, reading)
@@ -74,7 +76,8 @@ def write_without(original: Path, copy: Path, lines: Collection[int]) -> None:
 
 
 def _changes(raw: pl.DataFrame, reading: Reading) -> pl.DataFrame:
-    given, types = [name for name in raw.columns if name.startswith(FIELD)], reading.source.types
+    types = reading.source.types
+    given = [name for name in raw.columns if name.startswith(FIELD)]
     columns = reading.columns([name.removeprefix(FIELD) for name in given])
     values = [raw[each].alias(name) for each, name in zip(given, columns, strict=True)]
     values = [array_as_json(v) if types.get(v.name) == pl.List else v for v in values]
@@ -92,7 +95,8 @@ def _messages(raw: pl.DataFrame, decoder: MessageDecoder, reading: Reading) -> p
         pl.when(is_tombstone).then(pl.lit(TOMBSTONE)).otherwise(OP).alias(OP),
         _at(found.problems, raw.height, pl.String()).str.replace("^", "row: ").alias(PROBLEM),
     )
-    rows = _with_changes(rows, found) if found.changes else rows
+    if found.changes:
+        rows = _with_changes(rows, found)
     is_empty = pl.all_horizontal(pl.col(OP).is_null(), *(each.is_null() for each in columns))
     is_needed = bool(reading.names.required - _from_the_log(reading).keys())
     rows = rows.with_columns(

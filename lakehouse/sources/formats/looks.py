@@ -28,11 +28,10 @@ def fits(cell: str, kind: Kind) -> bool:
 
 def kinds_of(source: Source) -> dict[str, Kind]:
     """Return the columns that are declared as numbers or times."""
-    typed = ((name, kind) for name, kind in source.types.items())
     return {
-        n: "number" if k.is_numeric() else "time"
-        for n, k in typed
-        if k.is_numeric() or k.is_temporal()
+        name: "number" if kind.is_numeric() else "time"
+        for name, kind in source.types.items()
+        if kind.is_numeric() or kind.is_temporal()
     }
 
 

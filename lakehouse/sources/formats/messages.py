@@ -49,14 +49,17 @@ class MessageDecoder:
         """Decode some messages. Each has the id of its schema, or None if it is plain JSON."""
         found = self._all_as_json(values) if not any(ids) else None
         found = found or self._one_by_one(values, ids)
-        keys = set().union(*found.records)
-        source = self._names.source
-        is_declared = (
-            self._names.named_by(["op", "after", "payload"]) and source.format != "debezium"
-        )
-        if source.kafka and not is_declared and not keys.isdisjoint(["op", "payload"]):
+        if self._may_have_envelopes(found.records):
             self._open_envelopes(found, ids)
         return found
+
+    def _may_have_envelopes(self, records: list[Record]) -> bool:
+        """Return whether to look for Debezium's envelope, whose fields a source may declare."""
+        source = self._names.source
+        declares_fields = self._names.named_by(["op", "after", "payload"])
+        if not source.kafka or (declares_fields and source.format != "debezium"):
+            return False
+        return not set().union(*records).isdisjoint(["op", "payload"])
 
     def _all_as_json(self, values: Sequence[Any]) -> Decoded | None:
         """Take the quick way, which works if every message is an object."""
@@ -104,8 +107,9 @@ class MessageDecoder:
 
     def _encodings_for(self, id_: str | None) -> debezium.Encodings:
         schema = self._schemas.get(id_ or "")
-        is_avro = schema and schema.kind == "avro"
-        return debezium.encodings_of(json.loads(schema.texts[-1])) if schema and is_avro else {}
+        if schema is None or schema.kind != "avro":
+            return {}
+        return debezium.encodings_of(json.loads(schema.texts[-1]))
 
     def _open_envelopes(self, found: Decoded, ids: Sequence[str | None]) -> None:
         for n, record in enumerate(found.records):

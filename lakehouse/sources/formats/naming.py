@@ -49,11 +49,9 @@ class Names:
 
     def candidates(self, given: str) -> set[str]:
         """Return the declared columns that a delivered name may stand for."""
-        return (
-            {self.exact[given]}
-            if given in self.exact
-            else self._loose.get(plain_name(given), set())
-        )
+        if given in self.exact:
+            return {self.exact[given]}
+        return self._loose.get(plain_name(given), set())
 
     def named_by(self, names: Iterable[str]) -> set[str]:
         """Return the declared columns that any of these names may stand for."""
@@ -111,14 +109,16 @@ class Names:
     def _loosely(self, labels: list[str], matched: set[str]) -> dict[str, str]:
         found: dict[str, str] = {}
         for label in labels:
-            name, *others = sorted(self.candidates(label) - matched) or [""]
+            if not (candidates := self.candidates(label) - matched):
+                continue
+            name, *others = sorted(candidates)
             fix = f"Give the right one aliases=[{label!r}]"
             if others:
                 raise UnreadableError(f"{label!r} could be the column {name} or {others[0]}. {fix}")
             if rival := next((each for each in found if found[each] == name), None):
                 both = f"both {rival!r} and {label!r} could be the column {name}"
                 raise UnreadableError(f"{both}. Name the right one in its aliases=")
-            found |= {label: name} if name else {}
+            found[label] = name
         return found
 
     def _undeclared(self, label: str, position: int, taken: set[str]) -> str:
@@ -126,12 +126,10 @@ class Names:
         if label == f"{UNNAMED}{position}":
             return label
         name = " ".join("".join(c if c.isprintable() else " " for c in label).split())[:_MAX_NAME]
-        name = f"column{name or '_'}" if name.startswith("_") or not name else name
-        numbered = (f"{name} ({number})" for number in count(position))
-        name = (
-            name
-            if name.lower() not in taken
-            else next(n for n in numbered if n.lower() not in taken)
-        )
+        if not name or name.startswith("_"):  # which marks the engine's columns
+            name = f"column{name or '_'}"
+        if name.lower() in taken:
+            numbered = (f"{name} ({number})" for number in count(position))
+            name = next(each for each in numbered if each.lower() not in taken)
         taken.add(name.lower())
         return self._spellings.setdefault(name.lower(), name)

@@ -72,9 +72,12 @@ def _read(path: Path, reading: Reading, *, only_declared: bool) -> Spool:
 def _batching(metadata: Any, leaves: list[Any], read: list[int]) -> tuple[int, list[int], int]:
     """Return the rows in a batch, the columns to leave as dictionaries, and the least size."""
     groups = [metadata.row_group(n) for n in range(metadata.num_row_groups)]
-    rows, dictionaries, size = _CHUNK_ROWS, [], 0
+    rows = _CHUNK_ROWS
+    dictionaries = []
+    size = 0
     for n in read:
-        parts, width = [group.column(n) for group in groups], max(leaves[n].length, 1)
+        parts = [group.column(n) for group in groups]
+        width = max(leaves[n].length, 1)
         size += sum(max(part.total_uncompressed_size, part.num_values * width) for part in parts)
         encodings = {name for part in parts for name in part.encodings}
         if leaves[n].physical_type != "BYTE_ARRAY":
@@ -95,7 +98,8 @@ def _bounded(batches: Iterator[pa.RecordBatch], file_size: int) -> Iterator[pa.R
     total = 0
     for batch in batches:
         size = sum(map(_decoded_size, batch.columns))
-        limits.check_decoded(file_size, total := total + size)
+        total += size
+        limits.check_decoded(file_size, total)
         step = max(1, batch.num_rows * _CHUNK_BYTES // max(size, 1))
         yield from (batch.slice(start, step) for start in range(0, batch.num_rows, step))
 
@@ -134,7 +138,8 @@ def _gathered(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         if rows >= _CHUNK_ROWS // 2 or size >= _CHUNK_BYTES // 2:
             yield pa.concat_batches(waiting)
             waiting, rows, size = [], 0, 0
-    yield from [pa.concat_batches(waiting)] if waiting else []
+    if waiting:
+        yield pa.concat_batches(waiting)
 
 
 @contextmanager

@@ -71,21 +71,22 @@ def fields_of(schema: pa.Schema, leaves: Sequence[Any], names: Names) -> list[Fi
         top = Field(column.name, (n,), column.type, tuple(kinds[start:end]), range(start, end))
         found += _flattened(top, names)
     times = Counter(field.name for field in found)
-    is_shadowed = (len(field.path) > 1 and times[field.name] > 1 for field in found)
-    return [
-        replace(f, name=f"{f.name} (nested)") if s else f
-        for f, s in zip(found, is_shadowed, strict=True)
-    ]
+    for n, field in enumerate(found):
+        if len(field.path) > 1 and times[field.name] > 1:  # a column has its dotted name too
+            found[n] = replace(field, name=f"{field.name} (nested)")
+    return found
 
 
 def _flattened(field: Field, names: Names) -> Iterator[Field]:
-    is_struct = pa.types.is_struct(field.arrow_type)
-    is_whole = not is_struct or bool(names.candidates(field.name))
-    yield from [field] if is_whole else []
+    if not pa.types.is_struct(field.arrow_type):
+        yield field
+        return
+    if names.candidates(field.name):
+        yield field
+        if not names.has_fields(field.name):
+            return
     start = 0
-    for n, child in enumerate(
-        field.arrow_type if is_struct and (not is_whole or names.has_fields(field.name)) else ()
-    ):
+    for n, child in enumerate(field.arrow_type):
         end = start + _count_leaves(child.type, 1)
         name, path, leaves = f"{field.name}.{child.name}", (*field.path, n), field.leaves[start:end]
         yield from _flattened(Field(name, path, child.type, leaves, field.top_leaves), names)
@@ -113,7 +114,8 @@ def _as_list(array: pa.Array) -> pa.Array:
 def _values(array: pa.Array, leaves: Iterator[str]) -> list[Any]:
     """Return an array's values as JSON can hold them."""
     array = getattr(array, "storage", array)
-    kind, children = array.type, [_values(child, leaves) for child in children_of(array)]
+    kind = array.type
+    children = [_values(child, leaves) for child in children_of(array)]
     if pa.types.is_struct(kind):
         found: list[Any] = [
             dict(zip(kind.names, row, strict=True)) for row in zip(*children, strict=True)

@@ -21,7 +21,8 @@ _PREFIX = "google.protobuf."
 def compile_file(path: Path) -> str:
     """Return a .proto file and all that it imports as base64. Raises ValueError if it is faulty."""
     with TemporaryDirectory() as scratch:
-        target, known = Path(scratch, "compiled"), files("grpc_tools") / "_proto"
+        target = Path(scratch, "compiled")
+        known = files("grpc_tools") / "_proto"  # Google's well-known types
         command = [executable, "-m", "grpc_tools.protoc", f"-I{path.parent}", f"-I{known}"]
         command += ["--include_imports", f"--descriptor_set_out={target}", str(path)]
         done = run(command, capture_output=True, check=False)
@@ -69,15 +70,28 @@ def protobuf_decoder(compiled: str, name: str | None, *, is_framed: bool) -> Cal
 
 
 def _unframed(value: bytes) -> tuple[tuple[int, ...], bytes]:
-    """Read a list of numbers, which are zigzag varints after their count. None stands for [0]."""
-    numbers: list[int] = []
-    at = 0
-    while not numbers or len(numbers) <= numbers[0]:
-        number = shift = 0
-        while not shift or value[at - 1] & 0x80:
-            number, shift, at = number | (value[at] & 0x7F) << shift, shift + 7, at + 1
-        numbers.append(number >> 1)
-    return tuple(numbers[1:]) or (0,), value[at:]
+    """Split a message into its type's place and the rest.
+
+    The place is a count and then that many numbers. An empty one stands for the first type.
+    """
+    count, at = _varint(value, 0)
+    place = []
+    for _ in range(count):
+        number, at = _varint(value, at)
+        place.append(number)
+    return tuple(place) or (0,), value[at:]
+
+
+def _varint(value: bytes, at: int) -> tuple[int, int]:
+    """Return the zigzag varint at an offset, and where it ends. None of these is negative."""
+    number = shift = 0
+    while True:
+        byte = value[at]
+        number |= (byte & 0x7F) << shift
+        at += 1
+        if not byte & 0x80:
+            return number >> 1, at
+        shift += 7
 
 
 def _record(message: Any) -> Record:

@@ -68,7 +68,10 @@ def _caught(start: Callable[..., Iterable[T]], *arguments: object) -> Iterable[T
 def _rows(
     tables: Iterable[tuple[str, Iterable[pa.Table]]], name: str, reading: Reading
 ) -> Iterator[pa.Table]:
-    offset, skipped, has_table, notation = 0, [], False, Notation(reading.source)
+    notation = Notation(reading.source)
+    offset = 0  # the lines of a zip's earlier members
+    skipped = []
+    has_table = False
     for member, chunks in tables:
         last = offset
         try:
@@ -121,7 +124,8 @@ def _read_member(member: Member, reading: Reading) -> Iterator[pa.Table]:
     first, member = peeked(member)
     if not first:
         return iter(())
-    source, reading.held = reading.names.source, len(first)
+    reading.held = len(first)
+    source = reading.source
     reader = _READERS.get(member.extension) or _READERS.get(source.format or "")
     if source.log and member.name.endswith(LOG_SUFFIX):
         from lakehouse.sources.formats.log_file import read_log

@@ -40,7 +40,8 @@ def _fields(
 ) -> Iterator[tuple[str, list[Any]]]:
     for key in sorted(set().union(*records), key=str):
         given = f"{prefix}{key}"
-        is_column, has_fields = is_wanted or names.candidates(given), names.has_fields(given)
+        is_column = is_wanted or names.candidates(given)
+        has_fields = names.has_fields(given)
         values = list(map(dict.get, records, repeat(key))) if is_column or has_fields else []
         if is_column:
             yield given, values

@@ -36,7 +36,7 @@ class Reading:
     max_cells: float = math.inf  # to read only the start of a large file
     parser: BlockParser = field(default_factory=BlockParser)  # which deliveries may share
     held: int = 0  # the bytes that were read to find the header
-    is_partial: bool = False  # it has more cells than that
+    is_partial: bool = False  # it has more than `max_cells`
     dialect: Dialect = field(default_factory=Dialect)
     notes: list[str] = field(default_factory=list)
     skipped: Counter[str] = field(default_factory=Counter)  # lines that are not rows, by kind
@@ -79,10 +79,13 @@ class Reading:
     def typed_mark(self, typed: Iterable[str], *, has_typed_text: bool) -> str | None:
         """Return the `_typed` of a row in which some columns have a value that is not text."""
         source, found = self.source, set(typed)
-        for name in (name for name, kind in source.types.items() if kind == pl.String):
-            is_cleaned = source.database and (source.nulls or source.described[name].nulls)
-            found |= {name} if has_typed_text and not is_cleaned else set()
-        found &= source.columns.keys() or found
+        if has_typed_text:
+            for name, kind in source.types.items():
+                is_cleaned = source.database and (source.nulls or source.described[name].nulls)
+                if kind == pl.String and not is_cleaned:
+                    found.add(name)
+        if source.columns:
+            found &= source.columns.keys()
         return json.dumps(sorted(found), ensure_ascii=False) if found else None
 
 
@@ -147,8 +150,11 @@ def as_text(value: object) -> str | None:
 def interval_text(months: int, days: int, microseconds: int) -> str:
     """Write an interval as DuckDB does, such as `1 month 2 days 03:00:00`."""
     amounts = {"year": months // 12, "month": months % 12, "day": days}
-    parts = [f"{n} {unit}{'s' * (n != 1)}" for unit, n in amounts.items() if n]
+    parts = [f"1 {unit}" if n == 1 else f"{n} {unit}s" for unit, n in amounts.items() if n]
     seconds, fraction = divmod(abs(microseconds), 10**6)
     clock = f"{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}"
-    clock = "-" * (microseconds < 0) + clock + f".{fraction:06}".rstrip("0").rstrip(".")
+    if fraction:
+        clock += f".{fraction:06}".rstrip("0")
+    if microseconds < 0:
+        clock = f"-{clock}"
     return " ".join([*parts, clock] if microseconds or not parts else parts)

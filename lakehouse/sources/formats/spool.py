@@ -21,8 +21,11 @@ class Spool:
         self._chunks: list[pa.Table | tuple[int, int]] = []  # or where it lies in the file
         self._file: IO[bytes] | None = None
         self.rows = size = 0
-        for chunk in (chunk for chunk in chunks if chunk.num_rows):
-            self.rows, size = self.rows + chunk.num_rows, size + chunk.get_total_buffer_size()
+        for chunk in chunks:
+            if not chunk.num_rows:
+                continue
+            self.rows += chunk.num_rows
+            size += chunk.get_total_buffer_size()
             self._chunks.append(chunk if size <= _IN_MEMORY else self._write(chunk))
 
     def __iter__(self) -> Iterator[pa.Table]:
@@ -39,7 +42,8 @@ class Spool:
         if self._file is None:
             self._file = TemporaryFile(prefix="lakehouse-")  # noqa: SIM115  closed with the spool
             finalize(self, self._file.close)
-        start, options = self._file.tell(), pa.ipc.IpcWriteOptions(compression="lz4")
+        start = self._file.tell()
+        options = pa.ipc.IpcWriteOptions(compression="lz4")
         with pa.ipc.new_stream(self._file, chunk.schema, options=options) as stream:
             stream.write_table(chunk)
         return start, self._file.tell() - start

@@ -74,7 +74,8 @@ def with_sums(
             is_term = pl.coalesce(point, comma).cast(pl.Float64) != 0
             named |= {f".{name}": point, f",{name}": comma, f"#{name}": is_term}
         values = chunk.select(**named).cast(pl.Float64).fill_null(0)
-        above, is_wanted = values.select(pl.all().cum_sum() - pl.all()), chunk[LINE].is_in(lines)
+        above = values.select(pl.all().cum_sum() - pl.all())
+        is_wanted = chunk[LINE].is_in(lines)
         found = (each.filter(is_wanted).to_dicts() for each in (chunk, values, above))
         for row, own, sums in zip(*found, strict=True):
             yield SummedRow(row, Sums(own), carried + Sums(sums))

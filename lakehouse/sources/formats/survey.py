@@ -27,7 +27,9 @@ def surveyed(
 
     `distinct` has each column's distinct cells.
     """
-    is_odd, fields, patterns = bool(_odd(distinct.values(), names)), [], plain_patterns(source)
+    is_odd = bool(_odd(distinct.values(), names))
+    patterns = plain_patterns(source)
+    fields = []
     for field in rows.schema:
         notes = {} if is_odd else {_NOT_ODD: b""}
         if field.name in patterns:

@@ -50,7 +50,8 @@ def only_rows(chunks: Iterator[pa.Table], reading: Reading) -> Iterator[pa.Table
     end = tail[-count][LINE] if count else tail[-1][LINE] + 1
     _refuse_second_header(spool, header_words, end, reading)
     if source.skip_end is None and not reading.is_partial and (count := _footer(tail, kinds)):
-        end, text = tail[-count][LINE], " ".join(cells_of(tail[-count]).values())
+        end = tail[-count][LINE]
+        text = " ".join(cells_of(tail[-count]).values())
         reading.notes.append(f"its footer from line {end}, {text[:40]!r}, was left out")
     reading.skipped.update(["footer"] * count)
     totals = find_totals(spool, labels, tail[: len(tail) - count], kinds, reading)
@@ -82,7 +83,8 @@ def _odd_cells(spool: Spool, reading: Reading) -> tuple[list[str], list[str]]:
 
 def _ends_with_a_row(spool: Spool, kinds: Mapping[str, Kind]) -> bool:
     """Return whether the last row alone shows that no footer or unlabelled total ends a table."""
-    chunk, count = next(reversed(spool)), min(spool.rows, _TAIL)
+    chunk = next(reversed(spool))
+    count = min(spool.rows, _TAIL)
     last = {
         n: cells[-1].as_py() for n, cells in zip(chunk.column_names, chunk.columns, strict=True)
     }
@@ -159,7 +161,9 @@ def _refuse_second_header(spool: Spool, words: list[str], end: int, reading: Rea
     """Raise AmbiguousError if a row below the header names the declared columns too."""
     names, first = reading.names, reading.dialect.header_line
     wanted = {name for name in reading.delivered if name in names.source.columns}
-    for chunk in spool.frames() if words and len(wanted) > 1 else ():
+    if not words or len(wanted) < 2:
+        return
+    for chunk in spool.frames():
         for row in rows_with(chunk, words).head(_MAX_SUSPECTS).to_dicts():
             cells = [*cells_of(row).values(), *re.split(r'[,;|\t"]', row.get(TEXT) or "")]
             if row[LINE] < end and names.named_by(cells) >= (wanted & names.required or wanted):

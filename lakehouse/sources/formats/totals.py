@@ -72,7 +72,8 @@ def find_totals(
     setting = reading.source.totals
     if setting == "keep" or not tail:
         return []
-    shape, found = shape_of(tail, kinds, label_cells), []
+    shape = shape_of(tail, kinds, label_cells)
+    found = []
     verdicts = _verdicts(spool, label_cells, tail, shape)
     last_total = max((row[LINE] for row, each in verdicts if each is Verdict.TOTAL), default=0)
     for row, verdict in verdicts:
@@ -80,7 +81,8 @@ def find_totals(
             verdict is Verdict.LIKELY and last_total and (row[LINE] < last_total or shape.gaps(row))
         )
         if verdict is Verdict.ROW:
-            found += [row] if setting and any(map(labels.is_bare, cells_of(row).values())) else []
+            if setting and any(map(labels.is_bare, cells_of(row).values())):
+                found.append(row)
         elif setting or is_borne_out or verdict in (Verdict.TOTAL, Verdict.BALANCE):
             found.append(row)
         else:
@@ -90,7 +92,8 @@ def find_totals(
                 totals="keep",
             )
     if found:
-        first, more = found[0], f", and {len(found) - 1} more like it" * (len(found) > 1)
+        first, *others = found
+        more = f", and {len(others)} more like it" if others else ""
         reading.notes.append(
             f"its total on line {first[LINE]}, {_shown(first)}, was left out{more}"
         )
@@ -107,11 +110,11 @@ def _verdicts(
 ) -> list[tuple[Row, Verdict]]:
     """Judge the rows that may be totals. Most files have none, and are not summed."""
     last = tail[-1]
-    found = (
-        rows_with(chunk, label_cells)[LINE] for chunk in (spool.frames() if label_cells else ())
-    )
-    lines = {line for each in found for line in each if line <= shape.last_line}
-    lines |= shape.closing
+    lines = set(shape.closing)
+    if label_cells:
+        for chunk in spool.frames():
+            labelled = rows_with(chunk, label_cells)[LINE]
+            lines.update(line for line in labelled if line <= shape.last_line)
     if _is_labelled(last, shape):
         lines.add(shape.last_line)
     if not lines:
@@ -166,7 +169,8 @@ def _judge_all(
             in_data.update(words)
         else:
             in_totals += each.own
-            starts += [above] * (verdict is not Verdict.BALANCE)
+            if verdict is not Verdict.BALANCE:
+                starts.append(above)
         yield each.row, verdict
 
 
@@ -180,9 +184,10 @@ def _best_fit(summed: SummedRow, groups: Iterable[Sums], shape: Shape) -> _Fit:
     for group in groups:
         sums = [name for name in numbers if summed.own.agrees(name, group)]
         terms = max((group.terms(name) for name in sums if name in figures), default=0)
-        best = max(best, fit := _Fit(terms, bool(sums) and sums == numbers))
+        fit = _Fit(terms, is_exact=bool(sums) and sums == numbers)
         if fit.is_convincing:
             return fit
+        best = max(best, fit)
     return best
 
 
@@ -192,7 +197,8 @@ def _judge(
     """Judge one row by its label, its gaps and how well it adds up."""
     row, words = summed.row, shape.words(summed.row)
     name, label = next(((n, cell) for n, cell in words.items() if labels.is_label(cell)), ("", ""))
-    is_last, is_bare = row[LINE] == shape.last_line, labels.is_bare(label)
+    is_last = row[LINE] == shape.last_line
+    is_bare = labels.is_bare(label)
     has_gaps = bool(shape.gaps(row) or row[PROBLEM])
     stands_out = has_gaps or (is_last and len(shape.usual) <= 1)
 

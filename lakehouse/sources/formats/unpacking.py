@@ -88,8 +88,10 @@ def salvaged(path: Path) -> Iterator[bytes]:
     unpacker, total = zlib.decompressobj(wbits=31), 0
     with path.open("rb") as file, suppress(zlib.error):
         while packed := file.read(4096):
-            yield (block := unpacker.decompress(packed))
-            check_expansion(file.tell(), total := total + len(block))
+            block = unpacker.decompress(packed)
+            yield block
+            total += len(block)
+            check_expansion(file.tell(), total)
 
 
 def _zipped(file: IO[bytes], size: int, path: Path, name: str) -> Iterator[Member]:

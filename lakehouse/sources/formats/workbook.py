@@ -96,7 +96,8 @@ def _read_sheet(book: Any, formulas: Any, reading: Reading) -> Iterator[pa.Table
     if not heads:
         return
     title, place = _choose_sheet(heads, reading)
-    width, end = max(map(len, heads[title])), place.start + place.rows
+    width = max(map(len, heads[title]))
+    end = place.start + place.rows
     head = [_padded(cells, width) for cells in heads[title]]
     line = top + place.start + 1 if place.rows else None
     reading.learn(format="xlsx", sheet=title, header_line=line, header_rows=place.rows)
@@ -104,7 +105,8 @@ def _read_sheet(book: Any, formulas: Any, reading: Reading) -> Iterator[pa.Table
     own = (
         joined(head[place.start : end], names) if place.rows else names_without_header(head, names)
     )
-    header, above = Header(own, reading), head[: place.start]
+    header = Header(own, reading)
+    above = head[: place.start]
     titles = header.above(above, ["\t".join(cells) for cells in above], top + 1)
     body = enumerate(islice(cells_of(title), top + end, None), start=top + end + 1)
     rows = (header.row(n, _padded(cells, width), "\t".join(cells)) for n, cells in body)

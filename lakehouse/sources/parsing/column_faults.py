@@ -76,7 +76,7 @@ class ColumnFaults:
 
 
 def with_advice(problem: pl.Series, text: pl.Series, name: str, source: Source) -> pl.Series:
-    """Say more of the problems that a setting would mend."""
+    """Return a column's problems, naming the setting that would fix each where there is one."""
     column, kind = source.described[name], source.types[name]
     if kind.is_numeric() and not column.percent:
         is_percentage = text.str.contains(r"[0-9]\s?%\s*$") & problem.is_not_null()

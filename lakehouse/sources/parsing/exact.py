@@ -26,29 +26,29 @@ def convert(text: pl.Series, kind: pl.DataType, zone: ZoneInfo) -> pl.DataFrame:
             plain = plain.str.replace("[-+][0-9]{2}$", "${0}00")
         found = times.convert(plain, kind, zone)
     elif kind.is_integer() and (value := text.cast(kind, strict=False)).count() == text.count():
-        found = _judged(value, "")
+        found = _or_problem(value, "")  # none failed
     elif kind.is_float():  # a query may want to see NaN, which its table then refuses
         value = text.cast(kind, strict=False)
         overflows = value.is_infinite() & text.str.contains("[0-9]")
-        found = _judged(value.set(overflows, None), "is not a number that its type can hold")
+        found = _or_problem(value.set(overflows, None), "is not a number that its type can hold")
     elif kind.is_numeric():
         found = numbers.convert(text.set(~text.str.contains(_NUMBER), None), kind)
     elif kind == pl.Boolean:
         value = text.str.to_lowercase().replace_strict(_TRUTHS, default=None, return_dtype=kind)
-        found = _judged(value, "is not true or false")
+        found = _or_problem(value, "is not true or false")
     elif kind == pl.Binary:
         value = text.str.replace(r"^(\\x|0x)", "").str.decode("hex", strict=False)
-        found = _judged(value, "is not hexadecimal")
+        found = _or_problem(value, "is not hexadecimal")
     elif kind == pl.Time:
         plain, _ = times.readings("2000-01-01 " + text)
         value = plain.str.slice(11).str.to_time("%T%.f", strict=False)
-        found = _judged(value, "is not a time of day")
+        found = _or_problem(value, "is not a time of day")
     else:
-        found = _judged(_durations(text), "is not a fixed length of time. Declare it as str")
+        found = _or_problem(_durations(text), "is not a fixed length of time. Declare it as str")
     return found.with_columns(problem=pl.when(text.is_not_null()).then("problem"))
 
 
-def _judged(value: pl.Series, problem: str) -> pl.DataFrame:
+def _or_problem(value: pl.Series, problem: str) -> pl.DataFrame:
     failed = pl.when(pl.col("value").is_null()).then(pl.lit(problem))
     return value.to_frame("value").with_columns(problem=failed)
 

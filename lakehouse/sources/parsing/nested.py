@@ -37,8 +37,12 @@ class NestedConverter:
         misfits = (n for n, v in enumerate(given) if v is not None and not isinstance(v, form))
         problems = dict.fromkeys(misfits, _at(path, f"is not {wanted}"))
         parts: list[Any] = [value if isinstance(value, form) else form() for value in given]
-        make = self._lists if form is list else self._maps if kind == pl.Map else self._structs
-        values, inner = make(parts, kind, path)
+        if kind == pl.List:
+            values, inner = self._lists(parts, kind, path)
+        elif kind == pl.Map:
+            values, inner = self._maps(parts, kind, path)
+        else:
+            values, inner = self._structs(parts, kind, path)
         is_null = pl.Series([not isinstance(value, form) for value in given], dtype=pl.Boolean)
         return _without(values, is_null), inner | problems
 
@@ -72,8 +76,9 @@ class NestedConverter:
     def _plain(self, given: Sequence[Any], kind: Any, path: str) -> tuple[pl.Series, Problems]:
         texts = [v if v is None or isinstance(v, str) else json_text(v) for v in given]
         values, found = self.plain(pl.Series(texts, dtype=pl.String), kind)
-        failed = () if found is None else found.is_not_null().arg_true()
-        return values, {n: _at(path, found[n]) for n in failed if found is not None}
+        if found is None:
+            return values, {}
+        return values, {n: _at(path, found[n]) for n in found.is_not_null().arg_true()}
 
 
 def _decoded(text: str | None) -> object:

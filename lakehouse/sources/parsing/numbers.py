@@ -29,10 +29,8 @@ def readings(text: pl.Expr, column: Column | None = None) -> tuple[pl.Expr, pl.E
         .str.replace(r"^\(([^-+].*)\)$", "-$1")
         .str.replace(r"^([^-+].*)-$", "-$1")
     )
-    if not (column and column.percent):
-        return _plain(bare, ".", ","), _plain(bare, ",", ".")
-    shift = "e-2" if column.percent == "fraction" else ""
-    bare = bare.str.replace(" ?%$", shift)
+    if column and column.percent:
+        bare = bare.str.replace(" ?%$", "e-2" if column.percent == "fraction" else "")
     return _plain(bare, ".", ","), _plain(bare, ",", ".")
 
 
@@ -69,7 +67,8 @@ def convert(plain: pl.Series, kind: pl.DataType) -> pl.DataFrame:
     text = pl.col("text")
     if kind.is_float():
         value = text.cast(kind, strict=False)
-        value, too_fine = pl.when(value.is_finite()).then(value), pl.lit(False)
+        value = pl.when(value.is_finite()).then(value)
+        too_fine = pl.lit(False)
     else:
         powers = plain.filter(plain.str.contains("[eE]")).unique()
         expanded = pl.Series([f"{Decimal(power):f}" for power in powers], dtype=pl.String)

@@ -139,10 +139,9 @@ def states_zone(codes: str) -> bool:
 
 def formatted(text: pl.Series, codes: str, zone: ZoneInfo) -> pl.Series:
     """Return times that follow strptime codes in plain form. An unknown zone gives null."""
-    is_zoned, codes = states_zone(codes), codes.replace(".%f", "%.f")
-    codes = (
-        re.sub(r"(?<=[^-+])[-+]\d\d:?\d\d$", "%z", codes).replace("%b", "%B").replace("%a", "%A")
-    )
+    is_zoned = states_zone(codes)
+    codes = codes.replace(".%f", "%.f").replace("%b", "%B").replace("%a", "%A")
+    codes = re.sub(r"(?<=[^-+])[-+]\d\d:?\d\d$", "%z", codes)  # an offset that is written out
 
     def parsed(codes: str) -> pl.Series:
         return text.str.to_datetime(codes, time_unit="us", strict=False)
@@ -150,12 +149,10 @@ def formatted(text: pl.Series, codes: str, zone: ZoneInfo) -> pl.Series:
     if re.search("%[:#]*z", codes):
         return parsed(codes).dt.to_string(f"{_PLAIN}%z")
     if "%s" in codes or not is_zoned:
-        return parsed(codes).dt.to_string(_PLAIN + "+0000" * is_zoned)
+        return parsed(codes).dt.to_string(f"{_PLAIN}+0000" if is_zoned else _PLAIN)
     groups = text.str.extract_groups(rf".*(?:{_ZONE_NAME})").struct.unnest()
-    names, found = (
-        groups.select(pl.coalesce(pl.all())).to_series(),
-        pl.Series([None] * len(text), dtype=pl.String),
-    )
+    names = groups.select(pl.coalesce(pl.all())).to_series()
+    found = pl.Series([None] * len(text), dtype=pl.String)
     for name in names.unique().drop_nulls():
         if known := _zone_named(name, zone):
             wall = parsed(codes.replace("%Z", name))

@@ -54,11 +54,12 @@ class Converter:
         return NestedConverter(self._inside).convert(texts, kind)
 
     def _column(self, rows: pl.DataFrame, name: str) -> Converted:
-        if self.source.types[name].is_nested():
+        kind = self.source.types[name]
+        if kind.is_nested():
             text = text_of(rows, name).str.strip_chars()
             text = text.replace(["", *nulls_of(name, self.source)], None)
-            return self.nested(text, self.source.types[name])
-        kind, (text, typed) = self.source.types[name], split_typed(rows, name, self.source)
+            return self.nested(text, kind)
+        text, typed = split_typed(rows, name, self.source)
         if kind == pl.String:
             text = tidy(text, nulls_of(name, self.source))
             return text if typed is None else typed.fill_null(text), None
@@ -82,7 +83,7 @@ class Converter:
         cells = text.to_frame("value").with_columns(mark, _delivery=pl.lit(""))
         source = replace(self.source, columns={"value": kind}, subjects={})
         value, problem = Converter(source, self.zone, {"": Dialect()})._column(cells, "value")
-        # What only a whole column's values could settle is not guessed from one.
+        # What only a whole column's values could decide is not guessed from one.
         if kind.is_numeric() and (text.is_not_null() & ~is_exact).any():
             is_money = numbers.currencies(pl.lit(text), source.described["value"]).is_not_null()
             problem = pl.select(
@@ -130,7 +131,8 @@ class Converter:
         source, kind = self.source, self.source.types[name]
         declared = way_of(name, source, Dialect())
         readings = Readings.of(distinct, name, source, self.zone)
-        cells, meanings = text.to_frame("text"), readings.table
+        cells = text.to_frame("text")
+        meanings = readings.table
         if readings.is_plain:
             meanings = meanings.with_columns(way=pl.lit(declared or "", pl.String))
         else:
@@ -152,7 +154,8 @@ class Converter:
         if not kind.is_numeric():
             converted = times.convert(plain, kind, self.zone)
         else:
-            converted, column = numbers.convert(plain, kind), source.described[name]
+            converted = numbers.convert(plain, kind)
+            column = source.described[name]
             if column.currency:
                 is_other = numbers.currencies(pl.col("text"), column) != column.currency[0]
                 problem = (
@@ -162,7 +165,8 @@ class Converter:
                 )
         value = pl.when(problem.is_null()).then("value")
         meanings = meanings.hstack(converted).select(*cells.columns, value=value, problem=problem)
-        meanings = meanings if meanings["problem"].count() else meanings.drop("problem")
+        if not meanings["problem"].count():
+            meanings = meanings.drop("problem")
         if readings.is_plain:  # a third of the cost of a join
             places = text.cast(pl.Enum(meanings["text"])).to_physical()
             found = meanings.drop("text").select(pl.all().gather(places))

@@ -27,8 +27,8 @@ def small_run(in_order: Sequence[Delivery], may_go: Callable[[Delivery], bool]) 
         )
         is_small = rows <= MOST_ROWS and size <= MOST_BYTES // 4  # they are compressed
         # One that is already larger than all after it waits, so no row is read again too often.
-        is_settled = delivery.absorbs and delivery.rows > 2 * (rows - delivery.rows)
-        if not (is_whole and is_small) or is_settled or delivery.day != in_order[-1].day:
+        can_wait = delivery.absorbs and delivery.rows > 2 * (rows - delivery.rows)
+        if not (is_whole and is_small) or can_wait or delivery.day != in_order[-1].day:
             break
         found.append(delivery)
     return found[::-1] if len(found) >= _FEWEST and all(map(may_go, found)) else []
@@ -50,14 +50,14 @@ def absorbed(run: Sequence[Delivery], store: ObjectStore) -> Delivery | None:
     assert last.position is not None
     erased = sum((Counter(d.redaction.rows) for d in run if d.redaction), Counter[str]())
     return Delivery(
-        f"{first.name[:8]}-{last.position.number:08d}{LOG_SUFFIX}",
-        1,
-        sha256,
-        size,
-        last.arrived_at,
-        last.seen_at,
-        raw_path,
-        last.day,
+        name=f"{first.name[:8]}-{last.position.number:08d}{LOG_SUFFIX}",
+        revision=1,
+        sha256=sha256,
+        size=size,
+        arrived_at=last.arrived_at,
+        seen_at=last.seen_at,
+        raw_path=raw_path,
+        day=last.day,
         release=last.release,
         position=last.position,
         absorbs=tuple(delivery.key for delivery in run),

@@ -52,10 +52,12 @@ class DltConnector(Connector):
     def _poll(
         self, state: State, store: ObjectStore, calendar: Calendar, *, from_start: bool
     ) -> Poll:
-        last, (source, resource) = last_of(state), self._resource()
+        source, resource = self._resource()
+        last = last_of(state)
         known = last.position if last and last.position else LogPosition("")
         time = max(microseconds(calendar.now), known.times.get("", 0) + 1)
-        writer, digest = LogWriter(state, store, calendar), xxh3_128()
+        writer = LogWriter(state, store, calendar)
+        digest = xxh3_128()
         replaces = from_start or resource.write_disposition == "replace"
         if replaces and state:
             writer.add(_table(TRUNCATE, [None], time))

@@ -38,7 +38,8 @@ class KafkaConnector(Connector):
 
     def __init__(self, source: Source, kafka: Kafka) -> None:
         super().__init__(source, kafka.topic)
-        self._kafka, self._connected = kafka, partial(connected, source.name, kafka)
+        self._kafka = kafka
+        self._connected = partial(connected, source.name, kafka)
 
     def probe(self) -> str:
         Schemas(self.source, self._kafka).probe()
@@ -68,8 +69,10 @@ class KafkaConnector(Connector):
         accepts_gap: bool = False,
         peeks: bool = False,
     ) -> Poll:
-        known, writer = position_of(state, store), LogWriter(state, store, calendar)
-        schemas, times = Schemas(self.source, self._kafka), dict(known.times) if known else {}
+        known = position_of(state, store)
+        times = dict(known.times) if known else {}
+        writer = LogWriter(state, store, calendar)
+        schemas = Schemas(self.source, self._kafka)
         try:
             with self._connected() as client:
                 id_, ranges = client.describe()
@@ -90,7 +93,8 @@ class KafkaConnector(Connector):
         if lost:  # so that a release has the new position, even with no message
             self._add(_in_order(_frame([], unread), times), schemas, writer, even_if_empty=True)
         position = LogPosition(origin, {str(n): end for n, (_, end) in ranges.items()}, times)
-        deliveries, notes = writer.deliveries(position), [f"{lost}. That is accepted."] * bool(lost)
+        deliveries = writer.deliveries(position)
+        notes = [f"{lost}. That is accepted."] if lost else []
         acknowledge = partial(self._acknowledge, [*state, *deliveries], store, position)
         return Poll(deliveries, notes, lag=writer.lag(), acknowledge=acknowledge)
 
@@ -111,33 +115,39 @@ class KafkaConnector(Connector):
 
 def _origin(topic: str, id_: str, known: LogPosition | None) -> str:
     """Return what tells a topic from an earlier one. Two ids differ only if both are known."""
-    was, _, old_id = known.origin.partition(" ") if known else ("", "", "")
-    return known.origin if known and was == topic and not (id_ and old_id) else f"{topic} {id_}"
+    if known:
+        old_topic, _, old_id = known.origin.partition(" ")
+        if old_topic == topic and not (id_ and old_id):
+            return known.origin
+    return f"{topic} {id_}"
 
 
 def _unread(known: LogPosition | None, origin: str, ranges: Ranges) -> tuple[Ranges, str]:
     """Return what is left to read, and say what is lost, if anything."""
     if known is None:
         return ranges, ""
-    offsets = {n: known.offsets.get(str(n), 0) for n in ranges}
     if known.origin != origin:
         last = ", ".join(f"{at:,} in partition {n}" for n, at in known.offsets.items())
         replaced = f"the topic {known.origin.partition(' ')[0]} was made again or replaced"
         return ranges, f"{replaced}, so all that it had from offset {last} is lost"
-    lost = [
-        f"offsets {at:,} to {low - 1:,} of partition {n} were deleted before they were read"
-        if at < low
-        else f"partition {n} was cut back to offset {high:,}, and had been read to {at:,}"
-        for (n, (low, high)), at in zip(ranges.items(), offsets.values(), strict=True)
-        if not low <= at <= high
-    ]
-    unread = {n: (min(max(offsets[n], low), high), high) for n, (low, high) in ranges.items()}
+    unread, lost = {}, []
+    for n, (low, high) in ranges.items():
+        at = known.offsets.get(str(n), 0)
+        unread[n] = min(max(at, low), high), high
+        if at < low:
+            gone = f"offsets {at:,} to {low - 1:,} of partition {n}"
+            lost.append(f"{gone} were deleted before they were read")
+        elif at > high:
+            cut = f"partition {n} was cut back to offset {high:,}"
+            lost.append(f"{cut}, and had been read to {at:,}")
     return unread, "; ".join(lost)
 
 
 def _batches(client: Client, unread: Ranges, source: str) -> Generator[list[Message], None, None]:
     """Yield messages until each partition is past its end. Some may lie beyond that."""
-    consumer, count, deadline = client.consumer, 100, time.monotonic() + _STALLED
+    consumer = client.consumer
+    count = 100  # messages to ask for, until their size is known
+    deadline = time.monotonic() + _STALLED
     left = {n: end for n, (start, end) in unread.items() if start < end}
     consumer.assign([TopicPartition(client.topic, n, unread[n][0]) for n in left])
     try:
@@ -147,7 +157,8 @@ def _batches(client: Client, unread: Ranges, source: str) -> Generator[list[Mess
             reached = [(each.partition(), each.offset()) for each in events if _is_end(each)]
             asked = [TopicPartition(client.topic, n) for n in left]
             reached += [(each.partition, each.offset) for each in consumer.position(asked)]
-            if messages := [each for each in found if not each.error()] if events else found:
+            messages = [each for each in found if not each.error()] if events else found
+            if messages:
                 yield messages
                 width = 1 + sum(map(len, messages)) // len(messages)
                 count = max(1, min(_BATCH_BYTES // width, _MOST_MESSAGES, 4 * count))

@@ -138,6 +138,6 @@ def _from_environment(source: str, variable: str) -> dict[str, str]:
 def _without(message: str, settings: Mapping[str, str]) -> str:
     """Mask each setting's value in a message."""
     values = {part for value in settings.values() for part in (value, *value.split(","))}
-    for value in sorted(filter(lambda each: len(each) > 2, values), key=len, reverse=True):
+    for value in sorted((each for each in values if len(each) > 2), key=len, reverse=True):
         message = message.replace(value, "***")
     return message

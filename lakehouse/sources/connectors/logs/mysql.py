@@ -28,6 +28,7 @@ from lakehouse.sources.connectors.logs.server import ALTERED, Change, Definition
 from lakehouse.sources.formats.rows import STRING
 from lakehouse.storage.records import LogPosition
 from lakehouse.tables.logs import Changes
+from lakehouse.tables.names import database_name_parts
 
 _FILE = 2**40  # places in one file
 _COPY_ROWS, _COPY_BYTES = 1_000, 4 << 20
@@ -102,7 +103,8 @@ class MySQL:
 
     def _lacks(self, table: Changes, who: str, logged: str, unlogged: str) -> Iterator[str]:
         schema, own = self._id(table)
-        name, where = _quoted(schema, own), "WHERE table_schema = %s AND table_name = %s"
+        name = _quoted(schema, own)
+        where = "WHERE table_schema = %s AND table_name = %s"
         kinds = f"SELECT engine, table_type FROM information_schema.tables {where}"
         engine = self._rows(kinds, schema, own)
         if not (engine and self._may_read(name)):
@@ -132,11 +134,12 @@ class MySQL:
         return True
 
     def define(self, table: Changes) -> Definition:
+        id_ = self._id(table)
         found = self._rows(
             "SELECT column_name, data_type, character_octet_length, column_type, extra, "
             "character_set_name FROM information_schema.columns "
             "WHERE table_schema = %s AND table_name = %s ORDER BY ordinal_position",
-            *(id_ := self._id(table)),
+            *id_,
         )
         writers = (
             (n, kind, writer_for(kind, size))
@@ -147,7 +150,8 @@ class MySQL:
         key = tuple(
             row[4] for row in self._rows(f"SHOW KEYS FROM {_quoted(*id_)}") if row[2] == "PRIMARY"
         )
-        key = key if kinds.keys() >= {*key} else ()
+        if not kinds.keys() >= {*key}:  # a key that the binlog cannot give is no key
+            key = ()
         return Definition(id_, tuple(kinds), key, hash_of(id_, [row[:4] for row in found], key))
 
     def end(self) -> int:
@@ -202,13 +206,16 @@ class MySQL:
                     yield from (Change(id_, at, at, time, op) for id_, op in _effects(each, ids))
                 if limit and count >= limit:
                     return
-                transaction = at if isinstance(each, event.XidEvent) else transaction
+                if isinstance(each, event.XidEvent):
+                    transaction = at
             if _place(stream.log_file, stream.log_pos) < end:
                 raise OutageError(self._source, "the server stopped sending its binlog.")
 
     def _changed_rows(self, found: Any, op: str) -> list[tuple[Any, ...]]:
         """Return the rest of each change. An event that lacks names or values only says ALTERED."""
-        kinds, names = self._kinds[found.schema, found.table], [each.name for each in found.columns]
+        kinds = self._kinds[found.schema, found.table]
+        names = [each.name for each in found.columns]
+        # A bitmap has a bit for each column that was sent. With all set, adding one clears them.
         images = ("columns_present_bitmap", "columns_present_bitmap2")
         sent = (
             int.from_bytes(getattr(found, n), "little") + 1 for n in images if hasattr(found, n)
@@ -295,12 +302,15 @@ class MySQL:
 
 def _effects(statement: Any, ids: Set[tuple[str, str]]) -> Iterator[tuple[tuple[str, str], str]]:
     """Yield what a statement may have done to each table. Any that it names is altered."""
-    sql, default = _COMMENT.sub(" ", statement.query).strip(), statement.schema.decode()
+    sql = _COMMENT.sub(" ", statement.query).strip()
+    default = statement.schema.decode()
+    if _HARMLESS.match(sql):
+        return
     truncated = re.fullmatch(
         r"(?is)truncate\s+(?:table\s+)?(?:(\w+)\.)?(\w+)", sql.replace("`", "")
     )
     undoes = re.match(r"(?i)(xa\s+)?rollback", sql)  # rows that the log has already
-    for schema, name in () if _HARMLESS.match(sql) else ids:
+    for schema, name in ids:
         if truncated and (truncated[1] or default, truncated[2]) == (schema, name):
             yield (schema, name), TRUNCATE
         elif undoes or re.search(rf"(?i)(?<!\w){re.escape(name)}(?!\w)", sql):

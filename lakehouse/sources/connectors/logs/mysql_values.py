@@ -24,7 +24,7 @@ def writer_for(kind: str, length: int | None) -> Writer | None:
     if kind in _PLAIN:
         return as_text
     if kind in _BYTES or kind == "binary":  # the binlog drops the zeros that pad one
-        width = length or 0 if kind == "binary" else 0
+        width = length if kind == "binary" and length else 0
         return lambda value: _bytes(value).ljust(width, b"\0").hex()
     return _OTHERS.get(kind)
 

@@ -44,7 +44,8 @@ class Schemas:
         ).to_series()
         for id_ in {*ids.unique().drop_nulls()} - {"", *self.found}:
             # With no registry, the bytes after the id can only be JSON.
-            if schema := self._registered(id_) if self._url else StoredSchema("json"):
+            schema = self._registered(id_) if self._url else StoredSchema("json")
+            if schema:
                 self.found[id_] = schema
         return ids
 
@@ -66,7 +67,8 @@ class Schemas:
     def _registered(self, id_: str) -> StoredSchema | None:
         if (found := self._get(f"schemas/ids/{id_}")) is None:
             return None
-        kind, texts = found.get("schemaType", "AVRO"), self._references(found)
+        kind = found.get("schemaType", "AVRO")
+        texts = self._references(found)
         if kind == "PROTOBUF":
             return StoredSchema("protobuf", [self._compiled(id_, texts, found["schema"])])
         if kind == "AVRO":
@@ -109,11 +111,13 @@ class Schemas:
 @cache
 def _from_file(path: Path, content: bytes, is_avro: bool, message: str | None) -> StoredSchema:
     if is_avro:
-        parsed_schema(texts := [content.decode("utf-8-sig")])
+        texts = [content.decode("utf-8-sig")]
+        parsed_schema(texts)  # raises if it is faulty
         return StoredSchema("avro", texts)
     from lakehouse.sources.formats.protobuf import compile_file, message_type
 
-    message_type(compiled := compile_file(path.absolute()), message or (0,))
+    compiled = compile_file(path.absolute())
+    message_type(compiled, message or (0,))  # raises if it has no such message
     return StoredSchema("protobuf", [compiled], message)
 
 

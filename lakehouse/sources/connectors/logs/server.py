@@ -49,7 +49,7 @@ class Server(Protocol):
     """An open connection. A place in its log is a number, which only grows."""
 
     def problems(self, tables: Sequence[Changes]) -> list[str]:
-        """Return each setting or grant that is missing, with the SQL that mends it."""
+        """Return each setting or grant that is missing, with the SQL that fixes it."""
 
     def define(self, table: Changes) -> Definition: ...
 
