@@ -3,6 +3,7 @@
 `dg` finds it here through an entry point, and users' files name it, so it must not move.
 """
 
+import os
 from pathlib import Path
 
 import dagster as dg
@@ -74,4 +75,4 @@ class LakehouseProject(dg.Component, dg.Model, dg.Resolvable):
 
 
 def _under(root: Path, path: str) -> str:
-    return path if "://" in path else str(root.absolute() / Path(path).expanduser())
+    return path if "://" in path else str(root.absolute() / os.path.expanduser(path))

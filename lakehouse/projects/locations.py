@@ -1,5 +1,6 @@
 """Where a project is: a module's name, a .py file, a folder of SQL files or a dbt project."""
 
+import os
 import tomllib
 from pathlib import Path
 
@@ -22,7 +23,7 @@ def configured_location(folder: Path) -> str | None:
 
 def resolved(location: str, root: Path) -> str:
     """Return a module's name as it is, and a path as an absolute one, starting from `root`."""
-    path = root.absolute() / Path(location).expanduser()
+    path = root.absolute() / os.path.expanduser(location)
     if path.name in (*SETTINGS, "dbt_project.yml") and path.is_file():
         return str(path.parent)
     return str(path) if is_path(location) or _is_project(path) else location

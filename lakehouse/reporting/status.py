@@ -13,7 +13,6 @@ from lakehouse.engine.plan.scope import Scope
 from lakehouse.engine.workspace.workspace import Workspace
 from lakehouse.errors import UsageError
 from lakehouse.sources.deliveries import in_order, unreadable
-from lakehouse.storage.metadata.environment_log import EnvironmentLog
 from lakehouse.storage.metadata.quarantine import quarantined_rows
 from lakehouse.storage.metadata.receipts import receipts
 from lakehouse.storage.metadata.release import Release
@@ -98,7 +97,7 @@ def status(workspace: Workspace, scope: Scope) -> Status:
         list(diagnosis.logs),
         [receipt.id for receipt in receipts(release.store) if not receipt.finished_at],
         workspace.settings.env,
-        workspace.log.behind(release) if isinstance(workspace.log, EnvironmentLog) else 0,
+        workspace.log.behind(release),
     )
 
 

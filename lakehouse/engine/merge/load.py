@@ -142,7 +142,7 @@ def entry_code(
     table: CompiledModel, delivery: Delivery, arrival: PartitionKey, lookups: Sequence[str] = ()
 ) -> str:
     """Hash all but its bytes that shapes a delivery's ledger rows. `lookups` are digests."""
-    unnests = ["unnests"] * table.query.unnests
+    unnests = ["unnests"] if table.query.unnests else []
     return hash_of(table.code_hash, delivery.reading, str(arrival), *lookups, *unnests)
 
 
@@ -248,10 +248,10 @@ class _Loader:
                         happened[key][PartitionKey.parse(partition)] += count
         faults = converter.faults.by_delivery()
         for d in batch:
-            if d.position:  # a few messages say little of a column
-                faults[d.key] = log.fault(declared, d) or faults.get(d.key, "") * (d.rows >= FEW)
-            else:
-                faults[d.key] = _missing_columns(source, d) or faults.get(d.key, "")
+            if d.position and d.rows < FEW:  # a few messages say little of a column
+                faults.pop(d.key, None)
+            whole = log.fault(declared, d) if d.position else _missing_columns(source, d)
+            faults[d.key] = whole or faults.get(d.key, "")
         return [
             replace(
                 self.entry(delivery),

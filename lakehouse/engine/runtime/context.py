@@ -39,8 +39,8 @@ class Context:
     @property
     def is_trial(self) -> bool:
         """Whether production will never have what it reads from a source."""
-        is_environment = self.workspace.settings.env and not self.request.is_staging
-        return bool(is_environment) or self.request.mode != "build"
+        is_for_production = self.workspace.log.is_production or self.request.is_staging
+        return not is_for_production or self.request.mode != "build"
 
     @cached_property
     def reusable(self) -> Reusable:

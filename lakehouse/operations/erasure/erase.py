@@ -15,7 +15,7 @@ from lakehouse.engine.state.transaction import Transaction
 from lakehouse.engine.workspace.workspace import Workspace
 from lakehouse.errors import NotFoundError, UsageError
 from lakehouse.hashing import hash_of
-from lakehouse.operations.erasure.histories import scrub_delta_log, scrub_records
+from lakehouse.operations.erasure.histories import scrub_delta_logs, scrub_records
 from lakehouse.operations.erasure.receipt import beyond_reach, with_counts
 from lakehouse.operations.erasure.releases import ReleaseEraser
 from lakehouse.operations.erasure.rewriting import Rewriting
@@ -30,7 +30,6 @@ from lakehouse.storage.metadata.log import (
 )
 from lakehouse.storage.metadata.receipts import Receipt, receipts, save_receipt
 from lakehouse.storage.records import Decision
-from lakehouse.tables.names import layer_of
 
 # Records a release in Dagster, and takes samples out of its history apart from some tables'.
 RecordInDagster = Callable[[BuildResult, Scrubber], None]
@@ -67,9 +66,7 @@ def erase(
         recording = beside.submit(record, job.result, scrubber)
         with log.lease():
             scrub_records(store, scrubber)
-            for name in release.manifest.tables.keys() - scrubber.spared:
-                if layer_of(name) != "bronze":
-                    scrub_delta_log(release, name)
+            scrub_delta_logs(release, scrubber)
             _clear_out(workspace, search)
         removed_files, _ = vacuum(log, None, dry_run=False)
         progress("searching", 0, 1)

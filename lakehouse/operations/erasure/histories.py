@@ -7,12 +7,14 @@ import gzip
 import json
 import zlib
 from contextlib import suppress
+from functools import partial
 from typing import Any
 from urllib.parse import unquote
 
 import msgspec
 from msgspec.structs import replace
 
+from lakehouse.concurrency import in_parallel
 from lakehouse.contracts.masking import Scrubber
 from lakehouse.errors import DamagedFileError
 from lakehouse.storage.data.parquet import table_folder
@@ -22,6 +24,7 @@ from lakehouse.storage.metadata.journal import JOURNAL_FOLDERS
 from lakehouse.storage.metadata.release import Release
 from lakehouse.storage.records import Manifest
 from lakehouse.storage.serving.delta_actions import encode_commit
+from lakehouse.tables.names import layer_of
 
 _HEALTH = "_health"
 
@@ -49,7 +52,16 @@ def scrub_records(store: ObjectStore, scrubber: Scrubber) -> None:
     store.sync()
 
 
-def scrub_delta_log(release: Release, table: str) -> None:
+def scrub_delta_logs(release: Release, scrubber: Scrubber) -> None:
+    """Do the same for the Delta log of each table that is not spared."""
+    tables = [
+        n for n in release.manifest.tables.keys() - scrubber.spared if layer_of(n) != "bronze"
+    ]
+    list(in_parallel(partial(_scrub_delta_log, release), tables))
+    release.store.sync()
+
+
+def _scrub_delta_log(release: Release, table: str) -> None:
     """Take the bounds of the files that a table no longer has out of its Delta log.
 
     Its commits keep their numbers, so a reader goes on. A checkpoint can be made again from them.
@@ -65,4 +77,3 @@ def scrub_delta_log(release: Release, table: str) -> None:
         gone = [own for own in files if f"{folder}/{unquote(own['path'])}" not in present]
         if [own.pop("stats") for own in gone if own.get("stats")]:
             store.write(name, encode_commit(actions))
-    store.sync()

@@ -23,6 +23,7 @@ from lakehouse.storage.records import RAW
 _VALUES_AT_ONCE = 2_000  # in one pattern
 # Setting a match up costs more than running it on a small file, so several are matched together.
 _FILES_AT_ONCE, _BYTES_AT_ONCE = 64, 4 << 20
+_LARGE_AT_ONCE = 4  # such as Dagster's databases
 _JSON_TEXT = r'"(?:[^"\\]|\\.)*"'
 
 # Whether each file has one of the values, by its name. None if some of it cannot be unpacked.
@@ -72,7 +73,7 @@ class Search:
         for parent, folders, files in os.walk(settings.own_folder):
             folders[:] = [name for name in folders if Path(parent, name) not in others]
             names += [os.path.join(parent, name) for name in files]
-        return self._in_parallel(lambda name: nullcontext(Path(name)), names, at_once=4)
+        return self._in_parallel(lambda name: nullcontext(Path(name)), names, at_once=_LARGE_AT_ONCE)
 
     def result(self, findings: Findings) -> SearchResult:
         """Return what a receipt says of a search."""

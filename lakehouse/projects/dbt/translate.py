@@ -248,6 +248,8 @@ class Translator:
             fix = "Set its loaded_at_field to a date or time column."
             self._found.notes.append(f"The freshness of {node.name} is not checked. {fix}")
         elif limits:
+            if (node.freshness or {}).get("filter"):
+                self._found.notes.append(f"The freshness of {node.name} is checked with no filter.")
             model.time = column
             model.is_lateness_an_error = "error_after" in limits
             model.freshness = limits.get("error_after") or limits["warn_after"]

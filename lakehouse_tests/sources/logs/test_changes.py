@@ -266,6 +266,13 @@ def test_a_declared_column_that_the_table_lacks_is_named(database, live_lake):
     assert "has no column notes" in outage
 
 
+def test_a_publication_that_the_server_lacks_is_refused(database, live_lake):
+    database.run(ITEMS)
+    source = replace(SOURCE, changes=replace(SOURCE.changes, publication="other"))
+    (outage,) = live_lake(copy_of(source, key="id")).build().outages
+    assert "publication" in outage
+
+
 def test_changes_need_a_key(lake_for):
     with pytest.raises(DeclarationError, match="Give it a key="):
         lake_for(copy_of(SOURCE)).build()

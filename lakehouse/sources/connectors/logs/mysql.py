@@ -102,6 +102,8 @@ class MySQL:
         return found + [problem for t in tables for problem in self._lacks(t, who, *filters)]
 
     def _lacks(self, table: Changes, who: str, logged: str, unlogged: str) -> Iterator[str]:
+        if table.publication != Changes.publication:
+            yield f"Only PostgreSQL has publications. Take publication= away from {table.table}."
         schema, own = self._id(table)
         name = _quoted(schema, own)
         where = "WHERE table_schema = %s AND table_name = %s"

@@ -12,13 +12,14 @@ from pyarrow import csv
 
 from lakehouse.errors import OutageError, UsageError, one_line
 from lakehouse.hashing import hash_of
-from lakehouse.quoting import identifier, literal, qualified
+from lakehouse.quoting import identifier, literal
 from lakehouse.sources.connectors.drivers import CONNECTION, without_secrets
 from lakehouse.sources.connectors.logs.pgoutput import changes_in
 from lakehouse.sources.connectors.logs.server import Change, Definition
 from lakehouse.sources.formats.rows import STRING
 from lakehouse.storage.records import LogPosition
 from lakehouse.tables.logs import Changes
+from lakehouse.tables.names import quoted_database_name
 
 _COPY_BYTES = 4 << 20
 # A copy and the log both write values by these. A policy must fail a copy, and not shorten it.
@@ -109,7 +110,7 @@ class PostgreSQL:
         return [f"{what}. Run `{sql};`." if sql else f"{what}." for what, sql in lacks]
 
     def _lacks(self, table: Changes, role: str) -> Iterator[tuple[str, str]]:
-        name, publication = qualified(table.table), identifier(table.publication)
+        name, publication = quoted_database_name(table.table), identifier(table.publication)
         if (found := self._table(table)) is None or found[1] not in "rp":
             yield f"The database has no table {table.table}", ""
             return
@@ -135,7 +136,7 @@ class PostgreSQL:
             every = "publish = 'insert, update, delete, truncate'"
             yield f"{table.publication} leaves out some kinds of change", f"{alter} SET ({every})"
         elif not published:
-            also = f"; {alter} SET ({by_root})" * (kind == "p")
+            also = f"; {alter} SET ({by_root})" if kind == "p" else ""
             yield f"{table.publication} lacks {table.table}", f"{alter} ADD TABLE {name}{also}"
         elif published.get("rowfilter") or not {*published.get("attnames", columns)} >= {*columns}:
             again = f"{alter} DROP TABLE {name}; {alter} ADD TABLE {name}"
@@ -207,7 +208,7 @@ class PostgreSQL:
                 yield int(self._row("SELECT %s::pg_lsn - '0/0'", made[1])[0])
 
     def copy(self, table: Changes, definition: Definition) -> Iterator[pa.Table]:
-        name, columns = qualified(table.table), definition.columns
+        name, columns = quoted_database_name(table.table), definition.columns
         self._db.execute(f"LOCK TABLE {name} IN ACCESS SHARE MODE")
         same = "SELECT relkind = 'p', coalesce(pg_relation_filenode(oid), 0) = relfilenode"
         has_parts, is_same = self._row(f"{same} FROM pg_class WHERE oid = %s", definition.id)
@@ -237,7 +238,7 @@ class PostgreSQL:
         return self._row(f"SELECT confirmed_flush_lsn - '0/0', {kept} {_OUR_SLOT}", self.slot)
 
     def _table(self, table: Changes) -> Any:
-        return self._row(_TABLE, table.publication, qualified(table.table))
+        return self._row(_TABLE, table.publication, quoted_database_name(table.table))
 
     def _row(self, sql: str, *values: object) -> Any:
         return self._db.execute(sql, values or None).fetchone()
