@@ -16,8 +16,11 @@ RELEASES = 50
 def run(options):
     year, _, revenue = workload.landing(options.data)
     ours, files = sides.Lakehouse(), sorted(year.glob("sales/*"))
-    (fresh := options.scratch / "fresh").mkdir()
-    first = measure([ours.program, "build"], ours.environment(year), fresh)
+    builds = []
+    for number in range(options.rounds):
+        (fresh := options.scratch / f"fresh-{number}").mkdir()
+        builds.append(measure([ours.program, "build"], ours.environment(year), fresh))
+    first = sorted(builds, key=lambda cost: cost.seconds)[len(builds) // 2]
 
     (history := options.scratch / "history").mkdir()
     (landing := options.scratch / "arriving" / "sales").mkdir(parents=True)

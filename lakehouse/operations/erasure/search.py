@@ -73,7 +73,9 @@ class Search:
         for parent, folders, files in os.walk(settings.own_folder):
             folders[:] = [name for name in folders if Path(parent, name) not in others]
             names += [os.path.join(parent, name) for name in files]
-        return self._in_parallel(lambda name: nullcontext(Path(name)), names, at_once=_LARGE_AT_ONCE)
+        return self._in_parallel(
+            lambda name: nullcontext(Path(name)), names, at_once=_LARGE_AT_ONCE
+        )
 
     def result(self, findings: Findings) -> SearchResult:
         """Return what a receipt says of a search."""

@@ -11,17 +11,25 @@ from functools import cache
 from pathlib import Path
 from tempfile import mkdtemp
 
+import pytest
 from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
 
 import lakehouse as lh
 from lakehouse.engine.audit.accounts import account
+from lakehouse.engine.commit import serving
 from lakehouse_tests.lakes import Lake
 from lakehouse_tests.orders import ORDERS, order, orders, send, totals
 
 DAYS = range(1, 7)
 HORIZON = 1  # days
+
+
+@pytest.fixture(autouse=True)
+def without_views_file(monkeypatch):
+    """Nothing here reads it, and writing it would take a quarter of the time."""
+    monkeypatch.setattr(serving, "refresh_views_file", lambda *_: None)
 
 
 @dataclass(frozen=True)
