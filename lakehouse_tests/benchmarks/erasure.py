@@ -8,7 +8,7 @@ from decimal import Decimal
 from random import Random
 
 from lakehouse_tests.benchmarks import sides, workload
-from lakehouse_tests.benchmarks.measuring import measure, print_header, print_row, require
+from lakehouse_tests.benchmarks.measuring import measure, print_header, print_row, require, typical
 
 RELEASES = 50
 
@@ -20,7 +20,7 @@ def run(options):
     for number in range(options.rounds):
         (fresh := options.scratch / f"fresh-{number}").mkdir()
         builds.append(measure([ours.program, "build"], ours.environment(year), fresh))
-    first = sorted(builds, key=lambda cost: cost.seconds)[len(builds) // 2]
+    first = typical(builds)
 
     (history := options.scratch / "history").mkdir()
     (landing := options.scratch / "arriving" / "sales").mkdir(parents=True)
