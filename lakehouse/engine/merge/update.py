@@ -128,8 +128,12 @@ class _Merge:
 
     @property
     def limit(self) -> int:
-        """The bytes of whole rows whose key columns make one batch."""
-        return self.context.runtime.batch_bytes * _KEY_SHARE
+        """The bytes of whole rows whose key columns make one batch.
+
+        Once a ledger has rows, each new one may replace another, which is then read along with it.
+        """
+        whole = self.context.runtime.batch_bytes * _KEY_SHARE
+        return whole // 2 if self.old.entries else whole
 
     def size(self, key: PartitionKey) -> int:
         return max(self.old.memory(key), self.new.memory(key))
