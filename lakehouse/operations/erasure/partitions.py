@@ -212,13 +212,14 @@ class PartitionEraser:
         }
         known = {key: self._built[memo] for key, memo in memos.items() if memo in self._built}
         outcomes = dict(zip(known, strategy.annotated(context, known, known.values()), strict=True))
-        if steps := [
-            Step(name, k, "build", "an erasure", wanted[k]) for k in wanted if k not in known
-        ]:
-            for step, outcome in zip(steps, strategy.materialize(context, steps), strict=True):
-                outcomes[step.partition] = outcome
-                if isinstance(outcome, Version) and step.partition in memos:
-                    self._built[memos[step.partition]] = outcome
+        todo = [key for key in wanted if key not in known]
+        if not todo:
+            return outcomes
+        steps = [Step(name, key, "build", "an erasure", wanted[key]) for key in todo]
+        for key, outcome in zip(todo, strategy.materialize(context, steps), strict=True):
+            outcomes[key] = outcome
+            if isinstance(outcome, Version) and key in memos:
+                self._built[memos[key]] = outcome
         return outcomes
 
     def _remove(self, edit: Transaction, name: str, keys: list[PartitionKey]) -> None:

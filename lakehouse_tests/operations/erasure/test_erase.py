@@ -122,6 +122,27 @@ def test_every_release_loses_her_and_keeps_everyone_else(lake_for):
     assert holding(lake, *MARKERS) == []
 
 
+def test_what_is_built_for_many_releases_at_once_suits_each(lake_for):
+    own = tables()
+    lake = lake_for(*own, lh.indicator("orders", own[1], "count(*)"), end=END)
+    for day in (1, 2, 3):
+        send(lake, day, row(f"a{day}", day), row(f"b{day}", day, 1, ANN))
+        lake.build(days=(day, day))
+
+    def watermarks():
+        states = (lake.workspace.log.release(n).table("indicator.orders") for n in (1, 2, 3))
+        return [[version.newest_event for version in own.filled.values()] for own in states]
+
+    before = watermarks()
+    forget(lake)
+    assert watermarks() == before
+    for number in (1, 2, 3):
+        assert lake.rows("SELECT value FROM indicator.orders", number) == [(1,)] * number
+        release = lake.workspace.log.release(number)
+        files = release.table("silver.orders").rows(release.store).files
+        assert [(file.rows, file.pack_rows) for file in files] == [(1, 0)] * number
+
+
 def test_she_stays_out_until_her_entry_is_lifted(lake):
     lake.build()
     forget(lake)
