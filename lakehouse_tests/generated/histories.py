@@ -116,6 +116,7 @@ class History:
                 self.build(lake, sorted(self.random.choices(self.days, k=2)))
             outcome.faults = self.compare(lake, self.build(lake)) | outcome.faults
             lines = [self.revise() for _ in range(self.random.choice([2, 3, 4]))]
+        self.deliver(lake, lines)  # which the oracle has, and may have deleted a row
         for change in (self.change_a_column, self.change_the_code):
             change(lake)
             result = self.build(lake)
