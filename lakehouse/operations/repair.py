@@ -52,10 +52,15 @@ def repair(
             unrecorded = [damaged_record(name, "unrecorded") for name in keep_unrecorded(log)]
             notes += how
             found, left = found + unrecorded, left + unrecorded
-    repointed = [
-        f"Pointed {name} at undamaged copies of its rows." for name in repair_earlier(workspace)
-    ]
-    result = dataclasses.replace(result, notes=(*notes, *result.notes, *repointed))
+    notes += result.notes
+    try:
+        repointed = repair_earlier(workspace)
+        notes += [f"Pointed {name} at undamaged copies of its rows." for name in repointed]
+    except DamagedFileError as error:  # a pin, without which it is unknown which releases are kept
+        notes.append(f"Earlier releases were left as they are. {error}")
+        pin = damaged_record(str(error.value).removeprefix(log.store.url("")), "altered")
+        found, left = [*found, pin], [*left, pin]
+    result = dataclasses.replace(result, notes=tuple(notes))
     return result, [*(damaged_record(name, "altered") for name in records), *found], left
 
 

@@ -70,8 +70,25 @@ def test_a_bit_flipped_in_any_kind_of_file_gives_the_right_rows_or_a_clear_error
         path.write_bytes(whole)
     assert set(noticed.values()) == {True}
 
-    for kind in ("_releases", "_ledgers"):  # with a build and a repair
+    for kind in ("_releases", "_ledgers", "_pins"):  # with a build and a repair
         flips.flip_and_check(shop, {}, kinds[kind][-1], chance, tmp_path / "copy")
+
+
+def test_a_footer_that_cannot_be_decoded_stops_no_release_and_is_repaired(shop):
+    shop.deliver(1, sale(1, 1, "5"))
+    shop.build()
+    (path,) = (shop.home / "lake" / "gold").rglob("*.parquet")
+    content = bytearray(path.read_bytes())
+    content[-8 - int.from_bytes(content[-8:-4], "little")] = 0xFF  # no type of Thrift's
+    path.write_bytes(content)
+    (shop.home / "lakehouse.duckdb").unlink()
+    shop.configure()
+
+    shop.deliver(2, sale(2, 2, "7"))
+    assert shop.build(f"+{SILVER}").release == 2
+    assert repair(shop.workspace)[2] == []
+    shop.build()
+    assert shop.revenue() == {1: 5, 2: 7}
 
 
 def test_no_flipped_bit_changes_a_record_unnoticed(tmp_path):

@@ -72,7 +72,14 @@ def flip_and_check(original, answers, path, chance, home):
         noticed.add("build" if "is damaged" in str(error) else f"unclear: {error}")
     assert noticed <= {"query", "build"}, case
 
-    assert repair(shop.workspace)[2] == [], case
+    result, _, left = repair(shop.workspace)
+    if left and path.parts[0] == "_pins":  # only its owner knows which release it kept
+        assert list(map(str, left)) == [f"{path} is altered"], case
+        assert "Delete it, and pin its release again." in result.notes[-1], case
+        (home / "lake" / path).unlink()
+        noticed.add("repair")
+        left = repair(shop.workspace)[2]
+    assert left == [], case
     assert shop.build().passed, case
     assert shop.revenue() == REVENUE, case
     assert shop.delta(GOLD)["revenue"].sum() == sum(REVENUE.values()), case

@@ -49,7 +49,7 @@ def create_views(
         try:
             query = _definition(db, release if name in verified else unverified, name)
             db.rows(f"CREATE VIEW {qualified(name)} AS {query}")
-        except (duckdb.IOException, duckdb.InvalidInputException):
+        except duckdb.Error:  # a damaged footer raises no particular kind
             if not has_damage(release, [name]):
                 raise
             # One damaged table must not keep the others, or its own repair, from being published.
