@@ -91,14 +91,14 @@ class Redactor:
     def _remains(self, file: DataFile) -> "_Remains":
         """Return what is left of a file of bronze, which is written the first time."""
         if file.path not in self._files:
-            found, new = self.finder.rows_in(file), None
+            found, new, lines = self.finder.rows_in(file), None, {}
             if found.height:
                 rows = scan(self._store, [whole_file(file)]).collect()
                 is_gone = pl.int_range(pl.len(), dtype=pl.UInt32).is_in(found["row"].implode())
                 folder = "/".join(file.path.split("/")[:2])  # its source's, under its name then
                 if (kept := rows.filter(~is_gone)).height:
                     new = write_rows(self._store, folder, kept, bounds=False)
-            lines = dict(found.group_by("_delivery").agg(LINE).rows())
+                lines = dict(found.group_by("_delivery").agg(LINE).rows())
             self._files[file.path] = _Remains(new, found["row"].to_list(), lines)
         return self._files[file.path]
 

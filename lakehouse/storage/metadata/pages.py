@@ -92,17 +92,19 @@ class Pages:
         names = []
         for page in _cut(records):
             name = earlier.get(page[0].key)
-            if name and self._records[name] == page:
-                names.append(name)
-            elif written is None:
-                names.append(name := self._create(content := encode(page)))
-                self._records[name] = decode(content, _KINDS[kind])  # as any reader gets them
-            else:
-                digest = xxh3_128_digest(content := encode(page))
-                names.append(
-                    written.get(digest) or written.setdefault(digest, self._create(content))
-                )
+            if name is None or self._records[name] != page:
+                name = self._write_page(kind, encode(page), written)
+            names.append(name)
         return tuple(names)
+
+    def _write_page(self, kind: str, content: bytes, written: Written | None) -> str:
+        if written is None:
+            name = self._create(content)
+            self._records[name] = decode(content, _KINDS[kind])  # as any reader gets them
+            return name
+        if (digest := xxh3_128_digest(content)) not in written:
+            written[digest] = self._create(content)
+        return written[digest]
 
     def _create(self, content: bytes) -> str:
         name = f"{PAGES}/{self._store.new_name()}.json.gz"
